@@ -1,0 +1,1 @@
+"""An EM compiler."""

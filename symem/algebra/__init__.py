@@ -1,0 +1,1 @@
+"""Scalar expressions over indexed arrays, and the sums, logarithms and derivatives of them."""

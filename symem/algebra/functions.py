@@ -1,0 +1,106 @@
+"""Elementwise special functions that stay as they are written, each with its derivative.
+
+`runtime` is the name of the function in `runtime.special` that evaluates one. exp, log, sin, cos, Abs and atan2 are
+sympy's own.
+"""
+
+from sympy import Expr, Function, S, exp, log, pi
+
+
+class Special(Function):
+    """Base of the special functions."""
+
+    runtime: str
+    is_number = False
+
+
+class Polygamma(Special):
+    """`Polygamma(order, x)`."""
+
+    runtime = "polygamma"
+
+    def fdiff(self, argindex: int = 2) -> Expr:
+        return Polygamma(self.args[0] + 1, self.args[1])
+
+
+class LogGamma(Special):
+    """log Γ(x). Γ(x) is `exp(LogGamma(x))`, and x! is `exp(LogGamma(x + 1))`."""
+
+    runtime = "log_gamma"
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return S.Zero if x in (1, 2) else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Polygamma(0, self.args[0])
+
+
+class Logistic(Special):
+    """1 / (1 + exp(-x))."""
+
+    runtime = "logistic"
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self * Logistic(-self.args[0])
+
+
+class Softplus(Special):
+    """log(1 + exp(x))."""
+
+    runtime = "softplus"
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return Logistic(self.args[0])
+
+
+class LogNormalCdf(Special):
+    """log Φ(x). Φ(x) is `exp(LogNormalCdf(x))`."""
+
+    runtime = "log_normal_cdf"
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return exp(-(self.args[0] ** 2) / 2 - log(2 * pi) / 2 - self)
+
+
+class LogBesselI(Special):
+    """`LogBesselI(order, x)`. The Bessel function is its exponential. The order holds no parameter."""
+
+    runtime = "log_bessel_i"
+
+    def fdiff(self, argindex: int = 2) -> Expr:
+        order, x = self.args
+        return exp(LogBesselI(order + 1, x) - self) + order / x
+
+
+class Sign(Special):
+    """-1, 0 or 1."""
+
+    runtime = "sign"
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return S.Zero
+
+
+class FallingRoot(Special):
+    """`FallingRoot(a, b, c)` = (-b - sqrt(b² - 4ac)) / 2a: the root at which aθ² + bθ + c goes from + to -."""
+
+    runtime = "falling_root"
+
+
+class NormalExcess(Special):
+    """E[z - a | z > a] for a standard normal z."""
+
+    runtime = "normal_excess"
+
+
+class NormalTailVariance(Special):
+    """Var[z | z > a] for a standard normal z."""
+
+    runtime = "normal_tail_variance"
+
+
+class ExponentialHeadMean(Special):
+    """E[x | x < 1] for an exponential x with this rate."""
+
+    runtime = "exponential_head_mean"

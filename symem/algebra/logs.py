@@ -1,0 +1,102 @@
+"""Logarithms taken by structure, so that a density written as in a textbook never overflows."""
+
+from sympy import Abs, Add, Expr, Mul, Pow, Symbol, exp, log
+
+from .functions import Logistic, LogNormalCdf, Softplus
+from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, map_arguments
+
+_NONNEGATIVE = {"positive", "nonnegative", "probability", "count", "binary", "simplex", "level"}
+
+
+def is_nonnegative(expr: Expr) -> bool:
+    """Whether the declared domains alone show that a value is never below 0."""
+    if expr.is_number:
+        return bool(expr.is_nonnegative)
+    if isinstance(expr, Ref):
+        on_diagonal = expr.var.domain == "covariance" and expr.positions[-1] == expr.positions[-2]
+        return on_diagonal or expr.var.domain in _NONNEGATIVE
+    if isinstance(expr, Pow):
+        return is_nonnegative(expr.base) or bool(expr.exp.is_Rational and (expr.exp.q > 1 or expr.exp.p % 2 == 0))
+    if isinstance(expr, Select | Choose):
+        return all(map(is_nonnegative, expr.args[1:]))
+    if isinstance(expr, Total):
+        return is_nonnegative(expr.args[0])
+    if isinstance(expr, Add | Mul):
+        if expr.is_Mul and expr.args[0].is_Number and expr.args[0] < 0:
+            return False
+        return all(map(is_nonnegative, expr.args)) or (expr.is_Add and _is_complement(expr))
+    return isinstance(expr, exp | Abs | Logistic | Softplus | Indicator | Size | Index)
+
+
+def is_probability(expr: Expr) -> bool:
+    """Whether the declared domains alone show that a value lies in [0, 1]."""
+    if expr.is_number:
+        return bool(expr.is_nonnegative and (1 - expr).is_nonnegative)
+    if isinstance(expr, Ref):
+        return expr.var.domain in ("probability", "simplex", "binary")
+    if isinstance(expr, Pow):
+        return is_probability(expr.base) and is_nonnegative(expr.exp)
+    if isinstance(expr, Select | Choose):
+        return all(map(is_probability, expr.args[1:]))
+    if isinstance(expr, Mul):
+        return all(map(is_probability, expr.args))
+    if isinstance(expr, exp):
+        return isinstance(expr.args[0], LogNormalCdf) or is_nonnegative(-expr.args[0])
+    if isinstance(expr, Add):
+        constant, rest = expr.as_coeff_Add()
+        return bool(0 < constant <= 1) and not rest.is_Add and is_probability(-rest / constant)
+    return isinstance(expr, Logistic | Indicator)
+
+
+def _is_complement(expr: Expr) -> bool:
+    constant, rest = expr.as_coeff_Add()
+    return bool(constant > 0) and not rest.is_Add and is_probability(-rest / constant)
+
+
+# log 0, which sympy would make complex infinity.
+IMPOSSIBLE = Symbol("log(0)")
+
+
+def log_of(expr: Expr) -> Expr:
+    """log(expr), split over products and powers wherever the signs allow."""
+    if expr == 0:
+        return IMPOSSIBLE
+    if isinstance(expr, exp):
+        return expr.args[0]
+    if isinstance(expr, Logistic):
+        return -Softplus(-expr.args[0])
+    if isinstance(expr, Select | Choose):
+        return expr.func(expr.args[0], *map(log_of, expr.args[1:]))
+    if isinstance(expr, Pow):
+        even = expr.exp.is_Integer and expr.exp % 2 == 0 and not is_nonnegative(expr.base)
+        return expr.exp * log_of(Abs(expr.base, evaluate=False) if even else expr.base)
+    if isinstance(expr, Mul) and not expr.is_number:
+        known = [factor for factor in expr.args if is_nonnegative(factor)]
+        unknown = [factor for factor in expr.args if factor not in known]
+        # The product is positive, so one factor of unknown sign is too.
+        return Add(*map(log_of, known)) + (log_of(unknown[0]) if len(unknown) == 1 else log(Mul(*unknown)))
+    if isinstance(expr, Add):
+        return _log_of_sum(expr)
+    return log(expr)
+
+
+def _log_of_sum(expr: Expr) -> Expr:
+    constant, rest = expr.as_coeff_Add()
+    if constant > 0 and constant != 1 and constant == -rest.as_coeff_Mul()[0]:
+        return log(constant) + log_of(1 + rest / constant)
+    if constant == 1:
+        if isinstance(rest, exp):
+            return Softplus(rest.args[0])
+        if isinstance(-rest, Logistic):
+            return -Softplus((-rest).args[0])
+        if isinstance(-rest, exp) and isinstance((-rest).args[0], LogNormalCdf):
+            return LogNormalCdf(-(-rest).args[0].args[0])
+    return log(expr)
+
+
+def expand_logs(expr: Expr) -> Expr:
+    """Apply `log_of` to every logarithm in an expression."""
+    if not expr.has(log):
+        return expr
+    expr = map_arguments(expr, expand_logs)
+    return log_of(expr.args[0]) if isinstance(expr, log) else expr

@@ -1,0 +1,1 @@
+"""Schedule -> callables: lambdified numpy, native kernels, or a standalone module."""

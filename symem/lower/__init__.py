@@ -1,0 +1,1 @@
+"""`Derivation` -> schedule: what each pass over the data computes, as simple array steps."""

@@ -1,0 +1,80 @@
+"""The checked model: every name resolved, every `let` written out, every vector reduced to scalar entries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sympy import Expr
+
+from ..algebra.nodes import Index, Ref, Var
+from ..runtime.schema import Schema
+from ..syntax.source import Source, Span
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An argument of a distribution: its entry at `axes`, which are free in `value` (none for a scalar)."""
+
+    value: Expr
+    axes: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True)
+class Family:
+    """A scalar distribution, built in or the user's. Its formulas are in `x` and `formals`, all of role `formal`."""
+
+    name: str
+    x: Ref
+    formals: tuple[Ref, ...]
+    log_density: Expr
+    support: Expr  # an indicator: x's domain, and any narrowing
+    log_survival: Expr | None = None  # log P(X > x), where it has a closed form
+    log_cdf: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One distribution of a statement, and the condition under which it applies (1 if it always does).
+
+    `Delta(v)`, and `observed y = v`, have the name "Delta", a log-density of 0 and the support `Same(target, v)`.
+    """
+
+    guard: Expr
+    name: str
+    arguments: tuple[Argument, ...]
+    log_density: Expr  # of the whole draw, normalised, and right wherever `support` holds
+    support: Expr  # an indicator: what the draw must satisfy beyond its variable's declared domain; usually 1
+    # Indicators, each with its meaning in words, for what the arguments need and their domains do not assure.
+    needs: tuple[tuple[Expr, str], ...] = ()
+    family: Family | None = None  # None for Categorical, Delta and the vector distributions
+    continuous: bool = False
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A `latent`, `observed` or `prior` statement: one independent draw for each value of `plates`."""
+
+    target: Ref  # indexed by `plates`, then by `axes`; a prior's may also hold fixed positions
+    plates: tuple[Index, ...]
+    axes: tuple[Index, ...]  # of a vector or matrix draw
+    branches: tuple[Branch, ...]
+    span: Span
+    censored: Expr | None = None  # an indicator
+    side: str = "right"
+
+    @property
+    def var(self) -> Var:
+        return self.target.var
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    """What the checker makes of a model file."""
+
+    source: Source
+    schema: Schema
+    variables: dict[str, Var]  # one for each of the schema's
+    draws: tuple[Draw, ...]  # latents and observations, each after those that it reads in the same row
+    priors: tuple[Draw, ...]
+    index_names: dict[str, str]  # for a dim, the first name that the model gives to an index of it
+    densities: tuple[Family, ...] = ()  # the user's own

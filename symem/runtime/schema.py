@@ -1,0 +1,103 @@
+"""What a model declares, as plain data: enough to bind a table to it and to lay out its parameters.
+
+The `repr` of a `Schema` is Python that rebuilds it, which is how a compiled fitter carries one.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Dim:
+    """An axis. With no size, levels or top, it is read from the data.
+
+    A dim that the compiler makes up (a list's own axis, the states of a Bernoulli or Binomial latent) has a name that
+    starts with `#`, and is not shown in results.
+    """
+
+    name: str
+    size: int | None = None
+    levels: tuple[str, ...] | None = None
+    top: str | None = None  # the levels are 0 to the largest value of this const or input
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A named array.
+
+    role: param, const, input, observed or latent.
+    domain: real, positive, nonnegative, probability, count, binary (0 or 1), simplex (last axis), covariance (last two
+    axes) or level. An observed variable with several branches has the narrowest domain that holds them all.
+    """
+
+    name: str
+    role: str
+    dims: tuple[str, ...]
+    domain: str
+    of: str | None = None  # the dim of its values: set for the domain `level`, and for every discrete latent
+    line: int = 0
+    family: str | None = None  # the name of its distribution, where it has just one
+    joint: bool = False  # its last axis is one vector-valued draw
+    read: bool = False  # another statement reads it, so none of its cells may be missing
+    value: Any = None  # of a const: a number or nested lists, with levels as positions
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Entries of a parameter that are held. For each leading axis: a position, a level's name, or None for all."""
+
+    param: str
+    at: tuple[int | str | None, ...]
+    value: Any  # a number or nested lists, which broadcast over the entries; or the name of a const
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class SizeRule:
+    """What a statement needs of a dim's size, which is known only after `--set` and the data."""
+
+    dim: str
+    relation: str  # "==" or ">"
+    other: int | str  # a number, or another dim
+    reason: str  # a clause for the message, such as "the list on line 7 has 5 entries"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The declarations of one model."""
+
+    name: str
+    rows: str  # the dim of the table's rows
+    dims: dict[str, Dim]
+    variables: dict[str, Variable]
+    fixes: tuple[Fix, ...] = ()
+    size_rules: tuple[SizeRule, ...] = ()
+    quoted: tuple[tuple[str, str], ...] = ()  # (dim, level) for each level that an expression quotes
+    sequential: bool = False  # some statement uses `t-1` or `first(t)`, or the rows are declared `by` a factor
+    by: str | None = None  # the column that splits the rows into sequences; it need not be a variable
+    # The factors that lead from the rows to ever larger groups with latents: ("pupil_class", "class_school").
+    nesting: tuple[str, ...] = ()
+
+    def having(self, *roles: str) -> list[Variable]:
+        """The variables with any of these roles, in the order declared."""
+        return [variable for variable in self.variables.values() if variable.role in roles]
+
+    @property
+    def plates(self) -> tuple[str, ...]:
+        """The dims that grow with the data and that tiles divide: the rows, then each group dim of `nesting`."""
+        return (self.rows, *(str(self.variables[factor].of) for factor in self.nesting))
+
+
+# Stands for log 0. Being finite, it makes 0 * log 0 = 0 hold inside sums and matrix products.
+LOG_ZERO = -1e100
+
+
+def is_sound(log_value: Array) -> Array:
+    """Whether a log-probability is a number, with no log 0 in it."""
+    return np.abs(log_value) < 1e60
