@@ -1,0 +1,1 @@
+"""The native back end: fused kernels, compiled with llvmlite."""
