@@ -1,0 +1,152 @@
+"""The path from a user's table to a Dataset."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..runtime.binding import bind_arrays
+from ..runtime.cells import some_names
+from ..runtime.dataset import Dataset
+from ..runtime.dimensions import checked_settings
+from ..runtime.errors import DataError
+from ..runtime.grouping import has_row_cells
+from ..runtime.schema import Array, Schema, Variable
+from ..runtime.sources import data_variables
+from .columns import Bind, Found, Header, check_bound_names, in_level_order, resolve_columns
+from .files import FilesTable
+from .memory import DictTable, FrameTable
+from .table import Kind, ReadOptions, Request, Table
+
+
+def load_dataset(
+    schema: Schema,
+    data: Any,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    bind: Bind | None = None,
+    weights: Any = None,
+    read: ReadOptions | None = None,
+    saved_bind: Mapping[str, Sequence[str]] | None = None,
+    known_levels: Mapping[str, Sequence[str]] | None = None,
+    known_sizes: Mapping[str, int] | None = None,
+    keep_unweighted: bool = False,
+    observed: bool = True,
+    n_rows: int | None = None,
+) -> Dataset:
+    """Read a path, a frame or a dict, and bind it. `Dataset.columns` is `bind` as resolved.
+
+    `weights` is a column's name or an array. `saved_bind` is a fit's resolved bind: an entry applies where `bind` has
+    none, but gives way where its columns are absent and the variable is a latent or has a column of its own name. The
+    rest are as for `bind_arrays`.
+    """
+    checked_settings(schema, settings)  # a mistyped option should not wait for a large file
+    check_bound_names(schema, bind or {})
+    table = open_table(data, read or ReadOptions())
+    header = Header(table)
+    bind = {**_reusable(schema, header, saved_bind or {}), **(bind or {})}
+    labelled = [latent.name for latent in schema.having("latent") if latent.name in bind]
+    variables = data_variables(schema, labelled, observed=observed)
+    _check_tabular(schema, table, variables)
+    weight_requests = [Request(header.find(weights), weights, "number")] if isinstance(weights, str) else []
+    found = resolve_columns(header, variables, bind, {request.position for request in weight_requests})
+    for name, variable in variables.items():
+        if len(variable.dims) == 2:
+            levels = schema.dims[variable.dims[1]].levels or (known_levels or {}).get(variable.dims[1])
+            found[name] = in_level_order(
+                found[name], levels or _first_columns_along(variable.dims[1], variables, found)
+            )
+        if isinstance(table, FilesTable) and bind.get(name) in ("*", ["*"]):
+            _check_has_header(table, found[name])
+
+    requests = [Request(place, column, _kind(variables[name])) for name in found for column, place in found[name]]
+    requests += weight_requests
+    needs_a_cell = bool(weight_requests) or any(v.role == "input" or v.read for v in variables.values())
+    # With no column to read, one is read all the same, for its length.
+    cells = table.read(requests or [Request(0, "", "label")], skip_blank=needs_a_cell) if table.header else []
+    if not requests and cells:
+        n_rows = len(cells[0])
+    weights_name, weights = (weights, cells.pop()) if weight_requests else ("weights", weights)
+    arrays = {name: _side_by_side(cells, found[name]) for name in found}
+    return bind_arrays(
+        schema,
+        arrays,
+        settings=settings,
+        weights=weights,
+        weights_name=weights_name,
+        labelled=labelled,
+        columns={name: [column for column, _ in found[name]] for name in found},
+        known_levels=known_levels,
+        known_sizes=known_sizes,
+        keep_unweighted=keep_unweighted,
+        observed=observed,
+        n_rows=n_rows,
+    )
+
+
+def open_table(data: Any, options: ReadOptions) -> Table:
+    if isinstance(data, str | os.PathLike):
+        return FilesTable(os.fspath(data), options)
+    return DictTable(data) if isinstance(data, Mapping) else FrameTable(data)
+
+
+def _reusable(schema: Schema, header: Header, saved: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    latents = {latent.name for latent in schema.having("latent")}
+    return {
+        name: columns
+        for name, columns in saved.items()
+        if any(column in header for column in columns) or not (name in latents or name in header)
+    }
+
+
+def _check_tabular(schema: Schema, table: Table, variables: Mapping[str, Variable]) -> None:
+    for name, variable in variables.items():
+        if not isinstance(table, DictTable) and (len(variable.dims) > 2 or not has_row_cells(schema, variable)):
+            raise DataError(
+                f"'{name}' has the axes [{', '.join(variable.dims)}], which the columns of a table cannot hold. "
+                "Give the data as a dict of arrays from Python, or declare known values as a const."
+            )
+
+
+def _first_columns_along(dim: str, variables: Mapping[str, Variable], found: Mapping[str, Found]) -> list[str]:
+    first = next(name for name, variable in variables.items() if variable.dims[1:] == (dim,))
+    return [column for column, _ in found[first]]
+
+
+def _check_has_header(table: Table, found: Found) -> None:
+    """`*` asks for no name, so nothing else would notice a row of data being taken for the header."""
+    names = [name for name, _ in found]
+    numeric = all(re.fullmatch(r"[-+.,eE]*[0-9][-+.,eE0-9]*", name) for name in names)
+    counting = all(name.isdigit() for name in names) and names == sorted(names, key=int) and len(names) > 1
+    if numeric and not counting:
+        raise DataError(
+            f"the first row of {table.name} looks like data, not a header: {some_names(names)}. "
+            "Add a row of column names; or if these are the names, list them in --bind."
+        )
+
+
+def _kind(variable: Variable) -> Kind:
+    if variable.domain == "level" or variable.role == "latent":
+        return "label"
+    return "truth" if variable.domain == "binary" else "number"
+
+
+def _side_by_side(cells: list[Array], found: Found) -> Array:
+    """Take the next columns off `cells`, as one matrix whose columns are contiguous, which binding need not copy."""
+    if len(found) == 1:
+        return cells.pop(0)
+    columns = [cells.pop(0) for _ in found]
+    for (name, _), column in zip(found, columns, strict=True):
+        if column.ndim != 1 or column.shape != columns[0].shape:
+            raise DataError(
+                f"the columns {some_names([name for name, _ in found])} must be vectors of one length, "
+                f"but {name!r} has the shape {column.shape}"
+            )
+    kinds = {column.dtype for column in columns}
+    numeric = all(kind.kind in "biuf" for kind in kinds)
+    matrix = np.empty((len(columns), len(columns[0])), np.result_type(*kinds) if numeric else object)
+    for place in reversed(range(len(columns))):
+        matrix[place] = columns.pop()  # each is freed once it is copied
+    return matrix.T

@@ -1,0 +1,72 @@
+"""Tables that are already in memory: data frames, and dicts of arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..runtime.cells import Origin, as_cells, cell_numbers
+from ..runtime.errors import DataError
+from ..runtime.schema import Array
+from .table import Request
+
+
+class DictTable:
+    """Arrays by name. One of them may hold all the axes of a variable."""
+
+    name = "the data"
+
+    def __init__(self, arrays: Mapping[Any, Any]) -> None:
+        self.header = [str(key).strip() for key in arrays]
+        self._values = list(arrays.values())
+
+    def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
+        return [_as_asked(as_cells(request.name, self._values[request.position]), request) for request in requests]
+
+    def advice(self, column: str) -> str:
+        return ""
+
+
+class FrameTable:
+    """Any data frame that narwhals knows."""
+
+    name = "the frame"
+
+    def __init__(self, native: Any) -> None:
+        import narwhals
+
+        try:
+            frame = narwhals.from_native(native, pass_through=True)
+            self._frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
+        except narwhals.exceptions.NarwhalsError as error:
+            raise DataError(f"the frame cannot be read: {error}") from None
+        if not isinstance(self._frame, narwhals.DataFrame):
+            raise DataError(
+                f"the data must be a path, a data frame or a dict of arrays by variable name, such as {{'x': values}}, "
+                f"not {type(native).__name__}"
+            )
+        self._keys = self._frame.columns
+        self.header = [str(key).strip() for key in self._keys]
+
+    def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
+        return [_as_asked(self._cells(request), request) for request in requests]
+
+    def _cells(self, request: Request) -> Array:
+        series = self._frame.get_column(self._keys[request.position])
+        gaps = series.is_null().to_numpy()
+        # As floats, long whole-number labels would run together.
+        if series.dtype.is_float() or (series.dtype.is_integer() and (request.kind != "label" or not gaps.any())):
+            return series.to_numpy()
+        cells = np.fromiter(series.to_list(), dtype=object, count=len(series))
+        cells[gaps] = None
+        return cells
+
+    def advice(self, column: str) -> str:
+        return ""
+
+
+def _as_asked(cells: Array, request: Request) -> Array:
+    """Numbers are made here, a column at a time, so that one column of text does not turn its neighbours to objects."""
+    if request.kind == "label" or cells.ndim != 1 or cells.dtype.kind in "biuf":
+        return cells
+    return cell_numbers(cells, Origin(request.name), truth=request.kind == "truth")

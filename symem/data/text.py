@@ -1,0 +1,153 @@
+"""CSV and other delimited text."""
+
+import csv
+import fnmatch
+import gzip
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+
+from ..runtime.cells import short_quote
+from ..runtime.errors import DataError
+from ..runtime.schema import Array
+from .sql import connect, fetch_columns
+from .table import ReadOptions, Request
+
+_SEPARATORS = "\t;|,"
+_LINES_TO_SEARCH = 30  # for a header that a title has hidden
+
+
+class TextTable:
+    """A delimited file, read once from start to end, so it may be a pipe.
+
+    Python decodes it and takes the header. DuckDB parses the remaining lines strictly, from a scratch file, with
+    nothing left to guess: its own detection takes a ragged file for a file of one column. Any run of whole records
+    can be handed over in the same way.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.name = repr(str(path))
+        self._options = options
+        self._lines = self._decoded(path)
+        self._line_count = sum(1 for _ in islice(self._lines, options.skip_rows or 0))
+        first = self._first_filled_line()
+        self._sep = options.sep or _separator_of(first, options.decimal)
+        self.header = self._header_from(first)
+        self._head = list(islice(self._lines, _LINES_TO_SEARCH))
+
+    def _decoded(self, path: Path) -> Iterator[str]:
+        codec = self._options.codec
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        try:
+            with opener(path, "rt", encoding="utf-8-sig" if codec == "utf-8" else codec) as file:
+                yield from file
+        except UnicodeError:
+            raise self._wrong_encoding() from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise DataError(f"{self.name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+    def _wrong_encoding(self) -> DataError:
+        return DataError(
+            f"{self.name} is not {self._options.codec} text. Name its encoding, as in --encoding cp1252 or "
+            "--encoding utf-16. If it is a spreadsheet, save it as CSV."
+        )
+
+    def _first_filled_line(self) -> str:
+        for line in self._lines:
+            if "\0" in line:
+                raise self._wrong_encoding()
+            if line.replace("\ufeff", "").strip().strip(_SEPARATORS + " "):
+                return line.removeprefix("\ufeff")
+            self._line_count += 1
+        raise DataError(f"{self.name} is empty" + (" after --skip-rows" if self._options.skip_rows else ""))
+
+    def _header_from(self, first: str) -> list[str]:
+        reader = csv.reader(chain([first], self._lines), delimiter=self._sep, skipinitialspace=True)
+        try:
+            names = [name.strip() for name in next(reader)]
+        except csv.Error as error:
+            raise DataError(f"the header of {self.name} cannot be read: {error}") from None
+        self._line_count += reader.line_num
+        while len(names) > 1 and not names[-1]:
+            names.pop()
+        return names
+
+    def advice(self, column: str) -> str:
+        for place, line in enumerate(self._head):
+            cells = [cell.strip(' "\n').casefold() for cell in re.split(f"[{_SEPARATORS}]", line)]
+            if fnmatch.filter(cells, column.casefold()):
+                above = self._line_count + place
+                return f" Line {above + 1} looks like the header: use --skip-rows {above}."
+        if len(self.header) == 1 and re.search(rf"\W{re.escape(column)}|{re.escape(column)}\W", self.header[0], re.I):
+            return " If that is several columns, name their separator with --sep."
+        return ""
+
+    def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
+        import duckdb
+
+        with self._scratch(skip_blank) as scratch, connect() as connection:
+            try:
+                relation = connection.read_csv(
+                    scratch,
+                    auto_detect=False,
+                    header=True,
+                    columns={f"c{place}": "VARCHAR" for place in range(len(self.header))},
+                    sep=self._sep,
+                    quotechar='"',
+                    escapechar='"',
+                    comment="",
+                    strict_mode=True,
+                )
+                return fetch_columns(relation, requests, source=self.name, decimal=self._options.decimal or ".")
+            except duckdb.Error as error:
+                raise DataError(self._explain(str(error))) from None
+
+    @contextmanager
+    def _scratch(self, skip_blank: bool) -> Iterator[str]:
+        """The remaining lines as UTF-8 under a stand-in header, with each blank row spelt one way."""
+        sep, blank = self._sep, f" \t\n\u00a0{self._sep}"
+        empty_row = "\n" if skip_blank else sep * (len(self.header) - 1) + "\n"
+        with tempfile.TemporaryDirectory(prefix="symem-") as folder:
+            path = Path(folder, "rows.csv")
+            try:
+                with path.open("w", encoding="utf-8", newline="") as file:
+                    file.write(sep.join("c" * len(self.header)) + "\n")
+                    file.writelines(
+                        line if line.strip(blank) else empty_row if sep in line else "\n"
+                        for line in chain(self._head, self._lines)
+                    )
+            except OSError as error:
+                raise DataError(
+                    f"{self.name} cannot be read, as {folder} cannot be written: {error.strerror}"
+                ) from None
+            yield str(path)
+
+    def _explain(self, report: str) -> str:
+        number = re.search(r"CSV Error on Line: (\d+)", report)
+        where = f"{self.name}, line {int(number[1]) - 1 + self._line_count}" if number else self.name
+        text = re.search(r"Original Line: \s*(.*)", report)
+        where += f" ({short_quote(text[1])})" if text else ""
+        counts = re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report)
+        if counts is None:
+            cause = "a quote is not closed, or text follows it" if "quote" in report else report.splitlines()[0]
+            return f"{where} cannot be read: {cause}"
+        longer = int(counts[2]) > int(counts[1])
+        advice = "If there is a title above the header, use --skip-rows; if the separator is wrong, --sep."
+        if longer and self._sep == ",":
+            remedy = "use --decimal ','" if len(self.header) == 1 else "quote those cells and use --decimal ','"
+            advice = f"If the commas are decimal marks, {remedy}. {advice}"
+        return f"{where} has {'more' if longer else 'fewer'} cells than the {counts[1]} that the header names. {advice}"
+
+
+def _separator_of(header: str, decimal: str | None) -> str:
+    """The separator that is commonest in the header. A wrong one shows as ragged rows, and is refused there."""
+    unquoted = re.sub(r'"[^"]*"', "x", header).strip()
+    commonest = max(_SEPARATORS, key=unquoted.count)
+    if commonest in unquoted:
+        return commonest
+    trailing = [sep for sep in _SEPARATORS if header.rstrip("\n").endswith(sep)]
+    return trailing[0] if trailing else ";" if decimal == "," else ","
