@@ -38,9 +38,9 @@ def typing_slack(row: Array) -> float:
     return min(0.5 * 10.0**-digits * row.size, 0.02) + 1e-12
 
 
-def is_positive_definite(matrices: Array) -> Array:
-    """For each matrix of a stack, whether it has a Cholesky factor."""
-    return np.isfinite(cholesky_or_nan(matrices)).all(axis=(-1, -2))
+def is_positive_definite(matrix: Array) -> bool:
+    """Whether a matrix has a Cholesky factor."""
+    return bool(np.isfinite(cholesky_or_nan(matrix)).all())
 
 
 def cholesky_or_nan(matrices: Array) -> Array:

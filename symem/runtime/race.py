@@ -1,0 +1,110 @@
+"""Which starts go on: all of them for a little, and then those that can still win."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .climb import Climb, Status
+from .engine import Engine
+from .options import SearchOptions
+from .schema import Array
+from .starts import pass_work
+from .verdicts import vanishing_variances
+
+FIRST_ROUND = 20  # after fewer iterations, the order of the starts says little about where they will end
+
+
+class Race:
+    """Runs a climb in rounds. Between them it discards collapsed starts, and sets hopeless ones aside."""
+
+    def __init__(self, engine: Engine, options: SearchOptions, starts: Array) -> None:
+        self.engine, self.options = engine, options
+        self.climb = Climb(engine, options, starts)
+        self.reasons: dict[int, str] = {}  # why each discarded start was
+        self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
+        affordable = 500_000 // pass_work(engine)
+        self._finalists = max(affordable, len(starts) // 4, 2) if options.gain_tol else len(starts)
+
+    def run(self, tick: Callable[[], None]) -> None:
+        climb = self.climb
+        climb.advance(np.arange(len(climb.value)), FIRST_ROUND, tick)
+        while len(running := self._contenders()):
+            reached = int(climb.n_iter[running].min())
+            climb.advance(running, reached + max(FIRST_ROUND, reached // 4 * 2), tick)
+            self._stop_creeping(running)
+        climb.status[climb.status == Status.RUNNING] = Status.SET_ASIDE
+
+    def ranked(self) -> Array:
+        """The starts that are not discarded, best first."""
+        alive = np.flatnonzero(self.climb.status < Status.UNSOUND)
+        return alive[np.argsort(-self.climb.value[alive], kind="stable")]
+
+    def winner(self) -> int | None:
+        """The best start that has not collapsed. Of equals it is the first to have converged, whatever the rounding."""
+        climb = self.climb
+        self._discard_unsound()
+        while len(ranked := self.ranked()):
+            equals = ranked[climb.value[ranked] >= climb.value[ranked[0]] - min(10 * self.options.gain_tol, 1e-6)]
+            best = min(equals, key=lambda start: (climb.status[start] != Status.CONVERGED, start))
+            if self._vet(np.array([best])):
+                return int(best)
+        return None
+
+    def _contenders(self) -> Array:
+        """The running starts among the best few. As the leaders collapse, others take their places."""
+        climb = self.climb
+        self._discard_unsound()
+        while True:
+            leaders = self.ranked()[: self._finalists]
+            stopped = climb.status[leaders] != Status.RUNNING
+            if self._vet(leaders[stopped]):
+                break
+        running = leaders[~stopped]
+        if not (stopped.any() and self.options.gain_tol):
+            return running
+        # Keep those that would catch the best finished start if they held their pace for ten times as long again.
+        behind = climb.value[leaders[stopped][0]] - climb.value[running]
+        return running[(climb.n_iter[running] < 3 * FIRST_ROUND) | (20 * self._late_gain(running) > behind)]
+
+    def _late_gain(self, ids: Array) -> Array:
+        """What each gained in the second half of its iterations."""
+        return self.climb.value[ids] - self.climb.history[ids, self.climb.n_iter[ids] // 2]
+
+    def _stop_creeping(self, ids: Array) -> None:
+        """End the starts that crawl towards a variance of zero, unless the user chose when to stop.
+
+        There the shortfall goes as 1 / iterations, so the late gain is also the gain that remains.
+        """
+        climb = self.climb
+        if self.options.tol is not None or self.options.param_tol is not None:
+            return
+        long_running = (climb.status[ids] == Status.RUNNING) & (climb.n_iter[ids] >= 300)
+        for start in ids[long_running & (self._late_gain(ids) < 1e-6 * climb.n_iter[ids])]:
+            if vanishing_variances(self.engine, climb.theta[start], climb.origin[start], climb.value[start]):
+                climb.status[start] = Status.BOUNDARY
+
+    def _vet(self, ids: Array) -> bool:
+        """Discard those that have collapsed, and say whether none had. With no iterations, nothing can have."""
+        climb = self.climb
+        ids = ids[self._vetted_at[ids] != climb.n_iter[ids]]
+        if not len(ids) or not self.options.iteration_limit:
+            return True
+        clauses = self.engine.collapsed(climb.layout.unflatten(climb.theta[ids]))
+        self._vetted_at[ids] = climb.n_iter[ids]
+        for start, clause in zip(ids, clauses, strict=True):
+            if clause:
+                self._discard(start, clause)
+        return not any(clauses)
+
+    def _discard_unsound(self) -> None:
+        climb, unflatten = self.climb, self.climb.layout.unflatten
+        ids = np.flatnonzero(climb.status == Status.UNSOUND)
+        clauses = self.engine.collapsed(unflatten(climb.theta[ids])) if len(ids) else []
+        for start, clause in zip(ids, clauses, strict=True):
+            at_outset = np.array_equal(climb.mapped[start], climb.origin[start], equal_nan=True)
+            known = None if at_outset else clause
+            self._discard(int(start), known or self.engine.explain_unsound(unflatten(climb.mapped[start, None])))
+
+    def _discard(self, start: int, reason: str) -> None:
+        self.reasons[int(start)] = reason
+        self.climb.status[start] = Status.DISCARDED

@@ -1,0 +1,184 @@
+"""The search for the maximum: make starts, race them, and say what is wrong with the winner."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .climb import Status
+from .engine import Engine
+from .errors import FitError
+from .options import SearchOptions
+from .outcome import Outcome
+from .race import Race
+from .schema import Array, Arrays, is_sound
+from .starts import Starter
+from .verdicts import empty_states, has_twin_states, listing, state_probabilities, vanishing_variances
+
+CHECKPOINT_SECONDS = 30.0
+_REMEDY = "A prior on the parameter that collapses, or fewer components (a smaller K), may help"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How a search stands after an iteration."""
+
+    starts: int
+    finished: int
+    iteration: int
+    objective: float  # the best so far
+
+
+def search(
+    engine: Engine,
+    options: SearchOptions,
+    progress: Callable[[Progress], None] | None = None,
+    checkpoint: Callable[[Outcome], None] | None = None,
+) -> Outcome:
+    """The best fit from the starts that `options` asks for. `checkpoint` is given the best so far at intervals.
+
+    A KeyboardInterrupt, once the climb has begun, returns the best so far with the warning `interrupted`.
+    """
+    with np.errstate(all="ignore"):
+        starter = Starter(engine, options.seed)
+        race = Race(engine, options, _first_starts(starter, options))
+        try:
+            race.run(_ticker(race, progress, checkpoint))
+            return _conclude(race, starter)
+        except KeyboardInterrupt:
+            outcome = _unfinished(race, "interrupted", "the fit was interrupted, and this is the best point so far")
+            if outcome is None:
+                raise
+            return outcome
+
+
+def _first_starts(starter: Starter, options: SearchOptions) -> Array:
+    if not options.init:
+        return starter.draw(options.starts) if options.starts else starter.by_default()
+    own = starter.around(starter.layout.check_init(options.init))
+    others = (options.starts or 1) - 1
+    return np.concatenate([own, starter.draw(others)]) if others else own
+
+
+def _ticker(
+    race: Race, progress: Callable[[Progress], None] | None, checkpoint: Callable[[Outcome], None] | None
+) -> Callable[[], None]:
+    climb, saved = race.climb, time.monotonic()
+
+    def tick() -> None:
+        nonlocal saved
+        if progress:
+            best = np.max(climb.value, where=climb.status < Status.UNSOUND, initial=-np.inf)
+            finished = int(np.count_nonzero(climb.status))
+            progress(Progress(len(climb.value), finished, int(climb.n_iter.max()), float(best)))
+        if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
+            if outcome := _unfinished(race, "not_converged", "this was saved while the fit was still running"):
+                checkpoint(outcome)
+            saved = time.monotonic()
+
+    return tick
+
+
+def _conclude(race: Race, starter: Starter) -> Outcome:
+    best = race.winner()
+    if best is None:
+        raise FitError(_no_fit(race))
+    engine, options, records = race.engine, race.options, _start_records(race)
+    probabilities = state_probabilities(engine, race.climb.theta[best])
+    if not options.init and race.climb.status[best] == Status.CONVERGED and has_twin_states(probabilities):
+        # Equal components are a stationary point, and seldom the maximum. A fresh start that beats it takes its place.
+        rerun = Race(engine, options, starter.draw(4))
+        rerun.run(lambda: None)
+        other = rerun.winner()
+        if other is not None and rerun.climb.value[other] > race.climb.value[best] + 1e-5:
+            records[best] = _start_records(rerun)[other]
+            race, best, probabilities = rerun, other, state_probabilities(engine, rerun.climb.theta[other])
+    found = [*_stopping_warnings(race, best), *_estimate_warnings(race, best, probabilities, records)]
+    return _outcome(race, best, records, found)
+
+
+def _unfinished(race: Race, code: str, message: str) -> Outcome | None:
+    best = race.winner()
+    return (
+        None
+        if best is None
+        else replace(_outcome(race, best, _start_records(race), [(code, message)]), converged=False)
+    )
+
+
+def _outcome(race: Race, best: int, records: list[dict[str, Any]], warnings: list[tuple[str, str]]) -> Outcome:
+    climb = race.climb
+    theta = climb.layout.unflatten(climb.theta[best, None].copy())
+    objective, loglik = race.engine.evaluate(theta)
+    trace = climb.trace(best)
+    if not np.isclose(trace[-1], objective[0], rtol=1e-9, atol=1e-9):  # an interrupt fell inside an iteration
+        trace = np.append(trace, objective[0])
+    return Outcome(
+        params={name: value[0, ...] for name, value in theta.items()},
+        loglik=float(loglik[0]),
+        trace=trace,
+        converged=bool(climb.status[best] == Status.CONVERGED),
+        starts=records,
+        warnings=[{"code": code, "message": message} for code, message in warnings],
+    )
+
+
+def _start_records(race: Race) -> list[dict[str, Any]]:
+    climb, records = race.climb, []
+    for start, status in enumerate(map(Status, climb.status)):
+        objective = None if status == Status.DISCARDED else float(climb.value[start])
+        record = {"status": status.name.lower(), "objective": objective, "n_iter": int(climb.n_iter[start])}
+        if status == Status.DISCARDED:
+            record["reason"] = race.reasons[start]
+        elif status == Status.FELL:
+            record["reason"] = f"the next step lowered the objective by {climb.fall[start]:.3g}"
+        records.append(record)
+    return records
+
+
+def _commonest(reasons: list[str]) -> str:
+    return Counter(reasons).most_common(1)[0][0]
+
+
+def _no_fit(race: Race) -> str:
+    count, reason = len(race.reasons), _commonest(list(race.reasons.values()))
+    if race.options.init and count == 1:
+        if not is_sound(race.climb.history[0, 0]):
+            return f"the starting values cannot be used: {reason}"
+        return f"the fit from the given start is degenerate: {reason}. {_REMEDY}, or other starting values"
+    failed = "the one start gave no usable fit" if count == 1 else f"none of the {count} starts gave a usable fit"
+    return f"{failed}: {reason}. {_REMEDY}"
+
+
+def _stopping_warnings(race: Race, best: int) -> Iterator[tuple[str, str]]:
+    climb = race.climb
+    status, count = climb.status[best], climb.n_iter[best]
+    if status == Status.FELL:
+        cause = "EM cannot do that in exact arithmetic, so precision has run out or the E-step is approximate"
+        yield "not_converged", f"iteration {count + 1} would lower the objective by {climb.fall[best]:.3g}. {cause}"
+    elif status != Status.CONVERGED and status != Status.BOUNDARY:
+        last = f", the last of which gained {np.diff(climb.trace(best))[-1]:.3g}" if count else ""
+        yield "not_converged", f"the fit stopped at the limit of {count} iterations{last}"
+
+
+def _estimate_warnings(
+    race: Race, best: int, probabilities: Arrays, records: list[dict[str, Any]]
+) -> Iterator[tuple[str, str]]:
+    engine, climb = race.engine, race.climb
+    reasons = [record["reason"] for record in records if record["objective"] is None]
+    if 2 * len(reasons) > len(records):
+        count = f"{len(reasons)} of the {len(records)} starts were discarded"
+        yield "degenerate", f"{count}, and this is the best of the rest: {_commonest(reasons)}. {_REMEDY}"
+    settled = climb.status[best] != Status.MAX_ITER or (climb.n_iter[best] >= 100 and race.options.gain_tol)
+    if settled and (names := vanishing_variances(engine, climb.theta[best], climb.origin[best], climb.value[best])):
+        advice = "The maximum is on the boundary: a simpler model may fit as well, and a prior would keep it inside"
+        yield "degenerate", f"{listing(names)} {'is' if len(names) == 1 else 'are'} heading for zero. {advice}"
+    if states := empty_states(engine, probabilities):
+        advice = "so the data say nothing about its parameters. Try fewer components or other starts"
+        yield "empty_component", f"no data belong to the component with {listing(states)}, {advice}"
+    if names := engine.undetermined(climb.layout.unflatten(climb.theta[best, None])):
+        cause = "other values fit just as well. Look for collinear inputs, or fix an entry"
+        yield "not_identifiable", f"the data do not determine {listing(names)}: {cause}"

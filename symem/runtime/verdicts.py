@@ -1,0 +1,121 @@
+"""What is worth knowing about the point where a climb ended."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from .engine import Engine
+from .layout import Layout
+from .schema import Array, Arrays, is_sound
+from .starts import pass_work
+
+
+def listing(names: list[str], most: int = 6) -> str:
+    """Such as "a, b and c"."""
+    shown = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join([", ".join(shown[:-1]), shown[-1]] if len(shown) > 1 else shown)
+
+
+def state_probabilities(engine: Engine, flat: Array) -> Arrays:
+    """[state, member] for each discrete latent whose states are components, and not the values of a count."""
+    data = engine.data
+    latents = [v for v in data.schema.having("latent") if v.of and (v.of[0] != "#" or data.sizes[v.of] == 2)]
+    marginals = engine.marginals(engine.layout.unflatten(flat[None])) if latents else {}
+    return {latent.name: marginals[latent.name]["probability"][0] for latent in latents}
+
+
+def empty_states(engine: Engine, probabilities: Arrays) -> list[str]:
+    """Such as "z = 2", for each state that holds less than a hundredth of one unit."""
+    found = []
+    for name, probability in probabilities.items():
+        latent = engine.data.schema.variables[name]
+        weights = engine.data.weights[latent.dims[0]]
+        mass = (probability @ weights).reshape(len(probability), -1).sum(axis=1)
+        empty = np.flatnonzero(mass < 0.01 * weights.min())
+        found += [f"{name} = {engine.layout.label(str(latent.of), int(state))}" for state in empty]
+    return found
+
+
+def has_twin_states(probabilities: Arrays) -> bool:
+    """Whether two states have proportional posteriors, as equal components do."""
+    for probability in probabilities.values():
+        flat = probability.reshape(len(probability), -1)
+        products = flat @ flat.T
+        norms = np.sqrt(np.diag(products))
+        if (np.triu(products / np.outer(norms, norms), 1) > 1 - 1e-5).any():
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """A way to rescale one variance."""
+
+    name: str
+    at: slice  # the flat entries that it changes
+    scaled: Callable[[float], Array]  # their values, with the variance multiplied by a factor
+    size: float
+
+
+def vanishing_variances(engine: Engine, flat: Array, origin: Array, value: float) -> list[str]:
+    """The positive entries, and directions of covariances, that can shrink tenfold at no cost to the objective.
+
+    Each probe is a pass over the data. Where that is dear, only those that shrank most on the way from `origin` run.
+    """
+    probes, affordable = list(_probes(engine.layout, flat)), 20_000_000 // pass_work(engine)
+    if len(probes) > affordable:
+        began = {probe.name: probe.size for probe in _probes(engine.layout, origin)}
+        shrunk = [probe for probe in probes if probe.size < 0.1 * began.get(probe.name, 0.0)]
+        probes = sorted(shrunk, key=lambda probe: probe.size / began[probe.name])[: max(affordable, 4)]
+    slack = 1e-6 + 1e-12 * abs(value)
+    smaller = _probe_heights(engine, flat, probes, 0.1)
+    probes = [probe for probe, height in zip(probes, smaller, strict=True) if height >= value - slack]
+    # An entry that the objective does not depend on, as in an empty component, is not heading anywhere.
+    larger = _probe_heights(engine, flat, probes, 1e12)
+    return [probe.name for probe, height in zip(probes, larger, strict=True) if abs(height - value) > slack]
+
+
+def _probe_heights(engine: Engine, flat: Array, probes: list[_Probe], factor: float) -> list[float]:
+    layout, heights = engine.layout, []
+    step = max(1, 1_000_000 // max(1, layout.size))
+    for batch in (probes[start : start + step] for start in range(0, len(probes), step)):
+        trials = np.repeat(flat[None], len(batch), axis=0)
+        for trial, probe in zip(trials, batch, strict=True):
+            trial[probe.at] = probe.scaled(factor).ravel()
+        values = engine.evaluate(layout.hold(layout.unflatten(trials)))[0]
+        heights += np.where(is_sound(values), values, -np.inf).tolist()
+    return heights
+
+
+def _probes(layout: Layout, flat: Array) -> Iterator[_Probe]:
+    for name, stack in layout.unflatten(flat[None]).items():
+        value, fixed, offset = stack[0, ...], layout.fixed[name], layout.slices[name].start
+        if layout.domains[name] == "positive":
+            for index, at in enumerate(np.ndindex(value.shape)):
+                if not fixed[at] and value[at] > 0:
+                    entry = slice(offset + index, offset + index + 1)
+                    yield _Probe(layout.entry_name(name, at), entry, partial(np.multiply, value[at]), float(value[at]))
+        elif layout.domains[name] == "covariance":
+            for index, at in enumerate(np.ndindex(value.shape[:-2])):
+                entries = slice(offset + index * value[at].size, offset + (index + 1) * value[at].size)
+                yield from _covariance_probes(layout, name, at, value[at], entries)
+
+
+def _covariance_probes(layout: Layout, name: str, at: tuple[int, ...], matrix: Array, span: slice) -> Iterator[_Probe]:
+    fixed, sd = layout.fixed[name][at], np.sqrt(np.diag(matrix))
+    for axis in map(int, np.flatnonzero(~np.diag(fixed))):
+        yield _Probe(
+            layout.entry_name(name, (*at, axis, axis)), span, partial(_scale_axis, matrix, axis), sd[axis] ** 2
+        )
+    if len(matrix) > 1 and not fixed.all() and (sd > 0).all():
+        roots, vectors = np.linalg.eigh(matrix / np.outer(sd, sd))  # of the correlations, so that units do not matter
+        least = roots[0] * np.outer(sd * vectors[:, 0], sd * vectors[:, 0])
+        label = f"the smallest eigenvalue of {layout.entry_name(name, at)}"
+        yield _Probe(label, span, lambda factor: matrix + (factor - 1) * least, roots[0])
+
+
+def _scale_axis(matrix: Array, axis: int, factor: float) -> Array:
+    stretch = np.where(np.arange(len(matrix)) == axis, np.sqrt(factor), 1.0)
+    return matrix * np.outer(stretch, stretch)
