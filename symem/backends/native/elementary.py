@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from ...runtime.schema import LOG_ZERO
+from ...runtime.special import EXP_CUTOFF
 from .jit import INT, Builder, constant, like
 
 # log 2 in two parts. The first has 32 bits, so its product with any exponent is exact.
@@ -49,7 +50,7 @@ def _replace(builder: Builder, x: ir.Value, relation: str, limit: float, by: flo
 
 
 def exp(builder: Builder, x: ir.Value) -> ir.Value:
-    """exp x to about 1 ulp, but exactly 0 below -700, which keeps slow subnormal numbers away."""
+    """exp x to about 1 ulp, but exactly 0 below `EXP_CUTOFF`, which keeps slow subnormal numbers away."""
     reals, ints = x.type, like(x.type, INT)
     capped = _replace(builder, x, ">", 710.0, 710.0, x)
     # Adding this rounds to an integer n, and leaves the exponent of 2^(n-1) in the low bits. 2^n might overflow early.
@@ -60,7 +61,7 @@ def exp(builder: Builder, x: ir.Value) -> ir.Value:
     rest = builder.multiply_add(n, constant(reals, -_LOG2_LOW), rest)
     power = builder.bitcast(builder.shl(builder.bitcast(rounded, ints), constant(ints, _FRACTION_BITS)), reals)
     value = builder.fmul(_polynomial(builder, [2 * c for c in _EXP_SERIES], rest), power)
-    return _replace(builder, x, "<", -700.0, 0.0, value)
+    return _replace(builder, x, "<", EXP_CUTOFF, 0.0, value)
 
 
 def log(builder: Builder, x: ir.Value) -> ir.Value:

@@ -1,0 +1,157 @@
+"""One fused pass over a plate: the machine code, and the Python that calls it.
+
+The code takes one array of words: the address of the scratch space, the number of parameter sets, the size of each
+plate, and then the address and the strides of each input and output.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from llvmlite import ir
+
+from ...algebra.nodes import Var
+from ...runtime.schema import Array
+from . import jit
+from .jit import INT, INTS, REALS, Builder, compile_function, integer
+from .memory import ITEM, LINE, Block, Memory
+from .nests import writer_for
+from .plan import plan
+from .statements import Shapes, Statement
+from .tiling import MOST_VECTORS
+
+# (rows in a block, the most bytes that it may then take), in order of preference.
+_BLOCK_SIZES = ((256, 32 << 10), (128, 384 << 10), (64, 2 << 20), (32, 8 << 20))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The shape and type of one of a kernel's arrays."""
+
+    batched: bool
+    small: tuple[int, ...]
+    plate: str | None
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, var: Var, shapes: Shapes) -> _Layout:
+        plate = var.dims[-1] if shapes.has_plate(var) else None
+        dtype = np.dtype(np.int64 if var.domain == "level" else np.float64)
+        return cls(var in shapes.batched, tuple(shapes.small(var)), plate, dtype)
+
+    def shape(self, batch: int, sizes: dict[str, int]) -> tuple[int, ...]:
+        shape = self.small if self.plate is None else (*self.small, sizes[self.plate])
+        return (batch, *shape) if self.batched else shape
+
+    def readable(self, value: Array, batch: int, sizes: dict[str, int]) -> Array:
+        """The input as the code expects it. Nothing else stands between a wrong shape and a wild read."""
+        array, shape = np.asarray(value, self.dtype), self.shape(batch, sizes)
+        if array.shape != shape:
+            array = np.broadcast_to(array, shape)
+        flags = array.flags
+        return array if flags.aligned and (self.plate or flags.c_contiguous) else array.copy()
+
+
+class Kernel:
+    """Statements over one plate, as `kernel(sizes, *inputs) -> outputs`."""
+
+    def __init__(
+        self, statements: Sequence[Statement], inputs: Sequence[Var], outputs: Sequence[Var], shapes: Shapes
+    ) -> None:
+        self._inputs = [_Layout.of(var, shapes) for var in inputs]
+        self._outputs = [_Layout.of(var, shapes) for var in outputs]
+        self._batched = [place for place, layout in enumerate(self._inputs) if layout.batched]
+        self._rows = statements[0].row.dim
+        plates = [self._rows, *(layout.plate for layout in self._inputs + self._outputs)]
+        self._plates = [plate for plate in dict.fromkeys(plates) if plate]
+        builder = Builder(INTS)
+        self._scratch_length = _write(builder, statements, inputs, outputs, self._plates, shapes) + LINE
+        self._code = compile_function(builder)
+        self._idle: list[tuple[Array, int]] = []  # scratch spaces that no thread is using, with their addresses
+
+    def __call__(self, sizes: dict[str, int], *inputs: Array) -> tuple[Array, ...]:
+        batch = max([len(inputs[place]) for place in self._batched], default=1)
+        arrays = [layout.readable(value, batch, sizes) for layout, value in zip(self._inputs, inputs, strict=True)]
+        outputs = [np.empty(layout.shape(batch, sizes), layout.dtype) for layout in self._outputs]
+        counts = [sizes[plate] for plate in self._plates]
+        scratch = self._borrow_scratch()
+        words = [scratch[1], batch, *counts]
+        for array in arrays + outputs:
+            words += (array.ctypes.data, *array.strides)
+        # The code reads position 0 in place of one that is out of bounds, so an empty plate must not reach it.
+        in_bounds = (all(counts) or not counts[0]) and self._code(struct.pack(f"{len(words)}q", *words))
+        self._idle.append(scratch)
+        if not in_bounds:
+            raise IndexError("an array of levels holds a position outside its dim")
+        return tuple(outputs)
+
+    def _borrow_scratch(self) -> tuple[Array, int]:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            space = np.empty(self._scratch_length)
+            return space, space.ctypes.data + -space.ctypes.data % (LINE * ITEM)
+
+
+def _write(
+    builder: Builder,
+    statements: Sequence[Statement],
+    inputs: Sequence[Var],
+    outputs: Sequence[Var],
+    plates: list[str],
+    shapes: Shapes,
+) -> int:
+    """Write the function, which returns whether every position was in bounds. Returns the scratch space it needs."""
+    nests, lanes = plan(statements, outputs, shapes), jit.host_lanes()
+    remaining = [statement for nest in nests for statement in nest.statements]
+    stored = [statement.var for statement in remaining if statement.is_rowwise]
+    read = dict.fromkeys(load.subject for s in remaining for load in s.loads if load.follows(s.row))
+    copied = [var for var in read if var not in stored]
+    rows = _rows_in_block(shapes.entries(copied + stored), lanes)
+
+    words = (builder.read(builder.arguments[0], place) for place in count())
+    scratch, batches = builder.inttoptr(next(words), REALS), next(words)
+    memory = Memory(builder, shapes, scratch, {plate: next(words) for plate in plates})
+    # The extra line stops the series of a block from all falling in the same cache sets.
+    memory.blocks |= {var: memory.reserve(var, rows + LINE) for var in copied + stored}
+    writers = [writer_for(nest, memory, lanes) for nest in nests]
+    with builder.loop(0, batches) as batch:
+        for var in [*inputs, *outputs]:
+            memory.receive(var, words, batch)
+        for writer in writers:
+            writer.start()
+        with _blocks(builder, memory.counts[plates[0]], rows, lanes) as block:
+            for var in copied:
+                memory.copy_in(var, block)
+            for writer in writers:
+                writer.block(block)
+            for var in filter(stored.__contains__, outputs):
+                memory.copy_out(var, block)
+        for writer in writers:
+            writer.finish()
+    builder.ret(builder.zext(builder.load(memory.in_bounds), INT))
+    return memory.used
+
+
+def _rows_in_block(entries: int, lanes: int) -> int:
+    fitting = (rows for rows, most in _BLOCK_SIZES if rows * entries * ITEM <= most)
+    return next(fitting, lanes * MOST_VECTORS)
+
+
+@contextmanager
+def _blocks(builder: Builder, total: ir.Value, rows: int, lanes: int) -> Iterator[Block]:
+    """Blocks of whole vectors, and then one for the rows that are left over, if there are any."""
+    whole = builder.and_(total, integer(-lanes))
+    ragged = builder.icmp_signed("!=", whole, total)
+    stop = builder.add(whole, builder.select(ragged, integer(rows), integer(0)))
+    with builder.loop(0, stop, rows) as start:
+        first = builder.least(start, whole)
+        length = builder.least(builder.sub(whole, first), rows)
+        length = builder.select(builder.icmp_signed("<", start, whole), length, builder.sub(total, whole))
+        turn = lanes * MOST_VECTORS
+        yield Block(first, length, builder.and_(builder.add(length, integer(turn - 1)), integer(-turn)))

@@ -1,0 +1,149 @@
+"""Where a kernel's arrays are, and the code that moves a block of rows between them and its scratch space.
+
+Every statement works on a block in the scratch space, where strides are known when compiling and levels are floats.
+A short block is padded with copies of its last row, so that loops over rows need no remainder.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from ...algebra.nodes import Var
+from .jit import BIT, INT, INT32, INTS, REAL, REALS, Builder, Integer, constant, integer, like
+from .statements import Shapes
+
+ITEM = 8  # bytes in a float64 or an int64
+LINE = 8  # items in a cache line
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array: its first element, and its stride along each axis, in elements."""
+
+    start: ir.Value
+    strides: tuple[Integer, ...]
+
+    def entry(self, builder: Builder, positions: Sequence[Integer]) -> ir.Value:
+        """The address at these positions on the leading axes."""
+        return builder.at(self.start, builder.offset(*zip(positions, self.strides, strict=False)))
+
+
+@dataclass(frozen=True)
+class Block:
+    """The rows in hand. Their `count` is a multiple of the vector width, or less than it."""
+
+    first: ir.Value
+    count: ir.Value
+    padded: ir.Value
+
+
+def dense_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, ...]:
+    """The strides of a contiguous array whose entries each take up `innermost` elements."""
+    return tuple(math.prod(shape[axis + 1 :]) * innermost for axis in range(len(shape)))
+
+
+@contextmanager
+def every_entry(builder: Builder, shape: Sequence[int]) -> Iterator[list[ir.Value]]:
+    """Loops over all the positions in a shape."""
+    with ExitStack() as loops:
+        yield [loops.enter_context(builder.loop(0, size)) for size in shape]
+
+
+class Memory:
+    """The places of the arrays, for one set of parameter values."""
+
+    def __init__(self, builder: Builder, shapes: Shapes, scratch: ir.Value, counts: dict[str, ir.Value]) -> None:
+        self.builder, self.shapes, self.scratch, self.counts = builder, shapes, scratch, counts
+        self.arrays: dict[Var, Place] = {}  # the caller's
+        self.blocks: dict[Var, Place] = {}
+        self.used = 0  # elements of the scratch space
+        self.in_bounds = builder.variable(BIT(1))
+
+    def size(self, dim: str) -> Integer:
+        """The size of a dim in this call."""
+        return self.counts[dim] if dim in self.counts else self.shapes.sizes[dim]
+
+    def receive(self, var: Var, words: Iterator[ir.Value], batch: ir.Value) -> None:
+        """Find one of the caller's arrays, from its address and its strides in bytes."""
+        builder = self.builder
+        start = builder.inttoptr(next(words), INTS if var.domain == "level" else REALS)
+        if var in self.shapes.batched:
+            start = builder.at(start, builder.offset((batch, builder.sdiv(next(words), integer(ITEM)))))
+        given = tuple(builder.sdiv(next(words), integer(ITEM)) for _ in var.dims)
+        self.arrays[var] = Place(start, given if self.shapes.has_plate(var) else dense_strides(self.shapes.small(var)))
+
+    def reserve(self, var: Var, each: int) -> Place:
+        """Scratch space with `each` elements for every entry that the array has, apart from its rows."""
+        place = Place(self.builder.at(self.scratch, self.used), (*dense_strides(self.shapes.small(var), each), 1))
+        self.used += math.ceil(self.shapes.entries([var]) * each / LINE) * LINE
+        return place
+
+    def checked(self, position: ir.Value, dim: str) -> ir.Value:
+        """A position that was read from an array, as an integer. One out of bounds is noted, and replaced by 0."""
+        builder = self.builder
+        above = builder.fcmp_ordered(">=", position, REAL(0.0))
+        inside = builder.and_(above, builder.fcmp_ordered("<", position, builder.sitofp(integer(self.size(dim)), REAL)))
+        builder.store(builder.and_(builder.load(self.in_bounds), inside), self.in_bounds)
+        return builder.select(inside, builder.fptosi(position, INT), integer(0))
+
+    def clear(self, var: Var) -> None:
+        """Fill an output, which is contiguous, with zeros."""
+        length: Integer = self.shapes.entries([var])
+        if self.shapes.has_plate(var):
+            length = self.builder.offset((self.size(var.dims[-1]), length))
+        with self.builder.loop(0, length) as offset:
+            self.put(REAL(0.0), self.arrays[var].start, offset)
+
+    def get(
+        self, pointer: ir.Value, offset: Integer = 0, lanes: int | None = None, unchanging: bool = False
+    ) -> ir.Value:
+        """Read floats, converting them if the array holds levels. An unchanging value may be hoisted out of loops."""
+        value = self.builder.read(pointer, offset, lanes)
+        if unchanging:
+            value.set_metadata("invariant.load", self.builder.module.add_metadata([]))
+        return self.builder.sitofp(value, like(value.type, REAL)) if pointer.type == INTS else value
+
+    def put(self, value: ir.Value, pointer: ir.Value, offset: Integer = 0) -> None:
+        """Write floats, converting them if the array holds levels."""
+        converted = self.builder.fptosi(value, like(value.type, INT)) if pointer.type == INTS else value
+        self.builder.write(converted, pointer, offset)
+
+    def copy_in(self, var: Var, block: Block) -> None:
+        """Fill an input's block, padding included."""
+        builder, stride = self.builder, self.arrays[var].strides[-1]
+        lines = builder.select(builder.icmp_signed("==", stride, integer(1)), self._whole_lines(block), integer(0))
+        last = builder.sub(block.count, integer(1))
+        with self._each_series(var, block) as (outside, inside):
+            with builder.loop(0, lines, LINE) as row:
+                self._prefetch(builder.gep(outside, [builder.add(row, block.padded)]))
+                builder.write(self.get(outside, row, LINE), inside, row)
+            with builder.loop(lines, block.padded) as row:
+                builder.write(self.get(outside, builder.offset((builder.least(row, last), stride))), inside, row)
+
+    def copy_out(self, var: Var, block: Block) -> None:
+        """Copy an output's block, without the padding."""
+        builder, lines = self.builder, self._whole_lines(block)
+        with self._each_series(var, block) as (outside, inside):
+            with builder.loop(0, lines, LINE) as row:
+                self.put(builder.read(inside, row, LINE), outside, row)
+            with builder.loop(lines, block.count) as row:
+                self.put(builder.read(inside, row), outside, row)
+
+    def _whole_lines(self, block: Block) -> ir.Value:
+        return self.builder.and_(block.count, integer(-LINE))
+
+    @contextmanager
+    def _each_series(self, var: Var, block: Block) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """For each entry of a row, where the block starts in the caller's array and in the scratch space."""
+        with every_entry(self.builder, self.shapes.small(var)) as at:
+            yield self.arrays[var].entry(self.builder, [*at, block.first]), self.blocks[var].entry(self.builder, at)
+
+    def _prefetch(self, address: ir.Value) -> None:
+        """Start on the next block, for the second-level cache. This is a hint, so it may be past the array's end."""
+        hints = [constant(INT32, hint) for hint in (0, 2, 1)]  # to read, locality, data
+        self.builder.external("llvm.prefetch.p0", ir.VoidType(), self.builder.bitcast(address, REALS), *hints)
