@@ -1,0 +1,7 @@
+"""Tree -> checked model: dims, variables and log-densities."""
+
+from .check import check_model
+from .checked import CheckedModel
+from .fixes import parse_fix, with_fixes
+
+__all__ = ["CheckedModel", "check_model", "parse_fix", "with_fixes"]

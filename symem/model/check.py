@@ -1,0 +1,217 @@
+"""The checker's driver: declarations, then what each variable ranges over, then draws, then their structure."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..algebra.nodes import Both, Index, Less, Size, Var
+from ..runtime.errors import ModelError
+from ..runtime.schema import Fix, Schema, Variable
+from ..syntax import tree
+from ..syntax.parser import parse, source_of
+from . import declarations, structure
+from .checked import CheckedModel, Draw, Family
+from .distributions import STRUCTURED
+from .draws import Case, cases_of, draw_of
+from .families import family_of
+from .fixes import fix_of
+from .needs import for_all
+from .ranges import settle
+from .scope import Scope
+
+_RANDOM = ("latent", "observed")
+
+
+def check_model(text: str, name: str = "<model>", stem: str = "model") -> CheckedModel:
+    """Check a model's text. Messages call it `name`, and without a `model` statement it is named `stem`."""
+    source = source_of(text, name)
+    nodes, scope = parse(source), Scope(source)
+    statements = [node for node in nodes if isinstance(node, tree.Statement)]
+    arrays = _having(statements, "const", "param", "input", *_RANDOM)
+    targets = {statement.name: statement.target for statement in arrays}
+
+    by = _declare(scope, nodes, arrays)
+    densities = _densities(scope, nodes)
+    lets = declarations.lets_in_order(scope, _having(statements, "let"))
+    cases = {statement: cases_of(scope, statement, densities) for statement in _having(statements, *_RANDOM)}
+    _settle_variables(scope, lets, cases)
+
+    _read_lets(scope, lets)
+    tables = {s.name: _table(scope, s) for s in _having(statements, "const")}
+    draws = [draw_of(scope, statement, held) for statement, held in cases.items()]
+    priors = _priors(scope, _having(statements, "prior"), densities)
+    fixes = _fixes(scope, _having(statements, "fix"))
+    draws = [_within_indexed_axes(scope, draw) for draw in draws]
+
+    nesting = _check_structure(scope, draws, priors, targets, by)
+    read, drawn = structure.variables_read(draws), {draw.var.name: draw for draw in draws}
+    variables = {s.name: _describe(scope, s, drawn.get(s.name), read, tables.get(s.name)) for s in arrays}
+    schema = Schema(
+        name=_model_name(scope, nodes) or stem,
+        rows=scope.rows,
+        dims=scope.dims,
+        variables=variables,
+        fixes=fixes,
+        size_rules=tuple(scope.size_rules.values()),
+        quoted=tuple(scope.quoted),
+        sequential=by is not None or any(map(structure.is_sequential, draws)),
+        by=by,
+        nesting=nesting,
+    )
+    ordered = structure.in_causal_order(scope, draws, targets)
+    return CheckedModel(source, schema, scope.variables, ordered, priors, _index_names(scope), (*densities.values(),))
+
+
+def _having(statements: list[tree.Statement], *keywords: str) -> list[tree.Statement]:
+    return [statement for statement in statements if statement.keyword in keywords]
+
+
+def _model_name(scope: Scope, nodes: list[tree.Node]) -> str | None:
+    names = [node for node in nodes if isinstance(node, tree.ModelName)]
+    if len(names) > 1:
+        raise scope.error("a file holds one model, with one name", *names[:2])
+    return names[0].name.text if names else None
+
+
+def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement]) -> str | None:
+    """Put the dims, the rows and the arrays in scope. Returns the column that splits the rows into sequences."""
+    dims = [node for node in nodes if isinstance(node, tree.DimStatement)]
+    lets = [node for node in nodes if isinstance(node, tree.Statement) and node.keyword == "let"]
+    declarations.refuse_duplicates(scope, [dim.name for dim in dims] + [s.target.name for s in arrays + lets])
+    scope.dims.update({dim.name.text: declarations.dim_of_statement(scope, dim) for dim in dims})
+    scope.rows = _rows(scope, _having(arrays, "observed"))
+    scope.variables.update({statement.name: declarations.variable_of(scope, statement) for statement in arrays})
+    for dim in dims:
+        if dim.name.text == scope.rows and dim.value is not None:
+            message = f"'{scope.rows}' is the rows, so its size comes from the data"
+            raise scope.error(message, dim.value, hint=f"write just 'dim {scope.rows}'")
+        if dim.by is not None and dim.name.text != scope.rows:
+            raise scope.error(f"only the rows, '{scope.rows}', can be split into sequences", dim)
+        column = scope.variables.get(dim.by.text) if dim.by else None
+        if dim.by and column is not None and (column.role, column.dims) != ("input", (scope.rows,)):
+            raise scope.error(f"'{column.name}' splits the rows, so it must be an input over [{scope.rows}]", dim.by)
+    return next((dim.by.text for dim in dims if dim.by is not None), None)
+
+
+def _rows(scope: Scope, observed: list[tree.Statement]) -> str:
+    if not observed:
+        raise ModelError(f"{scope.source.name} has no 'observed' statement, so there is nothing to fit")
+    firsts = [declarations.axes_of(scope, statement)[:1] for statement in observed]
+    for statement, first in zip(observed, firsts, strict=True):
+        if not first:
+            message = f"the observed '{statement.name}' needs the rows as its first axis"
+            raise scope.error(message, statement.target, hint=f"as in {statement.name}[i in N]")
+        if first != firsts[0]:
+            message = f"the data are one table, but '{observed[0].name}' has the rows '{firsts[0][0]}'"
+            message += f" and '{statement.name}' has '{first[0]}'"
+            hint = "every observed variable has the rows as its first axis"
+            raise scope.error(message, observed[0].target, statement.target, hint=hint)
+    return firsts[0][0]
+
+
+def _densities(scope: Scope, nodes: list[tree.Node]) -> dict[str, Family]:
+    densities = [node for node in nodes if isinstance(node, tree.Density)]
+    declarations.refuse_duplicates(scope, [density.name for density in densities], "the density ")
+    for density in densities:
+        if density.name.text in STRUCTURED:
+            raise scope.error(f"{density.name.text} cannot be redefined", density.name, hint="choose another name")
+    return {density.name.text: family_of(scope.source, density) for density in densities}
+
+
+def _read_lets(scope: Scope, lets: list[tree.Statement]) -> None:
+    for let in lets:
+        with scope.blaming(let):
+            scope.lets[let.name] = declarations.value_of_let(scope, let)
+
+
+def _settle_variables(scope: Scope, lets: list[tree.Statement], cases: dict[tree.Statement, list[Case]]) -> None:
+    """Give each latent and observed variable its domain. Nothing else from these loose readings is kept."""
+    waiting, stuck = list(cases), False
+    while waiting:
+        loose = Scope(scope.source, scope.rows, scope.dims, scope.variables)
+        _read_lets(loose, lets)
+        still = []
+        for statement in waiting:
+            var = settle(loose, statement, cases[statement], insist=stuck and statement is waiting[0])
+            if var is None:
+                still.append(statement)
+            else:
+                scope.variables[statement.name] = var
+        waiting, stuck = still, len(still) == len(waiting)
+
+
+def _table(scope: Scope, const: tree.Statement) -> Any:
+    var = scope.variables[const.name]
+    return declarations.table_of(scope, const.value or const, var.dims, var.of)
+
+
+def _priors(scope: Scope, statements: list[tree.Statement], densities: dict[str, Family]) -> tuple[Draw, ...]:
+    priors: list[Draw] = []
+    for statement in statements:
+        declarations.param_named(scope, statement)
+        prior = draw_of(scope, statement, cases_of(scope, statement, densities))
+        for other in (other for other in priors if other.var == prior.var):
+            pairs = zip(prior.target.positions, other.target.positions, strict=True)
+            if all(a == b or isinstance(a, Index) or isinstance(b, Index) for a, b in pairs):
+                raise scope.source.error(f"'{statement.name}' has two priors", other.span, prior.span)
+        priors.append(prior)
+    return tuple(priors)
+
+
+def _fixes(scope: Scope, statements: list[tree.Statement]) -> tuple[Fix, ...]:
+    fixes = [fix_of(scope, statement) for statement in statements]
+    seen: dict[Any, tree.Statement] = {}
+    for fix, statement in zip(fixes, statements, strict=True):
+        earlier = seen.setdefault((fix.param, fix.at), statement)
+        if earlier is not statement:
+            raise scope.error(f"the same entries of '{fix.param}' are fixed twice", earlier, statement)
+    return tuple(fixes)
+
+
+def _within_indexed_axes(scope: Scope, draw: Draw) -> Draw:
+    """An observed count that indexes an axis must stay on it."""
+    limits = [Less(draw.target, Size(dim)) for var, dim in scope.indexing_counts if var == draw.var]
+    support = for_all(Both(*limits), *draw.axes)
+    return replace(draw, branches=tuple(replace(b, support=Both(b.support, support)) for b in draw.branches))
+
+
+def _check_structure(
+    scope: Scope, draws: list[Draw], priors: tuple[Draw, ...], targets: dict[str, tree.Target], by: str | None
+) -> tuple[str, ...]:
+    """Returns the nesting of the groups."""
+    structure.check_group_inputs(scope, targets)
+    nesting = structure.nesting_of(scope, draws, targets)
+    for draw in draws:
+        structure.check_lags(scope, draw)
+        if nesting and by is None and structure.is_sequential(draw):
+            message = f"all rows are one sequence, which crosses the groups of '{nesting[0]}' and their latents"
+            raise scope.source.error(message, draw.span, hint=f"declare 'dim {scope.rows} by {nesting[0]}'")
+    used = structure.variables_read([*draws, *priors])
+    for var in scope.variables.values():
+        if var.role == "param" and var not in used:
+            message = f"no distribution uses the parameter '{var.name}', so it cannot be estimated"
+            raise scope.error(message, targets[var.name], hint="use it, or remove it")
+    return nesting
+
+
+def _describe(scope: Scope, statement: tree.Statement, draw: Draw | None, read: set[Var], value: Any) -> Variable:
+    var = scope.variables[statement.name]
+    families = {branch.name for branch in draw.branches} if draw else set()
+    return Variable(
+        name=var.name,
+        role=var.role,
+        dims=var.dims,
+        domain=var.domain,
+        of=var.of,
+        line=scope.source.line_of(statement.span),
+        family=families.pop() if len(families) == 1 else None,
+        joint=bool(draw and draw.axes),
+        read=var.role in ("input", "observed") and var in read,
+        value=value,
+    )
+
+
+def _index_names(scope: Scope) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for _, binding in sorted(scope.bindings.items()):
+        names.setdefault(binding.dim.text, binding.index.text)
+    return names

@@ -1,0 +1,62 @@
+"""The scalar domains, as conditions on a value and as sets that hold one another."""
+
+from sympy import Expr, S
+
+from ..algebra.logs import is_nonnegative
+from ..algebra.nodes import Both, Indicator, Less, Not, Size, Total, Whole, conjuncts
+from .values import dim_of, domain_of, options_of
+
+DISCRETE = ("binary", "count", "level")
+
+# For each domain, those that hold it, narrowest first.
+_WITHIN = {
+    "binary": ("binary", "count", "probability", "nonnegative", "real"),
+    "count": ("count", "nonnegative", "real"),
+    "level": ("count", "nonnegative", "real"),
+    "simplex": ("simplex", "probability", "nonnegative", "real"),
+    "probability": ("probability", "nonnegative", "real"),
+    "positive": ("positive", "nonnegative", "real"),
+    "nonnegative": ("nonnegative", "real"),
+    "covariance": ("covariance", "real"),
+    "real": ("real",),
+}
+
+
+def narrowest(domains: list[str]) -> str:
+    """The narrowest domain that holds all of these."""
+    return next(wider for wider in _WITHIN[domains[0]] if all(wider in _WITHIN[domain] for domain in domains))
+
+
+def membership(x: Expr, domain: str) -> Expr:
+    """The indicator that x lies in a domain."""
+    within = _WITHIN[domain]
+    return Both(
+        Whole(x) if "count" in within else S.One,
+        Less(0, x) if domain == "positive" else Not(Less(x, 0)) if "nonnegative" in within else S.One,
+        Not(Less(1, x)) if "probability" in within else S.One,
+    )
+
+
+def assured(x: Expr, domain: str, edges_matter: bool) -> set[Expr]:
+    """The conditions that hold throughout a domain. Its edges matter only for data, which can lie exactly on them."""
+    held = {part for wider in _WITHIN[domain] for part in conjuncts(membership(x, wider))}
+    if not edges_matter and domain not in DISCRETE:
+        held |= {Less(*reversed(part.args[0].args)) for part in held if isinstance(part, Not)}
+    return held
+
+
+def is_whole(expr: Expr) -> bool:
+    """Whether the declared domains alone show that a value is an integer."""
+    if expr.is_Add or expr.is_Mul:
+        return all(map(is_whole, expr.args))
+    if isinstance(expr, Total):
+        return is_whole(expr.args[0])
+    options = list(options_of(expr))
+    if options != [expr]:
+        return all(map(is_whole, options))
+    return expr.is_Integer or isinstance(expr, Indicator | Size) or domain_of(expr) in DISCRETE or bool(dim_of(expr))
+
+
+def is_count(expr: Expr) -> bool:
+    """Whether the declared domains alone show that a value is 0, 1, 2, ..."""
+    return is_whole(expr) and is_nonnegative(expr)

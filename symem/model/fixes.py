@@ -1,0 +1,92 @@
+"""`fix` statements, in a model or given as options."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from ..algebra.nodes import Index, Level, Ref, Var
+from ..runtime.errors import ModelError, OptionError
+from ..runtime.schema import Fix
+from ..syntax import tree
+from ..syntax.parser import parse, source_of
+from .checked import CheckedModel
+from .declarations import free_names, list_shape, param_named, table_of
+from .draws import target_positions
+from .expressions import Evaluator
+from .scope import Bound, Scope
+
+
+def fix_of(scope: Scope, statement: tree.Statement) -> Fix:
+    """The entries that a statement holds, and their values."""
+    var, node = param_named(scope, statement), statement.value or statement
+    bound: Bound = {}
+    positions = target_positions(scope, statement.target, bound)
+    covered = [position for position in positions if isinstance(position, Index)]
+    if any(name.text != "pi" or name.text in scope.variables for name in free_names(node)):
+        value = _const_name(Evaluator(scope, bound), node, covered)
+    else:
+        dims = tuple(index.dim for index in covered)
+        value = table_of(scope, node, dims[max(0, len(dims) - len(list_shape(node))) :])
+        _check_range(scope, var, value, node)
+    at = tuple(map(_place, positions[: len(statement.target.slots)]))
+    return Fix(var.name, at, value, scope.source.line_of(statement.span))
+
+
+def _place(position: Expr) -> int | str | None:
+    return None if isinstance(position, Index) else position.label if isinstance(position, Level) else int(position)
+
+
+def _const_name(reader: Evaluator, node: tree.Node, covered: list[Index]) -> str:
+    """The const that a value is, if its axes are the last of those covered."""
+    value = reader.number(node)
+    tail = covered[max(0, len(covered) - len(value.axes)) :]
+    reader.scope.meet(tuple(index.dim for index in tail), value.dims, node)
+    entry = value.at(*tail)
+    if isinstance(entry, Ref) and entry.var.role == "const":
+        positions = list(entry.positions)
+        if positions == covered[len(covered) - len(positions) :]:
+            return str(entry.var.name)
+    hint = "to tie parameters together, use one of them in both places"
+    raise reader.scope.error("a fixed value must be a number, a list of numbers or a whole const", node, hint=hint)
+
+
+def _check_range(scope: Scope, var: Var, value: Any, node: tree.Node) -> None:
+    values = np.asarray(value, dtype=float)
+    if var.domain == "positive" and (values <= 0).any():
+        raise scope.error(f"'{var.name}' is positive, so it must be fixed above 0", node)
+    if var.domain in ("probability", "simplex") and ((values < 0) | (values > 1)).any():
+        raise scope.error(f"'{var.name}' is a {var.domain}, so it must be fixed in [0, 1]", node)
+
+
+def parse_fix(text: str, model: CheckedModel) -> Fix:
+    """What an option such as `A[1,0]=0` holds."""
+    return with_fixes(model, [text]).schema.fixes[-1]
+
+
+def with_fixes(model: CheckedModel, texts: Iterable[str]) -> CheckedModel:
+    """The model with these `--fix` options after its own statements, and with what they need of the dims."""
+    schema = model.schema
+    for text in texts:
+        source = source_of(f"fix {text}", "--fix")
+        scope = Scope(source, schema.rows, dict(schema.dims), model.variables, trusts_defaults=False)
+        try:
+            statement, *others = parse(source)
+            if others or not isinstance(statement, tree.Statement):
+                raise scope.error("each --fix holds one assignment", *others[:1])
+            fix = replace(fix_of(scope, statement), line=0)
+        except ModelError as mistake:
+            raise OptionError(str(mistake).replace(" on line 1", " in --fix", 1)) from None
+        rules = [
+            replace(rule, reason=rule.reason.replace("on line 1", f"in --fix {text}"))
+            for rule in scope.size_rules.values()
+        ]
+        schema = replace(
+            schema,
+            fixes=(*schema.fixes, fix),
+            size_rules=(*schema.size_rules, *rules),
+            quoted=tuple(dict.fromkeys([*schema.quoted, *scope.quoted])),
+        )
+    return replace(model, schema=schema)

@@ -1,0 +1,1 @@
+"""Text -> tree, with a source span on every node."""
