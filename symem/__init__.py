@@ -1,1 +1,45 @@
-"""An EM compiler."""
+"""An EM compiler: declare a latent-variable model, read its derivation, run its fitter."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .runtime.errors import DataError, FitError, ModelError, OptionError, SymemError
+
+if TYPE_CHECKING:
+    from .api.derivation import Derivation
+    from .api.fit import Fit, load_fit
+    from .api.model import Model, load, parse
+
+__all__ = [
+    "DataError",
+    "Derivation",
+    "Fit",
+    "FitError",
+    "Model",
+    "ModelError",
+    "OptionError",
+    "SymemError",
+    "load",
+    "load_fit",
+    "parse",
+]
+
+# Imported on first use, so that the command's help need not wait for numpy and sympy.
+_HOMES = {
+    "Derivation": "derivation",
+    "Fit": "fit",
+    "load_fit": "fit",
+    "Model": "model",
+    "load": "model",
+    "parse": "model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".api.{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

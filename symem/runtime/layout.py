@@ -30,7 +30,7 @@ class Layout:
         self.dims = {param.name: param.dims for param in params}
         self.shapes = {param.name: tuple(data.sizes[dim] for dim in param.dims) for param in params}
         self.domains = {param.name: param.domain for param in params}
-        self.levels = dim_labels(data)
+        self.levels = data.levels
         self.slices: dict[str, slice] = {}
         self.size = 0
         for name, shape in self.shapes.items():
@@ -208,16 +208,6 @@ class Layout:
     @staticmethod
     def _refuse(fix: Fix, fault: str) -> SymemError:
         return ModelError(f"fix on line {fix.line}: {fault}") if fix.line else OptionError(f"fix: {fault}")
-
-
-def dim_labels(data: Dataset) -> dict[str, list[str]]:
-    """The names along each dim that has any: its levels, or the columns bound to it."""
-    labels: dict[str, list[str]] = {}
-    for name, columns in data.columns.items():
-        variable = data.schema.variables.get(name)
-        if variable is not None and len(variable.dims) == 2 and len(columns) == data.sizes[variable.dims[1]]:
-            labels.setdefault(variable.dims[1], list(columns))
-    return labels | {dim: levels for dim, levels in data.levels.items() if len(levels) == data.sizes.get(dim)}
 
 
 def _simplex_fault(row: Array, given: Array) -> str | None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .dataset import Dataset
-from .layout import dim_labels
 from .schema import Array, Arrays
 
 
@@ -24,7 +23,7 @@ def result_dict(outcome: Outcome, data: Dataset) -> dict[str, Any]:
     """The part of a result that comes from the search, ready for JSON."""
     return {
         "dims": {dim: int(size) for dim, size in data.sizes.items() if not dim.startswith("#")},
-        "levels": {dim: list(levels) for dim, levels in dim_labels(data).items() if not dim.startswith("#")},
+        "levels": {dim: list(levels) for dim, levels in data.levels.items() if not dim.startswith("#")},
         "params": {name: value.tolist() for name, value in outcome.params.items()},
         "loglik": outcome.loglik,
         "trace": outcome.trace.tolist(),

@@ -36,7 +36,7 @@ def search(
     engine: Engine,
     options: SearchOptions,
     progress: Callable[[Progress], None] | None = None,
-    checkpoint: Callable[[Outcome], None] | None = None,
+    checkpoint: Callable[[Outcome], object] | None = None,
 ) -> Outcome:
     """The best fit from the starts that `options` asks for. `checkpoint` is given the best so far at intervals.
 
@@ -64,7 +64,7 @@ def _first_starts(starter: Starter, options: SearchOptions) -> Array:
 
 
 def _ticker(
-    race: Race, progress: Callable[[Progress], None] | None, checkpoint: Callable[[Outcome], None] | None
+    race: Race, progress: Callable[[Progress], None] | None, checkpoint: Callable[[Outcome], object] | None
 ) -> Callable[[], None]:
     climb, saved = race.climb, time.monotonic()
 

@@ -33,7 +33,7 @@ def empty_states(engine: Engine, probabilities: Arrays) -> list[str]:
         latent = engine.data.schema.variables[name]
         weights = engine.data.weights[latent.dims[0]]
         mass = (probability @ weights).reshape(len(probability), -1).sum(axis=1)
-        empty = np.flatnonzero(mass < 0.01 * weights.min())
+        empty = np.flatnonzero(mass < 0.01 * weights[weights > 0].min())
         found += [f"{name} = {engine.layout.label(str(latent.of), int(state))}" for state in empty]
     return found
 

@@ -19,9 +19,9 @@ VARIABLES = [
 
 def layout_with(*fixes, declared=()):
     schema = Schema("m", "N", {}, {variable.name: variable for variable in VARIABLES}, fixes=declared)
-    sizes, levels, columns = {"N": 5, "K": 3, "D": 2}, {"K": ["a", "b", "c"]}, {"x": ["height", "mass"]}
+    sizes, levels = {"N": 5, "K": 3, "D": 2}, {"K": ["a", "b", "c"], "D": ["height", "mass"]}
     arrays = {"two": np.array(2.0)}
-    return Layout(SimpleNamespace(schema=schema, sizes=sizes, levels=levels, columns=columns, arrays=arrays), fixes)
+    return Layout(SimpleNamespace(schema=schema, sizes=sizes, levels=levels, arrays=arrays), fixes)
 
 
 def test_entries_are_named_by_level_and_column():

@@ -1,0 +1,5 @@
+"""`python -m symem`."""
+
+from .cli import main
+
+main(prog_name="symem")

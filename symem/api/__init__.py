@@ -1,0 +1,1 @@
+"""The objects that users hold. `symem` itself exports the public ones."""

@@ -1,0 +1,77 @@
+"""Reading and writing whole text files, with refusals that name the cause."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..runtime.errors import OptionError, SymemError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike, what: str, refusal: type[SymemError]) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise refusal(f"cannot read {what} {os.fspath(path)}: it is not UTF-8 text") from None
+    except OSError as error:
+        raise refusal(f"cannot read {what} {os.fspath(path)}: {error.strerror}") from None
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Replace a file in one step, so that nobody ever finds half of it."""
+    with _refusing(path):
+        if _is_stream(path):
+            Path(path).write_text(text, encoding="utf-8")
+            return
+        target = Path(path).resolve()
+        with _draft_beside(target) as draft:
+            with draft.open("w", encoding="utf-8", newline="\n") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse now what `write_text` would refuse after a long wait."""
+    with _refusing(path):
+        if not _is_stream(path):
+            with _draft_beside(Path(path).resolve()):
+                pass
+
+
+def _is_stream(path: PathLike) -> bool:
+    """Whether it is a pipe or a device, which must be written to and not replaced."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+@contextmanager
+def _draft_beside(target: Path) -> Iterator[Path]:
+    draft = target.with_name(f".symem-{secrets.token_hex(6)}.tmp")
+    draft.touch(exist_ok=False)
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _refusing(path: PathLike) -> Iterator[None]:
+    name = os.fspath(path)
+    if Path(name).is_dir() or name.endswith(os.sep):
+        raise OptionError(f"cannot write {name or repr(name)}: that is a folder, and a file's name is needed")
+    if os.path.exists(name) and not os.access(name, os.W_OK):
+        raise OptionError(f"cannot write {name}: it is read-only")
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+        raise OptionError(f"cannot write {name}: {cause}") from None

@@ -1,0 +1,113 @@
+"""A fitted model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..runtime.errors import DataError
+from ..runtime.schema import Array, Arrays
+from .files import PathLike, write_text
+from .posterior import Moments, posteriors
+from .result_file import Result, read_result, result_json
+
+if TYPE_CHECKING:
+    from ..data import ReadOptions
+    from ..runtime.engine import Engine
+    from .model import Model
+
+
+def load_fit(path: PathLike) -> Fit:
+    """Read a result that `Fit.save` or `symem fit -o` wrote."""
+    from .model import named_model
+
+    result = read_result(path)
+    model = named_model(result["model"], result["name"])
+    for param in model._checked.schema.having("param"):
+        shape = tuple(result["dims"].get(dim) for dim in param.dims)
+        if param.name not in result["params"] or np.shape(result["params"][param.name]) != shape:
+            raise DataError(f"{path} is damaged: its values of {param.name} do not suit its model and dims")
+    return Fit(result, model)
+
+
+class Fit:
+    """The estimates, and how they were reached. It prints as a table.
+
+    Each attribute means what the key of that name does in the result file.
+    """
+
+    def __init__(self, result: Result, model: Model) -> None:
+        self._result = result
+        self.model = model
+        self.params: Arrays = {name: np.array(value, dtype=float) for name, value in result["params"].items()}
+        self.loglik = np.float64(result["loglik"])
+        self.trace: Array = np.array(result["trace"], dtype=float)
+        self.n_iter: int = result["n_iter"]
+        self.converged: bool = result["converged"]
+        self.starts: list[dict[str, Any]] = result["starts"]
+        self.warnings: list[dict[str, str]] = result["warnings"]
+        self.dims: dict[str, int] = result["dims"]
+        self.levels: dict[str, list[str]] = result["levels"]
+        self.backend: str = result["backend"]
+
+    def posterior(
+        self,
+        data: Any,
+        *,
+        bind: Mapping[str, str | Sequence[str]] | None = None,
+        sep: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+    ) -> dict[str, Array | Moments]:
+        """Each latent's posterior, with an entry for each row in the order given, or for each group in level order.
+
+        A discrete latent has probabilities, its states on the last axis. A continuous one has `.mean` and `.sd`.
+        """
+        from ..data import ReadOptions
+
+        return posteriors(*self._engine_on(data, bind, ReadOptions(sep, decimal, encoding, skip_rows)))
+
+    def to_dict(self) -> Result:
+        """The result as plain data."""
+        return copy.deepcopy(self._result)
+
+    def to_json(self) -> str:
+        """The result as `save` writes it."""
+        return result_json(self._result)
+
+    def save(self, path: PathLike) -> None:
+        """Write the result, which `symem.load_fit` reads and `init` can start from."""
+        write_text(path, self.to_json())
+
+    def __str__(self) -> str:
+        from .table import estimates_text
+
+        return estimates_text(self._result, self.model._checked.schema)
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<Fit of {self.model.name}: loglik {self.loglik:.4f}, {state}>"
+
+    def _engine_on(self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions) -> tuple[Engine, Arrays]:
+        """The model on other data, coded as the fit's were, and the estimates as its theta."""
+        from ..backends import build_engine
+        from ..data import load_dataset
+
+        checked, result = self.model._checked, self._result
+        dataset = load_dataset(
+            checked.schema,
+            data,
+            settings=result["set"],
+            bind=bind,
+            read=read,
+            saved_bind=result["bind"],
+            known_levels=self.levels,
+            known_sizes=self.dims,
+        )
+        fixes = self.model._fixes(result["fix"])
+        engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])
+        return engine, engine.layout.check_init(self.params)

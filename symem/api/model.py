@@ -1,0 +1,167 @@
+"""A model, and the three things to do with one: derive, fit and compile."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..model import check_model, parse_fix
+from ..model.checked import CheckedModel
+from ..runtime.dimensions import checked_settings
+from ..runtime.errors import ModelError, OptionError
+from ..runtime.options import SearchOptions, require_whole
+from ..runtime.schema import Fix
+from .arguments import Fixes, Init, fix_statements, require_mapping, starting_values
+from .files import PathLike, check_writable, read_text, write_text
+from .fit import Fit
+from .result_file import FORMAT
+
+if TYPE_CHECKING:
+    from ..runtime.outcome import Outcome
+    from ..runtime.search import Progress
+    from .derivation import Derivation
+
+BACKENDS = ("auto", "numpy", "native")
+
+
+def load(path: PathLike) -> Model:
+    """Read and check a model file."""
+    return Model(check_model(read_text(path, "the model", ModelError), os.fspath(path), Path(path).stem))
+
+
+def parse(text: str) -> Model:
+    """Check a model's text."""
+    if not isinstance(text, str):
+        raise ModelError(f"a model's text must be a str, not {type(text).__name__}. To read a file, use symem.load")
+    return Model(check_model(text, "<model>", "model"))
+
+
+class Model:
+    """A checked model, from `symem.load` or `symem.parse`.
+
+    Each method imports the stages that it needs, so that no command waits for those of another.
+    """
+
+    def __init__(self, checked: CheckedModel) -> None:
+        self._checked = checked
+
+    @property
+    def name(self) -> str:
+        return self._checked.schema.name
+
+    @property
+    def source(self) -> str:
+        """The model's text."""
+        return self._checked.source.text
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}: {', '.join(param.name for param in self._checked.schema.having('param'))}>"
+
+    def derive(self, *, set: Mapping[str, Any] | None = None, fix: Fixes | None = None) -> Derivation:
+        """Work out the E-step and each update. They hold for every size, so `set` is only checked."""
+        from ..derive import derive
+        from .derivation import Derivation
+
+        self._settings(set)
+        return Derivation(derive(self._checked, fixes=self._fixes(fix_statements(fix))))
+
+    def compile(
+        self, output: PathLike | None = None, *, set: Mapping[str, Any] | None = None, fix: Fixes | None = None
+    ) -> str:
+        """The source of a fitter that needs only numpy and scipy. With `output`, it is also written there."""
+        from ..backends.standalone import standalone_module
+
+        source = standalone_module(self._checked, self._settings(set), self._fixes(fix_statements(fix)))
+        if output is not None:
+            write_text(output, source)
+        return source
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        set: Mapping[str, Any] | None = None,
+        bind: Mapping[str, str | Sequence[str]] | None = None,
+        weights: Any = None,
+        init: Init | None = None,
+        fix: Fixes | None = None,
+        starts: int | None = None,
+        seed: int | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        param_tol: float | None = None,
+        accelerate: str | None = None,
+        backend: str = "auto",
+        threads: int | None = None,
+        nodes: int | None = None,
+        sep: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+        output: PathLike | None = None,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> Fit:
+        """Fit to a path, a data frame, or a dict of arrays by variable name. The options are those of `symem fit`.
+
+        `weights` is a column's name or an array. `init` is a dict of values, a fit, or the path of either as JSON.
+        `fix` is a dict such as {"A[1, 0]": 0}, or statements. The result is saved to `output`, at the end and at
+        intervals before it. `progress` is called as the iterations go by. Ctrl-C returns the best fit so far.
+        """
+        from ..backends import build_engine
+        from ..data import ReadOptions, load_dataset
+        from ..runtime.outcome import result_dict
+        from ..runtime.search import search
+
+        options = SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate)
+        settings, statements = self._settings(set), fix_statements(fix)
+        fixes, read = self._fixes(statements), ReadOptions(sep, decimal, encoding, skip_rows)
+        require_mapping("bind", bind, "{'x': 'waiting'}")
+        _check_engine_options(backend, threads, nodes)
+        if output is not None:
+            check_writable(output)
+
+        dataset = load_dataset(self._checked.schema, data, settings=settings, bind=bind, weights=weights, read=read)
+        engine = build_engine(self._checked, dataset, fixes=fixes, backend=backend, threads=threads, nodes=nodes)
+        asked = {
+            "format": FORMAT,
+            "name": self.name,
+            "model": self.source,
+            "set": settings,
+            "fix": statements,
+            "bind": dataset.columns,
+            "weights": weights if isinstance(weights, str) else None,
+            "nodes": None if nodes is None else int(nodes),
+            "backend": engine.backend,
+        }
+
+        def record(outcome: Outcome) -> Fit:
+            fit = Fit(asked | result_dict(outcome, dataset), self)
+            if output is not None:
+                fit.save(output)
+            return fit
+
+        return record(search(engine, options, progress, None if output is None else record))
+
+    def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
+        require_mapping("set", given, "{'K': 3}")
+        return checked_settings(self._checked.schema, given)
+
+    def _fixes(self, statements: list[str]) -> tuple[Fix, ...]:
+        return tuple(parse_fix(statement, self._checked) for statement in statements)
+
+    def __reduce__(self) -> tuple[Callable[[str, str], Model], tuple[str, str]]:
+        return named_model, (self.source, self.name)
+
+
+def named_model(text: str, name: str) -> Model:
+    """A model again, from what a result or a pickle keeps of it."""
+    return Model(check_model(text, "<model>", name))
+
+
+def _check_engine_options(backend: str, threads: int | None, nodes: int | None) -> None:
+    if backend not in BACKENDS:
+        raise OptionError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    require_whole("threads", threads, least=1, most=1024)
+    require_whole("nodes", nodes, least=1, most=200)

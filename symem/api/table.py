@@ -1,0 +1,101 @@
+"""The estimates as labelled tables. Names and levels are always `Text`, which rich never reads as markup."""
+
+import io
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..runtime.schema import Array, Schema, Variable
+from .result_file import Result
+from .text import printable
+
+_MOST_ROWS = 60
+_WIDEST = 100  # characters; a wider table is turned, or given a line for each entry
+_SAME_OBJECTIVE = 1e-3
+
+
+def estimates_text(result: Result, schema: Schema) -> str:
+    sink = io.StringIO()
+    # In a narrow console rich would cut numbers short.
+    console = Console(file=sink, width=10_000, color_system=None, force_jupyter=False)
+    for table in _tables(result, schema):
+        console.print()
+        console.print(table)
+    return "\n".join([*map(printable, _summary(result)), *(line.rstrip() for line in sink.getvalue().splitlines())])
+
+
+def _summary(result: Result) -> Iterator[str]:
+    yield f"{result['name']}: " + ", ".join(f"{dim} = {size}" for dim, size in result["dims"].items())
+    objective, count = result["trace"][-1], result["n_iter"]
+    has_prior = not math.isclose(objective, result["loglik"], rel_tol=1e-8, abs_tol=1e-8)
+    heights = f"log-likelihood {result['loglik']:.4f}" + (f" ({objective:.4f} with the log prior)" * has_prior)
+    yield f"{heights}, {'converged' if result['converged'] else 'stopped'} after {count} iteration{'s' * (count != 1)}"
+    starts = result["starts"]
+    if len(starts) > 1:
+        reached = [s["objective"] is not None and s["objective"] >= objective - _SAME_OBJECTIVE for s in starts]
+        others = Counter(start["status"] for start, best in zip(starts, reached, strict=True) if not best)
+        notes = [f"; {others[key]} {key.replace('_', ' ')}" for key in ("set_aside", "discarded") if others[key]]
+        yield f"{sum(reached)} of {len(starts)} starts reached this value" + "".join(notes)
+
+
+def _tables(result: Result, schema: Schema) -> Iterator[Table]:
+    """Scalars share a table, and so do vectors over one dim. Any other parameter has its own."""
+    groups: dict[tuple[str, ...] | str, list[Variable]] = {}
+    for param in schema.having("param"):
+        groups.setdefault(param.dims if len(param.dims) < 2 else param.name, []).append(param)
+    for params in groups.values():
+        names, dims = [param.name for param in params], params[0].dims
+        labels = [result["levels"].get(dim) or [str(at) for at in range(result["dims"][dim])] for dim in dims]
+        cells = [_formatted(np.array(result["params"][param.name], dtype=float), param.domain) for param in params]
+        if not dims:
+            yield _grid(["parameter"], [names, ["estimate"]], np.stack(cells)[:, None])
+        elif len(dims) == 1:
+            yield _grid([dims[0]], [labels[0], names], np.stack(cells, axis=1))
+        else:
+            yield _array_grid(names[0], dims, labels, cells[0])
+
+
+def _array_grid(name: str, dims: tuple[str, ...], labels: list[list[str]], cells: Array) -> Table:
+    """The last axis that fits runs across the page."""
+    widest_cell = int(np.strings.str_len(cells).max())
+    for across in reversed(range(len(dims))):
+        down = [axis for axis in range(len(dims)) if axis != across]
+        if sum(max(len(label), widest_cell) + 3 for label in labels[across]) <= _WIDEST:
+            title = f"{name}[{', '.join(dims)}], with {dims[across]} across"
+            axes = [*down, across]
+            return _grid([dims[axis] for axis in down], [labels[axis] for axis in axes], cells.transpose(axes), title)
+    return _grid(list(dims), [*labels, [name]], cells[..., None])
+
+
+def _grid(headings: list[str], labels: list[list[str]], cells: Array, title: str = "") -> Table:
+    """A row for each entry of the leading axes of `cells`, and a column for each along the last."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, title_justify="left", caption_justify="left")
+    for heading in headings:
+        table.add_column(Text(printable(heading)))
+    for label in labels[-1]:
+        table.add_column(Text(printable(label)), justify="right")
+    for at in islice(np.ndindex(cells.shape[:-1]), _MOST_ROWS):
+        row = [labels[axis][position] for axis, position in enumerate(at)] + cells[at].tolist()
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    hidden = math.prod(cells.shape[:-1]) - _MOST_ROWS
+    caption = f"and {hidden} more rows, in the JSON result" if hidden > 0 else ""
+    table.title, table.caption = Text(title) or None, Text(caption) or None
+    table.min_width = max(len(title), len(caption))
+    return table
+
+
+def _formatted(values: Array, domain: str) -> Array:
+    """Six digits, and more where the values share their first ones, as times do."""
+    if domain in ("probability", "simplex"):
+        return np.strings.mod(np.where((values > 0) & (values < 1e-4), "%.1e", "%.6f"), values)
+    largest, spread = np.abs(values).max(), np.ptp(values)
+    digits = max(6, min(4 + int(math.log10(largest / spread)), 13)) if spread > 1e-13 * largest else 6
+    whole = len(str(int(largest))) if largest < 1e15 else 0
+    return np.asarray(np.strings.mod(f"%.{max(digits, whole)}g", values))

@@ -1,0 +1,20 @@
+"""`symem compile`."""
+
+from typing import Any
+
+import click
+
+from .options import model_options
+from .terminal import check_output, deliver
+
+
+@click.command("compile")
+@click.argument("model")
+@model_options
+@click.option("-o", "--output", metavar="FILE", help="Write to this file, such as fitter.py.")
+def compile_command(model: str, output: str | None, **options: Any) -> None:
+    """Write a fitter that runs on numpy and scipy alone."""
+    from ..api.model import load
+
+    check_output(output, model)
+    deliver(load(model).compile(**options), output)

@@ -1,0 +1,33 @@
+"""`symem fit`."""
+
+from typing import Any
+
+import click
+
+from .options import data_options, fit_options, model_options
+from .progress import progress_bar
+from .terminal import check_output, complain, deliver
+
+
+@click.command("fit")
+@click.argument("model")
+@click.argument("data")
+@model_options
+@data_options
+@fit_options
+@click.option("-o", "--output", metavar="FILE", help="Save the result here, at the end and at intervals before it.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, in place of the table.")
+def fit_command(model: str, data: str, output: str | None, as_json: bool, **options: Any) -> None:
+    """Fit a model to data, and print the estimates.
+
+    DATA is a file, a folder or a glob. --set, --fix, --bind and --init may be repeated. Ctrl-C ends the search and
+    keeps the best fit so far.
+    """
+    from ..api.model import load
+
+    check_output(output, model, data)
+    with progress_bar() as progress:
+        fit = load(model).fit(data, output=output, progress=progress, **options)
+    deliver(fit.to_json() if as_json else str(fit), None)
+    for warning in fit.warnings:
+        complain("warning", f"{warning['message']} [{warning['code']}]")
