@@ -1,0 +1,100 @@
+"""Writing sums as a textbook would: like terms joined, and probabilities that add up to 1 gone."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from sympy import Add, Expr, Mul, S, log
+
+from .logs import is_nonnegative
+from .nodes import Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total
+from .products import Product, contracted, monomials, products, summed
+
+# For each posterior over states, how many of its leading axes, and which, add up to 1.
+Normalised = dict[Var, tuple[int, ...]]
+
+
+def tidy(expr: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -> Expr:
+    """The shortest of a few equal forms of a sum of sums."""
+    terms = [_marginalised(contracted(term), normalised) for term in monomials(expr)]
+    forms = [joined(terms)]
+    if len(terms) > 1:
+        opened = [
+            Product(term.coefficient, (), term.over) * product
+            for term in terms
+            for product in products(Mul(*term.factors), _is_plain)
+        ]
+        forms.append(joined([_marginalised(term, normalised) for term in opened]))
+        complements = summed(opened).replace(
+            lambda part: _is_off_state(part, normalised, is_binary), lambda ref: 1 - _on_state(ref, normalised)
+        )
+        forms.append(joined([p for term in monomials(complements) for p in _opened(term)]))
+    return min(forms, key=lambda form: sum(1 for _ in parts_of(form)))
+
+
+def _is_plain(expr: Expr) -> bool:
+    """Whether multiplying out is safe: no residual, which must stay whole, is in it."""
+    return expr.is_Mul or (not has_role(expr, "param") and not expr.is_Pow and not isinstance(expr, Total))
+
+
+def _opened(term: Product) -> list[Product]:
+    return [Product(term.coefficient, (), term.over) * product for product in products(Mul(*term.factors), _is_plain)]
+
+
+def _is_off_state(part: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -> bool:
+    if not isinstance(part, Ref) or len(normalised.get(part.var, ())) != 1:
+        return False
+    (axis,) = normalised[part.var]
+    return is_binary(part.var.dims[axis]) and part.positions[axis] == 0
+
+
+def _on_state(ref: Ref, normalised: Normalised) -> Ref:
+    return ref.var.at(*(S.One if axis in normalised[ref.var] else p for axis, p in enumerate(ref.positions)))
+
+
+def _marginalised(term: Product, normalised: Normalised) -> Product:
+    for factor in term.factors:
+        if isinstance(factor, Ref) and factor.var in normalised:
+            states = {factor.positions[axis] for axis in normalised[factor.var]}
+            others = [other for other in term.factors if other is not factor]
+            distinct = len(states) == len(normalised[factor.var])
+            if distinct and states <= set(term.over) and all(states.isdisjoint(free_indices(f)) for f in others):
+                return term.having(others, tuple(index for index in term.over if index not in states))
+    return term
+
+
+def joined(terms: Collection[Product]) -> Expr:
+    """Terms that are summed over the same dims under one sign of summation, with their common factors in front."""
+    shared: dict[tuple[str, int], Index] = {}
+    groups: dict[tuple[Index, ...], list[Expr]] = {}
+    for term in terms:
+        seen: Counter[str] = Counter()
+        names = {}
+        for index in sorted(term.over, key=lambda index: index.dim):
+            names[index] = shared.setdefault((index.dim, seen[index.dim]), fresh(index.dim))
+            seen[index.dim] += 1
+        groups.setdefault(tuple(names.values()), []).append(Mul(term.coefficient, *term.factors).xreplace(names))
+    return Add(*(_factored(Add(*bodies), over) for over, bodies in groups.items()))
+
+
+def _factored(body: Expr, over: tuple[Index, ...]) -> Expr:
+    if not body.is_Add or not over:
+        return Product.of(body, over).expr if body != 0 else body
+    common = [f for f in Mul.make_args(body.args[0]) if all(f in Mul.make_args(term) for term in body.args)]
+    rest = Add(*(Mul(*(f for f in Mul.make_args(term) if f not in common)) for term in body.args))
+    return Product.of(Mul(*common, rest), over).expr if common else total(body, *over)
+
+
+def without_common_factors(sums: list[list[Product]], may_drop: Callable[[Expr], bool]) -> list[list[Product]]:
+    """Divide several sums by the factors of known sign that all their terms share and that `may_drop` allows."""
+    terms = [term for terms in sums for term in terms]
+    if not terms:
+        return sums
+    common = [
+        factor
+        for factor in terms[0].factors
+        if may_drop(factor)
+        and is_nonnegative(factor)
+        and not isinstance(factor, Indicator | log)
+        and all(factor in term.factors and term.is_outside(factor) for term in terms)
+    ]
+    return [[term.having(f for f in term.factors if f not in common) for term in terms] for terms in sums]

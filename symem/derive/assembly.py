@@ -1,0 +1,95 @@
+"""From a checked model to its derivation: plan the E-step, form Q, and maximise it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import partial
+
+from sympy import Add, Expr, Mul, S
+
+from ..algebra.logs import IMPOSSIBLE, expand_logs
+from ..algebra.nodes import Both, Not, Var, Within, addends, variables
+from ..algebra.products import Product, contracted, monomials, summed
+from ..algebra.tidy import tidy
+from ..model.checked import CheckedModel
+from ..runtime.schema import Fix
+from .derivation import Derivation, Gaps, Stack
+from .joint import expressions_of
+from .maximisation import maximise
+from .planner import plan
+from .posterior import Posterior
+from .probes import probes
+from .stacking import find_stacks
+from .terms import is_binary_dim, split
+
+
+def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = None) -> Derivation:
+    """EM for a model, with `fixes` beside its own, for data that have these `gaps`."""
+    gaps = gaps or Gaps()
+    fixes = (*model.schema.fixes, *fixes)
+    held = tuple(dict.fromkeys(model.variables[fix.param] for fix in fixes if all(at is None for at in fix.at)))
+    declared = [var for var in model.variables.values() if var.role == "param" and var not in held]
+    stacks = find_stacks((expand_logs(e) for draw in model.draws for e in expressions_of(draw)), declared)
+    stack_of = {member: stack.var for stack in stacks for member in stack.members}
+    estimated = list(dict.fromkeys(stack_of.get(var, var) for var in declared))
+
+    posterior = Posterior(plan(model, gaps, stacks))
+    joint, log_prior = posterior.joint, _log_prior(model, stacks)
+    terms = [term for term in joint.terms if term.in_q and not variables(term.body).isdisjoint(estimated)]
+    q = _holding(Add(log_prior, *(posterior.over_data(term.expr, term.place) for term in terms)), estimated)
+    needs = Add(*(posterior.over_data(term.expr, term.place) for term in joint.needs))
+    _check_all_matter(model, q, estimated)
+
+    normalised = {
+        ref.var: tuple(axis for axis, index in enumerate(ref.positions) if index in joint.states)
+        for stage in posterior.stages
+        for ref in stage.arrays.get("posterior", ())
+    }
+    tidied = partial(tidy, normalised=normalised, is_binary=partial(is_binary_dim, schema=model.schema))
+    partly_fixed = {stack_of.get(var, var) for var in (model.variables[fix.param] for fix in fixes)}
+    return Derivation(
+        model=model,
+        gaps=gaps,
+        stages=posterior.stages,
+        definitions=posterior.definitions(),
+        states={state: latent.var for state, latent in joint.states.items()},
+        evidence=posterior.evidence(),
+        log_prior=log_prior,
+        q=q,
+        stacks=stacks,
+        steps=maximise(q, needs, estimated, partly_fixed, tidied),
+        held=held,
+        draws=tuple(joint.draws),
+        local=joint.local,
+        seeds=posterior.seeds(),
+        summaries=tuple(map(posterior.summary, joint.latents)),
+        probes=tuple(probes(posterior, estimated)),
+        families=joint.families,
+    )
+
+
+def _holding(expr: Expr, params: Collection[Var]) -> Expr:
+    return Add(*(term for term in addends(expr) if not variables(term).isdisjoint(params)))
+
+
+def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:
+    terms = []
+    for prior in model.priors:
+        for branch in prior.branches:
+            valid = Both(branch.support, *(need for need, _ in branch.needs))
+            pieces = [
+                (Both(branch.guard, Within(valid)), S(branch.log_density)),
+                (Both(branch.guard, Not(valid)), IMPOSSIBLE),
+            ]
+            for guards, body in (term for piece in pieces for term in split(*piece, model.schema, stacks)):
+                terms += [contracted(Product(over=prior.plates) * term) for term in monomials(Mul(*guards, body))]
+    return summed(terms)
+
+
+def _check_all_matter(model: CheckedModel, q: Expr, estimated: Iterable[Var]) -> None:
+    for var in estimated:
+        if var not in variables(q):
+            spans = [draw.span for draw in model.draws if any(var in variables(e) for e in expressions_of(draw))]
+            raise model.source.error(
+                f"'{var.name}' cannot be estimated: the log-likelihood has no derivative in it", *spans
+            )

@@ -1,0 +1,177 @@
+"""The result of deriving EM for a model. Both the printed text and the fitter are made from it.
+
+Beside the model's own arrays, its expressions use `Var`s of these roles:
+
+- `posterior`: an array that the E-step defines. Its axes are the states that it is conditional on, any further plates,
+  its own axes, and last the plate of rows or groups.
+- `weight`: the frequency weight of the unit that a row or group lies in. It is 1 unless the data has weights.
+- `seen`: 1 where a cell of the variable with that name is filled. `label`: the known value of that latent.
+- `digits`: for a discrete latent whose entries are enumerated together, `digits[state, j]` is entry j in that state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sympy import Expr
+
+from ..algebra.nodes import Index, Ref, Var
+from ..model.checked import CheckedModel, Draw, Family
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What the data lack or add, where that changes the derivation."""
+
+    missing: frozenset[str] = frozenset()  # observed variables with an empty cell
+    labelled: frozenset[str] = frozenset()  # discrete latents that are known in some rows
+
+
+@dataclass(frozen=True)
+class Definition:
+    """target = value, for all values of the target's indices."""
+
+    target: Ref
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Arrays that a model-blind numerical routine of the runtime computes from others."""
+
+    results: tuple[Ref, ...]
+    routine: str
+    arguments: tuple[Ref, ...]
+    options: tuple[int | str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of the E-step: it sums or integrates out some latents, and finds their posterior.
+
+    `arrays` names the `posterior` arrays that it defines, by what they mean. `potential` is the part of the log joint
+    that holds the latents, and `message` is what is left of it after they are removed. By `kind`:
+
+    - enumeration: potential, message, posterior (joint with the states in `given`).
+    - quadrature: the same over the nodes, with nodes (one for each latent, on its unconstrained scale) and log_weights.
+    - chain: potential (of one step), transition (of two), message (the log of the forward scaling factor), posterior, pairs.
+    - gaussian: shift (the gradient at 0) and mean for each latent; precision and covariance for each pair, row by row.
+    - gaussian_chain: the same, but shift and precision are over the latents at t - 1 and then at t; and cross, the
+      covariance of each (previous, current) pair.
+    - conjugate: parameters, in the usual order for `family`, and moments, which are the expectations of `statistics`.
+    - truncation (of a censored observation): mean, and for `family` Normal covariance.
+    """
+
+    kind: str
+    latents: tuple[Var, ...]
+    plates: tuple[Index, ...]  # the further plates, then that of the rows or groups
+    given: tuple[Index, ...]
+    arrays: dict[str, tuple[Ref, ...]]
+    states: tuple[Index, ...] = ()
+    previous: tuple[Index, ...] = ()  # the states at t - 1
+    draws: tuple[Draw, ...] = ()  # the statements that the potential comes from
+    messages: tuple[Ref, ...] = ()  # the earlier stages' messages that it includes
+    family: str = ""
+    statistics: tuple[Expr, ...] = ()  # in the latent itself, at `plates`
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Parameters of one shape that are the coefficients of one linear form, as one array with a further last axis.
+
+    The form is `Total(var[..., m] * Choose(m, *covariates), m)`. `stacking.unstacked` writes it out again.
+    """
+
+    var: Var
+    members: tuple[Var, ...]
+
+
+@dataclass(frozen=True)
+class Update:
+    """The M-step for one block of parameters: `entries`, each at its own free indices. By `rule`:
+
+    - root: `value` solves gradient = 0. `equation` is the gradient cleared of denominators and positive factors.
+    - simplex: the gradient is counts / θ, so the Lagrange multiplier is `normaliser`, the sum of `counts`.
+    - covariance: Q is -(normaliser × log det Θ + trace(Θ⁻¹ counts)) / 2, so `value` is counts / normaliser.
+      Its gradient is by Θ⁻¹.
+    - linear: the `equations` (gradients less their common factors) are linear, with Jacobian `hessian`, and there is
+      one system for each value of `batch`. Where it has one unknown, `value` is its solution.
+    - newton: Newton's method maximises `objective`, with the `profiled` updates made again at every trial. `hessian`
+      and `gradients` also cover the entries of `companions`. `equations` have the closed forms substituted if possible.
+
+    `hessian[a][b]` is the derivative of the a-th gradient or equation by `twins[b]`: the b-th entry at other indices.
+    """
+
+    rule: str
+    entries: tuple[Ref, ...]
+    gradients: tuple[Expr, ...]
+    equations: tuple[Expr, ...] = ()
+    value: Expr | None = None
+    counts: Expr | None = None
+    normaliser: Expr | None = None
+    batch: tuple[Index, ...] = ()
+    twins: tuple[Ref, ...] = ()
+    hessian: tuple[tuple[Expr, ...], ...] = ()
+    objective: Expr | None = None
+    profiled: tuple[Update, ...] = ()
+    companions: tuple[Ref, ...] = ()
+
+    @property
+    def method(self) -> str:
+        return "numeric" if self.rule == "newton" else "closed_form"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is reported of a latent's posterior, or of an observation's missing cells, at `indices`."""
+
+    var: Var
+    indices: tuple[Index, ...]  # a discrete latent's state, its other axes, then its plate
+    values: dict[str, Expr]  # probability; or mean and variance
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How far a nudge of one observed column moves each component's mean log-density: change / mass."""
+
+    draw: Draw
+    states: tuple[Index, ...]
+    columns: tuple[Index, ...]
+    change: Expr
+    mass: Expr
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """EM for one model."""
+
+    model: CheckedModel
+    gaps: Gaps
+    stages: tuple[Stage, ...]
+    definitions: dict[Var, Definition | Solution]  # of every `posterior` array
+    states: dict[Index, Var]  # each index of states or nodes, and the latent that it stands for
+    evidence: Definition  # log p(observed data) for each member of the outermost plate; a sequence's rows add up
+    log_prior: Expr
+    q: Expr  # without the terms that hold no estimated parameter
+    stacks: tuple[Stack, ...]
+    steps: tuple[Update, ...]  # the M-step, in order
+    held: tuple[Var, ...]  # the parameters that are wholly fixed
+    draws: tuple[Draw, ...] = field(repr=False)  # the model's, at the indices that the stages use
+    local: Callable[[Expr], Expr] = field(repr=False)  # rewrites a part of one of those with states for latents
+    seeds: dict[Var, Definition] = field(repr=False)  # a guess at each array that Q reads, from arrays of role `seed`
+    summaries: tuple[Summary, ...] = field(repr=False)
+    probes: tuple[Probe, ...] = field(repr=False)
+    families: dict[str, Family] = field(repr=False)  # those whose tails are integrated numerically
+
+    @property
+    def updates(self) -> dict[str, Update]:
+        """The update of each estimated parameter, in the order of the M-step."""
+        members = {stack.var: stack.members for stack in self.stacks}
+        return {
+            var.name: update
+            for step in self.steps
+            for update in (step, *step.profiled)
+            for entry in update.entries
+            for var in members.get(entry.var, (entry.var,))
+        }
