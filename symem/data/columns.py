@@ -31,8 +31,10 @@ class Header:
         header, name = self.table.header, name.strip()
         if name not in self:
             names = [column for column in header if column]
-            hint = self.table.advice(name) or nearest_name_hint(name, names) + remedy
-            raise DataError(f"{self.table.name} has no column {name!r}. Its columns are {some_names(names)}.{hint}")
+            hint = self.table.advice(name) or nearest_name_hint(name, names)
+            raise DataError(
+                f"{self.table.name} has no column {name!r}. Its columns are {some_names(names)}.{hint}{remedy}"
+            )
         places = self._places[name.casefold()]
         places = [place for place in places if header[place] == name] or places
         if len(places) > 1:

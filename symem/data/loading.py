@@ -148,5 +148,5 @@ def _side_by_side(cells: list[Array], found: Found) -> Array:
     numeric = all(kind.kind in "biuf" for kind in kinds)
     matrix = np.empty((len(columns), len(columns[0])), np.result_type(*kinds) if numeric else object)
     for place in reversed(range(len(columns))):
-        matrix[place] = columns.pop()  # each is freed once it is copied
+        matrix[place] = columns.pop()
     return matrix.T

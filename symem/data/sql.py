@@ -1,15 +1,16 @@
 """Turning a DuckDB relation's columns into arrays. Columns are named by position, so no user's text enters the SQL."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..runtime.cells import MISSING_WORDS, NUMERAL_PATTERN, not_a_number_words, short_quote
+from ..runtime.cells import MISSING_WORDS, NUMERAL_PATTERN, TRUTH_WORDS, not_a_number_words, short_quote
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
-from .table import Request
+from .table import Kind, Request
 
 _SPACES = " \t\r\n\u00a0"
 
@@ -27,36 +28,50 @@ def connect() -> Any:
 def fetch_columns(
     relation: Any, requests: Sequence[Request], *, source: str, decimal: str | None, numeric: Collection[int] = ()
 ) -> list[Array]:
-    """Read the columns in one scan. `decimal` is None if not a text file; `numeric` columns need no parsing."""
-    expressions = [_expression(request, decimal, request.position in numeric) for request in requests]
-    fetched = relation.project(", ".join(f"{sql} AS v{place}" for place, sql in enumerate(expressions))).fetchnumpy()
-    columns = list(fetched.values())
-    for request, column in zip(requests, columns, strict=True):
-        if np.ma.is_masked(column):
-            row = int(np.argmax(np.ma.getmaskarray(column)))
-            ((text,),) = relation.project(_text(request)).limit(1, offset=row).fetchall()
-            raise DataError(f"{source}, column {request.name!r}, row {row + 1}: {_fault(text, request, row, decimal)}")
-    return [np.asarray(column) for column in columns]
+    """Read the columns. `decimal` is None if they are not from a text file; `numeric` columns need no parsing."""
+    alike: dict[tuple[Kind, bool], list[Request]] = defaultdict(list)
+    for request in dict.fromkeys(requests):
+        alike[request.kind, request.kind != "label" and request.position in numeric].append(request)
+    columns: dict[Request, Array] = {}
+    for (kind, is_numeric), group in alike.items():
+        # Columns of one kind go through one expression, cell by cell: planning one for each takes seconds if wide.
+        cells = _cells(relation, group, "DOUBLE" if is_numeric else "VARCHAR")
+        sql = "coalesce(cell, 'NaN'::DOUBLE)" if is_numeric else _parsing(kind, decimal)
+        values = cells.project(f"{sql} AS value").fetchnumpy()["value"]
+        if np.ma.is_masked(values):
+            row, place = divmod(int(np.argmax(np.ma.getmaskarray(values))), len(group))
+            ((text,),) = _cells(relation, [group[place]], "VARCHAR").limit(1, offset=row).fetchall()
+            fault = _fault(text.strip(), group[place], row, decimal)
+            raise DataError(f"{source}, column {group[place].name!r}, row {row + 1}: {fault}")
+        columns.update(zip(group, np.asarray(values).reshape(-1, len(group)).T, strict=True))
+    return [columns[request] for request in requests]
 
 
-def _text(request: Request) -> str:
-    return f"trim(coalesce(CAST(#{request.position + 1} AS VARCHAR), ''), '{_SPACES}')"
+def _cells(relation: Any, requests: Sequence[Request], sql_type: str) -> Any:
+    """The cells of these columns, row by row, as one column named `cell`."""
+    casts = ", ".join(f"CAST(#{request.position + 1} AS {sql_type})" for request in requests)
+    return relation.project(f"{casts} AS cell" if len(requests) == 1 else f"unnest([{casts}]) AS cell")
 
 
-def _expression(request: Request, decimal: str | None, numeric: bool) -> str:
-    """SQL for a column, which is NULL only where a cell that should be a number is not one."""
-    text = _text(request)
-    if request.kind == "label":
-        return rf"regexp_replace({text}, '^(-?[0-9]+),([0-9]+)$', '\1.\2')" if decimal == "," else text
-    if numeric:
-        return f"coalesce(CAST(#{request.position + 1} AS DOUBLE), 'NaN'::DOUBLE)"
+def _parsing(kind: Kind, decimal: str | None) -> str:
+    """SQL for a cell's value, which is NULL only where it should be a number and is not one."""
+    text = f"trim(cell, '{_SPACES}')"
+    if kind == "label":
+        if decimal is None:
+            return "coalesce(cell, '')"
+        # DuckDB overlooks a quote that follows more than one space.
+        label = f"""CASE WHEN starts_with(cell, '  ') THEN regexp_replace({text}, '^"(.*)"$', '\\1') ELSE cell END"""
+        label = rf"regexp_replace({label}, '^ *(-?[0-9]+),([0-9]+) *$', '\1.\2')" if decimal == "," else label
+        return f"coalesce({label}, '')"
     # The marks are swapped, so that a thousands point under a decimal comma is refused.
-    number = f"translate({text}, ',.', '.,')" if decimal == "," else text
-    truth = f"WHEN lower({text}) = 'true' THEN 1 WHEN lower({text}) = 'false' THEN 0" if request.kind == "truth" else ""
-    return (
-        f"CASE WHEN regexp_full_match({number}, '{NUMERAL_PATTERN}') THEN TRY_CAST({number} AS DOUBLE) "
-        f"WHEN {text} IN {MISSING_WORDS} THEN 'NaN'::DOUBLE {truth} END"
-    )
+    spellings = [f"translate({cell}, ',.', '.,')" if decimal == "," else cell for cell in ("cell", text)]
+    cases = [
+        f"WHEN regexp_full_match({cell}, '{NUMERAL_PATTERN}') THEN TRY_CAST({cell} AS DOUBLE)" for cell in spellings
+    ]
+    cases.append(f"WHEN cell IS NULL OR {text} IN {MISSING_WORDS} THEN 'NaN'::DOUBLE")
+    if kind == "truth":
+        cases += [f"WHEN lower({text}) = '{word}' THEN {value}::DOUBLE" for word, value in TRUTH_WORDS.items()]
+    return f"CASE {' '.join(cases)} END"
 
 
 def _fault(text: str, request: Request, row: int, decimal: str | None) -> str:
@@ -65,6 +80,6 @@ def _fault(text: str, request: Request, row: int, decimal: str | None) -> str:
     if decimal == "," and "." in text:
         return f"{short_quote(text)} is not a number: with --decimal ',' it cannot hold a point."
     words = not_a_number_words(text, request.kind == "truth")
-    if decimal is not None and row < 3 and request.name.casefold() != text.casefold():
+    if decimal is not None and row < 3:
         words += " If there is a title above the header, use --skip-rows; if the cells are not split right, --sep."
     return words

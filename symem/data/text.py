@@ -2,6 +2,7 @@
 
 import csv
 import fnmatch
+import glob
 import gzip
 import re
 import tempfile
@@ -18,7 +19,7 @@ from .sql import connect, fetch_columns
 from .table import ReadOptions, Request
 
 _SEPARATORS = "\t;|,"
-_LINES_TO_SEARCH = 30  # for a header that a title has hidden
+_LINES_TO_SEARCH = 30  # for the separator, and for a header that a title has hidden
 
 
 class TextTable:
@@ -35,9 +36,9 @@ class TextTable:
         self._lines = self._decoded(path)
         self._line_count = sum(1 for _ in islice(self._lines, options.skip_rows or 0))
         first = self._first_filled_line()
-        self._sep = options.sep or _separator_of(first, options.decimal)
-        self.header = self._header_from(first)
         self._head = list(islice(self._lines, _LINES_TO_SEARCH))
+        self._sep = options.sep or _separator_of(first, self._head, options.decimal)
+        self.header = self._take_header(first)
 
     def _decoded(self, path: Path) -> Iterator[str]:
         codec = self._options.codec
@@ -65,13 +66,16 @@ class TextTable:
             self._line_count += 1
         raise DataError(f"{self.name} is empty" + (" after --skip-rows" if self._options.skip_rows else ""))
 
-    def _header_from(self, first: str) -> list[str]:
-        reader = csv.reader(chain([first], self._lines), delimiter=self._sep, skipinitialspace=True)
+    def _take_header(self, first: str) -> list[str]:
+        reader = csv.reader([first, *self._head], delimiter=self._sep, skipinitialspace=True)
         try:
             names = [name.strip() for name in next(reader)]
         except csv.Error as error:
             raise DataError(f"the header of {self.name} cannot be read: {error}") from None
+        if reader.line_num > max(len(self._head), 1):
+            raise DataError(f"the header of {self.name} has a quote that is not closed")
         self._line_count += reader.line_num
+        del self._head[: reader.line_num - 1]
         while len(names) > 1 and not names[-1]:
             names.pop()
         return names
@@ -82,8 +86,8 @@ class TextTable:
             if fnmatch.filter(cells, column.casefold()):
                 above = self._line_count + place
                 return f" Line {above + 1} looks like the header: use --skip-rows {above}."
-        if len(self.header) == 1 and re.search(rf"\W{re.escape(column)}|{re.escape(column)}\W", self.header[0], re.I):
-            return " If that is several columns, name their separator with --sep."
+        if any(re.search(rf"[{_SEPARATORS} ]", name) and column.casefold() in name.casefold() for name in self.header):
+            return " If the columns are not split right, name their separator with --sep."
         return ""
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
@@ -124,7 +128,7 @@ class TextTable:
                 raise DataError(
                     f"{self.name} cannot be read, as {folder} cannot be written: {error.strerror}"
                 ) from None
-            yield str(path)
+            yield glob.escape(str(path))
 
     def _explain(self, report: str) -> str:
         number = re.search(r"CSV Error on Line: (\d+)", report)
@@ -143,11 +147,12 @@ class TextTable:
         return f"{where} has {'more' if longer else 'fewer'} cells than the {counts[1]} that the header names. {advice}"
 
 
-def _separator_of(header: str, decimal: str | None) -> str:
-    """The separator that is commonest in the header. A wrong one shows as ragged rows, and is refused there."""
-    unquoted = re.sub(r'"[^"]*"', "x", header).strip()
-    commonest = max(_SEPARATORS, key=unquoted.count)
-    if commonest in unquoted:
-        return commonest
-    trailing = [sep for sep in _SEPARATORS if header.rstrip("\n").endswith(sep)]
-    return trailing[0] if trailing else ";" if decimal == "," else ","
+def _separator_of(header: str, rows: list[str], decimal: str | None) -> str:
+    """The separator that the header and the first rows share most. A wrong one shows as ragged rows."""
+    unquoted = re.sub(r'"[^"]*"', "x", header)
+
+    def shared(sep: str) -> int:
+        return min(unquoted.count(sep), max((row.count(sep) for row in rows), default=len(unquoted)))
+
+    best = max(_SEPARATORS, key=shared)
+    return best if shared(best) else ";" if decimal == "," else ","

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .cell_checks import check_cell_domain, check_gaps, check_weight_cells, fill_gaps, harmless_value
+from .cell_checks import check_cell_domain, check_gaps, check_new_levels, check_weight_cells, fill_gaps, harmless_value
 from .cells import Coded, Origin, cell_numbers, code_cells, label_positions, number_words, short_quote, sorted_labels
 from .dataset import Dataset
 from .dimensions import DimBook, checked_settings, const_arrays
@@ -160,6 +160,9 @@ class _Binder:
 
     def _settle_levels(self, dim: str) -> None:
         names = [name for name in self.coded if self.variables[name].of == dim]
+        if self.schema.dims[dim].levels is None:
+            for name in names:
+                check_new_levels(self.coded[name], self.origin(name))
         labels = set().union(*(self.coded[name].used_labels() for name in names))
         source = " and ".join(self.origin(name).whole() for name in names)
         if all(self.variables[name].role == "latent" for name in names):

@@ -1,12 +1,14 @@
 """Checking a variable's cells against its domain, and filling its gaps. The rows are always the last axis."""
 
+import re
+
 import numpy as np
 
-from .cells import Origin, cell_words, number_words
+from .cells import Coded, Origin, cell_words, number_words
 from .errors import DataError
 from .schema import Array, Variable
 
-SIMPLEX_ROW_SLACK = 1e-6
+SIMPLEX_ROW_SLACK = 1e-3  # shares are usually rounded
 _CELL_RULES = {
     "positive": (lambda x: x <= 0, "above 0"),
     "nonnegative": (lambda x: x < 0, "0 or more"),
@@ -15,6 +17,7 @@ _CELL_RULES = {
     "count": (lambda x: (x < 0) | (x > np.floor(x)), "a whole number, 0 or more"),
     "binary": (lambda x: (x < 0) | (x > 1) | (x > np.floor(x)), "0 or 1 (or true or false)"),
 }
+_is_failed_calculation = re.compile(r"-?(inf|Inf|Infinity)|#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)").fullmatch
 _CHECK_BLOCK = 1 << 18  # cells at a time, so that the temporaries stay small
 
 
@@ -39,6 +42,18 @@ def check_cell_domain(variable: Variable, values: Array, origin: Origin) -> None
                 f"{origin.whole()}, row {origin.row(at[-1])}: the shares add up to {totals[at]:.9g}, not 1. "
                 "Divide each row by its total."
             )
+
+
+def check_new_levels(coded: Coded, origin: Origin) -> None:
+    """Refuse to make a level of what a failed calculation leaves in a cell."""
+    failed = [code for code, label in enumerate(coded.labels) if _is_failed_calculation(label)]
+    faults = np.isin(coded.codes, failed)
+    if faults.any():
+        at = origin.earliest(faults)
+        raise DataError(
+            f"{origin.cell(at)}: {coded.labels[coded.codes[at]]!r} looks like a failed calculation, not a level. "
+            "A missing cell is empty, NA or NaN. If it is a level, list the dim's levels in the model."
+        )
 
 
 def check_gaps(variable: Variable, missing: Array, origin: Origin, *, fitting: bool) -> None:

@@ -102,11 +102,11 @@ def code_cells(cells: Array) -> Coded:
         values = distinct.tolist() if cells.dtype.kind != "f" else list(distinct)
     else:
         flat = cells.ravel().astype(str).tolist() if cells.dtype.kind in "Mm" else cells.ravel().tolist()
-        places: dict[Any, int] = {}
         try:
-            inverse = np.array([places.setdefault(value, len(places)) for value in flat], dtype=np.intp)
+            places = {value: place for place, value in enumerate(dict.fromkeys(flat))}
         except TypeError:
             raise DataError("a cell must hold one number or one piece of text, not a list") from None
+        inverse = np.fromiter(map(places.__getitem__, flat), dtype=np.intp, count=len(flat))
         values = [None if value == "NaT" else value for value in places] if cells.dtype.kind in "Mm" else list(places)
     labels: dict[str, int] = {}
     codes = [-1 if text in MISSING_WORDS else labels.setdefault(text, len(labels)) for text in map(_label_of, values)]
