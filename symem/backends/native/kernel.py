@@ -1,7 +1,7 @@
 """One fused pass over a plate: the machine code, and the Python that calls it.
 
 The code takes one array of words: the address of the scratch space, the number of parameter sets, the size of each
-plate, and then the address and the strides of each input and output.
+plate, and then the address of each input and output array object.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ...algebra.nodes import Var
 from ...runtime.schema import Array
 from . import jit
 from .jit import INT, INTS, REALS, Builder, compile_function, integer
+from .lookahead import Lookahead
 from .memory import ITEM, LINE, Block, Memory
 from .nests import writer_for
 from .plan import plan
@@ -69,6 +70,7 @@ class Kernel:
         self._rows = statements[0].row.dim
         plates = [self._rows, *(layout.plate for layout in self._inputs + self._outputs)]
         self._plates = [plate for plate in dict.fromkeys(plates) if plate]
+        self._words = struct.Struct(f"{2 + len(self._plates) + len(inputs) + len(outputs)}Q")
         builder = Builder(INTS)
         self._scratch_length = _write(builder, statements, inputs, outputs, self._plates, shapes) + LINE
         self._code = compile_function(builder)
@@ -80,11 +82,9 @@ class Kernel:
         outputs = [np.empty(layout.shape(batch, sizes), layout.dtype) for layout in self._outputs]
         counts = [sizes[plate] for plate in self._plates]
         scratch = self._borrow_scratch()
-        words = [scratch[1], batch, *counts]
-        for array in arrays + outputs:
-            words += (array.ctypes.data, *array.strides)
+        words = self._words.pack(scratch[1], batch, *counts, *map(id, arrays), *map(id, outputs))
         # The code reads position 0 in place of one that is out of bounds, so an empty plate must not reach it.
-        in_bounds = (all(counts) or not counts[0]) and self._code(struct.pack(f"{len(words)}q", *words))
+        in_bounds = (all(counts) or not counts[0]) and self._code(words)
         self._idle.append(scratch)
         if not in_bounds:
             raise IndexError("an array of levels holds a position outside its dim")
@@ -113,6 +113,7 @@ def _write(
     read = dict.fromkeys(load.subject for s in remaining for load in s.loads if load.follows(s.row))
     copied = [var for var in read if var not in stored]
     rows = _rows_in_block(shapes.entries(copied + stored), lanes)
+    lines = shapes.entries(copied) * rows // LINE
 
     words = (builder.read(builder.arguments[0], place) for place in count())
     scratch, batches = builder.inttoptr(next(words), REALS), next(words)
@@ -122,14 +123,15 @@ def _write(
     writers = [writer_for(nest, memory, lanes) for nest in nests]
     with builder.loop(0, batches) as batch:
         for var in [*inputs, *outputs]:
-            memory.receive(var, words, batch)
+            memory.receive(var, next(words), batch)
         for writer in writers:
             writer.start()
         with _blocks(builder, memory.counts[plates[0]], rows, lanes) as block:
+            lookahead = Lookahead(builder, memory.space(lines), lines, sum(nest.cycles for nest in nests))
             for var in copied:
-                memory.copy_in(var, block)
+                memory.copy_in(var, block, lookahead)
             for writer in writers:
-                writer.block(block)
+                writer.block(block, lookahead)
             for var in filter(stored.__contains__, outputs):
                 memory.copy_out(var, block)
         for writer in writers:
@@ -154,4 +156,4 @@ def _blocks(builder: Builder, total: ir.Value, rows: int, lanes: int) -> Iterato
         length = builder.least(builder.sub(whole, first), rows)
         length = builder.select(builder.icmp_signed("<", start, whole), length, builder.sub(total, whole))
         turn = lanes * MOST_VECTORS
-        yield Block(first, length, builder.and_(builder.add(length, integer(turn - 1)), integer(-turn)))
+        yield Block(rows, first, length, builder.and_(builder.add(length, integer(turn - 1)), integer(-turn)))

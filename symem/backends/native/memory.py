@@ -10,15 +10,22 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import count, islice
 
 from llvmlite import ir
 
 from ...algebra.nodes import Var
-from .jit import BIT, INT, INT32, INTS, REAL, REALS, Builder, Integer, constant, integer, like
+from .jit import BIT, INT, INTS, REAL, REALS, Builder, Integer, integer, like
+from .lookahead import Lookahead
 from .statements import Shapes
 
 ITEM = 8  # bytes in a float64 or an int64
 LINE = 8  # items in a cache line
+
+# The words of an array object that numpy's C interface reads as `PyArray_DATA` and `PyArray_STRIDES`, which fixes
+# their places. Asking for them in Python would double the cost of a call.
+_DATA_FIELD = object.__basicsize__ // ITEM
+_STRIDES_FIELD = _DATA_FIELD + 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Place:
 class Block:
     """The rows in hand. Their `count` is a multiple of the vector width, or less than it."""
 
+    capacity: int
     first: ir.Value
     count: ir.Value
     padded: ir.Value
@@ -68,20 +76,27 @@ class Memory:
         """The size of a dim in this call."""
         return self.counts[dim] if dim in self.counts else self.shapes.sizes[dim]
 
-    def receive(self, var: Var, words: Iterator[ir.Value], batch: ir.Value) -> None:
-        """Find one of the caller's arrays, from its address and its strides in bytes."""
+    def receive(self, var: Var, address: ir.Value, batch: ir.Value) -> None:
+        """Find the elements of one of the caller's arrays, from the address of the numpy object."""
         builder = self.builder
-        start = builder.inttoptr(next(words), INTS if var.domain == "level" else REALS)
+        header = builder.inttoptr(address, INTS)
+        start = builder.inttoptr(builder.read(header, _DATA_FIELD), INTS if var.domain == "level" else REALS)
+        in_bytes = builder.inttoptr(builder.read(header, _STRIDES_FIELD), INTS)
+        strides = (builder.sdiv(builder.read(in_bytes, axis), integer(ITEM)) for axis in count())
         if var in self.shapes.batched:
-            start = builder.at(start, builder.offset((batch, builder.sdiv(next(words), integer(ITEM)))))
-        given = tuple(builder.sdiv(next(words), integer(ITEM)) for _ in var.dims)
+            start = builder.at(start, builder.offset((batch, next(strides))))
+        given = tuple(islice(strides, len(var.dims)))
         self.arrays[var] = Place(start, given if self.shapes.has_plate(var) else dense_strides(self.shapes.small(var)))
 
     def reserve(self, var: Var, each: int) -> Place:
         """Scratch space with `each` elements for every entry that the array has, apart from its rows."""
-        place = Place(self.builder.at(self.scratch, self.used), (*dense_strides(self.shapes.small(var), each), 1))
-        self.used += math.ceil(self.shapes.entries([var]) * each / LINE) * LINE
-        return place
+        return Place(self.space(self.shapes.entries([var]) * each), (*dense_strides(self.shapes.small(var), each), 1))
+
+    def space(self, length: int) -> ir.Value:
+        """Scratch space that starts on a cache line."""
+        start = self.builder.at(self.scratch, self.used)
+        self.used += math.ceil(length / LINE) * LINE
+        return start
 
     def checked(self, position: ir.Value, dim: str) -> ir.Value:
         """A position that was read from an array, as an integer. One out of bounds is noted, and replaced by 0."""
@@ -113,14 +128,14 @@ class Memory:
         converted = self.builder.fptosi(value, like(value.type, INT)) if pointer.type == INTS else value
         self.builder.write(converted, pointer, offset)
 
-    def copy_in(self, var: Var, block: Block) -> None:
+    def copy_in(self, var: Var, block: Block, lookahead: Lookahead) -> None:
         """Fill an input's block, padding included."""
         builder, stride = self.builder, self.arrays[var].strides[-1]
         lines = builder.select(builder.icmp_signed("==", stride, integer(1)), self._whole_lines(block), integer(0))
         last = builder.sub(block.count, integer(1))
         with self._each_series(var, block) as (outside, inside):
             with builder.loop(0, lines, LINE) as row:
-                self._prefetch(builder.gep(outside, [builder.add(row, block.padded)]))
+                lookahead.note(builder.gep(outside, [builder.add(row, block.padded)]))
                 builder.write(self.get(outside, row, LINE), inside, row)
             with builder.loop(lines, block.padded) as row:
                 builder.write(self.get(outside, builder.offset((builder.least(row, last), stride))), inside, row)
@@ -142,8 +157,3 @@ class Memory:
         """For each entry of a row, where the block starts in the caller's array and in the scratch space."""
         with every_entry(self.builder, self.shapes.small(var)) as at:
             yield self.arrays[var].entry(self.builder, [*at, block.first]), self.blocks[var].entry(self.builder, at)
-
-    def _prefetch(self, address: ir.Value) -> None:
-        """Start on the next block, for the second-level cache. This is a hint, so it may be past the array's end."""
-        hints = [constant(INT32, hint) for hint in (0, 2, 1)]  # to read, locality, data
-        self.builder.external("llvm.prefetch.p0", ir.VoidType(), self.builder.bitcast(address, REALS), *hints)

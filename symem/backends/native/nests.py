@@ -13,6 +13,7 @@ from llvmlite import ir
 from ...algebra.nodes import Index
 from .arithmetic import Evaluator, Point, combined
 from .jit import INT, Integer, constant, vector
+from .lookahead import Lookahead
 from .memory import Block, Memory, Place, every_entry
 from .statements import Statement
 from .tiling import Nest
@@ -34,7 +35,7 @@ class NestWriter:
     def start(self) -> None:
         """Write what comes before the first block."""
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, lookahead: Lookahead) -> None:
         """Write the work on one block."""
         raise NotImplementedError
 
@@ -79,10 +80,11 @@ class NestWriter:
 class WithinRows(NestWriter):
     """A formula, or a sum or maximum over small axes, for vectors of rows."""
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, lookahead: Lookahead) -> None:
         lanes = self.lanes * self.nest.tile[self.first.row]
         points = self.points(self.first.kept)
         with self.tiles(self.first.kept), self.rows(block.padded, lanes):
+            lookahead.fetch(self.nest.cycles, self.nest.turns * block.capacity / lanes)
             evaluator = self.evaluator(lanes)
             if self.first.how == "set":
                 values = [evaluator.value(self.first.value, point) for point in points]
@@ -120,10 +122,11 @@ class AcrossRows(NestWriter):
                 nothing = constant(vector(self.width), _NOTHING_YET[statement.how])
                 self.builder.write(nothing, self.places[statement.var].start, offset)
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, lookahead: Lookahead) -> None:
         builder, kind = self.builder, vector(self.lanes)
         work = list(product(self.points(self.first.kept), self.nest.statements))
         with self.tiles(self.first.kept):
+            lookahead.fetch(self.nest.cycles, self.nest.turns)
             totals = [builder.variable(constant(kind, _NOTHING_YET[statement.how])) for _, statement in work]
             with self.tiles(self.first.summed), self.rows(block.count, self.lanes):
                 evaluator = self.evaluator(self.lanes)
@@ -175,7 +178,7 @@ class Indirect(NestWriter):
         if self.first.how == "scatter":
             self.memory.clear(self.first.var)
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, lookahead: Lookahead) -> None:
         statement, axes = self.first, self.first.kept + self.first.summed
         with self.rows(block.count if statement.how == "scatter" else block.padded, None):
             evaluator = self.evaluator(None)

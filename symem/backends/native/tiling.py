@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from ...algebra.nodes import Index
 from . import jit
 from .statements import Shapes, Statement
-from .terms import CHEAP
+from .terms import CHEAP, FREE
 
 MOST_VECTORS = 4  # of rows, in one turn
 LIBRARY_CALLS = frozenset({"sin", "cos", "atan2", "pow", "lgamma"})
 
+# Roughly, in instructions.
+_LONG_OPERATIONS = {"exp": 25, "log": 35, "logistic": 30, "softplus": 70} | dict.fromkeys(LIBRARY_CALLS, 200)
 _LONGEST_UNROLLED = 6
 _MOST_UNROLLED_OPERATIONS = 160
 _LATENCY = 4  # cycles before an accumulator can be added to again
@@ -30,6 +32,7 @@ class Nest:
     tile: Tile
     symmetry: tuple[Index, Index] | None = None  # only entries with second ≤ first need be computed
     cycles: float = 0.0  # estimated, for one vector of rows
+    turns: float = 1.0  # of the loops over the target's small axes
 
 
 def tiled(statements: tuple[Statement, ...], symmetry: tuple[Index, Index] | None, shapes: Shapes) -> Nest:
@@ -38,28 +41,28 @@ def tiled(statements: tuple[Statement, ...], symmetry: tuple[Index, Index] | Non
     if first.is_indirect:
         return Nest(statements, _unrolled((first.kept + first.summed)[-1:], shapes))
     if first.how == "set":
-        return Nest(statements, {first.row: _vectors_for_map(first)})
+        return _formula(first, shapes)
     model = _CostModel(statements, symmetry, shapes)
     tile = min(model.candidates(), key=model.cycles)
-    cycles = model.cycles(tile)
+    cycles = model.cycles(tile) * math.prod(shapes.sizes[axis.dim] for axis in first.summed)
     if first.is_rowwise:
         inner = _unrolled(first.summed[-1:], shapes)
         size = math.prod([*tile.values(), *inner.values()]) * (first.value.work + 1)
         tile |= inner if size <= _MOST_UNROLLED_OPERATIONS else {}
-    return Nest(statements, tile, symmetry, cycles)
+    return Nest(statements, tile, symmetry, cycles, model.turns(tile))
 
 
 def _unrolled(axes: Sequence[Index], shapes: Shapes) -> Tile:
     return {axis: shapes.sizes[axis.dim] for axis in axes if shapes.sizes[axis.dim] <= _LONGEST_UNROLLED}
 
 
-def _vectors_for_map(statement: Statement) -> int:
+def _formula(statement: Statement, shapes: Shapes) -> Nest:
     """Several vectors hide the latency of a long chain such as exp's, but the code must stay small."""
     operations = [part.operation for part in statement.value.parts]
-    if not LIBRARY_CALLS.isdisjoint(operations):
-        return 1
-    size = len(operations) + 25 * sum(map(operations.count, ("exp", "log", "logistic", "softplus")))
-    return MOST_VECTORS if size <= 60 else 2 if size <= 120 else 1
+    length = sum(_LONG_OPERATIONS.get(operation, 1) for operation in operations if operation not in FREE) + 2
+    vectors = MOST_VECTORS if length <= 60 else 2 if length <= 120 else 1
+    entries = shapes.entries([statement.var])
+    return Nest((statement,), {statement.row: vectors}, None, length / 2 * entries, entries)
 
 
 class _CostModel:
@@ -73,7 +76,7 @@ class _CostModel:
         parts = dict.fromkeys(part for terms in roots for term in terms for part in term.parts)
         self.loads = Counter(part.axes for part in parts if part.operation == "load")
         self.operations = Counter(part.axes for part in parts if part.operation in CHEAP)
-        self.spare = jit.host_registers() - (2 if self.operations else 1)
+        self.spare = jit.host_registers() - 1 - min(self.operations.total(), 3)  # less some for temporaries
 
     def candidates(self) -> Iterator[Tile]:
         """The tiles whose accumulators, and the operands that they reuse, fit in the registers."""
@@ -101,9 +104,10 @@ class _CostModel:
         loads, operations = total(self.loads), total(self.operations) + accumulators
         turn = max(loads / 2, operations / 2, _LATENCY) + (loads + operations) / 10 + 0.5
         # Between tiles that are about as fast, the smaller compiles sooner and is less likely to spill.
-        return turn * self._turns(tile) / tile[self.first.row] * (1 + accumulators / 200)
+        return turn * self.turns(tile) / tile[self.first.row] * (1 + accumulators / 200)
 
-    def _turns(self, tile: Tile) -> float:
+    def turns(self, tile: Tile) -> float:
+        """How many tiles there are."""
         turns = math.prod(math.ceil(size / tile.get(axis, 1)) for axis, size in self.sizes.items())
         if self.symmetry is None:
             return turns
