@@ -1,0 +1,33 @@
+"""Small arrays inside a compiled recursion, written once for every size."""
+
+from collections.abc import Iterator
+
+from llvmlite import ir
+
+from .jit import REAL, Builder, Integer
+
+
+class Buffers:
+    """Stack arrays, and loops over them. With the loops unrolled, the optimiser turns the arrays into registers."""
+
+    def __init__(self, builder: Builder, unrolled: bool) -> None:
+        self.builder, self.unrolled = builder, unrolled
+
+    def new(self, size: int) -> ir.Value:
+        """A pointer to this many float64. Call it before writing any loop."""
+        with self.builder.goto_entry_block():
+            return self.builder.bitcast(self.builder.alloca(ir.ArrayType(REAL, size)), REAL.as_pointer())
+
+    def each(self, *sizes: int) -> Iterator[tuple[Integer, ...]]:
+        """Every index of an array of this shape: one by one if unrolled, else once, as the counters of loops."""
+        if not sizes:
+            yield ()
+        elif self.unrolled:
+            yield from ((first, *rest) for first in range(sizes[0]) for rest in self.each(*sizes[1:]))
+        else:
+            with self.builder.loop(0, sizes[0]) as counter:
+                yield from ((counter, *rest) for rest in self.each(*sizes[1:]))
+
+    def add_product(self, place: ir.Value, a: ir.Value, b: ir.Value) -> None:
+        """place += a × b."""
+        self.builder.write(self.builder.multiply_add(a, b, self.builder.read(place)), place)

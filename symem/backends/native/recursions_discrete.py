@@ -1,0 +1,158 @@
+"""The scaled forward and backward recursions in machine code."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from llvmlite import ir
+
+from ...runtime.chain_blocks import TRANSITION_FLOOR
+from . import elementary
+from .jit import INT, REAL, REALS, Builder, Integer, compile_function, constant, host_lanes, vector
+from .recursions_buffers import Buffers
+
+_BYTE = ir.IntType(8)
+_MOST_UNROLLED = 8
+_TILE = 256  # rows whose exponentials are taken together, and are still in cache for the recursion
+
+
+@cache
+def sweeps_kernel(n_states: int, varying: bool) -> Callable[..., int]:
+    """kernel(S, T, first, node, transition, evidence, states, filtered, ratio), of contiguous arrays."""
+    return compile_function(_Sweeps(n_states, varying).builder)
+
+
+@cache
+def exp_kernel() -> Callable[..., int]:
+    """kernel(count, x, exp x)."""
+    builder = Builder(INT, REALS, REALS)
+    count, source, target = builder.arguments
+    for at, lanes in _vectors_then_scalars(builder, INT(0), count):
+        builder.write(elementary.exp(builder, builder.read(source, at, lanes)), target, at)
+    builder.ret(INT(0))
+    return compile_function(builder)
+
+
+def _vectors_then_scalars(builder: Builder, start: ir.Value, stop: ir.Value) -> Iterator[tuple[ir.Value, int | None]]:
+    """Two loops that cover a range between them, each as its counter and its lanes."""
+    lanes = 2 * host_lanes()
+    split = builder.sub(stop, builder.srem(builder.sub(stop, start), INT(lanes)))
+    with builder.loop(start, split, lanes) as at:
+        yield at, lanes
+    with builder.loop(split, stop) as at:
+        yield at, None
+
+
+class _Sweeps:
+    """Writes the kernel. A message is a vector of K lanes."""
+
+    def __init__(self, n_states: int, varying: bool) -> None:
+        b = self.builder = Builder(INT, INT, _BYTE.as_pointer(), *[REALS] * 6)
+        self.n_states, self.varying, self.kind = n_states, varying, vector(n_states)
+        buffers = self.buffers = Buffers(b, n_states <= _MOST_UNROLLED)
+        self.scratch, self.scales = buffers.new(n_states), buffers.new(_TILE)
+        # Indexed by whether they are transposed. Both are kept, so that either direction reads whole rows.
+        self.links = [buffers.new(n_states**2), buffers.new(n_states**2)]
+        n_slices, self.rows, self.first, node, transition, evidence, *by_state = b.arguments
+        with b.loop(0, n_slices) as index:
+            before = b.mul(index, self.rows)
+            self.evidence = b.at(evidence, before)
+            self.node, self.states, self.filtered, self.ratio = (
+                b.at(array, b.offset((before, n_states))) for array in (node, *by_state)
+            )
+            self.transition = b.at(transition, b.offset((before if varying else index, n_states**2)))
+            if not varying:
+                self._load_links(0)
+            self._forward()
+            self._backward()
+        b.ret(INT(0))
+
+    def _forward(self) -> None:
+        b = self.builder
+        # The message is normalised one row late, so that the division overlaps the next matrix product.
+        message, inverse = b.variable(constant(self.kind, 1.0)), b.variable(REAL(1.0))
+        with b.loop(0, self.rows, _TILE) as start:
+            stop = b.least(b.add(start, INT(_TILE)), self.rows)
+            for row, lanes in _vectors_then_scalars(b, start, stop):
+                self._emissions(row, lanes)
+            with b.loop(start, stop) as row:
+                emission = self._gather(self.ratio, row)
+                joint = self._scaled(b.fmul(self._carry(b.load(message), row, False), emission), b.load(inverse))
+                joint = b.select(self._is_first(row), emission, joint)
+                scale = self._total(joint)
+                b.store(joint, message)
+                b.store(b.fdiv(REAL(1.0), scale), inverse)
+                b.write(scale, self.scales, b.sub(row, start))
+                self._scatter(self._scaled(joint, b.load(inverse)), self.filtered, row)
+                self._scatter(self._scaled(emission, b.load(inverse)), self.ratio, row)
+            for row, lanes in _vectors_then_scalars(b, start, stop):
+                log_scale = elementary.log(b, b.read(self.scales, b.sub(row, start), lanes))
+                b.write(b.fadd(b.read(self.evidence, row, lanes), log_scale), self.evidence, row)
+
+    def _emissions(self, row: ir.Value, lanes: int | None) -> None:
+        """Put the largest node in `evidence`, and the exponentials relative to it in `ratio`."""
+        b = self.builder
+        top = b.variable(b.read(self.node, row, lanes))
+        with b.loop(1, self.n_states) as state:
+            b.store(elementary.larger(b, b.load(top), b.read(self.node, self._cell(state, row), lanes)), top)
+        b.write(b.load(top), self.evidence, row)
+        with b.loop(0, self.n_states) as state:
+            cell = self._cell(state, row)
+            b.write(elementary.exp(b, b.fsub(b.read(self.node, cell, lanes), b.load(top))), self.ratio, cell)
+
+    def _backward(self) -> None:
+        b, ones = self.builder, constant(self.kind, 1.0)
+        message = b.variable(ones)
+        with b.loop(b.sub(self.rows, INT(1)), -1, -1) as row:
+            states, ratio = (b.fmul(self._gather(array, row), b.load(message)) for array in (self.filtered, self.ratio))
+            inverse = b.fdiv(REAL(1.0), self._total(states))  # 1, but for the rounding of a long sequence
+            self._scatter(self._scaled(states, inverse), self.states, row)
+            self._scatter(self._scaled(ratio, inverse), self.ratio, row)
+            b.store(b.select(self._is_first(row), ones, self._carry(ratio, row, True)), message)
+
+    def _load_links(self, row: Integer) -> None:
+        b, size = self.builder, self.n_states
+        for j, k in self.buffers.each(size, size):
+            entry = b.offset((j, size), (k, 1))
+            link = b.read(self.transition, self._cell(entry, row) if self.varying else entry)
+            link = b.select(b.fcmp_ordered("<", link, REAL(TRANSITION_FLOOR)), REAL(TRANSITION_FLOOR), link)
+            b.write(link, self.links[False], entry)
+            b.write(link, self.links[True], b.offset((k, size), (j, 1)))
+
+    def _carry(self, message: ir.Value, row: ir.Value, backwards: bool) -> ir.Value:
+        """The message, times the transitions into this row."""
+        b, size = self.builder, self.n_states
+        if self.varying:
+            self._load_links(row)
+        b.write(message, self.scratch)
+        total = b.variable(constant(self.kind, -0.0))  # which, unlike 0, can be optimised out of a sum
+        for (state,) in self.buffers.each(size):
+            links = b.read(self.links[backwards], b.offset((state, size)), size)
+            b.store(b.multiply_add(b.splat(b.read(self.scratch, state), size), links, b.load(total)), total)
+        return b.load(total)
+
+    def _total(self, message: ir.Value) -> ir.Value:
+        b = self.builder
+        terms = b.lanes_of(message)
+        while len(terms) > 1:
+            half = len(terms) // 2
+            terms = [b.fadd(terms[at], terms[half + at]) for at in range(half)] + terms[2 * half :]
+        return terms[0]
+
+    def _scaled(self, message: ir.Value, factor: ir.Value) -> ir.Value:
+        return self.builder.fmul(message, self.builder.splat(factor, self.n_states))
+
+    def _gather(self, array: ir.Value, row: ir.Value) -> ir.Value:
+        for (state,) in self.buffers.each(self.n_states):
+            self.builder.write(self.builder.read(array, self._cell(state, row)), self.scratch, state)
+        return self.builder.read(self.scratch, 0, self.n_states)
+
+    def _scatter(self, message: ir.Value, array: ir.Value, row: ir.Value) -> None:
+        self.builder.write(message, self.scratch)
+        for (state,) in self.buffers.each(self.n_states):
+            self.builder.write(self.builder.read(self.scratch, state), array, self._cell(state, row))
+
+    def _cell(self, state: Integer, row: Integer) -> Integer:
+        return self.builder.offset((state, self.rows), (row, 1))
+
+    def _is_first(self, row: ir.Value) -> ir.Value:
+        return self.builder.icmp_unsigned("!=", self.builder.load(self.builder.at(self.first, row)), _BYTE(0))
