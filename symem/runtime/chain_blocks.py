@@ -17,7 +17,8 @@ TRANSITION_FLOOR = 1e-90
 # Evidence [S, T], and three arrays [S, K, T]: the smoothed and filtered probabilities, and smoothed over predicted.
 Sweeps = tuple[Array, Array, Array, Array]
 
-_STEP_CELLS = 1 << 15  # the entries that one step handles: enough to pay for a call, and few enough to stay in cache
+# The entries that one step handles: enough to pay for a call, and not a power of two, whose strides clash in the cache.
+_STEP_CELLS = 50_000
 _LONGEST_BLOCK = 24
 _DEAREST_PRODUCT = 60_000  # beyond this S·K³, a block's product costs more than a Python step for every row
 
@@ -27,7 +28,8 @@ class _BlockRun:
     """Adjacent blocks that are handled together."""
 
     rows: slice
-    top: Array  # [S, row]: the log scale that was taken out of the emissions
+    blocks: slice
+    top: Array  # [L, S, B]: the log scale that was taken out of the emissions
     emission: Array  # [L, S, K, B]
     link: Array  # the transitions: [S, K, K], or [L, S, K, K, B]
     first: list[Array | None]  # for each of the L, a mask [B], or None where it is all false
@@ -63,7 +65,9 @@ def blocked_sweeps(node: Array, transition: Array, first: Array) -> Sweeps:
     if cells * n_states > _DEAREST_PRODUCT:
         length = rows
     width = length * max(_STEP_CELLS // cells, 64)
-    runs = [_block_run(node, link, first, slice(at, at + width), length) for at in range(0, rows, width)]
+    # Fresh memory is dear, so each run's emissions wait where its ratios will go.
+    store = np.empty((n_slices, n_states, rows + -rows % length))
+    runs = [_block_run(node, link, first, slice(at, at + width), length, store) for at in range(0, rows, width)]
 
     before = after = np.full((n_slices, n_states, 1), 1 / n_states)
     if length < rows:
@@ -71,12 +75,11 @@ def blocked_sweeps(node: Array, transition: Array, first: Array) -> Sweeps:
         period = max(int(np.log(TRANSITION_FLOOR) / np.log(np.fmin.reduce(link, axis=None, initial=1e-3))), 1)
         before, after = _entering_messages(np.concatenate([_run_products(run, period) for run in runs], axis=-1))
 
-    result = np.empty((n_slices, rows)), np.empty(node.shape), np.empty(node.shape), np.empty(node.shape)
+    result = np.empty((n_slices, rows)), np.empty(node.shape), np.empty(node.shape), store[..., :rows]
     for run in runs:
-        blocks = slice(run.rows.start // length, run.rows.stop // length)
-        for whole, part in zip(result, _sweep_run(run, before[..., blocks], after[..., blocks]), strict=True):
+        parts = _sweep_run(run, before[..., run.blocks], after[..., run.blocks])
+        for whole, part in zip(result, parts, strict=True):
             write_from_blocks(whole[..., run.rows], part)
-        result[0][:, run.rows] += run.top
     return result
 
 
@@ -101,12 +104,15 @@ def write_from_blocks(array: Array, blocked: Array) -> None:
         array[..., -rest:] = by_block[..., whole, :rest]
 
 
-def _block_run(node: Array, link: Array, first: Array, rows: slice, length: int) -> _BlockRun:
-    top = node[..., rows].max(axis=1)
-    emission = in_blocks(quick_exp(node[..., rows] - top[:, None]), length, 1.0)
+def _block_run(node: Array, link: Array, first: Array, rows: slice, length: int, store: Array) -> _BlockRun:
+    nodes = in_blocks(node[..., rows], length, 0.0)
+    blocks = slice(rows.start // length, rows.stop // length)
+    top, emission = nodes.max(axis=2), store[..., rows].reshape(*node.shape[:2], length, -1).transpose(2, 0, 1, 3)
+    nodes -= top[:, :, None]
+    emission[...] = quick_exp(nodes)
     link = link[..., 0] if link.shape[-1] == 1 else in_blocks(link[..., rows], length, 1.0)
     masks = [mask if np.count_nonzero(mask) else None for mask in in_blocks(first[rows], length, True)]
-    return _BlockRun(rows, top, emission, link, masks)
+    return _BlockRun(rows, blocks, top, emission, link, masks)
 
 
 def _run_products(run: _BlockRun, period: int) -> Array:
@@ -140,17 +146,17 @@ def _entering_messages(products: Array) -> tuple[Array, Array]:
 
 
 def _sweep_run(run: _BlockRun, before: Array, after: Array) -> Sweeps:
-    """Both recursions within every block. The emissions are overwritten."""
-    ratio = run.emission
-    filtered, states, scale = np.empty(ratio.shape), np.empty(ratio.shape), np.empty(ratio[:, :, 0].shape)
+    """Both recursions within every block."""
+    filtered, states, ratio = np.empty((3, *run.emission.shape))
+    scale = np.empty(run.top.shape)
     for row in range(len(ratio)):
-        before = np.multiply(run.ahead(row, before[:, None])[:, 0], ratio[row], out=filtered[row])
+        before = np.multiply(run.ahead(row, before[:, None])[:, 0], run.emission[row], out=filtered[row])
         inverse = 1 / np.add.reduce(before, axis=1, out=scale[row])[:, None]
         before *= inverse
-        ratio[row] *= inverse
+        np.multiply(run.emission[row], inverse, out=ratio[row])
     after = after / (before * after).sum(axis=1, keepdims=True)
     for row in reversed(range(len(ratio))):
         np.multiply(filtered[row], after, out=states[row])
         ratio[row] *= after
         after = run.behind(row, ratio[row])
-    return np.log(scale, out=scale), states, filtered, ratio
+    return np.log(scale) + run.top, states, filtered, ratio

@@ -92,7 +92,10 @@ def smooth_chain(
     top = np.maximum(pair.max(axis=(1, 2)), LOG_ZERO)
     transition = exp(pair - top[:, None, None])
     evidence, states, filtered, ratio = sweeps(node, transition, first)
-    np.add(evidence, top, out=evidence, where=~first)
+    starts = np.flatnonzero(first)
+    at_starts = evidence[:, starts]
+    evidence += top
+    evidence[:, starts] = at_starts
     chain = Chain(evidence, states, filtered, transition, ratio, first)
     raised = transition.min(axis=(1, 2, 3)) < TRANSITION_FLOOR
     if raised.any():

@@ -146,7 +146,7 @@ def _flipped(blocks: Array) -> Array:
 def _block_product(left: Array, right: Array) -> Array:
     if left.shape[-2] == 1:
         return left * right
-    return np.einsum("...abt,...bct->...act", left, right, order="C")
+    return np.einsum("...abt,...bct->...act", left, right)
 
 
 def _block_apply(blocks: Array, vectors: Array) -> Array:
@@ -154,4 +154,4 @@ def _block_apply(blocks: Array, vectors: Array) -> Array:
         return blocks[..., 0, :] * vectors
     if blocks.shape[-1] == 1:
         return blocks[..., 0] @ vectors
-    return np.einsum("...abt,...bt->...at", blocks, vectors, order="C")
+    return np.einsum("...abt,...bt->...at", blocks, vectors)

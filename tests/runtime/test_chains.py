@@ -12,11 +12,6 @@ from symem.runtime.special import safe_log
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@pytest.fixture
-def smooth():
-    return forward_backward
-
-
 def firsts(lengths):
     return np.concatenate([np.eye(1, length)[0] for length in lengths])
 
@@ -41,9 +36,9 @@ def by_recursion(node, pair):
     return logsumexp(forward[:, -1]), softmax(forward + backward, axis=0), pairs, best.max()
 
 
-def check(smooth, node, pair, lengths, oracle, tolerance=1e-11):
+def check(node, pair, lengths, oracle, tolerance=1e-11):
     first = firsts(lengths)
-    chain, path = smooth(node, pair, first), viterbi(node, pair, first)
+    chain, path = forward_backward(node, pair, first), viterbi(node, pair, first)
     pairs, weight = chain.pairs(), np.linspace(1, 2, len(first))
     assert_allclose(chain.pair_totals(weight), pairs @ weight, rtol=1e-12, atol=1e-200)
     node, pair = np.broadcast_to(node, chain.states.shape), np.broadcast_to(pair, pairs.shape)
@@ -62,65 +57,65 @@ def check(smooth, node, pair, lengths, oracle, tolerance=1e-11):
 @pytest.mark.parametrize("lengths", [[1], [7], [1, 1, 1], [3, 1, 6, 1, 1, 5, 2, 7]])
 @pytest.mark.parametrize("varying", [False, True])
 @pytest.mark.parametrize("spread", [1, 60, 900])
-def test_matches_enumeration(smooth, lengths, varying, spread):
+def test_matches_enumeration(lengths, varying, spread):
     rng = np.random.default_rng(0)
     node = spread * rng.normal(size=(2, 1, sum(lengths), 3)).mT
     pair = spread * rng.normal(size=(2, 3, 3, sum(lengths) if varying else 1))
     if varying:
         pair[..., firsts(lengths) == 1] = np.nan
-    check(smooth, node, pair, lengths, by_enumeration)
+    check(node, pair, lengths, by_enumeration)
 
 
 @pytest.mark.parametrize(
-    ("n_states", "lengths"), [(1, [30]), (2, [700]), (4, [333, 1, 200]), (20, [1500]), (45, [40, 3, 17])]
+    ("n_states", "lengths"), [(1, [30]), (2, [700]), (4, [333, 1, 200]), (20, [2000, 1111]), (45, [40, 3, 17])]
 )
 @pytest.mark.parametrize("varying", [False, True])
 @pytest.mark.parametrize("spread", [1, 300])
-def test_matches_the_plain_recursions(smooth, n_states, lengths, varying, spread):
+def test_matches_the_plain_recursions(n_states, lengths, varying, spread):
     rng = np.random.default_rng(1)
     if spread > 1:
         lengths = [min(length, 300) for length in lengths]
     pair = spread * rng.normal(size=(n_states, n_states, sum(lengths) if varying else 1))
-    check(smooth, spread * rng.normal(size=(n_states, sum(lengths))), pair, lengths, by_recursion, 1e-9)
+    check(spread * rng.normal(size=(n_states, sum(lengths))), pair, lengths, by_recursion, 1e-9)
 
 
-def test_a_state_that_underflows_from_both_sides_still_wins(smooth):
+def test_a_state_that_underflows_from_both_sides_still_wins():
     node = np.zeros((2, 2, 2100))
     node[:, 0] = -1
     node[0, 1, [20, 1980]] = -800
-    chain = check(smooth, node, safe_log(np.eye(2))[..., None], [2000, 100], by_recursion)
+    chain = check(node, safe_log(np.eye(2))[..., None], [2000, 100], by_recursion)
     assert_allclose(chain.states[0, 1], 1)
 
 
 @pytest.mark.parametrize("outlier", [0, 12, 300])
-def test_left_to_right_chain(smooth, outlier):
+def test_left_to_right_chain(outlier):
     x = np.repeat([0.0, 3, 6], 60) + np.random.default_rng(2).normal(size=180)
     x[10], x[170] = outlier, -outlier
     node = -((x - np.array([[0], [3], [6]])) ** 2) / 2
     node[1:, 0] = LOG_ZERO
     pair = safe_log([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
-    chain = check(smooth, node, pair[..., None], [180], by_recursion, 1e-10)
+    chain = check(node, pair[..., None], [180], by_recursion, 1e-10)
     assert chain.states[2, 1] == 0
     assert not chain.pair_totals(np.ones(180))[pair == LOG_ZERO].any()
 
 
 @pytest.mark.parametrize("impossible", [([0, 1], [25, 25]), ([0, 1], [22, 28])])
-def test_an_impossible_sequence_leaves_the_others_exact(smooth, impossible):
+def test_an_impossible_sequence_leaves_the_others_exact(impossible):
     node, pair = np.random.default_rng(3).normal(size=(2, 90)), safe_log(np.eye(2))[..., None]
-    expected = smooth(node, pair, firsts([20, 40, 30]))
+    expected = forward_backward(node, pair, firsts([20, 40, 30]))
     node[impossible] = LOG_ZERO
-    chain, others = smooth(node, pair, firsts([20, 40, 30])), np.r_[:20, 60:90]
+    chain, others = forward_backward(node, pair, firsts([20, 40, 30])), np.r_[:20, 60:90]
     assert not is_sound(chain.evidence[20:60].sum())
     assert np.isfinite(chain.states).all() and np.isfinite(chain.pairs()).all()
     assert_allclose(chain.evidence[others], expected.evidence[others])
     assert_allclose(chain.states[:, others], expected.states[:, others])
 
 
-def test_nan_spoils_only_its_slice(smooth):
+def test_nan_spoils_only_its_slice():
     rng = np.random.default_rng(4)
     node, pair, first = rng.normal(size=(3, 2, 50)), rng.normal(size=(3, 2, 2, 1)), firsts([50])
     node[0, 1, 7] = pair[1, 0, 0] = np.nan
-    chain = smooth(node, pair, first)
+    chain = forward_backward(node, pair, first)
     assert np.isnan(chain.evidence[:2].sum(-1)).all()
-    assert_allclose(chain.states[2], smooth(node[2], pair[2], first).states)
+    assert_allclose(chain.states[2], forward_backward(node[2], pair[2], first).states)
     assert_array_equal(viterbi(node, pair, first)[2], viterbi(node[2], pair[2], first))

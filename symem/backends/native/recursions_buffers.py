@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from llvmlite import ir
 
-from .jit import REAL, Builder, Integer
+from .jit import REAL, REALS, Builder, Integer
 
 
 class Buffers:
@@ -14,9 +14,15 @@ class Buffers:
         self.builder, self.unrolled = builder, unrolled
 
     def new(self, size: int) -> ir.Value:
-        """A pointer to this many float64. Call it before writing any loop."""
-        with self.builder.goto_entry_block():
-            return self.builder.bitcast(self.builder.alloca(ir.ArrayType(REAL, size)), REAL.as_pointer())
+        """A pointer to this many float64. Unless unrolled they start at 0, which keeps padding harmless."""
+        b = self.builder
+        with b.goto_entry_block():
+            place = b.bitcast(b.alloca(ir.ArrayType(REAL, size)), REALS)
+        if self.unrolled:
+            return place
+        with b.loop(0, size) as at:
+            b.write(REAL(0.0), place, at)
+        return place
 
     def each(self, *sizes: int) -> Iterator[tuple[Integer, ...]]:
         """Every index of an array of this shape: one by one if unrolled, else once, as the counters of loops."""

@@ -1,7 +1,7 @@
 """The scaled forward and backward recursions in machine code."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, reduce
 
 from llvmlite import ir
 
@@ -12,6 +12,8 @@ from .recursions_buffers import Buffers
 
 _BYTE = ir.IntType(8)
 _MOST_UNROLLED = 8
+_STRIP = 32  # the sums of a matrix product that are held in registers at once
+_DRIFT = 1e50  # how far a message's sum may stray from 1: little enough to add no underflow that matters
 _TILE = 256  # rows whose exponentials are taken together, and are still in cache for the recursion
 
 
@@ -43,15 +45,17 @@ def _vectors_then_scalars(builder: Builder, start: ir.Value, stop: ir.Value) -> 
 
 
 class _Sweeps:
-    """Writes the kernel. A message is a vector of K lanes."""
+    """Writes the kernel. A message is a vector of at least K lanes."""
 
     def __init__(self, n_states: int, varying: bool) -> None:
         b = self.builder = Builder(INT, INT, _BYTE.as_pointer(), *[REALS] * 6)
-        self.n_states, self.varying, self.kind = n_states, varying, vector(n_states)
         buffers = self.buffers = Buffers(b, n_states <= _MOST_UNROLLED)
-        self.scratch, self.scales = buffers.new(n_states), buffers.new(_TILE)
+        # LLVM is slow to compile a long vector of any other length than a power of two.
+        self.lanes = n_states if buffers.unrolled else 1 << (n_states - 1).bit_length()
+        self.n_states, self.varying, self.kind = n_states, varying, vector(self.lanes)
+        self.scratch, self.carried, self.scales = buffers.new(self.lanes), buffers.new(self.lanes), buffers.new(_TILE)
         # Indexed by whether they are transposed. Both are kept, so that either direction reads whole rows.
-        self.links = [buffers.new(n_states**2), buffers.new(n_states**2)]
+        self.links = [buffers.new(n_states * self.lanes) for _ in range(2)]
         n_slices, self.rows, self.first, node, transition, evidence, *by_state = b.arguments
         with b.loop(0, n_slices) as index:
             before = b.mul(index, self.rows)
@@ -68,25 +72,36 @@ class _Sweeps:
 
     def _forward(self) -> None:
         b = self.builder
-        # The message is normalised one row late, so that the division overlaps the next matrix product.
-        message, inverse = b.variable(constant(self.kind, 1.0)), b.variable(REAL(1.0))
+        message, mass = b.variable(constant(self.kind, 1.0)), b.variable(REAL(1.0))
         with b.loop(0, self.rows, _TILE) as start:
             stop = b.least(b.add(start, INT(_TILE)), self.rows)
             for row, lanes in _vectors_then_scalars(b, start, stop):
                 self._emissions(row, lanes)
             with b.loop(start, stop) as row:
-                emission = self._gather(self.ratio, row)
-                joint = self._scaled(b.fmul(self._carry(b.load(message), row, False), emission), b.load(inverse))
-                joint = b.select(self._is_first(row), emission, joint)
-                scale = self._total(joint)
-                b.store(joint, message)
-                b.store(b.fdiv(REAL(1.0), scale), inverse)
-                b.write(scale, self.scales, b.sub(row, start))
-                self._scatter(self._scaled(joint, b.load(inverse)), self.filtered, row)
-                self._scatter(self._scaled(emission, b.load(inverse)), self.ratio, row)
+                b.write(self._advance(message, mass, row), self.scales, b.sub(row, start))
             for row, lanes in _vectors_then_scalars(b, start, stop):
                 log_scale = elementary.log(b, b.read(self.scales, b.sub(row, start), lanes))
                 b.write(b.fadd(b.read(self.evidence, row, lanes), log_scale), self.evidence, row)
+
+    def _advance(self, message: ir.Value, mass: ir.Value, row: ir.Value) -> ir.Value:
+        """Filter one row, and return its normaliser. `mass` holds the sum of the message.
+
+        The message is rescaled only now and then, so that the next row need not wait for a sum and a division.
+        """
+        b, first, emission = self.builder, self._is_first(row), self._gather(self.ratio, row)
+        joint = b.select(first, emission, b.fmul(self._carry(b.load(message), row, False), emission))
+        before, total = b.select(first, REAL(1.0), b.load(mass)), self._total(joint)
+        inverse = b.fdiv(REAL(1.0), total)
+        filtered = self._scaled(joint, inverse)
+        self._scatter(filtered, self.filtered, row)
+        self._scatter(self._scaled(emission, b.fmul(before, inverse)), self.ratio, row)
+        b.store(joint, message)
+        b.store(total, mass)
+        drifted = b.or_(b.fcmp_ordered("<", total, REAL(1 / _DRIFT)), b.fcmp_ordered(">", total, REAL(_DRIFT)))
+        with b.if_then(drifted, likely=False):
+            b.store(filtered, message)
+            b.store(REAL(1.0), mass)
+        return b.fdiv(total, before)
 
     def _emissions(self, row: ir.Value, lanes: int | None) -> None:
         """Put the largest node in `evidence`, and the exponentials relative to it in `ratio`."""
@@ -115,8 +130,8 @@ class _Sweeps:
             entry = b.offset((j, size), (k, 1))
             link = b.read(self.transition, self._cell(entry, row) if self.varying else entry)
             link = b.select(b.fcmp_ordered("<", link, REAL(TRANSITION_FLOOR)), REAL(TRANSITION_FLOOR), link)
-            b.write(link, self.links[False], entry)
-            b.write(link, self.links[True], b.offset((k, size), (j, 1)))
+            b.write(link, self.links[False], b.offset((j, self.lanes), (k, 1)))
+            b.write(link, self.links[True], b.offset((k, self.lanes), (j, 1)))
 
     def _carry(self, message: ir.Value, row: ir.Value, backwards: bool) -> ir.Value:
         """The message, times the transitions into this row."""
@@ -124,14 +139,32 @@ class _Sweeps:
         if self.varying:
             self._load_links(row)
         b.write(message, self.scratch)
-        total = b.variable(constant(self.kind, -0.0))  # which, unlike 0, can be optimised out of a sum
-        for (state,) in self.buffers.each(size):
-            links = b.read(self.links[backwards], b.offset((state, size)), size)
-            b.store(b.multiply_add(b.splat(b.read(self.scratch, state), size), links, b.load(total)), total)
-        return b.load(total)
+        strip = min(self.lanes, _STRIP)
+
+        def term(state: Integer, start: Integer) -> tuple[ir.Value, ir.Value]:
+            links = b.read(self.links[backwards], b.offset((state, self.lanes), (start, 1)), strip)
+            return b.splat(b.read(self.scratch, state), strip), links
+
+        if self.buffers.unrolled:
+            sums = [b.fmul(*term(state, 0)) for state in range(min(size, 2))]  # two, which halves the wait
+            for state in range(2, size):
+                sums[state % 2] = b.multiply_add(*term(state, 0), sums[state % 2])
+            return reduce(b.fadd, sums)
+        with b.loop(0, size, strip) as start:
+            total = b.variable(constant(vector(strip), 0.0))
+            with b.loop(0, size) as counter:
+                b.store(b.multiply_add(*term(counter, start), b.load(total)), total)
+            b.write(b.load(total), self.carried, start)
+        return b.read(self.carried, 0, self.lanes)
 
     def _total(self, message: ir.Value) -> ir.Value:
         b = self.builder
+        if not self.buffers.unrolled:
+            b.write(message, self.scratch)
+            total = b.variable(REAL(0.0))
+            with b.loop(0, self.n_states) as state:
+                b.store(b.fadd(b.load(total), b.read(self.scratch, state)), total)
+            return b.load(total)
         terms = b.lanes_of(message)
         while len(terms) > 1:
             half = len(terms) // 2
@@ -139,12 +172,12 @@ class _Sweeps:
         return terms[0]
 
     def _scaled(self, message: ir.Value, factor: ir.Value) -> ir.Value:
-        return self.builder.fmul(message, self.builder.splat(factor, self.n_states))
+        return self.builder.fmul(message, self.builder.splat(factor, self.lanes))
 
     def _gather(self, array: ir.Value, row: ir.Value) -> ir.Value:
         for (state,) in self.buffers.each(self.n_states):
             self.builder.write(self.builder.read(array, self._cell(state, row)), self.scratch, state)
-        return self.builder.read(self.scratch, 0, self.n_states)
+        return self.builder.read(self.scratch, 0, self.lanes)
 
     def _scatter(self, message: ir.Value, array: ir.Value, row: ir.Value) -> None:
         self.builder.write(message, self.scratch)

@@ -35,9 +35,10 @@ def test_a_long_sequence_gathers_no_rounding():
     assert_same_chain(3 * rng.normal(size=(4, 200_003)), rng.normal(size=(4, 4, 1)), np.eye(1, 200_003)[0])
 
 
-def test_more_states_than_are_compiled():
+@pytest.mark.parametrize("n_states", [70, 130])
+def test_many_states(n_states):
     rng = np.random.default_rng(2)
-    assert_same_chain(rng.normal(size=(130, 5)), rng.normal(size=(130, 130, 1)), np.eye(1, 5)[0])
+    assert_same_chain(rng.normal(size=(n_states, 5)), rng.normal(size=(n_states, n_states, 1)), np.eye(1, 5)[0])
 
 
 def test_lost_states_impossible_sequences_and_nan():
