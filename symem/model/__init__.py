@@ -2,6 +2,6 @@
 
 from .check import check_model
 from .checked import CheckedModel
-from .fixes import parse_fix, with_fixes
+from .fixes import parse_fix
 
-__all__ = ["CheckedModel", "check_model", "parse_fix", "with_fixes"]
+__all__ = ["CheckedModel", "check_model", "parse_fix"]

@@ -1,28 +1,26 @@
 """Exact arithmetic that stays quick, real and finite. sympy would compute 9^9^9 in full, and make log(-1) complex."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
-import sympy
-from sympy import Abs, Add, Expr, Mul, Pow, Rational, S, exp, log
+import numpy as np
+from sympy import Abs, Add, Expr, Float, Mul, Pow, Rational, S, exp, log
 
-from ..algebra.functions import LogBesselI, LogGamma, Logistic, LogNormalCdf
+from ..algebra.functions import Special
 from ..algebra.logs import IMPOSSIBLE, is_nonnegative
-from ..algebra.nodes import Choose, Index, Size, free_indices, total, variables
+from ..algebra.nodes import Choose, Index, Size, free_indices, total
+from ..runtime import special
 
 MAX_PARTS = 100_000  # of one expression, with its lets written out
+MAX_EXPANSION = 1_000_000  # the parts that all the uses of lets bring in
 MAX_DEPTH = 64
 _MAX_BITS = 4096
 _MAX_EXACT_EXPONENT = 100
+_MAX_NUMBER_DEPTH = 6
+_TOO_LONG = "this number has too many digits"
 _OUT_OF_RANGE = "this number is beyond the range of floating point"
-_IN_SYMPY = {
-    LogGamma: sympy.loggamma,
-    Logistic: lambda x: 1 / (1 + exp(-x)),
-    LogNormalCdf: lambda x: log(sympy.erfc(-x / sympy.sqrt(2)) / 2),
-    LogBesselI: lambda order, x: log(sympy.besseli(order, x)),
-}
 
 
 class Unusable(Exception):
@@ -82,6 +80,27 @@ def absolute(x: Expr) -> Expr:
     return Mul(*known) * (S.One if rest == 1 else Abs(rest, evaluate=False))
 
 
+def added(terms: list[Expr]) -> Expr:
+    """The sum of the terms."""
+    denominator = 1
+    for term in terms:
+        denominator = math.lcm(denominator, term.as_coeff_Mul(rational=True)[0].q)
+        if denominator.bit_length() > _MAX_BITS:
+            raise Unusable(_TOO_LONG)
+    return Add(*terms)
+
+
+def multiplied(factors: list[Expr]) -> Expr:
+    """The product of the factors."""
+    if sum(_bits(factor.as_coeff_Mul(rational=True)[0]) - 1 for factor in factors) > 4 * _MAX_BITS:
+        raise Unusable(_TOO_LONG)
+    return Mul(*factors)
+
+
+def _bits(number: Rational) -> int:
+    return max(number.p.bit_length(), number.q.bit_length())
+
+
 def sum_over(body: Expr, *indices: Index) -> Expr:
     """Σ body over the indices. One that the body does not mention just multiplies it."""
     used = [index for index in indices if index in free_indices(body)]
@@ -106,25 +125,31 @@ def _rebuild(part: Expr, args: tuple[Expr, ...]) -> Expr:
         return IMPOSSIBLE
     if isinstance(part, Choose) and args[0].is_Integer and args[0] >= len(args) - 1:
         raise Unusable(f"a list of {len(args) - 1} has no position {args[0]}")
-    return {Pow: power, exp: exponential, log: logarithm, Abs: absolute}.get(part.func, part.func)(*args)
+    careful: dict[type, Callable[..., Expr]] = {Pow: power, exp: exponential, log: logarithm, Abs: absolute}
+    return careful.get(part.func, part.func)(*args)
 
 
 def checked(expr: Expr) -> Expr:
-    """The expression itself, if it is within the limits."""
+    """An expression that is within the limits. A deeply nested number is rounded, as sympy is slow to find its sign."""
     parts, depth = _measure(expr)
     if parts > MAX_PARTS:
         raise Unusable(f"with its lets written out, this expression has more than {MAX_PARTS:,} parts")
     if depth > MAX_DEPTH:
         raise Unusable(f"with its lets written out, this expression is nested more than {MAX_DEPTH} deep")
-    return expr
+    return Rational(_finite(expr)) if depth > _MAX_NUMBER_DEPTH and expr.is_number else expr
+
+
+def count_parts(expr: Expr) -> int:
+    """The size of an expression, written out."""
+    return _measure(expr)[0]
 
 
 @lru_cache(maxsize=1 << 16)
 def _measure(expr: Expr) -> tuple[int, int]:
     """How many parts an expression has, and how deep they lie. Each numeric part is checked on the way."""
     inner = [_measure(arg) for arg in expr.args]
-    if expr.is_Rational and max(expr.p.bit_length(), expr.q.bit_length()) > _MAX_BITS:
-        raise Unusable(_OUT_OF_RANGE)
+    if expr.is_Rational and _bits(expr) > _MAX_BITS:
+        raise Unusable(_TOO_LONG)
     if expr.is_number:
         _finite(expr)
     return 1 + sum(parts for parts, _ in inner), 1 + max((depth for _, depth in inner), default=0)
@@ -143,8 +168,11 @@ def plain_number(expr: Expr) -> int | float | None:
     """The value of an expression that names nothing, and otherwise None."""
     if expr.is_Integer and abs(expr) < 2**53:
         return int(expr)
-    if variables(expr):
+    if any(not atom.is_number for atom in expr.atoms()):
         return None
-    for special, twin in _IN_SYMPY.items():
-        expr = expr.replace(special, lambda *args, twin=twin: twin(*(arg.evalf(30) for arg in args)))
-    return _finite(expr) if expr.is_number else None
+    return _finite(expr.replace(lambda part: isinstance(part, Special), _evaluated))
+
+
+def _evaluated(call: Special) -> Expr:
+    with np.errstate(all="ignore"):
+        return checked(Float(float(getattr(special, call.runtime)(*map(_finite, call.args)))))

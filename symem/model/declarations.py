@@ -51,7 +51,7 @@ def constant(scope: Scope, node: tree.Node, hint: str) -> int | float:
     for name in free_names(node):
         if name.text != "pi" or name.text in scope.variables:
             raise scope.error(f"only numbers can stand here, not '{name.text}'", name, hint=hint)
-    reader = Evaluator(Scope(scope.source, rows="#rows"), {})
+    reader = Evaluator(Scope(scope.source), {})
     with scope.blaming(node):
         number = plain_number(reader.single(reader.number(node), node, "this"))
     if number is None:
@@ -75,8 +75,7 @@ def axes_of(scope: Scope, statement: tree.Statement) -> tuple[str, ...]:
     dims = []
     for slot in statement.target.slots:
         if isinstance(slot, tree.Binding) and statement.keyword in ("param", "input", "const"):
-            message = f"a {statement.keyword} statement binds no index".replace("a input", "an input")
-            raise scope.error(message, slot, hint=f"write just {slot.dim.text}")
+            raise scope.error(f"'{statement.keyword}' binds no index", slot, hint=f"write just {slot.dim.text}")
         if isinstance(slot, tree.Name) and slot.text not in scope.dims and len(slot.text) == 1 and slot.text.islower():
             raise scope.error(f"unknown dim '{slot.text}'", slot, hint=f"an index is bound as in [{slot.text} in DIM]")
         dims.append(scope.dim_named(slot.dim if isinstance(slot, tree.Binding) else slot))
@@ -131,9 +130,7 @@ def list_shape(node: tree.Node | None) -> tuple[int, ...]:
 
 
 def table_of(scope: Scope, node: tree.Node, dims: tuple[str, ...], of: str | None = None) -> Any:
-    """Nested lists along some dims, of numbers, or of positions in `of`. One value may stand for the whole."""
-    if not isinstance(node, tree.Listing):
-        return _cell(scope, node, of)
+    """Nested lists along some dims, of numbers, or of positions in `of`."""
     return _entries(scope, node, dims, of, list_shape(node))
 
 

@@ -16,15 +16,12 @@ from ..algebra.nodes import (
     Ref,
     Same,
     Size,
-    Var,
     conjuncts,
     free_indices,
     fresh,
     parts_of,
-    variables,
 )
 from ..syntax import tree
-from ..syntax.source import Span
 from .arithmetic import checked, substitute, sum_over
 from .checked import Argument, Branch, Family
 from .domains import DISCRETE, assured
@@ -32,7 +29,7 @@ from .expressions import Evaluator
 from .kinds import as_number, as_position
 from .needs import Need, alternatives, covariance_needs, for_all, scalar_needs, simplex_needs
 from .scope import Scope
-from .values import Value, shape_in_words
+from .values import Value, is_made_up, shape_in_words
 
 
 @dataclass(frozen=True)
@@ -119,7 +116,7 @@ def make_branch(site: Site, guard: Expr, signature: Signature, call: tree.Call) 
     return Branch(guard, signature.name, held, log_density, support, tuple(needs), signature.family, continuous)
 
 
-def subject_of(formal: str) -> str:
+def _subject(formal: str) -> str:
     """An argument's name, as a message calls it."""
     return f"the {formal}" if len(formal) > 1 else formal
 
@@ -128,7 +125,7 @@ def _argument(site: Site, signature: Signature, formal: tuple[str, str, int], no
     """An argument along the axes that the distribution gives it."""
     scope, var, (name, domain, rank) = site.scope, site.target.var, formal
     rank = len(site.axes) if domain == "any" else rank
-    value = site.argument(node, rank, f"{subject_of(name)} of {signature.name}")
+    value = site.argument(node, rank, f"{_subject(name)} of {signature.name}")
     if domain == "any" and var.domain == "level":
         return Value(as_position(scope, value.expr, str(var.of), node))
     as_number(scope, value.expr, node)
@@ -143,30 +140,33 @@ def _argument_needs(
     site: Site, signature: Signature, formal: tuple[str, str, int], value: Value, node: tree.Node
 ) -> list[Need]:
     scope, (name, domain, _) = site.scope, formal
-    subject = subject_of(name)
+    subject = _subject(name)
     for option in alternatives(value.expr):
         if domain == "covariance" and free_indices(option).isdisjoint(value.axes):
             hint = f"multiply a variance by identity({value.dims[0]})"
             raise scope.error(f"{subject} of {signature.name} must be a matrix, not a scalar", node, hint=hint)
         if isinstance(option, Ref) and option.var.role == "param" and not _suits(option, domain):
             param, wanted = option.var, "positive" if domain == "nonnegative" else domain
-            message = f"'{param.name}' is declared {param.domain}, but {subject} of {signature.name} is {_A[domain]}"
+            message = (
+                f"'{param.name}' is declared {param.domain}, but {subject} of {signature.name} is {_IN_WORDS[domain]}"
+            )
             hint = f"declare it with ': {wanted}'" if domain != "count" else "it must be known: a const or an input"
-            raise scope.source.error(message, _place_of(scope, param, node), hint=hint)
+            raise scope.source.error(message, scope.place_of(param, node.span), hint=hint)
     if domain == "simplex":
-        return simplex_needs(value.expr, *value.axes)
+        (dim,) = value.dims
+        return simplex_needs(value.expr, value.axes[0], scope.size_of(dim) if is_made_up(dim) else None)
     if domain == "covariance":
         return covariance_needs(value.expr, value.axes[0], value.axes[1], subject)
     return scalar_needs(value.expr, domain, subject, *value.axes)
 
 
-_A = {
+_IN_WORDS = {
     "positive": "positive",
     "nonnegative": "never negative",
     "probability": "a probability",
     "count": "a count",
     "simplex": "a simplex",
-    "covariance": "a covariance",
+    "covariance": "positive definite",
 }
 
 
@@ -174,10 +174,6 @@ def _suits(param: Ref, domain: str) -> bool:
     if domain in ("positive", "nonnegative"):
         return is_nonnegative(param)
     return is_probability(param) if domain == "probability" else domain in ("real", "any", param.var.domain)
-
-
-def _place_of(scope: Scope, var: Var, node: tree.Node) -> Span:
-    return scope.locate(node.span, lambda expr: var in variables(expr))
 
 
 def _possible(site: Site, signature: Signature, needs: list[Need], node: tree.Node) -> list[Need]:
@@ -199,7 +195,7 @@ def _refuse_moving_support(site: Site, signature: Signature, support: Expr, call
             kind = "parameter" if var.role == "param" else "continuous latent"
             message = f"the values that {signature.name} can take depend on the {kind} '{var.name}'"
             hint = "EM needs them to be known: use a number, a const or an input"
-            raise site.scope.source.error(message, _place_of(site.scope, var, call), hint=hint)
+            raise site.scope.source.error(message, site.scope.place_of(var, call.span), hint=hint)
 
 
 Formula = tuple[Expr, Expr, list[Need]]  # the log-density, the support, and needs that join several arguments

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sympy import Expr, S
 
-from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, parts_of, variables
+from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, parts_of
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
 from .checked import Branch, Draw, Family
@@ -158,7 +158,7 @@ def _refuse_reading(scope: Scope, exprs: list[Expr], roles: tuple[str, ...], nod
     var = next((ref.var for ref in refs_in(exprs) if ref.var.role in roles), None)
     if var is not None:
         kind = {"param": "parameter", "observed": "observed variable"}.get(var.role, var.role)
-        place = scope.locate(node.span, lambda expr: var in variables(expr))
+        place = scope.place_of(var, node.span)
         raise scope.source.error(f"{reader} cannot depend on the {kind} '{var.name}'", place)
 
 

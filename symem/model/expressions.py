@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from sympy import Add, Expr, Mul, S, pi
+from sympy import Expr, S, pi
 
 from ..algebra.nodes import Both, Choose, Index, Level, Not, Previous, Select, Size, either, fresh
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
-from .arithmetic import checked, literal, power, sum_over
+from .arithmetic import added, checked, literal, multiplied, power, sum_over
 from .functions import FUNCTIONS, aligned, apply_function, matrix_product
 from .kinds import as_condition, as_number, as_position, compare
 from .scope import Bound, Scope
@@ -25,7 +25,7 @@ class Evaluator:
         """Whatever a node comes to."""
         with self.scope.blaming(node):
             value = self._value(node)
-            checked(value.expr)
+            value = Value(checked(value.expr), value.axes)
         if isinstance(node, tree.Name | tree.Subscript):
             self.scope.places[node.span] = value.expr
         return value
@@ -87,7 +87,7 @@ class Evaluator:
         if name in scope.variables:
             return Value.of(scope.variables[name])
         if name in scope.lets:
-            return scope.lets[name].part()
+            return scope.expand(name)
         if name in scope.dims:
             return Value(Size(name))
         if name == "pi":
@@ -97,7 +97,7 @@ class Evaluator:
         elif name.lower() in ("true", "false"):
             hint = "write 1 for true and 0 for false"
         elif len(name) == 1 and scope.rows:
-            hint = f"{scope.unknown_hint}; an index is bound on the left, as in [{name} in DIM]"
+            hint = f"declare it, or bind it as an index with '{name} in DIM'"
         else:
             hint = did_you_mean(name, [*scope.dims, *scope.lets, *scope.variables, *self.bound], scope.unknown_hint)
         raise scope.error(f"unknown name '{name}'", node, hint=hint)
@@ -123,8 +123,10 @@ class Evaluator:
             return apply_function(self.scope, node, [self.value(argument) for argument in node.arguments])
         if name in self.scope.variables or name in self.scope.lets:
             raise self.scope.error(f"'{name}' is not a function", node.function, hint=f"index it as {name}[...]")
-        hint = "a distribution stands only after ~, alone or as a branch of if and else" if name[0].isupper() else ""
-        raise self.scope.error(f"unknown function '{name}'", node.function, hint=did_you_mean(name, FUNCTIONS, hint))
+        hint = did_you_mean(name, FUNCTIONS)
+        if name[0].isupper() and name.lower() not in FUNCTIONS:
+            hint = "a distribution stands only after ~, alone or as a branch of if and else"
+        raise self.scope.error(f"unknown function '{name}'", node.function, hint=hint)
 
     def _reduction(self, node: tree.Reduction) -> Value:
         if node.function.text != "sum":
@@ -145,14 +147,14 @@ class Evaluator:
             return Value(Both(*entries) if operator == "and" else either(*entries), axes)
         if operator not in ("+", "-", "^"):
             return Value(compare(self.scope, operator, entries, node.operands), axes)
-        if operator != "^" and dim_of(entries[0]) == self.scope.rows:
+        if operator != "^" and self.scope.is_rows(dim_of(entries[0])):
             return Value(self._row_before(node, entries))
         for entry, operand in zip(entries, node.operands, strict=True):
             as_number(self.scope, entry, operand)
         if operator == "^":
             return Value(power(*entries), axes)
         signs = ("+", *node.operators)
-        return Value(Add(*(-term if sign == "-" else term for sign, term in zip(signs, entries, strict=True))), axes)
+        return Value(added([-term if sign == "-" else term for sign, term in zip(signs, entries, strict=True)]), axes)
 
     def _row_before(self, node: tree.Operation, entries: list[Expr]) -> Expr:
         if node.operators != ("-",) or entries[1] != 1 or not isinstance(entries[0], Index):
@@ -176,4 +178,4 @@ class Evaluator:
 
     def _multiplied(self, factors: list[Value], nodes: list[tree.Node]) -> Value:
         entries, axes = aligned(self.scope, factors, nodes)
-        return Value(Mul(*entries), axes)
+        return Value(multiplied(entries), axes)

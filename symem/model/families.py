@@ -22,7 +22,7 @@ _FORMAL_DOMAINS = ("real", "positive", "nonnegative", "probability", "count")
 
 def family_of(source: Source, density: tree.Density, domains: tuple[str, ...] = _FORMAL_DOMAINS) -> Family:
     """The distribution that a `density` statement defines."""
-    scope = Scope(source, rows="#rows", unknown_hint="a density sees only its own arguments")
+    scope = Scope(source, unknown_hint="a density sees only its own arguments")
     formals: dict[str, Ref] = {}
     for formal in density.formals:
         name = formal.target.name
@@ -90,7 +90,7 @@ def builtin_family(name: str) -> Family:
     """A built-in scalar distribution, with its tails where they have closed forms."""
     source, densities, tails = _library()
     family = family_of(source, densities[name], (*_FORMAL_DOMAINS, "binary"))
-    reader = Evaluator(Scope(source, rows="#rows"), {ref.var.name: ref for ref in (family.x, *family.formals)})
+    reader = Evaluator(Scope(source), {ref.var.name: ref for ref in (family.x, *family.formals)})
     survival, cdf = (tails.get(f"{name}_{tail}") for tail in ("survival", "cdf"))
     if survival is None or cdf is None:
         return family

@@ -1,6 +1,5 @@
 """`fix` statements, in a model or given as options."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -62,31 +61,13 @@ def _check_range(scope: Scope, var: Var, value: Any, node: tree.Node) -> None:
 
 
 def parse_fix(text: str, model: CheckedModel) -> Fix:
-    """What an option such as `A[1,0]=0` holds."""
-    return with_fixes(model, [text]).schema.fixes[-1]
-
-
-def with_fixes(model: CheckedModel, texts: Iterable[str]) -> CheckedModel:
-    """The model with these `--fix` options after its own statements, and with what they need of the dims."""
-    schema = model.schema
-    for text in texts:
-        source = source_of(f"fix {text}", "--fix")
-        scope = Scope(source, schema.rows, dict(schema.dims), model.variables, trusts_defaults=False)
-        try:
-            statement, *others = parse(source)
-            if others or not isinstance(statement, tree.Statement):
-                raise scope.error("each --fix holds one assignment", *others[:1])
-            fix = replace(fix_of(scope, statement), line=0)
-        except ModelError as mistake:
-            raise OptionError(str(mistake).replace(" on line 1", " in --fix", 1)) from None
-        rules = [
-            replace(rule, reason=rule.reason.replace("on line 1", f"in --fix {text}"))
-            for rule in scope.size_rules.values()
-        ]
-        schema = replace(
-            schema,
-            fixes=(*schema.fixes, fix),
-            size_rules=(*schema.size_rules, *rules),
-            quoted=tuple(dict.fromkeys([*schema.quoted, *scope.quoted])),
-        )
-    return replace(model, schema=schema)
+    """What an option such as `A[1,0]=0` holds. Sizes that `--set` or the data can change are checked later."""
+    source = source_of(f"fix {text}", "--fix")
+    scope = Scope(source, model.schema.rows, dict(model.schema.dims), model.variables, trusts_defaults=False)
+    try:
+        statement, *others = parse(source)
+        if others or not isinstance(statement, tree.Statement):
+            raise scope.error("each --fix holds one assignment", *others[:1])
+        return replace(fix_of(scope, statement), line=0)
+    except ModelError as mistake:
+        raise OptionError(str(mistake).replace(" on line 1", " in --fix", 1)) from None

@@ -71,8 +71,10 @@ def apply_function(scope: Scope, call: tree.Call, values: list[Value]) -> Value:
 
 
 def _first(scope: Scope, row: Value, node: tree.Node) -> Value:
-    if not (isinstance(row.expr, Index) and row.expr.dim == scope.rows):
-        raise scope.error("first needs the index of the rows", node, hint=f"as in first(t), with t in {scope.rows}")
+    if not (isinstance(row.expr, Index) and scope.is_rows(row.expr.dim)):
+        raise scope.error(
+            "first needs the index of the rows", node, hint=f"as in first(t), with t in {scope.rows or 'T'}"
+        )
     return Value(First(row.expr))
 
 

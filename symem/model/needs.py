@@ -11,7 +11,7 @@ from sympy import Add, Expr, Rational, S, exp
 from ..algebra.logs import is_nonnegative, is_probability
 from ..algebra.nodes import Both, Choose, Index, Less, LogSumExp, Not, Ref, Same, Select, Whole, free_indices, parts_of
 from ..algebra.nodes import either as any_of
-from .arithmetic import absolute, substitute, sum_over
+from .arithmetic import absolute, added, substitute, sum_over
 from .domains import is_whole
 
 Need = tuple[Expr, str]
@@ -77,25 +77,34 @@ def _whole(x: Expr) -> Expr:
     return S.One if is_whole(x) else S.Zero if x.is_number else Whole(x)
 
 
-def simplex_needs(value: Expr, axis: Index) -> list[Need]:
-    """That the entries along an axis are probabilities that sum to 1."""
+def simplex_needs(value: Expr, axis: Index, length: int | None) -> list[Need]:
+    """That the entries along an axis are probabilities that sum to 1. `length` is the axis's, if it cannot change."""
     return [
         *scalar_needs(value, "nonnegative", "the probabilities", axis),
-        (_sums_to_one(value, axis), "the probabilities must sum to 1"),
+        (_sums_to_one(value, axis, length), "the probabilities must sum to 1"),
     ]
 
 
-def _sums_to_one(value: Expr, axis: Index) -> Expr:
+def _sums_to_one(value: Expr, axis: Index, length: int | None) -> Expr:
     if isinstance(value, Select) and axis not in free_indices(value.args[0]):
         condition, a, b = value.args
-        return Both(any_of(Not(condition), _sums_to_one(a, axis)), any_of(condition, _sums_to_one(b, axis)))
+        return Both(
+            any_of(Not(condition), _sums_to_one(a, axis, length)), any_of(condition, _sums_to_one(b, axis, length))
+        )
     if isinstance(value, Choose) and axis not in free_indices(value.args[0]):
-        if all(_sums_to_one(option, axis) == 1 for option in value.args[1:]):
+        if all(_sums_to_one(option, axis, length) == 1 for option in value.args[1:]):
             return S.One
     elif _is_simplex_row(value, axis) or _is_softmax(value, axis):
         return S.One
-    length = _list_length(value, axis)
-    whole = Add(*(substitute(value, {axis: S(n)}) for n in range(length))) if length else sum_over(value, axis)
+    length = length or _list_length(value, axis)
+    if not length:
+        whole = sum_over(value, axis)
+    elif (
+        isinstance(value, Choose) and value.args[0] == axis and not any(axis in free_indices(v) for v in value.args[1:])
+    ):
+        whole = added(list(value.args[1:]))
+    else:
+        whole = added([substitute(value, {axis: S(n)}) for n in range(length)])
     if whole.is_number:
         return S.One if abs(whole - 1) < TOLERANCE else S.Zero
     return S.One if _is_identically_one(whole) else Less(absolute(whole - 1), TOLERANCE)

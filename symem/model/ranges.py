@@ -8,19 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from sympy import Expr, S
+from sympy import Add, Expr, Mul
 
 from ..algebra.logs import is_nonnegative, is_probability
-from ..algebra.nodes import Less, Level, Not, Ref, Var, conjuncts, variables
+from ..algebra.nodes import Choose, Less, Level, Not, Ref, Select, Var, conjuncts, variables
 from ..runtime.schema import Dim
 from ..syntax import tree
 from .arithmetic import substitute
 from .distributions import Site
 from .domains import DISCRETE, is_count, narrowest
 from .draws import Case, site_of
-from .kinds import is_zero_or_one
 from .scope import Scope
-from .values import PENDING, UNPLACED, dim_of, is_made_up, options_of, shape_in_words
+from .values import PENDING, UNPLACED, dim_of, domain_of, is_made_up, options_of, shape_in_words
 
 
 @dataclass(frozen=True)
@@ -40,15 +39,11 @@ def settle(scope: Scope, statement: tree.Statement, cases: list[Case], insist: b
     if site.axes:
         return _variable(scope, statement, drawn, drawn)
     copied = [(option, case) for case in cases if case.signature.name == "Delta" for option in _options(site, case)]
-    waiting = {other for option, _ in copied for other in variables(option) if other.domain == PENDING}
-    if not insist and any(_waits_for(option, waiting - {var}) for option, _ in copied):
+    awaited = {other for option, _ in copied for other in variables(option) if other.domain == PENDING} - {var}
+    if awaited and not insist and any(dim_of(option) is None for option, _ in copied):
         return None
-    known = [(option, case) for option, case in copied if not _waits_for(option, waiting)]
-    return _variable(scope, statement, drawn, drawn + [_certain(scope, option, case) for option, case in known])
-
-
-def _waits_for(option: Expr, pending: set[Var]) -> bool:
-    return option.var in pending if isinstance(option, Ref) else not variables(option).isdisjoint(pending)
+    certain = [_certain(scope, option, case) for option, case in copied if domain_of(option) != PENDING]
+    return _variable(scope, statement, drawn, drawn + certain)
 
 
 def _options(site: Site, case: Case) -> Iterator[Expr]:
@@ -79,7 +74,8 @@ def _largest_count(site: Site, case: Case) -> int | str | None:
     """The bound in a support such as x <= n."""
     family = case.signature.family
     if family is None:
-        return None
+        message = f"a latent cannot be {case.signature.name}, as only data can give the total"
+        raise site.scope.error(message, case.call.function)
     values = [site.argument(node, 0, f"an argument of {family.name}").expr for node in case.call.arguments]
     actual = dict(zip(family.formals, values, strict=True))
     for part in conjuncts(family.support):
@@ -89,27 +85,36 @@ def _largest_count(site: Site, case: Case) -> int | str | None:
             bound = substitute(part.args[1], actual) - 1
         else:
             continue
-        if isinstance(bound, Ref) and bound.var.role in ("const", "input") and bound.var.of is None:
-            return str(bound.var.name)
-        if (top := _top(site.scope, bound)) is not None:
+        if (top := _largest(site.scope, bound)) is not None:
             return top
         message = f"the largest value of the latent '{site.target.var.name}' must be known before the fit"
         raise site.scope.error(message, case.call, hint="give it as a whole number, a const or an input")
     return None
 
 
+def _largest(scope: Scope, count: Expr) -> int | str | None:
+    """The largest value of a count, or the const or input that holds it."""
+    if isinstance(count, Ref) and count.var.role in ("const", "input") and count.var.of is None:
+        return str(count.var.name)
+    dim = dim_of(count)
+    return (scope.dims[dim].top if dim else None) or _top(scope, count)
+
+
 def _top(scope: Scope, count: Expr) -> int | None:
     """The largest value of a count, where the text alone tells."""
-    options = list(options_of(count))
-    if options != [count] or count.is_Add or count.is_Mul:
-        tops = [_top(scope, part) for part in (options if options != [count] else count.args)]
-        known = [top for top in tops if top is not None]
-        return None if None in tops else sum(known) if count.is_Add else prod(known) if count.is_Mul else max(known)
     if count.is_Integer:
         return int(count) if count >= 0 else None
+    if is_count(count) and is_probability(count):
+        return 1
+    if isinstance(count, Add | Mul | Select | Choose):
+        parts = count.args if isinstance(count, Add | Mul) else count.args[1:]
+        tops = [top for top in (_top(scope, part) for part in parts) if top is not None]
+        if len(tops) < len(parts):
+            return None
+        return sum(tops) if count.is_Add else prod(tops) if count.is_Mul else max(tops)
     dim = dim_of(count)
     size = scope.size_of(dim) if dim and is_made_up(dim) else None
-    return 1 if is_zero_or_one(count) else None if size is None else size - 1
+    return None if size is None else size - 1
 
 
 def _certain(scope: Scope, option: Expr, case: Case) -> Range:
@@ -120,9 +125,9 @@ def _certain(scope: Scope, option: Expr, case: Case) -> Range:
     if dim is not None and not is_made_up(dim):
         return Range("level", case, of=dim)
     if is_count(option):
-        top = _top(scope, option) if dim is None else scope.dims[dim].top or _top(scope, option)
+        top = _largest(scope, option)
         return Range("binary" if top in (0, 1) else "count", case, top=top)
-    if option.is_number and option > S.One:
+    if option.is_number and option > 1:
         return Range("positive", case)
     return Range("probability" if is_probability(option) else "nonnegative" if is_nonnegative(option) else "real", case)
 

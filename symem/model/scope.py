@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from sympy import Expr
 
-from ..algebra.nodes import Index, Level, Var, fresh
+from ..algebra.nodes import Index, Level, Var, fresh, variables
 from ..runtime.errors import ModelError
 from ..runtime.schema import Dim, SizeRule
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
 from ..syntax.source import Source, Span
-from .arithmetic import Unusable
-from .values import Value, is_made_up, shape_in_words
+from .arithmetic import MAX_EXPANSION, Unusable, count_parts
+from .values import Value, is_list, is_made_up, shape_in_words
 
 Bound = dict[str, Expr]  # the indices in reach, or a density's arguments, by name
 
@@ -23,7 +23,7 @@ class Scope:
     """The state of one reading of a model's expressions."""
 
     source: Source
-    rows: str = ""
+    rows: str = ""  # none in a density or a constant
     dims: dict[str, Dim] = field(default_factory=dict)
     variables: dict[str, Var] = field(default_factory=dict)
     lets: dict[str, Value] = field(default_factory=dict)
@@ -35,6 +35,7 @@ class Scope:
     indexing_counts: dict[tuple[Var, str], None] = field(default_factory=dict)  # each, with the dim that it indexes
     bindings: dict[int, tree.Binding] = field(default_factory=dict)  # by their place in the text
     places: dict[Span, Expr] = field(default_factory=dict)  # what each name and subscript came to
+    expansion: int = 0
 
     def error(self, message: str, *nodes: tree.Node, hint: str = "") -> ModelError:
         """An error that points at these nodes."""
@@ -58,6 +59,17 @@ class Scope:
         inside = (span for span in self.places if within.start <= span.start and span.end <= within.end)
         found = [span for span in inside if test(self.places[span])]
         return min(found, key=lambda span: span.end - span.start, default=within)
+
+    def place_of(self, var: Var, within: Span) -> Span:
+        """Where, in a span, an array is read."""
+        return self.locate(within, lambda expr: var in variables(expr))
+
+    def expand(self, name: str) -> Value:
+        """A let, written out along axes of its own."""
+        self.expansion += count_parts(self.lets[name].expr)
+        if self.expansion > MAX_EXPANSION:
+            raise Unusable(f"with its lets written out, the model has more than {MAX_EXPANSION:,} parts")
+        return self.lets[name].part()
 
     def dim_named(self, node: tree.Node) -> str:
         """The declared dim that a node names."""
@@ -88,6 +100,10 @@ class Scope:
             return len(declared.levels)
         return declared.size if self.trusts_defaults or is_made_up(dim) else None
 
+    def is_rows(self, dim: str | None) -> bool:
+        """Whether a dim is that of the table's rows."""
+        return bool(dim) and dim == self.rows
+
     def is_numbered(self, dim: str) -> bool:
         """Whether a dim's levels are 0, 1, ..."""
         declared = self.dims[dim]
@@ -101,7 +117,8 @@ class Scope:
         reason = clause.replace("{}", f"on line {self.source.line_of(node.span)}")
         size, wanted = self.size_of(dim), self.size_of(other) if isinstance(other, str) else other
         if size is not None and wanted is not None and not (size == wanted if relation == "==" else size > wanted):
-            holder = f"'{dim.removeprefix('#')}'" if not dim[1:].isdigit() or dim[0] != "#" else "the list"
+            other_list = "the list" if relation == ">" else "the one that it meets"
+            holder = other_list if is_list(dim) else f"'{dim.removeprefix('#')}'"
             hint = "positions count from 0" if relation == ">" else ""
             raise self.error(f"{reason}, but {holder} has size {size}", node, hint=hint)
         if isinstance(other, str) and is_made_up(other) and wanted is not None:

@@ -100,6 +100,10 @@ def nesting_of(scope: Scope, draws: list[Draw], targets: dict[str, tree.Target])
         if not set(groups).isdisjoint(draw.var.dims[1:]):
             message = f"groups that have latents can only be the first axis of '{draw.var.name}'"
             raise scope.error(message, targets[draw.var.name])
+        summed = [index.dim for expr in _all_read(draw) for index in expr.atoms(Index) if index.height]
+        for dim in (dim for dim in groups if dim in summed):
+            message = f"'{draw.var.name}' sums over the groups of '{dim}', which their latents need kept apart"
+            raise scope.source.error(message, draw.span, hint="work the sum out beforehand, and give it as a const")
     return tuple(factor.name for factor in nesting)
 
 
@@ -144,9 +148,7 @@ def _factors_used(scope: Scope, draws: list[Draw]) -> dict[str | None, Var]:
                 other, reader = used.setdefault(factor.of, (factor, draw))
                 if other != factor:
                     message = f"latents on '{factor.of}' are reached through both '{other.name}' and '{factor.name}'"
-                    places = [
-                        scope.locate(d.span, lambda e, f=f: e.has(f)) for f, d in ((other, reader), (factor, draw))
-                    ]
+                    places = scope.place_of(other, reader.span), scope.place_of(factor, draw.span)
                     raise scope.source.error(message + ", so there is no exact E-step", *places)
     return {dim: factor for dim, (factor, _) in used.items()}
 

@@ -46,11 +46,16 @@ def is_made_up(dim: str) -> bool:
     return dim.startswith("#")
 
 
+def is_list(dim: str) -> bool:
+    """Whether a dim is that of a list that has met no other."""
+    return is_made_up(dim) and dim[1:].isdigit()
+
+
 def shape_in_words(dims: tuple[str, ...]) -> str:
     """Such as "a vector over [K]"."""
     if not dims:
         return "a scalar"
-    if len(dims) == 1 and is_made_up(dims[0]):
+    if len(dims) == 1 and is_list(dims[0]):
         return f"a list of {dims[0][1:]}"
     kind = {1: "a vector", 2: "a matrix"}.get(len(dims), "an array")
     return f"{kind} over [{', '.join(dim.removeprefix('#') for dim in dims)}]"

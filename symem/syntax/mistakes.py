@@ -77,14 +77,14 @@ def _hint(word: str, kind: str, expected: set[str]) -> str:
     after_value = "*" in expected
     if word in _RESERVED and "NAME" in expected:
         return f"'{word}' is reserved, so it cannot be a name"
-    if kind == "COMPARE" and after_value:
+    if kind == "COMPARE" and "and" in expected:
         return "comparisons do not chain: write a < b and b < c"
     if word == "=" and after_value:
         return "write == to compare" + (", and give arguments without their names" if "," in expected else "")
     if "NUMBER" in expected:
         return "expected a value"
-    words = sorted(expected - _OPERATORS if after_value else expected)
-    wanted = [_IN_WORDS.get(word, f"'{word}'") for word in words if not (after_value and word in ("for", "censored"))]
+    words = sorted((expected - _OPERATORS if after_value else expected) - {"for"})
+    wanted = [_IN_WORDS.get(word, f"'{word}'") for word in words if word != "censored"]
     hint = "expected " + joined(["an operator"] * after_value + wanted)
     return did_you_mean(word, filter(str.islower, words), hint)
 
