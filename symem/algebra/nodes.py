@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from sympy import Add, Expr, S, Symbol, sympify
+from sympy import Add, Expr, Mul, S, Symbol, sympify
 
 _serial = itertools.count()
 
@@ -103,6 +103,15 @@ class Ref(Node):
     A position is an `Index`, an integer, a `Level`, `Previous(index)`, a `Ref` to a discrete array, or a `Select` or
     `Choose` among these.
     """
+
+    @classmethod
+    def reduce(cls, *args: Any) -> Expr | None:
+        var, *positions = args
+        if var.domain == "symmetric":  # in its last two neighbouring axes of one dim
+            n = max(n for n in range(len(positions) - 1) if var.dims[n] == var.dims[n + 1])
+            if positions[n].compare(positions[n + 1]) > 0:
+                return cls(var, *positions[:n], positions[n + 1], positions[n], *positions[n + 2 :])
+        return None
 
     @property
     def var(self) -> Var:
@@ -272,7 +281,9 @@ def total(body: Expr, *indices: Index) -> Expr:
         body, inner = body.opened()
         indices += inner
     coefficient, body = body.as_coeff_Mul()
-    return coefficient * Total.over(body, *sorted(indices, key=lambda index: index.dim))
+    used = sorted((index for index in indices if index in free_indices(body)), key=lambda index: index.dim)
+    repeats = [Size(index.dim) for index in indices if index not in used]
+    return Mul(coefficient, *repeats, Total.over(body, *used) if used else body)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -50,7 +50,8 @@ def integrate_gaussian(bucket: Bucket) -> Integral:
         return "_".join([meaning, *(slot.name for slot in of)]) if len(slots) > 1 else meaning
 
     def matrix(meaning: str, a: _Slot, b: _Slot) -> Ref:
-        return bucket.array(name(meaning, a, b), *a.latent.axes, *b.twins, each=each)
+        domain = "symmetric" if meaning == "covariance" and a is b and len(a.twins) == 1 else "real"
+        return bucket.array(name(meaning, a, b), *a.latent.axes, *b.twins, domain=domain, each=each)
 
     shift = {slot: bucket.array(name("shift", slot), *slot.latent.axes) for slot in slots}
     precision = {(a, b): matrix("precision", a, b) for a, b in precisions}

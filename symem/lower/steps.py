@@ -92,6 +92,7 @@ class Routine:
     batched: frozenset[Var]
     plates: tuple[str, ...]  # the rows first
     holes: int = 0
+    labels: tuple[tuple[Var, str], ...] = ()  # what the derivation calls some of the arrays
 
 
 def written_by(step: Step) -> tuple[Var, ...]:

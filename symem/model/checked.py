@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from sympy import Expr
 
@@ -78,3 +79,4 @@ class CheckedModel:
     priors: tuple[Draw, ...]
     index_names: dict[str, str]  # for a dim, the first name that the model gives to an index of it
     densities: tuple[Family, ...] = ()  # the user's own
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)  # of what later stages make from it

@@ -1,27 +1,64 @@
 """One model on one dataset: the EM map, and the few other things that a search needs to ask."""
 
-from typing import Protocol
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from .dataset import Dataset
+from .diagnosis import collapse_words, faults_in_values, first_fault, impossible_unit, nudge_sizes, require_possible
+from .extents import node_count
 from .layout import Layout
-from .schema import Array, Arrays
+from .mstep import Blocks, MStep, as_params
+from .program import Program
+from .runner import Given, Mapper, Runner
+from .schema import Array, Arrays, Fix
 
 
-class Engine(Protocol):
+class Engine:
     """Every `theta` maps each parameter, fixed ones too, to an array with one leading axis of S values side by side.
 
     Nothing raises for a bad `theta`: its objective is not `is_sound`, and the other S - 1 are unaffected.
     """
 
-    data: Dataset
-    layout: Layout
-    batch_limit: int  # the largest S that is worth running at once; a larger one is split
+    def __init__(
+        self,
+        program: Program,
+        data: Dataset,
+        fixes: Iterable[Fix] = (),
+        nodes: int | None = None,
+        mapper: Mapper = map,
+        backend: str = "numpy",
+    ) -> None:
+        self.program, self.data, self.fixes, self.backend = program, data, tuple(fixes), backend
+        self.outline, self.layout = program.outline, Layout(data, self.fixes)
+        self.nodes = node_count(self.outline, data, nodes)
+        self.runner = Runner(program, data, self.nodes, mapper, fused=backend == "native")
+        self.batch_limit = self.runner.batch_limit  # the largest S that is run at once; a larger one is split
+        self._blocks = Blocks(self.outline, self.layout)
+        if self.outline.supports:
+            require_possible(data, self.outline.supports, self._pass("supports", self.layout.default(1))[0])
 
     def step(self, theta: Arrays) -> tuple[Array, Arrays]:
         """The objective (log-likelihood + log prior) at theta, and the result of one E-step and one M-step."""
 
+        def on_batch(part: Arrays, at: slice) -> tuple[Array, Arrays]:
+            part = self._blocks.stacked(part)
+            arrays, count = as_params(part), at.stop - at.start
+            statistics, (objective, _) = self.runner.run("sweep", arrays, count)
+            return objective, MStep(
+                self.runner, self._blocks, part, count, Given("posterior", arrays), statistics
+            ).run()
+
+        return self._in_batches(on_batch, theta)
+
     def evaluate(self, theta: Arrays) -> tuple[Array, Array]:
         """The objective and the log-likelihood."""
+        objective, loglik = self._pass("loglik", theta)[1]
+        return objective, loglik
 
     def from_seeds(self, theta: Arrays, seeds: Arrays) -> Arrays:
         """One M-step from a guessed posterior. `theta` is the pivot, and where numeric updates begin.
@@ -29,21 +66,128 @@ class Engine(Protocol):
         `seeds` has, for each discrete latent, probabilities [S, state, *other axes, plate], and for each continuous
         one, values [S, *other axes, plate] inside its domain.
         """
+        variables = self.data.schema.variables
+
+        def on_batch(part: Arrays, at: slice) -> Arrays:
+            part = self._blocks.stacked(part)
+            # A guess at a continuous latent is given a little variance, or it could explain the data exactly.
+            spreads = {name: seed[at].reshape(len(seed[at]), -1).var(axis=1) / 10 for name, seed in seeds.items()}
+            cut = {f"seed:{name}": (variables[name].dims[0], seed[at]) for name, seed in seeds.items()}
+            given = Given("seed", as_params(spreads, "spread"), cut)
+            return MStep(self.runner, self._blocks, part, at.stop - at.start, given, None).run()
+
+        return self._in_batches(on_batch, theta)
 
     def marginals(self, theta: Arrays) -> dict[str, Arrays]:
-        """For each latent, "probability" or else "mean" and "sd", laid out as the seeds are."""
+        """For each latent, "probability" or else "mean" and "sd", laid out as the seeds are.
+
+        A vector observation with missing cells has them too: its cells' expected distance from their filling.
+        """
+        marginals: dict[str, Arrays] = {}
+        for key, value in self._pass("summaries", theta)[0].items():
+            meaning, name = key.split(":", 1)
+            with np.errstate(invalid="ignore"):
+                marginals.setdefault(name, {}).update(
+                    {"sd": np.sqrt(value)} if meaning == "variance" else {meaning: value}
+                )
+        return marginals
 
     def unit_logliks(self, theta: Arrays) -> Array:
         """log p(each unit's observed data), unweighted: [S, unit]."""
+        (evidence,) = self._pass("evidence", theta)[0].values()
+        return evidence if self.data.schema.nesting else self._by_unit(evidence)
+
+    def best_paths(self, theta: Arrays) -> Arrays:
+        """For each latent of a discrete chain, its states [*further plates, row] on the most likely path, for S = 1.
+
+        The path is most likely jointly with the states of the latents above it, with those beside it summed out.
+        """
+        found, paths = self._pass("paths", theta)[0], {}
+        rows = self.data.sizes[self.data.schema.rows]
+        starts = self.data.unit_starts
+        assert starts is not None
+        unit = np.repeat(np.arange(self.data.n_units), np.diff(starts))
+        for n, (latents, given) in enumerate(self.outline.chains):
+            further = found[f"steps:{n}"].shape[1 + given : -1]
+            steps, prior = (found[f"{key}:{n}"].reshape(-1, int(np.prod(further)), rows) for key in ("steps", "given"))
+            best = (self._by_unit(steps.sum(axis=1))[:, unit] + prior[:, 0]).argmax(axis=0)
+            for m, name in enumerate(latents):
+                states = np.take_along_axis(found[f"state{m}:{n}"].reshape(steps.shape), best[None, None], axis=0)
+                states = states.reshape(*further, rows).astype(np.intp)
+                digits = self.runner.known.get(f"digits:{name}")
+                paths[name] = states if digits is None else np.moveaxis(digits[states], len(further), -1)
+        return paths
 
     def score(self, theta: Arrays) -> Arrays:
         """The gradient of the objective in every entry, each taken as a free variable, by Fisher's identity."""
+        slopes = self._blocks.unstacked(dict(zip(self.outline.estimated, self._pass("score", theta)[1], strict=True)))
+        return {name: slopes.get(name, np.zeros_like(value)) for name, value in theta.items()}
 
     def collapsed(self, theta: Arrays) -> list[str | None]:
         """For each of the S, None, or a clause naming the component, column and parameters that have collapsed."""
+        results = self._pass("nudges", theta, self._nudges)[1] if self.outline.nudges else ()
+        probes = list(zip(self.outline.nudges, results[::2], results[1::2], strict=True))
+        clauses = (
+            (collapse_words(self.data, self.layout, nudge, change[s], mass[s]) for nudge, change, mass in probes)
+            for s in range(_count(theta))
+        )
+        return [next(filter(None, found), None) for found in clauses]
 
     def explain_unsound(self, theta: Arrays) -> str:
         """With S = 1, a clause that says why the objective is not sound: which row, parameter or statement."""
+        unit = impossible_unit(self.data, self._pass("evidence", theta)[0]["posterior:evidence"][0])
+        need = first_fault(self.data, self.outline.needs, self._pass("needs", theta)[0]) if self.outline.needs else None
+        if unit is None:
+            return "the prior's density is 0 or unbounded at these parameters"
+        value = next(faults_in_values(self.layout, theta), None)
+        return (unit[0] if unit[1] and value is None else None) or value or need or unit[0]
 
     def undetermined(self, theta: Arrays) -> list[str]:
         """With S = 1, the parameters that enter a rank-deficient linear solve."""
+        blocks = [
+            inner for block in self.outline.blocks for inner in (block, *block.profiled) if inner.rule == "linear"
+        ]
+        if blocks:
+            self.step(theta)
+        flags: Arrays = {}
+        for block in blocks:
+            flags |= self._blocks.systems[block.name].unpacked(self._blocks.ascents[block.name].undetermined)
+        return [name for name, flag in self._blocks.unstacked(flags).items() if flag.any()]
+
+    @cached_property
+    def _nudges(self) -> Arrays:
+        return {f"nudge:{nudge.variable}": nudge_sizes(self.data, nudge.variable) for nudge in self.outline.nudges}
+
+    def _by_unit(self, rows: Array) -> Array:
+        starts = self.data.unit_starts
+        if starts is None:
+            return rows
+        padded = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
+        return np.where(np.diff(starts) > 0, np.add.reduceat(padded, starts[:-1], axis=-1), 0.0)
+
+    def _pass(self, name: str, theta: Arrays, others: Arrays | None = None) -> tuple[Arrays, tuple[Array, ...]]:
+        def on_batch(part: Arrays, at: slice) -> tuple[Arrays, tuple[Array, ...]]:
+            return self.runner.run(name, as_params(self._blocks.stacked(part)) | (others or {}), at.stop - at.start)
+
+        return self._in_batches(on_batch, theta)
+
+    def _in_batches(self, on_batch: Callable[[Arrays, slice], Any], theta: Arrays) -> Any:
+        count = _count(theta)
+        with np.errstate(all="ignore"):
+            if count <= self.batch_limit:
+                return on_batch(theta, slice(0, count))
+            spans = [slice(at, min(at + self.batch_limit, count)) for at in range(0, count, self.batch_limit)]
+            return _concatenated([on_batch({name: value[at] for name, value in theta.items()}, at) for at in spans])
+
+
+def _count(theta: Arrays) -> int:
+    return len(next(iter(theta.values()))) if theta else 1
+
+
+def _concatenated(parts: list[Any]) -> Any:
+    """Join equal nests of tuples and dicts along the leading axis of their arrays."""
+    if isinstance(parts[0], dict):
+        return {key: _concatenated([part[key] for part in parts]) for key in parts[0]}
+    if isinstance(parts[0], tuple):
+        return tuple(_concatenated(list(group)) for group in zip(*parts, strict=True))
+    return np.concatenate(parts)

@@ -1,0 +1,80 @@
+"""The steps that hand arrays to a numerical routine of the runtime."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sympy import Expr, Tuple
+
+from ..algebra.nodes import LogDet, Var, free_indices, variables
+from ..algebra.tails import LogTail
+from ..derive.derivation import Definition, Solution
+from .steps import Routine, read_by
+
+if TYPE_CHECKING:
+    from .scalars import Lowering
+
+
+def lower_matrix(lowering: Lowering, node: Expr) -> Expr:
+    """An entry of an inverse, or a log-determinant. Both come from one factorisation."""
+    body, square = node.args[0].opened()
+    outer = lowering.tape.names.ordered(free_indices(body) - set(square))
+    plates = sum(index.dim in lowering.tape.names.plates for index in outer)
+    leading, trailing = outer[: len(outer) - plates], outer[len(outer) - plates :]
+    matrix = lowering.array(body, (*leading, *square, *trailing))
+    inverse, log_det = lowering.tape.call("inverted", [matrix], [matrix.dims, tuple(i.dim for i in outer)], plates)
+    lowering.tape.labels |= {inverse: "inverse", log_det: "log_det"}
+    return lowering.value(
+        log_det.at(*outer) if isinstance(node, LogDet) else inverse.at(*leading, *node.args[1:], *trailing)
+    )
+
+
+def lower_solution(lowering: Lowering, solution: Solution) -> tuple[Var, ...]:
+    """The arrays that a routine gives."""
+    dims = [result.var.dims for result in solution.results]
+    if solution.routine == "place_nodes":
+        return lowering.tape.call("place_nodes", [], dims, _integrand(lowering, solution), *solution.options, *dims[0])
+    arguments = [lowering.array(argument, argument.positions) for argument in solution.arguments]
+    return lowering.tape.call(solution.routine, arguments, dims, *solution.options)
+
+
+def _integrand(lowering: Lowering, solution: Solution) -> Routine:
+    """The log integrand as a function of the nodes, for the search that places them."""
+    nodes, (integrand,) = solution.results[0].var, solution.arguments
+    hole = Var(nodes.name, "hole", nodes.dims)
+    definitions = {var: item for var, item in lowering.definitions.items() if item is not solution}
+    definitions[nodes] = Definition(solution.results[0], hole.at(*solution.results[0].positions))
+    inner = type(lowering)(lowering.tape, definitions, lowering.families)
+    inner.reach = lowering.reach
+    output = inner.array(integrand, integrand.positions)
+    return _function_of(lowering, f"integrand_of_{nodes.name}", [hole], output, str(solution.options[0]))
+
+
+def _function_of(lowering: Lowering, name: str, holes: list[Var], output: Var, resized: str = "") -> Routine:
+    """The steps from the holes to the output. What needs neither a hole nor the resized dim is computed outside."""
+    tape, inside = lowering.tape, set(holes)
+    for var, step in tape.steps.items():
+        if not inside.isdisjoint(read_by(step)) or resized in var.dims:
+            inside.add(var)
+    steps, inputs = tape.needed([output], inside.__contains__)
+    return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, [output], len(holes))
+
+
+def lower_tail(lowering: Lowering, tail: LogTail) -> Expr:
+    """The log of a tail's probability, or a derivative of it, by numerical integration of the density."""
+    family = lowering.families[tail.family.name]
+    _, upper, orders, *arrays = tail.args
+    holes = {ref.var: Var(f"{family.name} {ref.var.name}", "hole", ()) for ref in (family.x, *family.formals)}
+    assert variables(family.log_density) <= set(holes)
+    density = _function_of(
+        lowering,
+        f"log_density_of_{family.name}",
+        list(holes.values()),
+        lowering.array(family.log_density.xreplace(holes), ()),
+    )
+    axes = lowering.tape.names.ordered(free_indices(Tuple(*arrays)))
+    arguments = [lowering.array(array, axes) for array in arrays]
+    options = (replace(density, batched=frozenset()), int(upper), *map(int, orders))
+    (result,) = lowering.tape.call("tail_log_probability", arguments, [arguments[0].dims], *options)
+    return result.at(*axes)

@@ -1,0 +1,95 @@
+"""One pass over the data, with each of its steps placed where it is computed least often."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sympy import Add, Expr, Mul
+
+from ..algebra.nodes import Index, Indicator, Ref, Var, parts_of
+from ..derive.derivation import Definition, Solution
+from ..model.checked import Family
+from ..runtime.program import Collected
+from .scalars import Lowering
+from .statistics import Statistic
+from .steps import Map, Routine, Step
+from .tape import Names, Tape, Varies
+
+Output = tuple[Expr, Sequence[Index]]  # a value, and the axes of its array
+
+
+@dataclass(frozen=True)
+class PassPlan:
+    """The routines of a `runtime.program.Pass`."""
+
+    before: Routine
+    fixed: Routine
+    tile: Routine
+    collected: tuple[Collected, ...]
+    after: Routine
+    reach: tuple[tuple[str, int], ...]
+
+
+def key_of(var: Var) -> str:
+    """The name by which the runtime knows an array."""
+    return var.name if var.role == "row" else f"{var.role}:{var.name}"
+
+
+class PassBuilder:
+    """Collects what one pass is to give."""
+
+    def __init__(
+        self, name: str, names: Names, definitions: Mapping[Var, Definition | Solution], families: Mapping[str, Family]
+    ) -> None:
+        self._name, self._names = name, names
+        self.lowering = Lowering(Tape(names), definitions, families)
+        self._collected: list[tuple[Var, Collected]] = []
+
+    def collect(self, key: str, var: Var, how: str) -> None:
+        plate = var.dims[-1] if how == "join" else ""
+        self._collected.append((var, Collected(key, key_of(var), len(var.dims), how, plate)))
+
+    def each(self, target: Ref, value: Expr, how: str = "join") -> None:
+        """An array that every tile has a part of."""
+        self.collect(key_of(target.var), self.lowering.array(value, target.positions), how)
+
+    def statistics(self, statistics: Iterable[Statistic]) -> None:
+        for statistic in statistics:
+            self.each(statistic.target, statistic.value, "add" if statistic.summed else "same")
+
+    def plan(self, results: Sequence[Output] = ()) -> PassPlan:
+        """The pass, which ends by computing `results` from parameters and statistics."""
+        tape, wanted = self.lowering.tape, list(dict.fromkeys(var for var, _ in self._collected))
+
+        def in_tile(var: Var) -> bool:
+            varies = tape.varies(var)
+            return varies is Varies.BOTH or (varies is Varies.TILE and _is_cheap(tape.steps[var]))
+
+        steps, frontier = tape.needed(wanted, in_tile)
+        made = [var for var in wanted if var not in frontier]
+        tile = tape.routine(f"{self._name}_tile", tape.needed(made, in_tile)[1], steps, made)
+        hoisted = [var for var in frontier if var in tape.steps]
+        before = _routine(tape, f"{self._name}_before", [v for v in hoisted if Varies.TILE not in tape.varies(v)])
+        fixed = _routine(tape, f"{self._name}_fixed", [v for v in hoisted if Varies.TILE in tape.varies(v)])
+
+        ending = Lowering(Tape(self._names), {}, self.lowering.families)
+        ending.reach = self.lowering.reach
+        after = _routine(ending.tape, self._name, [ending.array(*result) for result in results])
+        collected = tuple(item for _, item in self._collected)
+        return PassPlan(before, fixed, tile, collected, after, tuple(sorted(ending.reach.items())))
+
+
+def _routine(tape: Tape, name: str, outputs: list[Var]) -> Routine:
+    steps, inputs = tape.needed(outputs)
+    return tape.routine(name, inputs, steps, outputs)
+
+
+def _is_cheap(step: Step) -> bool:
+    """Whether working a result out again costs less than keeping it and reading it from memory."""
+    if not isinstance(step, Map) or step.target.var.domain == "level" or not step.target.positions:
+        return False
+    return all(
+        not part.args or isinstance(part, Add | Mul | Ref | Indicator) or (part.is_Pow and part.exp == 2)
+        for part in parts_of(step.formula)
+    )

@@ -1,0 +1,180 @@
+"""All the passes of one derivation. Each is lowered when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+
+from sympy import Expr, S, log
+
+from ..algebra.calculus import gradient
+from ..algebra.nodes import Index, Ref, Var, total, variables
+from ..derive.derivation import Definition, Derivation, Probe, Solution, Stage
+from ..derive.plates import array
+from ..derive.systems import entry_of
+from ..runtime.program import Nudge, Outline
+from .checks import Fault, faults_of_data, faults_of_parameters
+from .passes import Output, PassBuilder, PassPlan
+from .statistics import Statistics
+from .steps import written_by
+from .tape import Names
+from .updates import LoweredUpdate, Updates, along_directions
+
+
+class Schedule:
+    """`plans[name]()` lowers a pass. The passes `statistics` and `update…` take the arrays that `posterior` gives."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation = derivation
+        states = tuple(dict.fromkeys(state.dim for state in derivation.states))
+        self._names = Names(derivation.model.schema.plates, states)
+        self.updates = Updates(derivation.steps, self._names)
+        self._faults = {"supports": list(faults_of_data(derivation)), "needs": list(faults_of_parameters(derivation))}
+        self._chains = [stage for stage in derivation.stages if stage.kind == "chain"]
+        self._estimated = list(dict.fromkeys(e.var for item in self.updates.lowered for e in item.update.entries))
+        self.plans: dict[str, Callable[[], PassPlan]] = {
+            "sweep": lambda: self._sweep,
+            "loglik": lambda: self._with_loglik("loglik").plan(self._objective),
+            "evidence": self._evidence,
+            "posterior": lambda: self._posterior("posterior", lambda ref: Definition(ref, ref)),
+            "seed": lambda: self._posterior("seed", lambda ref: derivation.seeds[ref.var]),
+            "statistics": self._statistics,
+            "score": self._score,
+            "summaries": self._summaries,
+            "nudges": self._nudges,
+            "paths": self._paths,
+            **{name: partial(self._checks, name, faults) for name, faults in self._faults.items()},
+        }
+        for item in self.updates.lowered:
+            self.plans[item.block.name] = partial(self._update, item)
+            if item.block.rule != "formula":
+                name = f"{item.block.name}_along"
+                self.plans[name] = lambda n=name, u=item.update: self._sums(n, along_directions(u), given=True)  # type: ignore[misc]
+
+    @cached_property
+    def outline(self) -> Outline:
+        derivation, tile = self.derivation, self._sweep.tile
+        latent_of = derivation.states
+        digits = {var for item in derivation.summaries for value in item.values.values() for var in variables(value)}
+        arrays = [var for step in tile.steps for var in written_by(step)]
+        return Outline(
+            blocks=self.updates.blocks,
+            stacks={stack.var.name: tuple(var.name for var in stack.members) for stack in derivation.stacks},
+            estimated=tuple(var.name for var in self._estimated),
+            joint_states={var.name: var.dims[1:] for var in sorted(digits, key=str) if var.role == "digits"},
+            nodes={
+                stage.latents[0].name: _node_axes(stage) for stage in derivation.stages if stage.kind == "quadrature"
+            },
+            widths=tuple(sorted({var.dims[:-1] for var in arrays if var.dims[-1:] and var.dims[-1] in tile.plates})),
+            states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in derivation.stages if s.states),
+            chains=tuple((tuple(latent_of[s].name for s in chain.states), len(chain.given)) for chain in self._chains),
+            supports=tuple(check for check, _, _ in self._faults["supports"]),
+            needs=tuple(check for check, _, _ in self._faults["needs"]),
+            nudges=tuple(map(self._nudge, derivation.probes)),
+        )
+
+    def _builder(self, name: str, given: bool = False) -> PassBuilder:
+        return PassBuilder(name, self._names, {} if given else self.derivation.definitions, self.derivation.families)
+
+    def _with_loglik(self, name: str) -> PassBuilder:
+        builder, evidence = self._builder(name), self.derivation.evidence
+        (plate,) = evidence.target.positions
+        weight = Var(plate.dim, "weight", (plate.dim,)).at(plate)
+        builder.each(
+            array("loglik", role="statistic"), total(weight * builder.lowering.value(evidence.value), plate), "add"
+        )
+        return builder
+
+    @property
+    def _objective(self) -> list[Output]:
+        loglik = array("loglik", role="statistic")
+        return [(loglik + self.derivation.log_prior, ()), (loglik, ())]
+
+    @cached_property
+    def _sweep(self) -> PassPlan:
+        builder = self._with_loglik("sweep")
+        builder.statistics(self.updates.shared.listed)
+        return builder.plan(self._objective)
+
+    def _statistics(self) -> PassPlan:
+        builder = self._builder("statistics", given=True)
+        builder.statistics(self.updates.shared.listed)
+        return builder.plan()
+
+    def _evidence(self) -> PassPlan:
+        builder = self._builder("evidence")
+        builder.each(self.derivation.evidence.target, self.derivation.evidence.value)
+        return builder.plan()
+
+    def _posterior(self, name: str, defined: Callable[[Ref], Definition]) -> PassPlan:
+        """Each array of the E-step that the M-step reads."""
+        objectives = [update.objective for update in self.derivation.steps if update.objective is not None]
+        read = frozenset().union(*map(variables, [self.derivation.q, *objectives]))
+        builder = self._builder(name)
+        for var, item in self.derivation.definitions.items():
+            if var in read:
+                targets = item.results if isinstance(item, Solution) else (item.target,)
+                definition = defined(next(ref for ref in targets if ref.var == var))
+                builder.each(definition.target, definition.value, "same")
+        return builder.plan()
+
+    def _update(self, item: LoweredUpdate) -> PassPlan:
+        name = item.block.name
+        return self._sums(name, item.outputs, given=True) if item.block.late else self._builder(name).plan(item.outputs)
+
+    def _sums(self, name: str, outputs: Sequence[Output], given: bool = False) -> PassPlan:
+        """Formulas whose sums are all taken at the parameters in hand."""
+        builder, statistics = self._builder(name, given), Statistics(self._names, "u")
+        results = [(statistics.extracted(S(value)), axes) for value, axes in outputs]
+        builder.statistics(statistics.listed)
+        return builder.plan(results)
+
+    def _score(self) -> PassPlan:
+        entries = map(entry_of, self._estimated)
+        return self._sums("score", [(gradient(self.derivation.q, entry), entry.positions) for entry in entries])
+
+    def _summaries(self) -> PassPlan:
+        builder = self._builder("summaries")
+        for summary in self.derivation.summaries:
+            for meaning, value in summary.values.items():
+                builder.each(array(summary.var.name, *summary.indices, role=meaning), value)
+        return builder.plan()
+
+    def _nudges(self) -> PassPlan:
+        probes = self.derivation.probes
+        return self._sums("nudges", [(v, (*p.states, *p.columns)) for p in probes for v in (p.change, p.mass)])
+
+    def _nudge(self, probe: Probe) -> Nudge:
+        used = frozenset().union(*(variables(branch.log_density) for branch in probe.draw.branches))
+        params = [name for name, var in self.derivation.model.variables.items() if var.role == "param" and var in used]
+        states = tuple(self.derivation.states[state].name for state in probe.states)
+        return Nudge(probe.draw.var.name, states, tuple(params))
+
+    def _checks(self, name: str, faults: Iterable[Fault]) -> PassPlan:
+        builder = self._builder(name)
+        for n, (_, fault, draw) in enumerate(faults):
+            builder.each(array(str(n), *draw.plates, role="fault"), fault)
+        return builder.plan()
+
+    def _paths(self) -> PassPlan:
+        """For each chain and each state that it is conditional on: the best path, and the log-probability of its steps."""
+        builder = self._builder("paths")
+        lowering = builder.lowering
+        for n, stage in enumerate(self._chains):
+            (message,), (posterior,) = stage.arrays["message"], stage.arrays["posterior"]
+            solution = self.derivation.definitions[message.var]
+            assert isinstance(solution, Solution)
+            arguments = [lowering.array(ref, ref.positions) for ref in (*solution.arguments, message)]
+            made = lowering.tape.call(
+                "chain_path", arguments, [message.var.dims] * (1 + len(stage.states)), *solution.options
+            )
+            for key, var in zip(("steps", *(f"state{m}" for m in range(len(stage.states)))), made, strict=True):
+                builder.collect(f"{key}:{n}", var, "join")
+            given: Expr = log(total(posterior, *stage.states))
+            builder.each(array(str(n), *message.positions, role="given"), given)
+        return builder.plan()
+
+
+def _node_axes(stage: Stage) -> tuple[str, ...]:
+    others: set[Index] = {*stage.given, *stage.states, *stage.plates}
+    return tuple(index.dim for index in stage.arrays["nodes"][0].positions if index not in others)

@@ -1,0 +1,118 @@
+"""Sums as array steps: a contraction, a scatter where the data choose the entry, or a chain's total of pairs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sympy import Add, Expr, Mul, Pow, S, log
+
+from ..algebra.functions import LogBesselI, LogGamma
+from ..algebra.nodes import Both, Index, Indicator, Ref, Select, Total, addends, free_indices, has_role, parts_of
+from ..algebra.products import Kronecker, Product, contracted
+from ..algebra.tails import LogTail
+from ..derive.derivation import Solution
+from .contraction import contract
+from .lookups import TILED
+
+if TYPE_CHECKING:
+    from .scalars import Lowering
+
+
+def lower_total(lowering: Lowering, expr: Total) -> Expr:
+    """An atom with the value of a sum."""
+    body, over = expr.opened()
+    return lowering.value(
+        Add(*(_lower_product(lowering, contracted(Product.of(term, over))) for term in addends(body)))
+    )
+
+
+def _lower_product(lowering: Lowering, product: Product) -> Expr:
+    product, positions = _without_deltas(product)
+    placed = free_indices(Mul(*positions.values()))
+    absent = tuple(
+        i for i in product.over if i not in placed and all(i not in free_indices(f) for f in product.factors)
+    )
+    over = tuple(index for index in product.over if index not in absent)
+    outside, inside = product.split(product.is_outside)
+    scale = Product(product.coefficient, outside, absent).expr
+    if not over:
+        return scale
+    factors = [part for factor in with_strong_zeros(inside) for part in lowering.posterior_factors(factor, over)]
+    if not positions:
+        factors, over = _with_pair_totals(lowering, factors, over)
+    ranks = {id(factor): _weight_rank(factor) for factor in factors}
+    weights = sorted((f for f in factors if ranks[id(f)] < 3), key=lambda f: (ranks[id(f)], len(free_indices(f))))
+    others = [lowering.operand(factor) for factor in factors if ranks[id(factor)] == 3]
+    if not factors:
+        others = [lowering.tape.map(S.One, lowering.tape.names.ordered(placed))]
+    result = contract(lowering.tape, [*map(lowering.operand, weights)], others, set(over) - placed)
+    if positions:
+        at = {index: lowering.position(position, index.dim) for index, position in positions.items()}
+        result = lowering.tape.scatter(result, over, at)
+    return Mul(lowering.value(scale), result)
+
+
+def _without_deltas(product: Product) -> tuple[Product, dict[Index, Expr]]:
+    """Take out each delta by which a summed-over position chooses an entry of the result."""
+    positions: dict[Index, Expr] = {}
+    while found := next(filter(None, (_choosing(factor, product.over) for factor in product.factors)), None):
+        delta, index, position = found
+        positions[index] = position
+        rest = (f if product.is_outside(f) else f.xreplace({index: position}) for f in product.factors if f != delta)
+        product = product.having(rest)
+    return product, positions
+
+
+def _choosing(factor: Expr, over: tuple[Index, ...]) -> tuple[Expr, Index, Expr] | None:
+    if isinstance(factor, Kronecker):
+        for index, position in (factor.args, factor.args[::-1]):
+            used = free_indices(position)
+            if isinstance(index, Index) and index not in (*over, *used) and not used.isdisjoint(over):
+                return factor, index, position
+    return None
+
+
+def _weight_rank(factor: Expr) -> int:
+    if isinstance(factor, Ref) and factor.var.role == "weight":
+        return 0
+    if isinstance(factor, Ref) and factor.var.domain == "probability" and factor.var.role in ("posterior", "step"):
+        return 1
+    return 2 if isinstance(factor, Indicator) else 3
+
+
+def _with_pair_totals(
+    lowering: Lowering, factors: list[Expr], over: tuple[Index, ...]
+) -> tuple[list[Expr], tuple[Index, ...]]:
+    """Sum a chain's pairwise posterior over the rows without ever holding it, if its weight is the same for all pairs."""
+    for pairs in factors:
+        item = lowering.definitions.get(pairs.var) if isinstance(pairs, Ref) else None
+        if not isinstance(item, Solution) or item.routine != "chain_pairs":
+            continue
+        (recursions,) = item.arguments
+        *axes, row = pairs.positions
+        leading = axes[: len(lowering.definitions[recursions.var].results[0].positions) - 1]  # type: ignore[union-attr]
+        weight = [factor for factor in factors if factor is not pairs and row in free_indices(factor)]
+        plain = all(isinstance(axis, Index) for axis in axes) and len(set(axes)) == len(axes) and row in over
+        if plain and free_indices(Mul(*weight)) <= {*leading, row}:
+            arguments = [lowering.value(recursions).var, lowering.array(Mul(*weight), (*leading, row))]
+            (totals,) = lowering.tape.call("chain_pair_totals", arguments, [pairs.var.dims[:-1]])
+            rest = [factor for factor in factors if row not in free_indices(factor)]
+            return [totals.at(*axes), *rest], tuple(index for index in over if index != row)
+    return factors, over
+
+
+def with_strong_zeros(factors: tuple[Expr, ...]) -> list[Expr]:
+    """Make a factor that may not be finite 0 where a guard beside it is 0."""
+    guards = [factor for factor in factors if isinstance(factor, Indicator) and not isinstance(factor, Kronecker)]
+    protected = []
+    for factor in factors:
+        near = [guard for guard in guards if not free_indices(guard).isdisjoint(free_indices(factor))]
+        risky = near and not isinstance(factor, Indicator) and any(map(_may_fail, parts_of(factor)))
+        protected.append(Select(Both(*near), factor, 0) if risky else factor)
+    return protected
+
+
+def _may_fail(part: Expr) -> bool:
+    partial = isinstance(part, log | LogGamma | LogBesselI | LogTail)
+    partial |= isinstance(part, Pow) and not (part.exp.is_Integer and part.exp > 0)
+    return partial and (has_role(part, *TILED) or not has_role(part, "param") and bool(free_indices(part)))

@@ -1,0 +1,94 @@
+"""The passes of the M-step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sympy import Expr
+
+from ..algebra.calculus import tangent
+from ..algebra.nodes import Index, Ref, Var, fresh, variables
+from ..derive.derivation import Update
+from ..runtime.program import Block, Unknown
+from .passes import Output
+from .statistics import Inseparable, Statistics
+from .tape import Names
+
+
+@dataclass(frozen=True)
+class LoweredUpdate:
+    """`outputs` are in the statistics of the sweep, or for a late block still hold their sums."""
+
+    update: Update
+    block: Block
+    outputs: list[Output]
+
+
+class Updates:
+    """Every update's formulas, and the statistics that the sweep must accumulate for them."""
+
+    def __init__(self, steps: Sequence[Update], names: Names) -> None:
+        self._names = names
+        self.shared = Statistics(names, "s")
+        self.lowered: list[LoweredUpdate] = []
+        moved: set[Var] = set()
+        blocks = []
+        for update in steps:
+            own = {entry.var for part in (update, *update.profiled) for entry in part.entries}
+            blocks.append(self._block(update, moved | own if update.rule == "newton" else moved))
+            moved |= own
+        self.blocks = tuple(blocks)
+
+    def _block(self, update: Update, moving: set[Var]) -> Block:
+        profiled = tuple(self._block(inner, moving) for inner in update.profiled)
+        rule, outputs = _formulas(update)
+        try:
+            # A trial run, so that a block that turns out to be late leaves nothing for the sweep to do.
+            for statistics in (Statistics(self._names, "trial"), self.shared):
+                finished = [(statistics.extracted(value, moving), axes) for value, axes in outputs]
+            outputs, late = finished, False
+        except Inseparable:
+            late = True
+        shifted = sorted({var.name for value, _ in outputs for var in variables(value) if var.role == "shift"})
+        unknowns = tuple(
+            Unknown(entry.var.name, entry.var.domain, tuple(map(entry.positions.index, update.batch)))
+            for entry in (*update.entries, *update.companions)
+        )
+        block = Block(f"update{len(self.lowered) + 1}", rule, unknowns, late, tuple(shifted), profiled)
+        self.lowered.append(LoweredUpdate(update, block, outputs))
+        return block
+
+
+def _own(entry: Ref, update: Update) -> tuple[Index, ...]:
+    return tuple(index for index in entry.positions if index not in update.batch)
+
+
+def _equations(update: Update) -> list[tuple[Ref, Expr]]:
+    values = update.gradients if update.rule == "newton" else update.equations
+    return list(zip((*update.entries, *update.companions), values, strict=True))
+
+
+def _formulas(update: Update) -> tuple[str, list[Output]]:
+    entry = update.entries[0]
+    if update.value is not None:
+        # The same solution, reached from the current value, so that data far from 0 lose no digits.
+        stepped = entry - update.equations[0] / update.hessian[0][0] if update.rule == "linear" else update.value
+        return "formula", [(stepped, entry.positions)]
+    equations = _equations(update)
+    outputs: list[Output] = [(value, (*update.batch, *_own(row, update))) for row, value in equations]
+    for (row, _), line in zip(equations, update.hessian, strict=True):
+        for twin, value in zip(update.twins, line, strict=True):
+            outputs.append((value, (*update.batch, *_own(row, update), *_own(twin, update))))
+    return update.rule, outputs if update.objective is None else [*outputs, (update.objective, ())]
+
+
+def along_directions(update: Update) -> list[Output]:
+    """The Jacobian times some directions, formed row by row, which keeps the digits that the Jacobian itself loses."""
+    equations, column = _equations(update), fresh("#directions")
+
+    def rate(ref: Ref) -> Expr:
+        return Var(ref.var.name, "direction", (*ref.var.dims, column.dim)).at(*ref.positions, column)
+
+    moving = [row.var for row, _ in equations]
+    return [(tangent(value, moving, rate), (*update.batch, *_own(row, update), column)) for row, value in equations]

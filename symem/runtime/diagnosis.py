@@ -1,0 +1,104 @@
+"""Words for what is wrong: a cell that no parameters allow, a collapsed component, an objective that is no number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .dataset import Dataset
+from .domains import cholesky_or_nan, first_position
+from .errors import DataError
+from .layout import Layout
+from .program import Check, Nudge
+from .schema import Array, Arrays, is_sound
+
+_SAMPLED_ROWS = 1 << 16
+
+
+def first_fault(data: Dataset, checks: Sequence[Check], faults: Arrays) -> str | None:
+    """A clause about the first check that fails. `faults` are what its pass gives, for S = 1."""
+    for check, fault in zip(checks, faults.values(), strict=True):
+        if not (fault[0] > 0).any():
+            continue
+        *columns, member = np.roll(first_position(np.moveaxis(fault[0] > 0, -1, 0)), -1).tolist()
+        variable = data.schema.variables[check.variable]
+        where = f"{check.families} on line {check.line}"
+        if variable.role != "observed":
+            return f"for {where}, {check.need}, but that fails for {_member_words(data, variable.dims[0], member)}"
+        cell = data.describe_cell(check.variable, (*columns, *[0] * variable.joint, member))
+        return (
+            f"for {where}, {check.need}, but that fails at {cell}"
+            if check.need
+            else f"{cell} is outside the support of {where}"
+        )
+    return None
+
+
+def require_possible(data: Dataset, checks: Sequence[Check], faults: Arrays) -> None:
+    """Refuse data that the model gives no probability, whatever its parameters."""
+    if fault := first_fault(data, checks, faults):
+        raise DataError(fault)
+
+
+def _member_words(data: Dataset, plate: str, member: int) -> str:
+    place = int(data.members[plate][member])
+    if plate == data.schema.rows:
+        return f"row {place + 1}"
+    return f"{plate} {data.levels[plate][place]!r}" if plate in data.levels else f"{plate} {place}"
+
+
+def nudge_sizes(data: Dataset, variable: str) -> Array:
+    """For each column, a thousandth of the smallest gap between its values, but at least a few units in the last place."""
+    values = data.arrays[variable]
+    values = np.sort(values[..., :: max(1, values.shape[-1] // _SAMPLED_ROWS)], axis=-1)
+    gaps = np.diff(values, axis=-1)
+    smallest = np.min(gaps, axis=-1, where=gaps > 0, initial=np.inf)
+    return np.maximum(np.where(np.isfinite(smallest), smallest / 1000, 0), 8 * np.spacing(np.abs(values).max(axis=-1)))
+
+
+def collapse_words(data: Dataset, layout: Layout, nudge: Nudge, change: Array, mass: Array) -> str | None:
+    """A clause about a component whose mean log-density a nudge moves by more than a half."""
+    moved = (mass > 0) & ~(np.abs(change) <= mass / 2)
+    if not moved.any():
+        return None
+    at, variables = first_position(moved), data.schema.variables
+    states = [
+        f"{name} = {layout.label(str(variables[name].of), state)}"
+        for name, state in zip(nudge.states, at, strict=False)
+    ]
+    columns, axes = data.columns.get(nudge.variable, []), moved.shape[len(states) :]
+    flat = int(np.ravel_multi_index(at[len(states) :], axes)) if axes else 0
+    column = f"column {columns[flat]!r}" if flat < len(columns) else repr(nudge.variable)
+    scales = [name for name in nudge.params if layout.domains[name] in ("positive", "covariance")] or nudge.params
+    subject = f"the component {', '.join(states)}" if states else "the distribution"
+    return f"{subject} has collapsed onto too few distinct values of {column}, so {' or '.join(scales)} is degenerate"
+
+
+def faults_in_values(layout: Layout, theta: Arrays) -> Iterator[str]:
+    """Clauses about entries that no density can use, for S = 1."""
+    for name, (value,) in theta.items():
+        domain = layout.domains[name]
+        if not (finite := np.isfinite(value)).all():
+            yield f"{layout.entry_name(name, first_position(~finite))} is degenerate: it has become {value[~finite].flat[0]}"
+        elif domain == "covariance":
+            singular = ~np.isfinite(cholesky_or_nan(value)).all(axis=(-2, -1))
+            if singular.any():
+                at = first_position(singular)
+                flat = [layout.label(layout.dims[name][-1], int(d)) for d in np.flatnonzero(np.diag(value[at]) <= 0)]
+                cause = f", with no variance in {', '.join(flat)}" if flat else ""
+                yield f"the covariance {layout.entry_name(name, at)} has collapsed: it is singular{cause}"
+        elif domain == "positive" and (value == 0).any():
+            yield f"{layout.entry_name(name, first_position(value == 0))} has collapsed to 0"
+
+
+def impossible_unit(data: Dataset, evidence: Array) -> tuple[str, bool] | None:
+    """A clause about the first row or group whose log-probability is not sound, and whether that is just log 0."""
+    bad = np.flatnonzero(~is_sound(evidence))
+    if not len(bad):
+        return None
+    plate, member = data.schema.plates[-1], int(bad[0])
+    zero, words = bool(evidence[member] < 0), _member_words(data, plate, member)
+    cells = [data.describe_cell(v.name, (member,)) for v in data.schema.having("observed") if v.dims == (plate,)]
+    shown = f" ({'; '.join(cells[:3])})" if cells else ""
+    return f"{words} has {'probability 0' if zero else 'no finite density'} under these parameters{shown}", zero

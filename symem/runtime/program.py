@@ -1,0 +1,114 @@
+"""A derivation, compiled: the functions that a back end made from it, and how they fit together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from .schema import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Function:
+    """Generated code, with the names of the arrays that it takes and gives."""
+
+    code: Callable[..., tuple[Array, ...]]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    def __call__(self, sizes: dict[str, int], arrays: Arrays) -> tuple[Array, ...]:
+        return self.code(sizes, *[arrays[name] for name in self.inputs])
+
+
+@dataclass(frozen=True)
+class Collected:
+    """An array that each tile gives. Tiles' parts are to `add` up, to `join` along a plate, or are all the `same`."""
+
+    name: str
+    source: str
+    rank: int
+    how: str
+    plate: str = ""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A computation over the data. A part that has nothing to do is None."""
+
+    before: Function | None = None  # of the parameters alone
+    fixed: Function | None = None  # of a tile's data alone, so it is kept
+    tile: Function | None = None
+    collected: tuple[Collected, ...] = ()
+    after: Function | None = None  # of the parameters and what was collected
+    ranks: tuple[int, ...] = ()  # of its results
+    reach: tuple[tuple[str, int], ...] = ()  # for a dim, the highest position that the code reads by number
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A parameter that an update sets. `batch` lists the axes along which its system falls apart."""
+
+    name: str
+    domain: str
+    batch: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Block:
+    """One update of the M-step, computed by the pass of this `name`.
+
+    By `rule`, that gives: for a formula, the value; for a linear system, each equation and then each block of the
+    Jacobian, row by row; for Newton's method, the same and last the objective. For a system, the pass
+    `name + "_along"` gives the Jacobian times some directions.
+    """
+
+    name: str
+    rule: str
+    unknowns: tuple[Unknown, ...]
+    late: bool = False  # it needs a pass of its own, as its sums cannot be taken before its parameters are known
+    shifted: tuple[str, ...] = ()  # the parameters about whose pivots its statistics are expanded
+    profiled: tuple[Block, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition on one statement: on the cell itself (no `need`), or on the distribution's arguments."""
+
+    variable: str
+    line: int
+    families: str
+    need: str = ""
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """A branch of an observed variable that could collapse. `states` are the latents that index its components."""
+
+    variable: str
+    states: tuple[str, ...]
+    params: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The plain data of a program."""
+
+    blocks: tuple[Block, ...]
+    stacks: dict[str, tuple[str, ...]]  # each stacked parameter's members
+    estimated: tuple[str, ...]  # in the order of the score
+    joint_states: dict[str, tuple[str, ...]]  # a discrete latent's axes that are enumerated together
+    nodes: dict[str, tuple[str, ...]]  # the axes of each latent that is integrated by quadrature
+    widths: tuple[tuple[str, ...], ...]  # the dims that the arrays of a sweep have beside their plate
+    states: tuple[tuple[str, ...], ...]  # the dims of each stage's joint states
+    chains: tuple[tuple[tuple[str, ...], int], ...]  # each chain's latents, and how many states it is conditional on
+    supports: tuple[Check, ...]
+    needs: tuple[Check, ...]
+    nudges: tuple[Nudge, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything that the runtime knows of a model's algebra."""
+
+    outline: Outline
+    passes: Mapping[str, Pass]
