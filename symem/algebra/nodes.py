@@ -267,6 +267,10 @@ class Inverse(Node):
         matrix, d, e = args
         return Expr.__new__(cls, matrix, e, d) if d.compare(e) > 0 else None
 
+    def _sympystr(self, printer: Any) -> str:
+        # sympy would take this for its own class of the same name.
+        return f"Inverse({', '.join(map(printer._print, self.args))})"
+
 
 class LogDet(Node):
     """`LogDet(matrix)`, of a covariance. Build one with `matrices.log_det`."""

@@ -26,8 +26,9 @@ class Closure:
         return self.code(self.sizes | (resized or {}), *holes, *self.rest)[0]
 
 
-def inverted(matrix: Array, plates: int) -> tuple[Array, Array]:
+def inverted(arrays: Sequence[Array], plates: int) -> tuple[Array, Array]:
     """The inverse and log-determinant of a covariance, which has a last axis of rows if `plates` is 1."""
+    (matrix,) = arrays
     if not plates:
         return invert_covariance(matrix)
     inverse, log_det = invert_covariance(np.moveaxis(matrix, -1, -3))
