@@ -22,16 +22,21 @@ def read_text(path: PathLike, what: str, refusal: type[SymemError]) -> str:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    """Replace a file in one step, so that nobody ever finds half of it."""
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Where to write a file's new content, which replaces the old in one step, so that nobody ever finds half of it."""
     with _refusing(path):
         if _is_stream(path):
-            Path(path).write_text(text, encoding="utf-8")
+            yield Path(path)
             return
         target = Path(path).resolve()
         with _draft_beside(target) as draft:
-            with draft.open("w", encoding="utf-8", newline="\n") as file:
-                file.write(text)
-                file.flush()
+            yield draft
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
