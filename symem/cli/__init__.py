@@ -8,6 +8,7 @@ from ..runtime.errors import SymemError
 from .compile import compile_command
 from .derive import derive_command
 from .fit import fit_command
+from .new import new_command
 from .terminal import complain, prepare_streams
 
 REFUSED = 2
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 @click.group(
     "symem",
     cls=_Commands,
-    commands=[derive_command, fit_command, compile_command],
+    commands=[derive_command, fit_command, compile_command, new_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="symem")
