@@ -10,6 +10,8 @@ from .options import SearchOptions
 from .schema import Array, is_sound
 from .squarem import Extrapolator
 
+_SLOW_AFTER = 60  # iterations
+
 
 class Status(IntEnum):
     """How a start stands. Results give the name, in lower case."""
@@ -46,6 +48,7 @@ class Climb:
         self.status[unsound], self.mapped[unsound] = Status.UNSOUND, starts[unsound]
 
         self._jumps = None if options.accelerate == "none" else Extrapolator(self.layout, count)
+        self._earlier = starts.copy()  # theta when `advance` last began
         self._last_gain = np.full(count, np.nan)  # of the last plain step
         self._slowness = np.ones(count)  # the longest jump of late, which estimates 1 / (1 - the rate of convergence)
         self._total_weight = float(engine.data.weights[engine.data.schema.rows].sum())
@@ -60,6 +63,9 @@ class Climb:
         until = min(until, self.options.iteration_limit)
         if until >= self.history.shape[1]:
             self.history = np.pad(self.history, ((0, 0), (0, until + 1)))
+        if self._jumps is not None and (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
+            self._follow_drift(ids[slow], self._jumps)
+        self._earlier[ids] = self.theta[ids]
         while len(ids := ids[self._may_move(ids, until)]):
             before = self.theta[ids]
             self._plain_step(ids)
@@ -102,6 +108,26 @@ class Climb:
         jumps.learn(ids, length, ~failed & ~(tried & (theta == plain).all(axis=1)))
         self._slowness[ids] = np.maximum(0.9 * self._slowness[ids], length)
         self._move(ids, theta, value, mapped)
+
+    def _follow_drift(self, ids: Array, jumps: Extrapolator) -> None:
+        """Jump along the way that each start has come lately, as far as pays.
+
+        Single steps hide a direction that is far slower than the rest, as near a boundary. A long run shows it.
+        """
+        theta, value, mapped = self.theta[ids], self.value[ids], self.mapped[ids]
+        rising = np.arange(len(ids))
+        for stretch in (1, 2, 4, 8, 16, 32, 64):
+            landing = jumps.prolong(self._earlier[ids[rising]], self.theta[ids[rising]], stretch)
+            for _ in range(3):  # the fast directions settle
+                trial = landing
+                height, landing = self._step(trial)
+            rose = is_sound(height) & (height > value[rising])
+            rising = rising[rose]
+            theta[rising], value[rising], mapped[rising] = trial[rose], height[rose], landing[rose]
+            if not len(rising):
+                break
+        rose = value > self.value[ids]
+        self._move(ids[rose], theta[rose], value[rose], mapped[rose])
 
     def _move(self, ids: Array, theta: Array, value: Array, mapped: Array) -> None:
         """Make one iteration of each start, unless it would go down."""

@@ -9,7 +9,7 @@ from .engine import Engine
 from .options import SearchOptions
 from .schema import Array
 from .starts import pass_work
-from .verdicts import vanishing_variances
+from .verdicts import SHRINK, runaways
 
 FIRST_ROUND = 20  # after fewer iterations, the order of the starts says little about where they will end
 
@@ -30,7 +30,7 @@ class Race:
         climb.advance(np.arange(len(climb.value)), FIRST_ROUND, tick)
         while len(running := self._contenders()):
             reached = int(climb.n_iter[running].min())
-            climb.advance(running, reached + max(FIRST_ROUND, reached // 4 * 2), tick)
+            climb.advance(running, reached + max(FIRST_ROUND, reached // 8 * 2), tick)
             self._stop_creeping(running)
         climb.status[climb.status == Status.RUNNING] = Status.SET_ASIDE
 
@@ -50,6 +50,11 @@ class Race:
                 return int(best)
         return None
 
+    def runaways(self, start: int, factor: float) -> dict[str, float]:
+        """What is heading for zero, or for infinity, at one start's present point."""
+        climb = self.climb
+        return runaways(self.engine, climb.theta[start], climb.origin[start], climb.value[start], factor)
+
     def _contenders(self) -> Array:
         """The running starts among the best few. As the leaders collapse, others take their places."""
         climb = self.climb
@@ -62,9 +67,12 @@ class Race:
         running = leaders[~stopped]
         if not (stopped.any() and self.options.gain_tol):
             return running
-        # Keep those that would catch the best finished start if they held their pace for ten times as long again.
+        # Keep those that would catch the best finished start at their late pace: in 1000 iterations, or as many again.
         behind = climb.value[leaders[stopped][0]] - climb.value[running]
-        return running[(climb.n_iter[running] < 3 * FIRST_ROUND) | (20 * self._late_gain(running) > behind)]
+        count = climb.n_iter[running]
+        return running[
+            (count < 3 * FIRST_ROUND) | (2 * self._late_gain(running) * np.maximum(1000 / count, 1) > behind)
+        ]
 
     def _late_gain(self, ids: Array) -> Array:
         """What each gained in the second half of its iterations."""
@@ -80,7 +88,7 @@ class Race:
             return
         long_running = (climb.status[ids] == Status.RUNNING) & (climb.n_iter[ids] >= 300)
         for start in ids[long_running & (self._late_gain(ids) < 1e-6 * climb.n_iter[ids])]:
-            if vanishing_variances(self.engine, climb.theta[start], climb.origin[start], climb.value[start]):
+            if self.runaways(start, SHRINK):
                 climb.status[start] = Status.BOUNDARY
 
     def _vet(self, ids: Array) -> bool:
@@ -92,9 +100,19 @@ class Race:
         clauses = self.engine.collapsed(climb.layout.unflatten(climb.theta[ids]))
         self._vetted_at[ids] = climb.n_iter[ids]
         for start, clause in zip(ids, clauses, strict=True):
-            if clause:
+            if clause and not self._is_bounded(start):
                 self._discard(start, clause)
-        return not any(clauses)
+        return bool((climb.status[ids] != Status.DISCARDED).all())
+
+    def _is_bounded(self, start: int) -> bool:
+        """Whether a tiny variance is harmless, as when a continuous latent takes over all of a column's spread.
+
+        In a true collapse the likelihood has no bound, so shrinking the variance further would gain a great deal.
+        """
+        if all(latent.of for latent in self.engine.data.schema.having("latent")):
+            return False
+        gains = self.runaways(start, SHRINK)
+        return bool(gains) and max(gains.values()) < 0.01
 
     def _discard_unsound(self) -> None:
         climb, unflatten = self.climb, self.climb.layout.unflatten

@@ -16,7 +16,7 @@ from .outcome import Outcome
 from .race import Race
 from .schema import Array, Arrays, is_sound
 from .starts import Starter
-from .verdicts import empty_states, has_twin_states, listing, state_probabilities, vanishing_variances
+from .verdicts import GROW, SHRINK, empty_states, has_twin_states, listing, state_probabilities
 
 CHECKPOINT_SECONDS = 30.0
 _REMEDY = "A prior on the parameter that collapses, or fewer components (a smaller K), may help"
@@ -56,9 +56,12 @@ def search(
 
 
 def _first_starts(starter: Starter, options: SearchOptions) -> Array:
+    layout = starter.layout
+    if all(fixed.all() for fixed in layout.fixed.values()):  # there is nothing to estimate
+        return layout.flatten(layout.default(1) | layout.check_init(options.init or {}))
     if not options.init:
         return starter.draw(options.starts) if options.starts else starter.by_default()
-    own = starter.around(starter.layout.check_init(options.init))
+    own = starter.around(layout.check_init(options.init))
     others = (options.starts or 1) - 1
     return np.concatenate([own, starter.draw(others)]) if others else own
 
@@ -173,12 +176,17 @@ def _estimate_warnings(
         count = f"{len(reasons)} of the {len(records)} starts were discarded"
         yield "degenerate", f"{count}, and this is the best of the rest: {_commonest(reasons)}. {_REMEDY}"
     settled = climb.status[best] != Status.MAX_ITER or (climb.n_iter[best] >= 100 and race.options.gain_tol)
-    if settled and (names := vanishing_variances(engine, climb.theta[best], climb.origin[best], climb.value[best])):
-        advice = "The maximum is on the boundary: a simpler model may fit as well, and a prior would keep it inside"
-        yield "degenerate", f"{listing(names)} {'is' if len(names) == 1 else 'are'} heading for zero. {advice}"
+    for factor, end in ((SHRINK, "zero"), (GROW, "infinity")):
+        if settled and (names := list(race.runaways(best, factor))):
+            advice = "The maximum is on the boundary: a simpler model may fit as well, and a prior would keep it inside"
+            yield "degenerate", f"{listing(names)} {'is' if len(names) == 1 else 'are'} heading for {end}. {advice}"
     if states := empty_states(engine, probabilities):
         advice = "so the data say nothing about its parameters. Try fewer components or other starts"
         yield "empty_component", f"no data belong to the component with {listing(states)}, {advice}"
+    more, drift = engine.quadrature_drift(climb.layout.unflatten(climb.theta[best, None]))
+    if not abs(drift) < 0.01:
+        change = f"{more} would change the log-likelihood by {drift:.3g}"
+        yield "quadrature", f"{engine.nodes} quadrature nodes are too few: {change}. Fit again with more nodes"
     if names := engine.undetermined(climb.layout.unflatten(climb.theta[best, None])):
         cause = "other values fit just as well. Look for collinear inputs, or fix an entry"
         yield "not_identifiable", f"the data do not determine {listing(names)}: {cause}"

@@ -23,19 +23,29 @@ class Extrapolator:
     def propose(self, ids: Array, path: Array) -> tuple[Array, Array]:
         """Jumps, and their lengths in EM steps, from `path`: three successive iterates, [3, start, entry]."""
         length = np.minimum(self._length(ids, path), self.reach[ids])
-        layout = self.layout
-        before, here, after = layout.to_free(layout.unflatten(path.reshape(-1, layout.size))).reshape(path.shape)
+        before, here, after = self._free(path)
         stretch = length[:, None]
         beyond = 2 * (stretch - 1) * (here - before) + (stretch**2 - 1) * (after - 2 * here + before)
-        beyond = np.clip(np.where(np.isfinite(beyond), beyond, 0.0), -self._longest, self._longest)
-        jump = layout.flatten(layout.from_free(after + beyond))
-        # Rounding must not put an entry on a boundary, which EM can never leave.
-        return np.where(((jump == 0) | (jump == 1)) & (self._longest < np.inf), path[2], jump), length
+        return self._displaced(path[2], after, beyond), length
+
+    def prolong(self, earlier: Array, now: Array, stretch: float) -> Array:
+        """Where each start would be if it went on as it has since `earlier`, for `stretch` times as far."""
+        before, after = self._free(np.stack([earlier, now]))
+        return self._displaced(now, after, stretch * (after - before))
 
     def learn(self, ids: Array, length: Array, rose: Array) -> None:
         """Allow longer jumps after a success at the limit, and shorter ones after a failure."""
         reach = self.reach[ids]
         self.reach[ids] = np.where(rose, np.where(length >= reach, 4 * reach, reach), np.maximum(length / 4, 1.0))
+
+    def _free(self, path: Array) -> Array:
+        return self.layout.to_free(self.layout.unflatten(np.concatenate(path))).reshape(path.shape)
+
+    def _displaced(self, flat: Array, free: Array, move: Array) -> Array:
+        move = np.clip(np.where(np.isfinite(move), move, 0.0), -self._longest, self._longest)
+        jump = self.layout.flatten(self.layout.from_free(free + move))
+        # Rounding must not put an entry on a boundary, which EM can never leave.
+        return np.where(((jump == 0) | (jump == 1)) & (self._longest < np.inf), flat, jump)
 
     def _length(self, ids: Array, path: Array) -> Array:
         """The ratio of the first difference to the second.

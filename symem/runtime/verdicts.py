@@ -59,22 +59,25 @@ class _Probe:
     size: float
 
 
-def vanishing_variances(engine: Engine, flat: Array, origin: Array, value: float) -> list[str]:
-    """The positive entries, and directions of covariances, that can shrink tenfold at no cost to the objective.
+SHRINK, GROW = 0.1, 10.0
 
-    Each probe is a pass over the data. Where that is dear, only those that shrank most on the way from `origin` run.
+
+def runaways(engine: Engine, flat: Array, origin: Array, value: float, factor: float) -> dict[str, float]:
+    """The positive entries, and directions of covariances, that `factor` can multiply at no cost; and what each gains.
+
+    Each probe is a pass over the data. Where that is dear, only those that moved most that way from `origin` are run.
     """
-    probes, affordable = list(_probes(engine.layout, flat)), 20_000_000 // pass_work(engine)
+    probes, affordable = list(_probes(engine.layout, flat)), 10_000_000 // pass_work(engine)
     if len(probes) > affordable:
         began = {probe.name: probe.size for probe in _probes(engine.layout, origin)}
-        shrunk = [probe for probe in probes if probe.size < 0.1 * began.get(probe.name, 0.0)]
-        probes = sorted(shrunk, key=lambda probe: probe.size / began[probe.name])[: max(affordable, 4)]
+        moved = {p.name: np.log(p.size / began.get(p.name, p.size)) / np.log(factor) for p in probes}
+        probes = sorted((p for p in probes if moved[p.name] > 1), key=lambda p: -moved[p.name])[: max(affordable, 4)]
     slack = 1e-6 + 1e-12 * abs(value)
-    smaller = _probe_heights(engine, flat, probes, 0.1)
-    probes = [probe for probe, height in zip(probes, smaller, strict=True) if height >= value - slack]
+    gains = {p.name: h - value for p, h in zip(probes, _probe_heights(engine, flat, probes, factor), strict=True)}
+    probes = [probe for probe in probes if gains[probe.name] >= -slack]
     # An entry that the objective does not depend on, as in an empty component, is not heading anywhere.
-    larger = _probe_heights(engine, flat, probes, 1e12)
-    return [probe.name for probe, height in zip(probes, larger, strict=True) if abs(height - value) > slack]
+    opposite = _probe_heights(engine, flat, probes, factor**-12)
+    return {p.name: gains[p.name] for p, height in zip(probes, opposite, strict=True) if abs(height - value) > slack}
 
 
 def _probe_heights(engine: Engine, flat: Array, probes: list[_Probe], factor: float) -> list[float]:

@@ -140,3 +140,11 @@ def test_half_a_result_is_refused(fit, tmp_path):
 def test_bad_options_are_value_errors(model, bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         model.fit({"x": X}, **bad)
+
+
+def test_a_parameter_that_heads_for_infinity_is_reported():
+    text = "dim N\nparam mean, size : positive\nlatent u[i in N] ~ Gamma(size, size)\n"
+    y = np.random.default_rng(4).binomial(10, 0.5, 100)
+    fit = symem.parse(text + "observed y[i in N] ~ Poisson(u[i] * mean)").fit({"y": y})
+    assert "size is heading for infinity" in fit.warnings[0]["message"]
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=0.01)
