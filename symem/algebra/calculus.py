@@ -12,6 +12,7 @@ from .nodes import (
     Index,
     Indicator,
     Inverse,
+    Less,
     LogDet,
     LogSumExp,
     Ref,
@@ -52,6 +53,8 @@ def tangent(expr: Expr, moving: Collection[Var], rate: Callable[[Ref], Expr]) ->
             return _matrix_tangent(part, d)
         if isinstance(part, Abs):
             return Sign(part.args[0]) * d(part.args[0])
+        if isinstance(part, Sign):
+            return _kink_curvature(part.args[0]) * d(part.args[0])
         if isinstance(part, log):
             return d(part.args[0]) / part.args[0]
         assert isinstance(part, Function), part
@@ -59,6 +62,15 @@ def tangent(expr: Expr, moving: Collection[Var], rate: Callable[[Ref], Expr]) ->
         return Add(*(part.fdiff(n) * change for n, change in changes if change != 0))
 
     return d(expr)
+
+
+def _kink_curvature(x: Expr) -> Expr:
+    """In place of the second derivative of |x|, that of the parabola which touches it at x.
+
+    Newton's method then becomes iteratively reweighted least squares. The cap lets a step leave a kink again.
+    """
+    size = Add(*(Abs(term, evaluate=False) for term in Add.make_args(x)))
+    return Select(Less(0, size), 1 / (Abs(x, evaluate=False) + size / 10**10), 0)
 
 
 def _matrix_tangent(node: Expr, d: Callable[[Expr], Expr]) -> Expr:

@@ -78,9 +78,6 @@ class Sign(Special):
 
     runtime = "sign"
 
-    def fdiff(self, argindex: int = 1) -> Expr:
-        return S.Zero
-
 
 class FallingRoot(Special):
     """`FallingRoot(a, b, c)` = (-b - sqrt(b² - 4ac)) / 2a: the root at which aθ² + bθ + c goes from + to -."""

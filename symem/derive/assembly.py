@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from functools import partial
 
-from sympy import Add, Expr, Mul, S
+from sympy import Add, Dummy, Expr, Mul, S
 
+from ..algebra.calculus import tangent
 from ..algebra.logs import IMPOSSIBLE, expand_logs
 from ..algebra.nodes import Both, Not, Var, Within, addends, variables
 from ..algebra.products import Product, contracted, monomials, summed
@@ -29,6 +30,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     fixes = (*model.schema.fixes, *fixes)
     held = tuple(dict.fromkeys(model.variables[fix.param] for fix in fixes if all(at is None for at in fix.at)))
     declared = [var for var in model.variables.values() if var.role == "param" and var not in held]
+    _check_no_jumps(model, declared)
     stacks = find_stacks((expand_logs(e) for draw in model.draws for e in expressions_of(draw)), declared)
     stack_of = {member: stack.var for stack in stacks for member in stack.members}
     estimated = list(dict.fromkeys(stack_of.get(var, var) for var in declared))
@@ -86,10 +88,21 @@ def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:
     return summed(terms)
 
 
+def _check_no_jumps(model: CheckedModel, estimated: Collection[Var]) -> None:
+    for draw in model.draws:
+        for var in (var for branch in draw.branches for var in estimated if var in variables(S(branch.guard))):
+            raise model.source.error(
+                f"'{var.name}' decides which distribution applies, so the likelihood jumps as it moves, and setting a "
+                "derivative to zero cannot find it",
+                draw.span,
+                hint="make it a const, or let a Bernoulli(logistic(...)) latent choose the branch",
+            )
+
+
 def _check_all_matter(model: CheckedModel, q: Expr, estimated: Iterable[Var]) -> None:
     for var in estimated:
-        if var not in variables(q):
+        if all(tangent(term, [var], lambda _: Dummy()) == 0 for term in addends(q)):
             spans = [draw.span for draw in model.draws if any(var in variables(e) for e in expressions_of(draw))]
             raise model.source.error(
-                f"'{var.name}' cannot be estimated: the log-likelihood has no derivative in it", *spans
+                f"'{var.name}' cannot be estimated: the likelihood's derivative in it is 0", *spans
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sympy import Add, Expr, Mul, Pow, S, log
+from sympy import Add, Expr, Mul, Pow, S, log, nan
 
 from ..algebra.functions import LogBesselI, LogGamma
 from ..algebra.nodes import Both, Index, Indicator, Ref, Select, Total, addends, free_indices, has_role, parts_of
@@ -108,8 +108,15 @@ def with_strong_zeros(factors: tuple[Expr, ...]) -> list[Expr]:
     for factor in factors:
         near = [guard for guard in guards if not free_indices(guard).isdisjoint(free_indices(factor))]
         risky = near and not isinstance(factor, Indicator) and any(map(_may_fail, parts_of(factor)))
-        protected.append(Select(Both(*near), factor, 0) if risky else factor)
+        protected.append(Select(Both(*near), _tails_where(Both(*near), factor), 0) if risky else factor)
     return protected
+
+
+def _tails_where(guard: Expr, expr: Expr) -> Expr:
+    """Spare the integration of each tail that the guard will discard, by taking its bound away."""
+    at = LogTail.FIRST_ARGUMENT - 1
+    tails = [tail for tail in expr.atoms(LogTail) if free_indices(tail) <= free_indices(expr)]
+    return expr.xreplace({t: LogTail(*t.args[:at], Select(guard, t.args[at], nan), *t.args[at + 1 :]) for t in tails})
 
 
 def _may_fail(part: Expr) -> bool:

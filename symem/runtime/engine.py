@@ -10,7 +10,7 @@ import numpy as np
 
 from .dataset import Dataset
 from .diagnosis import collapse_words, faults_in_values, first_fault, impossible_unit, nudge_sizes, require_possible
-from .extents import node_count
+from .extents import MOST_NODES, node_count
 from .layout import Layout
 from .mstep import Blocks, MStep, as_params
 from .program import Program
@@ -153,6 +153,15 @@ class Engine:
         for block in blocks:
             flags |= self._blocks.systems[block.name].unpacked(self._blocks.ascents[block.name].undetermined)
         return [name for name, flag in self._blocks.unstacked(flags).items() if flag.any()]
+
+    def quadrature_drift(self, theta: Arrays) -> tuple[int, float]:
+        """With S = 1, about twice the nodes, and how far they would move the log-likelihood."""
+        if not self.outline.nodes:
+            return 0, 0.0
+        more, arrays = min(2 * self.nodes + 1, MOST_NODES), as_params(self._blocks.stacked(theta))
+        with np.errstate(all="ignore"):
+            refined = self.runner.with_nodes(more).run("refined", arrays, 1)[1][1]
+        return more, float(refined[0] - self.evaluate(theta)[1][0])
 
     @cached_property
     def _nudges(self) -> Arrays:

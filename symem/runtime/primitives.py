@@ -169,5 +169,9 @@ def place_nodes(_: Sequence[Array], integrand: Closure, node_dim: str, rank: int
 
 def tail_log_probability(arrays: Sequence[Array], log_density: Closure, upper: int, *orders: int) -> tuple[Array]:
     """`arrays` are the ends of the support, the bound, and the distribution's arguments."""
-    low, high, bound, *arguments = arrays
-    return (log_tail(log_density, low, high, bool(upper), bound, *arguments, orders=orders),)
+    arrays = np.broadcast_arrays(*arrays)
+    wanted, result = np.isfinite(arrays[2]), np.full(arrays[2].shape, np.nan)
+    if wanted.any():
+        low, high, bound, *arguments = (array[wanted] for array in arrays)
+        result[wanted] = log_tail(log_density, low, high, bool(upper), bound, *arguments, orders=orders)
+    return (result,)

@@ -72,6 +72,10 @@ class Runner:
         results = work.after(self.sizes | extra, shared | collected) if work.after else ()
         return collected, tuple(_batched(result, rank, count) for result, rank in zip(results, work.ranks, strict=True))
 
+    def with_nodes(self, nodes: int) -> Runner:
+        """The same, with another number of quadrature nodes."""
+        return Runner(self.program, self.data, nodes, self._mapper)
+
     def _pass(self, name: str) -> Pass:
         if name not in self._passes:
             work = self.program.passes[name]

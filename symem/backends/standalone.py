@@ -1,0 +1,174 @@
+"""A model's fitter as one Python module that needs only numpy and scipy.
+
+It holds the very functions that lambdify makes for the numpy back end, and the very runtime that drives them.
+"""
+
+from __future__ import annotations
+
+import pprint
+import textwrap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..derive import Derivation, Gaps, derive
+from ..lower.schedule import Schedule
+from ..lower.steps import Routine
+from ..model.checked import CheckedModel
+from ..render import stage_text, update_text
+from ..runtime.errors import ModelError
+from ..runtime.schema import Array, Fix
+from .bundle import bundled_runtime
+from .numpy_code import identifier, inner_routines, numpy_source
+from .programs import pass_of
+
+_PURPOSES = {
+    "sweep": "One pass of an iteration: the E-step, the log-likelihood, and the sums that the updates need.",
+    "loglik": "The log-likelihood, and the objective, which adds the log prior.",
+    "evidence": "Each unit's own log-likelihood.",
+    "posterior": "The arrays of the E-step, for a pass that is made again within an M-step.",
+    "seed": "Those arrays, from a start's guess at each latent.",
+    "statistics": "The sums that the updates need, from a given posterior.",
+    "summaries": "Each latent's marginal posterior.",
+    "nudges": "How far a nudge of the data moves each component's log-density, which reveals a collapse.",
+    "supports": "Where a cell is outside the support of its distribution.",
+    "needs": "Where a distribution's arguments are not valid.",
+    "refined": "The log-likelihood, to be taken with more quadrature nodes.",
+}
+_PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}
+
+_TEMPLATE = '''{docstring}
+
+from __future__ import annotations
+
+{imports}
+from types import ModuleType
+
+
+def fit(data, *, set=None, init=None, starts=None, seed=None, max_iter=None, tol=None, param_tol=None,
+        accelerate=None, weights=None, labels=None, nodes=None):
+    """Fit the model to a dict of arrays by variable name, each with an entry for each row. NaN marks a missing cell.
+
+    `set` gives dims' sizes and consts' values, and `init` starting values. `weights` are frequency weights, and
+    `labels` maps a discrete latent to its value in each row where that is known. The result is a dict with `params`,
+    `loglik`, `trace`, `n_iter`, `converged`, `starts` and `warnings`.
+    """
+    options = SearchOptions(init, starts, seed, max_iter, tol, param_tol, accelerate)
+    return FITTER.fit(data, set, weights, labels, nodes, options)
+
+
+# Arrays have rows on their last axis. Those that depend on the parameters have a leading axis of starts (`...`).
+# A `shift` is how far a parameter has moved since the sums were taken about it.
+
+{functions}
+
+
+# ======== The runtime, which is the same for every model ========
+
+# dataclasses looks a class's module up by name, which fails if a loader has not listed it.
+_UNLISTED = sys.modules.get(__name__) is None
+if _UNLISTED:
+    sys.modules[__name__] = ModuleType(__name__)
+
+{runtime}
+
+if _UNLISTED:
+    del sys.modules[__name__]
+
+
+# ======== How the functions of this model fit together ========
+
+{tables}
+'''
+
+
+@dataclass(frozen=True)
+class _Named:
+    """Stands for something in the module, and prints as its name."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *_: object) -> tuple[Array, ...]:
+        raise TypeError(f"{self.name} exists only in the written module")
+
+
+def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes: Iterable[Fix]) -> str:
+    """The module's text."""
+    fixes = tuple(fixes)
+    complete, general = derive(model, fixes), _general(model, fixes)
+    masked = tuple(sorted(general.gaps.missing | general.gaps.labelled))
+    functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
+    for name, derivation, data in (("em", complete, "complete data"), ("gaps", general, "missing cells or labels")):
+        written, table = _program(name, derivation)
+        functions += [f"# ======== EM for {data} ========", *written]
+        tables.append(f"{name.upper()} = {table}")
+    tables.append(f"FITTER = Fitter(SCHEMA, {dict(settings)!r}, {_literal(fixes)}, EM, GAPS, {masked!r})")
+    imports, runtime = bundled_runtime("fitter")
+    about = f"EM for the model {model.schema.name}, written by symem. It needs numpy and scipy: call `fit`."
+    return _TEMPLATE.format(
+        docstring=_docstring(about, textwrap.indent(model.source.text.strip(), "    ")),
+        imports="\n".join(dict.fromkeys(["import sys", *imports])),
+        functions="\n\n\n".join(functions),
+        runtime=runtime,
+        tables="\n\n".join(tables),
+    )
+
+
+def _general(model: CheckedModel, fixes: tuple[Fix, ...]) -> Derivation:
+    """The derivation with as many kinds of gap as have an E-step."""
+    labelled = frozenset(latent.name for latent in model.schema.having("latent") if latent.of is not None)
+    unread = [variable for variable in model.schema.having("observed") if not variable.read]
+    try:
+        return derive(model, fixes, Gaps(frozenset(variable.name for variable in unread), labelled))
+    except ModelError:
+        return derive(model, fixes, Gaps(frozenset(v.name for v in unread if not v.joint), labelled))
+
+
+def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
+    """The functions of one derivation, and the expression of its `Program`."""
+    schedule = Schedule(derivation)
+    e_step = "\n\n".join(stage_text(derivation, stage) for stage in derivation.stages)
+    about = {
+        item.block.name: (f"The M-step's {item.block.name}.", update_text(derivation, item.update))
+        for item in schedule.updates.lowered
+    }
+    about = {"sweep": (_PURPOSES["sweep"], e_step), **about}
+    about |= {f"{name}_along": (f"The Jacobian of {name}, times some directions.", "") for name in about}
+    about |= {name: (purpose, "") for name, purpose in _PURPOSES.items() if name not in about}
+    functions, passes = [], {}
+    for name, (purpose, equations) in about.items():
+        if name not in schedule.plans:
+            continue
+        plan = schedule.plans[name]()
+        main = plan.tile if plan.tile.outputs else plan.after
+
+        def written(
+            routine: Routine, purpose: str = purpose, equations: str = equations, main: Routine = main
+        ) -> _Named:
+            part = _PARTS.get(routine.name.rsplit("_", 1)[-1], "")
+            functions.append(_function(prefix, routine, _docstring(purpose, equations if routine is main else part)))
+            return _Named(f"{prefix}_{identifier(routine.name)}")
+
+        passes[name] = pass_of(plan, written)
+    arguments = textwrap.indent(f"{_literal(schedule.outline)},\n{_literal(passes)},", "    ")
+    return functions, f"Program(\n{arguments}\n)"
+
+
+def _function(prefix: str, routine: Routine, docstring: str = "") -> str:
+    header, body = numpy_source(routine).rstrip().split("\n", 1)
+    inner = [_function("", other) for other in inner_routines(routine)]
+    opening = [textwrap.indent(text, "    ") for text in (docstring, *inner) if text]
+    return "\n".join([header.replace("def ", f"def {prefix}_", 1) if prefix else header, *opening, body])
+
+
+def _docstring(*paragraphs: str) -> str:
+    """A string literal in which any text stays text."""
+    text = "\n\n".join(filter(None, paragraphs)).replace("\r\n", "\n").replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    text = "".join(c if c == "\n" or c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return f'"""{text}\n"""' if "\n" in text or text.endswith('"') else f'"""{text}"""'
+
+
+def _literal(value: object) -> str:
+    return pprint.pformat(value, width=116, compact=True, sort_dicts=False)

@@ -1,0 +1,62 @@
+"""A whole fit from arrays and ready-made programs, as a compiled fitter runs it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .binding import bind_arrays
+from .dataset import Dataset
+from .engine import Engine
+from .errors import DataError, OptionError
+from .options import SearchOptions
+from .outcome import result_dict
+from .program import Program
+from .schema import Fix, Schema
+from .search import search
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """`complete` is for data with every cell filled. `general` allows for missing cells and labels in the `masked`."""
+
+    schema: Schema
+    settings: dict[str, float]
+    fixes: tuple[Fix, ...]
+    complete: Program
+    general: Program
+    masked: tuple[str, ...]
+
+    def fit(
+        self,
+        data: Mapping[str, Any],
+        settings: Mapping[str, Any] | None,
+        weights: Any,
+        labels: Mapping[str, Any] | None,
+        nodes: int | None,
+        options: SearchOptions,
+    ) -> dict[str, Any]:
+        for name, value in (("data", data), ("set", settings or {}), ("labels", labels or {})):
+            if not isinstance(value, Mapping):
+                raise OptionError(f"{name} must be a dict by name, and cannot be a {type(value).__name__}")
+        if isinstance(weights, str):
+            if weights not in data:
+                raise DataError(f"the data have no {weights!r} to take the weights from")
+            weights = data[weights]
+        settings, labels = {**self.settings, **(settings or {})}, labels or {}
+        dataset = bind_arrays(self.schema, {**data, **labels}, settings=settings, weights=weights, labelled=labels)
+        program, bound = (self.general, self._with_masks(dataset)) if dataset.seen else (self.complete, dataset)
+        outcome = search(Engine(program, bound, self.fixes, nodes), options)
+        return result_dict(outcome, dataset) | {"params": outcome.params, "trace": outcome.trace}
+
+    def _with_masks(self, dataset: Dataset) -> Dataset:
+        if beyond := dataset.seen.keys() - set(self.masked):
+            raise DataError(f"this model has no exact E-step with missing cells in {', '.join(map(repr, sorted(beyond)))}")
+        arrays, seen = dict(dataset.arrays), dict(dataset.seen)
+        for name in set(self.masked) - seen.keys():
+            plate, *others = self.schema.variables[name].dims
+            shape = tuple(dataset.sizes[dim] for dim in (*others, plate))
+            seen[name] = np.full(shape, float(name in arrays))
+            arrays.setdefault(name, np.zeros(shape, dtype=np.intp))
+        return replace(dataset, arrays=arrays, seen=seen)
