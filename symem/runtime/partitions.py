@@ -83,8 +83,8 @@ _PARTITION_TURNS = (
     (_observed_view, _k_means_centres),
     (_joint_view, _few_row_centres),
     (_residual_view, _plus_plus_centres),
-    None,
     (_joint_view, _plus_plus_centres),
+    None,  # at random; not among the first four, which are all that large data get
     (_distance_view, _k_means_centres),
     (_observed_view, _plus_plus_centres),
     (_residual_view, _few_row_centres),

@@ -75,6 +75,9 @@ class Mixture:
     def undetermined(self, theta):
         return []
 
+    def quadrature_drift(self, theta):
+        return 0, 0.0
+
 
 def sample(gap, count=300, seed=1):
     rng = np.random.default_rng(seed)
