@@ -1,0 +1,79 @@
+"""A `Derivation` as a reader sees it.
+
+`outline` lays out one document of prose and formulas, which `pages` prints as text, LaTeX or Markdown. `formulas` turns
+each expression into `boxes`, after `rewriting` has made it readable; `text` and `latex` are the two notations for those.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+import sympy
+
+from ..derive.derivation import Derivation, Stage, Update
+from .document import Block, Display
+from .e_step import stage_blocks
+from .export import exported
+from .formulas import Writer
+from .latex import Latex
+from .m_step import Account, accounts
+from .notes import notes
+from .outline import outline
+from .pages import as_latex, as_markdown, as_text, display_text, formula_latex
+from .theory import Theory
+
+__all__ = ["equation", "render", "stage_text", "update_text"]
+
+_DOCSTRING_COLUMNS = 100
+
+
+def render(derivation: Derivation, format: str = "text", standalone: bool = False, proof: bool = False) -> str:
+    """The derivation as text, latex, markdown or json. `standalone` makes a whole LaTeX document."""
+    theory = Theory(Writer(derivation))
+    if format == "json":
+        return json.dumps(_record(theory, proof), indent=2) + "\n"
+    blocks = list(outline(theory, proof))
+    if format == "latex":
+        return as_latex(blocks, standalone)
+    return {"text": as_text, "markdown": as_markdown}[format](blocks)
+
+
+def equation(derivation: Derivation, param: str) -> sympy.Eq:
+    """A parameter's update, or else the equation that its update solves."""
+    return exported(Writer(derivation), derivation.updates[param], derivation.model.variables[param])
+
+
+def update_text(derivation: Derivation, update: Update) -> str:
+    """One update as plain text. It holds the user's names and levels, so it must be escaped before it stands in code."""
+    theory = Theory(Writer(derivation))
+    blocks = [block for part in (update, *update.profiled) for block in Account(theory, part).summary()]
+    return _plain([*blocks, *notes(theory.writer)])
+
+
+def stage_text(derivation: Derivation, stage: Stage) -> str:
+    """One stage of the E-step as plain text, which must be escaped in the same way."""
+    return _plain(stage_blocks(Theory(Writer(derivation)), stage)[0])
+
+
+def _plain(blocks: Iterable[Block]) -> str:
+    return as_text(blocks, _DOCSTRING_COLUMNS).rstrip()
+
+
+def _record(theory: Theory, proof: bool) -> dict[str, object]:
+    derivation = theory.writer.derivation
+    whole = as_latex(list(outline(theory, proof)), standalone=False)
+    updates = []
+    for account in accounts(theory):
+        result = Display(tuple(account.result()))
+        formulas = {"latex": formula_latex(result, Latex()), "text": display_text(result, _DOCSTRING_COLUMNS)}
+        updates += [{"param": var.name, "method": account.update.method, **formulas} for var in account.params]
+    return {
+        "model": derivation.model.schema.name,
+        "e_step": [
+            {"latents": [var.name for var in stage.latents], "method": stage.kind} for stage in derivation.stages
+        ],
+        "updates": updates,
+        "fixed": [var.name for var in derivation.held],
+        "latex": whole,
+    }

@@ -1,0 +1,93 @@
+"""Breaking a formula into lines, at its outermost operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from .boxes import (
+    ONE,
+    TIGHT,
+    Box,
+    Fence,
+    Fenced,
+    Fraction,
+    Gap,
+    Glyph,
+    Letter,
+    Operator,
+    Root,
+    Row,
+    Script,
+    Word,
+    joined,
+    raised,
+    row,
+    slashed,
+)
+
+Measure = Callable[[Box], float]
+_PIECE = 12  # characters, where a name is longer than a line
+
+
+def lines_of(box: Box, width: Measure, room: float, indent: float) -> list[Box]:
+    """Lines that fit in `room`, where all but the first are indented."""
+    if width(box) <= room:
+        return [box]
+    pieces = list(_pieces(box, width, (room - indent) * 0.85, 0))
+    starts = [0, *(n for n, (piece, _) in enumerate(pieces) if n and isinstance(piece, Operator | Gap)), len(pieces)]
+    reach = [0.0]
+    for piece, _ in pieces:
+        reach.append(reach[-1] + width(piece))
+    best: dict[int, tuple[float, int]] = {0: (0.0, 0)}
+    for n, end in enumerate(starts[1:], 1):
+        options = []
+        for start in reversed(starts[:n]):
+            spare = (room - indent * bool(start) - (reach[end] - reach[start])) / room
+            if spare < 0 and options:
+                break
+            cost = 10 + (_reluctance(*pieces[end]) + 4 * spare**2 if end < len(pieces) else 0)
+            options.append((best[start][0] + cost, start))
+        best[end] = min(options)
+    lines, end = [], len(pieces)
+    while end:
+        start = best[end][1]
+        lines.append(_line([piece for piece, _ in pieces[start:end]]))
+        end = start
+    return lines[::-1]
+
+
+def _reluctance(piece: Box, depth: int) -> float:
+    if isinstance(piece, Gap):
+        return depth + (14, 12, 1, 0)[piece.size]
+    return depth * 1.5
+
+
+def _line(pieces: list[Box]) -> Box:
+    return Row(tuple(pieces[1:] if isinstance(pieces[0], Gap) else pieces))
+
+
+def _pieces(box: Box, width: Measure, room: float, depth: int) -> Iterator[tuple[Box, int]]:
+    """The largest parts that fit on a line, each with how deep it lies."""
+    parts = _opened(box) if width(box) > room else None
+    if parts is None:
+        yield box, depth
+        return
+    for part in parts:
+        yield from _pieces(part, width, room, depth + 1)
+
+
+def _opened(box: Box) -> list[Box] | None:
+    match box:
+        case Row(items):
+            return list(items)
+        case Fenced(body):
+            return [Fence(box, 0), body, Fence(box, 1)]
+        case Fraction():
+            return [slashed(box)]
+        case Root(body):
+            return [raised(Fenced(body), row(ONE, Glyph("/"), Glyph("2")))]
+        case Script(base, below, above) if (parts := _opened(base)) is not None:
+            return [*parts[:-1], Script(parts[-1], below, above)]
+        case Letter(text, "") | Word(text, False) if len(text) > _PIECE:
+            return joined((type(box)(text[n : n + _PIECE]) for n in range(0, len(text), _PIECE)), TIGHT)
+    return None

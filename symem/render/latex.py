@@ -1,0 +1,204 @@
+"""Boxes as LaTeX that needs only amsmath and amssymb, and that KaTeX and MathJax also read.
+
+A user's text is always set in math mode, one known command for each character, so it cannot break out.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from dataclasses import dataclass
+
+from .boxes import (
+    Box,
+    Fence,
+    Fenced,
+    Fraction,
+    Gap,
+    Glyph,
+    Letter,
+    Operator,
+    Root,
+    Row,
+    Script,
+    Series,
+    Word,
+    children,
+    slashed,
+    walk,
+)
+from .greek import GREEK
+
+_SIGNS = {
+    **{letter: rf"\{name}" for name, letter in GREEK.items()},
+    **{"ε": r"\varepsilon", "−": "-", "ᵀ": r"\top", "′": r"\prime", "∂": r"\partial", "∞": r"\infty", "ℓ": r"\ell"},
+    **{"←": r"\leftarrow", "∼": r"\sim", "∝": r"\propto", "≈": r"\approx", "≠": r"\ne", "≤": r"\le", "≥": r"\ge"},
+    **{"∈": r"\in", "∉": r"\notin", "⇒": r"\Rightarrow", "×": r"\times", "…": r"\ldots", "∫": r"\int", "·": r"\cdot"},
+    **{"ℝ": r"\mathbb{R}", "ℤ": r"\mathbb{Z}", "ℕ": r"\mathbb{N}", "𝔼": r"\mathbb{E}", "𝟙": r"\mathbf{1}"},
+    **{"𝒬": r"\mathcal{Q}", "ℱ": r"\mathcal{F}", "⟨": r"\langle", "⟩": r"\rangle", "‖": r"\Vert", "|": r"\vert"},
+    **{"{": r"\lbrace", "}": r"\rbrace", "#": r"\#", "*": r"\ast", "Σ": r"\Sigma"},
+}
+_IN_NAMES = {
+    **{sign: sign for sign in "()+,./:;=?!@"},
+    **{"_": r"\_", "%": r"\%", "&": r"\&", "$": r"\$", "\\": r"\backslash", "[": r"\lbrack", "]": r"\rbrack"},
+    **{" ": r"\ ", "-": r"\text{-}", "'": r"\text{'}", "~": r"\sim", "^": r"\hat{\ }", "µ": r"\mu", "<": "<", ">": ">"},
+}
+_ACCENTS = {
+    **{"\u0300": "grave", "\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0304": "bar"},
+    **{"\u0306": "breve", "\u0307": "dot", "\u0308": "ddot", "\u030a": "mathring", "\u030c": "check"},
+}
+_SIZES = ("", r"\big", r"\Big", r"\bigg", r"\Bigg")
+
+
+@dataclass(frozen=True)
+class Latex:
+    """The notation. On the `web`, any letter can be shown, and no `<` may stand in the source."""
+
+    web: bool = False
+
+    def spell(self, box: Box, inline: bool = False) -> str:
+        """The source of a box. `inline` is for a line of prose, or a script."""
+        match box:
+            case Letter(_, tag):
+                return self._script(Script(box), inline) if tag else self._name(box.stem)
+            case Word(text):
+                return rf"\mathrm{{{self._escaped(text)}}}"
+            case Glyph(text):
+                return "".join(map(self._sign, text))
+            case Operator(text):
+                if text.isalpha():
+                    return rf"\;\text{{{text}}}\;"
+                return {"": r"\ ", "|": r" \mid ", "/": r" \big/ "}.get(text, f" {self._sign(text).strip()} ")
+            case Gap(size):
+                return (" ", r"\,", " ", r"\qquad ")[size]
+            case Row(items):
+                return "".join(self.spell(item, inline) for item in items)
+            case Script():
+                return self._script(box, inline)
+            case Fraction(top, bottom):
+                if inline:
+                    return self.spell(slashed(box), inline)
+                command = "tfrac" if _is_small(box) else "frac"
+                return rf"\{command}{{{self.spell(top)}}}{{{self.spell(bottom)}}}"
+            case Fenced(body):
+                return "".join(self.spell(part, inline) for part in (Fence(box, 0), body, Fence(box, 1)))
+            case Fence(owner, side):
+                size = "" if inline else _SIZES[_height(owner)]
+                sign = owner.pair[side]
+                if sign in "|‖" and not size:
+                    return "\\" + "lr"[side] + _SIGNS[sign][1:] + " "
+                return (size and size + "lr"[side]) + self._sign(sign)
+            case Root(body):
+                return rf"\sqrt{{{self.spell(body, inline)}}}"
+            case Series():
+                return self._series(box)
+
+    def _sign(self, sign: str) -> str:
+        if self.web and sign in "<>":
+            return r"\lt " if sign == "<" else r"\gt "
+        return _SIGNS[sign] + " " if sign in _SIGNS else sign
+
+    def _name(self, name: str) -> str:
+        if len(name) == 1 and (name.isascii() and name.isalpha() or name in _SIGNS):
+            return self._sign(name)
+        return rf"\mathit{{{self._escaped(name)}}}"
+
+    def _escaped(self, text: str) -> str:
+        parts: list[str] = []
+        for sign in text if self.web else unicodedata.normalize("NFD", text):
+            if sign in _ACCENTS and parts:
+                parts[-1] = rf"\{_ACCENTS[sign]}{{{parts[-1]}}}"
+            elif sign.isascii() and sign.isalnum():
+                parts.append(sign)
+            elif sign == "_":
+                parts.append(r"\_")
+            elif sign in _SIGNS or sign in "<>":
+                parts.append(f"{{{self._sign(sign).strip()}}}")
+            elif sign in _IN_NAMES:
+                parts.append(f"{{{_IN_NAMES[sign]}}}")
+            elif self.web and sign.isalnum():
+                parts.append(rf"\text{{{sign}}}")
+            else:
+                parts.append(rf"{{\scriptstyle\langle\mathrm{{U{{+}}{ord(sign):04X}}}\rangle}}")
+        return "".join(parts)
+
+    def _script(self, box: Script, inline: bool) -> str:
+        base, below = box.base, box.below
+        parts = [self.spell(position, inline=True).strip() for position in below]
+        simple = all(isinstance(p, Letter | Glyph) and width(p) < 1 and not getattr(p, "tag", "") for p in below)
+        parts = [" ".join(parts)] if simple and parts else parts
+        if isinstance(base, Letter) and base.tag:
+            parts.insert(0, base.tag if base.tag.isascii() and base.tag.isdigit() else self.spell(Word(base.tag)))
+            base = Letter(base.stem)
+        source = self.spell(base, inline).rstrip()
+        source = f"{{{source}}}" if isinstance(base, Script) else source
+        source += f"_{{{','.join(parts)}}}" if parts else ""
+        return source + ("" if box.above is None else f"^{{{self.spell(box.above, inline=True).strip()}}}")
+
+    def _series(self, box: Series) -> str:
+        first, *others = [self.spell(part, inline=True) for part in (box.range, *box.conditions)]
+        if others:
+            first += r":\," + others.pop(0)
+        below = r"\substack{" + r"\\ ".join([first, *others]) + "}" if others else first
+        return rf"\{'sum' if box.sign == 'Σ' else 'prod'}_{{{below}}}"
+
+
+def _is_small(fraction: Fraction) -> bool:
+    return isinstance(fraction.top, Glyph) and isinstance(fraction.bottom, Glyph) and fraction.leading
+
+
+def _height(box: Box) -> int:
+    """The size of bracket that goes round a box, as a position in `_SIZES`."""
+    inner = max(map(_height, children(box)), default=0)
+    match box:
+        case Fraction():
+            return 1 if _is_small(box) else 3
+        case Series():
+            return 2
+        case Fenced(body):
+            return max(inner, any(isinstance(part, Fenced) for part in walk(body)))
+    return inner
+
+
+def width(box: Box, cramped: bool = False) -> float:
+    """An estimate in ems, on the wide side. `cramped` is for the parts of a fraction, where Σ is small."""
+    match box:
+        case Letter(stem, tag):
+            return _width_of(stem) + (0.08 if len(stem) == 1 else 0) + 0.75 * _width_of(tag) + 0.2 * bool(tag)
+        case Word(text) | Glyph(text):
+            return _width_of(text)
+        case Operator(text):
+            return _width_of(text) + 0.56
+        case Gap(size):
+            return (0, 0.17, 0.17, 2)[size]
+        case Row(items):
+            return sum(width(item, cramped) for item in items)
+        case Script(base, below, above):
+            under = sum(width(position, True) + 0.25 * (width(position) > 1) for position in below)
+            return width(base, cramped) + 0.76 * max(under, width(above, True) if above else 0) + 0.05
+        case Fraction(top, bottom):
+            return max(width(top, True), width(bottom, True)) + 0.3
+        case Fenced(body):
+            return width(body, cramped) + 2 * width(Fence(box, 0))
+        case Fence(owner):
+            return 0.42 + 0.11 * _height(owner)
+        case Root(body):
+            return width(body, cramped) + 1.1
+        case Series(_, over, conditions):
+            under = 0.76 * (width(over) + max((width(part) + 0.3 for part in conditions), default=0))
+            return (1.1 + under if cramped else max(1.45, under)) + 0.35
+
+
+def _width_of(text: str) -> float:
+    return sum(map(_sign_width, unicodedata.normalize("NFD", text)))
+
+
+def _sign_width(sign: str) -> float:
+    if sign in _ACCENTS:
+        return 0
+    if sign in "ijlt,.:;'|!":
+        return 0.35
+    if sign.isascii() and (sign.islower() or sign.isdigit() or sign in "_ -()/"):
+        return 0.85 if sign in "mw" else 0.53
+    if sign.isascii() and sign.isalpha() or sign in _SIGNS or sign in _IN_NAMES:
+        return 1.05 if sign in "MW←⇒…∫" else 0.62 if sign.islower() else 0.8
+    return 4.5
