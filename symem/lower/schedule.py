@@ -40,7 +40,8 @@ class Schedule:
             "posterior": lambda: self._posterior("posterior", lambda ref: Definition(ref, ref)),
             "seed": lambda: self._posterior("seed", lambda ref: derivation.seeds[ref.var]),
             "statistics": self._statistics,
-            "score": self._score,
+            "score": partial(self._gradient, "score", given=False),
+            "q_gradient": partial(self._gradient, "q_gradient", given=True),
             "summaries": self._summaries,
             "nudges": self._nudges,
             "paths": self._paths,
@@ -130,9 +131,10 @@ class Schedule:
         builder.statistics(statistics.listed)
         return builder.plan(results)
 
-    def _score(self) -> PassPlan:
+    def _gradient(self, name: str, given: bool) -> PassPlan:
+        """Of Q. Under the posterior of the same parameters, that is the score."""
         entries = map(entry_of, self._estimated)
-        return self._sums("score", [(gradient(self.derivation.q, entry), entry.positions) for entry in entries])
+        return self._sums(name, [(gradient(self.derivation.q, entry), entry.positions) for entry in entries], given)
 
     def _summaries(self) -> PassPlan:
         builder = self._builder("summaries")
