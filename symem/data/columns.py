@@ -8,7 +8,7 @@ from typing import Any
 from ..runtime.cells import nearest_name_hint, some_names
 from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Schema, Variable
-from .table import Table
+from .table import Columns
 
 Bind = Mapping[str, str | Sequence[Any]]
 Found = list[tuple[str, int]]  # columns, each with the name to call it by and its position in the header
@@ -17,7 +17,7 @@ Found = list[tuple[str, int]]  # columns, each with the name to call it by and i
 class Header:
     """Finds a table's columns by name, whatever their letter case."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Columns) -> None:
         self.table = table
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(table.header):

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .columns import Header
 from .sql import connect, fetch_columns
-from .table import ReadOptions, Request, Table
+from .table import ReadOptions, Request, block_rows
 from .text import TextTable
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET_SUFFIXES)
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
+_PIECES_OF_A_TEXT_FILE = 32  # at most, as the reader of each passes over all the lines above it
 
 
 def data_files(given: str) -> list[Path]:
@@ -52,6 +54,7 @@ class ParquetTable:
                 relation = connection.read_parquet(self._pattern)
                 self.header = [name.strip() for name in relation.columns]
                 kinds = [str(kind) for kind in relation.types]
+                self._rows = len(relation)
         except duckdb.Error as error:
             raise self._damaged(error) from None
         self._numeric = {place for place, kind in enumerate(kinds) if _NUMERIC_TYPE.fullmatch(kind)}
@@ -59,13 +62,26 @@ class ParquetTable:
     def _damaged(self, error: Exception) -> DataError:
         return DataError(f"{self.name} cannot be read as Parquet: {str(error).splitlines()[0]}")
 
-    def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
+    def spans(self, columns: int) -> list[range]:
+        """The rows of each block."""
+        step = block_rows(columns)
+        return [range(start, min(start + step, self._rows)) for start in range(0, self._rows, step)]
+
+    def blocks(self, requests: Sequence[Request], skip_blank: bool, span: range | None = None) -> Iterator[list[Array]]:
+        """The cells of some rows at a time."""
         import duckdb
 
         try:
             with connect() as connection:
-                relation = connection.read_parquet(self._pattern)
-                return fetch_columns(relation, requests, source=self.name, decimal=None, numeric=self._numeric)
+                for rows in [span] if span else self.spans(len(requests)):
+                    if "file_row_number" in map(str.casefold, self.header):  # that hides DuckDB's own, quicker way
+                        relation = connection.read_parquet(self._pattern).limit(len(rows), offset=rows.start)
+                    else:
+                        relation = connection.read_parquet(self._pattern, file_row_number=True)
+                        relation = relation.filter(f"file_row_number BETWEEN {rows.start} AND {rows.stop - 1}")
+                    yield fetch_columns(
+                        relation, requests, source=self.name, first_row=rows.start, decimal=None, numeric=self._numeric
+                    )
         except duckdb.Error as error:
             raise self._damaged(error) from None
 
@@ -73,25 +89,67 @@ class ParquetTable:
         return ""
 
 
+FileTable = ParquetTable | TextTable
+
+
+def _open(path: Path, options: ReadOptions) -> FileTable:
+    return ParquetTable(path) if path.suffix.lower() in _PARQUET_SUFFIXES else TextTable(path, options)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of one file, which any process that sees the file can read."""
+
+    path: Path
+    options: ReadOptions
+    requests: Sequence[Request]
+    skip_blank: bool
+    span: range
+
+    def read(self) -> list[Array]:
+        table = _open(self.path, self.options)
+        try:
+            return _joined(table.blocks(self.requests, self.skip_blank, self.span), self.requests)
+        except DataError:
+            if isinstance(table, TextTable):  # only reading from the top can tell which row a line holds
+                for _ in _open(self.path, self.options).blocks(self.requests, self.skip_blank):
+                    pass
+            raise
+
+
 class FilesTable:
     """The rows of several files, one after another. They have the same columns, in any order."""
 
     def __init__(self, given: str, options: ReadOptions) -> None:
         self._options = options
-        first, *self._others = data_files(given)
-        self._first = self._open(first)
+        self.paths = data_files(given)
+        self._first = _open(self.paths[0], options)
         self.name, self.header = self._first.name, self._first.header
 
-    def _open(self, path: Path) -> Table:
-        return ParquetTable(path) if path.suffix.lower() in _PARQUET_SUFFIXES else TextTable(path, self._options)
-
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
-        parts = [self._first.read(requests, skip_blank=skip_blank)]
-        for table in map(self._open, self._others):
-            parts.append(table.read(self._requests_of(table, requests), skip_blank=skip_blank))
-        return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)] if self._others else parts[0]
+        return _joined(self.blocks(requests, skip_blank), requests)
 
-    def _requests_of(self, table: Table, requests: Sequence[Request]) -> list[Request]:
+    def blocks(self, requests: Sequence[Request], skip_blank: bool) -> Iterator[list[Array]]:
+        """The cells of some rows at a time."""
+        for table in self._tables():
+            yield from table.blocks(self._requests_of(table, requests), skip_blank)
+
+    def pieces(self, requests: Sequence[Request], skip_blank: bool) -> Iterator[Piece]:
+        """All the rows, in order, for other processes to read."""
+        for path, table in zip(self.paths, self._tables(), strict=True):
+            if not path.is_file():
+                raise DataError(f"{table.name} can be read only once, so the workers of a cluster cannot share it")
+            own, spans = self._requests_of(table, requests), table.spans(len(requests))
+            step = 1 + len(spans) // _PIECES_OF_A_TEXT_FILE if isinstance(table, TextTable) else 1
+            for run in (spans[at : at + step] for at in range(0, len(spans), step)):
+                yield Piece(path.absolute(), self._options, own, skip_blank, range(run[0].start, run[-1].stop))
+
+    def _tables(self) -> Iterator[FileTable]:
+        return chain([self._first], (_open(path, self._options) for path in self.paths[1:]))
+
+    def _requests_of(self, table: FileTable, requests: Sequence[Request]) -> Sequence[Request]:
+        if table is self._first:
+            return requests
         differing = {name.casefold() for name in table.header} ^ {name.casefold() for name in self.header}
         if differing:
             raise DataError(
@@ -103,3 +161,14 @@ class FilesTable:
 
     def advice(self, column: str) -> str:
         return self._first.advice(column)
+
+
+def _joined(blocks: Iterable[list[Array]], requests: Sequence[Request]) -> list[Array]:
+    """Each column, whole. It grows in place, so that the blocks and their join are never both in memory."""
+    columns = [np.empty(0, object if request.kind == "label" else np.float64) for request in requests]
+    for block in blocks:
+        for column, cells in zip(columns, block, strict=True):
+            held = len(column)
+            column.resize(held + len(cells), refcheck=False)
+            column[held:] = cells
+    return columns

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,28 @@ from ..runtime.dataset import Dataset
 from ..runtime.dimensions import checked_settings
 from ..runtime.errors import DataError
 from ..runtime.grouping import has_row_cells
-from ..runtime.schema import Array, Schema, Variable
+from ..runtime.schema import Array, Arrays, Schema, Variable
 from ..runtime.sources import data_variables
 from .columns import Bind, Found, Header, check_bound_names, in_level_order, resolve_columns
 from .files import FilesTable
 from .memory import DictTable, FrameTable
 from .table import Kind, ReadOptions, Request, Table
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The columns to read from a table, and the variables that they make."""
+
+    requests: list[Request]
+    skip_blank: bool
+    columns: dict[str, list[str]]
+    labelled: list[str]
+    weights: str | None  # the column's name
+
+    def arrays(self, cells: list[Array]) -> tuple[Arrays, Array | None]:
+        """Each variable's cells, rows first, and the weights. They are taken off `cells`, one for each request."""
+        weights = None if self.weights is None else cells.pop()
+        return {name: _side_by_side(cells, names) for name, names in self.columns.items()}, weights
 
 
 def load_dataset(
@@ -45,12 +62,45 @@ def load_dataset(
     checked_settings(schema, settings)  # a mistyped option should not wait for a large file
     check_bound_names(schema, bind or {})
     table = open_table(data, read or ReadOptions())
+    weights_name = weights if isinstance(weights, str) else None
+    bind = {**_reusable(schema, Header(table), saved_bind or {}), **(bind or {})}
+    reading = plan_reading(schema, table, bind, weights_name, known_levels, observed)
+    # With no column to read, one is read all the same, for its length.
+    requests = reading.requests or [Request(0, "", "label")]
+    cells = table.read(requests, skip_blank=reading.skip_blank) if table.header else []
+    if not reading.requests and cells:
+        n_rows = len(cells[0])
+    arrays, weight_cells = reading.arrays(cells)
+    return bind_arrays(
+        schema,
+        arrays,
+        settings=settings,
+        weights=weights if weight_cells is None else weight_cells,
+        weights_name=weights_name or "weights",
+        labelled=reading.labelled,
+        columns=reading.columns,
+        known_levels=known_levels,
+        known_sizes=known_sizes,
+        keep_unweighted=keep_unweighted,
+        observed=observed,
+        n_rows=n_rows,
+    )
+
+
+def plan_reading(
+    schema: Schema,
+    table: Table,
+    bind: Bind,
+    weights: str | None,
+    known_levels: Mapping[str, Sequence[str]] | None = None,
+    observed: bool = True,
+) -> Reading:
+    """Find each variable's columns, from the header alone."""
     header = Header(table)
-    bind = {**_reusable(schema, header, saved_bind or {}), **(bind or {})}
     labelled = [latent.name for latent in schema.having("latent") if latent.name in bind]
     variables = data_variables(schema, labelled, observed=observed)
     _check_tabular(schema, table, variables)
-    weight_requests = [Request(header.find(weights), weights, "number")] if isinstance(weights, str) else []
+    weight_requests = [] if weights is None else [Request(header.find(weights), weights, "number")]
     found = resolve_columns(header, variables, bind, {request.position for request in weight_requests})
     for name, variable in variables.items():
         if len(variable.dims) == 2:
@@ -62,28 +112,9 @@ def load_dataset(
             _check_has_header(table, found[name])
 
     requests = [Request(place, column, _kind(variables[name])) for name in found for column, place in found[name]]
-    requests += weight_requests
     needs_a_cell = bool(weight_requests) or any(v.role == "input" or v.read for v in variables.values())
-    # With no column to read, one is read all the same, for its length.
-    cells = table.read(requests or [Request(0, "", "label")], skip_blank=needs_a_cell) if table.header else []
-    if not requests and cells:
-        n_rows = len(cells[0])
-    weights_name, weights = (weights, cells.pop()) if weight_requests else ("weights", weights)
-    arrays = {name: _side_by_side(cells, found[name]) for name in found}
-    return bind_arrays(
-        schema,
-        arrays,
-        settings=settings,
-        weights=weights,
-        weights_name=weights_name,
-        labelled=labelled,
-        columns={name: [column for column, _ in found[name]] for name in found},
-        known_levels=known_levels,
-        known_sizes=known_sizes,
-        keep_unweighted=keep_unweighted,
-        observed=observed,
-        n_rows=n_rows,
-    )
+    columns = {name: [column for column, _ in found[name]] for name in found}
+    return Reading(requests + weight_requests, needs_a_cell, columns, labelled, weights)
 
 
 def open_table(data: Any, options: ReadOptions) -> Table:
@@ -133,15 +164,15 @@ def _kind(variable: Variable) -> Kind:
     return "truth" if variable.domain == "binary" else "number"
 
 
-def _side_by_side(cells: list[Array], found: Found) -> Array:
+def _side_by_side(cells: list[Array], names: list[str]) -> Array:
     """Take the next columns off `cells`, as one matrix whose columns are contiguous, which binding need not copy."""
-    if len(found) == 1:
+    if len(names) == 1:
         return cells.pop(0)
-    columns = [cells.pop(0) for _ in found]
-    for (name, _), column in zip(found, columns, strict=True):
+    columns = [cells.pop(0) for _ in names]
+    for name, column in zip(names, columns, strict=True):
         if column.ndim != 1 or column.shape != columns[0].shape:
             raise DataError(
-                f"the columns {some_names([name for name, _ in found])} must be vectors of one length, "
+                f"the columns {some_names(names)} must be vectors of one length, "
                 f"but {name!r} has the shape {column.shape}"
             )
     kinds = {column.dtype for column in columns}

@@ -32,9 +32,11 @@ class FrameTable:
 
     name = "the frame"
 
-    def __init__(self, native: Any) -> None:
+    def __init__(self, native: Any, first_row: int = 0) -> None:
+        """`first_row` is the number of rows above it, where it is a part of a larger frame."""
         import narwhals
 
+        self._first_row = first_row
         try:
             frame = narwhals.from_native(native, pass_through=True)
             self._frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
@@ -49,7 +51,7 @@ class FrameTable:
         self.header = [str(key).strip() for key in self._keys]
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
-        return [_as_asked(self._cells(request), request) for request in requests]
+        return [_as_asked(self._cells(request), request, self._first_row) for request in requests]
 
     def _cells(self, request: Request) -> Array:
         series = self._frame.get_column(self._keys[request.position])
@@ -65,8 +67,9 @@ class FrameTable:
         return ""
 
 
-def _as_asked(cells: Array, request: Request) -> Array:
+def _as_asked(cells: Array, request: Request, first_row: int = 0) -> Array:
     """Numbers are made here, a column at a time, so that one column of text does not turn its neighbours to objects."""
     if request.kind == "label" or cells.ndim != 1 or cells.dtype.kind in "biuf":
         return cells
-    return cell_numbers(cells, Origin(request.name), truth=request.kind == "truth")
+    origin = Origin(request.name, rows=first_row + np.arange(len(cells)))
+    return cell_numbers(cells, origin, truth=request.kind == "truth")

@@ -26,7 +26,13 @@ def connect() -> Any:
 
 
 def fetch_columns(
-    relation: Any, requests: Sequence[Request], *, source: str, decimal: str | None, numeric: Collection[int] = ()
+    relation: Any,
+    requests: Sequence[Request],
+    *,
+    source: str,
+    first_row: int,
+    decimal: str | None,
+    numeric: Collection[int] = (),
 ) -> list[Array]:
     """Read the columns. `decimal` is None if they are not from a text file; `numeric` columns need no parsing."""
     alike: dict[tuple[Kind, bool], list[Request]] = defaultdict(list)
@@ -41,10 +47,18 @@ def fetch_columns(
         if np.ma.is_masked(values):
             row, place = divmod(int(np.argmax(np.ma.getmaskarray(values))), len(group))
             ((text,),) = _cells(relation, [group[place]], "VARCHAR").limit(1, offset=row).fetchall()
-            fault = _fault(text.strip(), group[place], row, decimal)
-            raise DataError(f"{source}, column {group[place].name!r}, row {row + 1}: {fault}")
+            fault = _fault(text.strip(), group[place], first_row + row, decimal)
+            raise DataError(f"{source}, column {group[place].name!r}, row {first_row + row + 1}: {fault}")
+        if kind == "label":
+            values = _shared(values)
         columns.update(zip(group, np.asarray(values).reshape(-1, len(group)).T, strict=True))
     return [columns[request] for request in requests]
+
+
+def _shared(labels: Array) -> Array:
+    """Equal labels as one string, where there was a copy for each cell."""
+    cells = labels.tolist()
+    return np.fromiter(map({}.setdefault, cells, cells), dtype=object, count=len(cells))  # type: ignore[arg-type]
 
 
 def _cells(relation: Any, requests: Sequence[Request], sql_type: str) -> Any:

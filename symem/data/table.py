@@ -10,6 +10,14 @@ from ..runtime.schema import Array
 
 Kind = Literal["number", "truth", "label"]  # "truth" is a number that may be spelt true or false
 
+BLOCK_CELLS = 1 << 20  # read from a file at a time
+BLOCK_ROWS = 1 << 18
+
+
+def block_rows(columns: int) -> int:
+    """How many rows of this width to read at a time."""
+    return max(1, min(BLOCK_ROWS, BLOCK_CELLS // columns))
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -51,17 +59,21 @@ class Request:
     kind: Kind
 
 
-class Table(Protocol):
+class Columns(Protocol):
     """Named columns of equal length."""
 
     name: str  # for messages
     header: list[str]
+
+    def advice(self, column: str) -> str:
+        """A sentence on what may have hidden this column, or nothing."""
+
+
+class Table(Columns, Protocol):
+    """Columns that can be read whole."""
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
         """The cells of each column: floats with NaN for a gap where numbers are asked for, else any labels.
 
         `skip_blank` leaves out a text file's rows that hold nothing but separators.
         """
-
-    def advice(self, column: str) -> str:
-        """A sentence on what may have hidden this column, or nothing."""

@@ -8,26 +8,28 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, islice
+from contextlib import contextmanager, suppress
+from itertools import accumulate, chain, islice, pairwise, starmap
 from pathlib import Path
 
 from ..runtime.cells import short_quote
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .sql import connect, fetch_columns
-from .table import ReadOptions, Request
+from .table import ReadOptions, Request, block_rows
 
 _SEPARATORS = "\t;|,"
 _LINES_TO_SEARCH = 30  # for the separator, and for a header that a title has hidden
+_BLOCK_CHARACTERS = 1 << 22
+_LINES_AT_ONCE = 256
 
 
 class TextTable:
     """A delimited file, read once from start to end, so it may be a pipe.
 
     Python decodes it and takes the header. DuckDB parses the remaining lines strictly, from a scratch file, with
-    nothing left to guess: its own detection takes a ragged file for a file of one column. Any run of whole records
-    can be handed over in the same way.
+    nothing left to guess: its own detection takes a ragged file for a file of one column. The lines are handed over
+    a block of whole records at a time.
     """
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -90,49 +92,87 @@ class TextTable:
             return " If the columns are not split right, name their separator with --sep."
         return ""
 
-    def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
+    def spans(self, columns: int) -> list[range]:
+        """The lines of each block, counted from the one after the header. This reads the file to its end."""
+        edges = accumulate(map(len, self._records(columns, 0, None)), initial=0)
+        return list(starmap(range, pairwise(edges)))
+
+    def blocks(self, requests: Sequence[Request], skip_blank: bool, span: range | None = None) -> Iterator[list[Array]]:
+        """The cells of some rows at a time. With a `span`, messages count the rows from its start."""
         import duckdb
 
-        with self._scratch(skip_blank) as scratch, connect() as connection:
-            try:
-                relation = connection.read_csv(
-                    scratch,
-                    auto_detect=False,
-                    header=True,
-                    columns={f"c{place}": "VARCHAR" for place in range(len(self.header))},
-                    sep=self._sep,
-                    quotechar='"',
-                    escapechar='"',
-                    comment="",
-                    strict_mode=True,
-                )
-                return fetch_columns(relation, requests, source=self.name, decimal=self._options.decimal or ".")
-            except duckdb.Error as error:
-                raise DataError(self._explain(str(error))) from None
+        line, row = span.start if span else 0, 0
+        with self._scratch() as scratch, connect() as connection:
+            for lines in self._records(len(requests), line, span.stop if span else None):
+                self._write(scratch, lines, skip_blank)
+                try:
+                    relation = connection.read_csv(
+                        glob.escape(str(scratch)),
+                        auto_detect=False,
+                        header=True,
+                        columns={f"c{place}": "VARCHAR" for place in range(len(self.header))},
+                        sep=self._sep,
+                        quotechar='"',
+                        escapechar='"',
+                        comment="",
+                        strict_mode=True,
+                    )
+                    decimal = self._options.decimal or "."
+                    cells = fetch_columns(relation, requests, source=self.name, first_row=row, decimal=decimal)
+                except duckdb.Error as error:
+                    raise DataError(self._explain(str(error), self._line_count + line)) from None
+                line, row = line + len(lines), row + len(cells[0])
+                yield cells
+
+    def _records(self, columns: int, start: int, stop: int | None) -> Iterator[list[str]]:
+        """Blocks of lines, none of which ends inside a quoted cell."""
+        lines, most = islice(chain(self._head, self._lines), start, stop), block_rows(columns)
+        while True:
+            block: list[str] = []
+            size, quoted = 0, False
+            while size < _BLOCK_CHARACTERS and (more := list(islice(lines, min(_LINES_AT_ONCE, most - len(block))))):
+                text = "".join(more)
+                block += more
+                size, quoted = size + len(text), quoted or '"' in text
+            if not block:
+                return
+            yield block + self._rest_of_record(block, lines) if quoted else block
+
+    def _rest_of_record(self, block: list[str], lines: Iterator[str]) -> list[str]:
+        rest: list[str] = []
+
+        def taken() -> Iterator[str]:
+            for line in lines:
+                rest.append(line)
+                yield line
+
+        reader = csv.reader(chain(block, taken()), delimiter=self._sep, skipinitialspace=True)
+        with suppress(csv.Error):  # a quote that is never closed, which DuckDB will point to
+            for _ in reader:
+                if reader.line_num >= len(block):
+                    break
+        return rest
 
     @contextmanager
-    def _scratch(self, skip_blank: bool) -> Iterator[str]:
-        """The remaining lines as UTF-8 under a stand-in header, with each blank row spelt one way."""
+    def _scratch(self) -> Iterator[Path]:
+        try:
+            with tempfile.TemporaryDirectory(prefix="symem-") as folder:
+                yield Path(folder, "rows.csv")
+        except OSError as error:
+            raise DataError(
+                f"{self.name} cannot be read, as {tempfile.gettempdir()} cannot be written: {error.strerror}"
+            ) from None
+
+    def _write(self, path: Path, lines: list[str], skip_blank: bool) -> None:
+        """The lines as UTF-8 under a stand-in header, with each blank row spelt one way."""
         sep, blank = self._sep, f" \t\n\u00a0{self._sep}"
         empty_row = "\n" if skip_blank else sep * (len(self.header) - 1) + "\n"
-        with tempfile.TemporaryDirectory(prefix="symem-") as folder:
-            path = Path(folder, "rows.csv")
-            try:
-                with path.open("w", encoding="utf-8", newline="") as file:
-                    file.write(sep.join("c" * len(self.header)) + "\n")
-                    file.writelines(
-                        line if line.strip(blank) else empty_row if sep in line else "\n"
-                        for line in chain(self._head, self._lines)
-                    )
-            except OSError as error:
-                raise DataError(
-                    f"{self.name} cannot be read, as {folder} cannot be written: {error.strerror}"
-                ) from None
-            yield glob.escape(str(path))
+        rows = [line if line.strip(blank) else empty_row if sep in line else "\n" for line in lines]
+        path.write_text("".join([sep.join("c" * len(self.header)), "\n", *rows]), encoding="utf-8", newline="")
 
-    def _explain(self, report: str) -> str:
+    def _explain(self, report: str, lines_above: int) -> str:
         number = re.search(r"CSV Error on Line: (\d+)", report)
-        where = f"{self.name}, line {int(number[1]) - 1 + self._line_count}" if number else self.name
+        where = f"{self.name}, line {int(number[1]) - 1 + lines_above}" if number else self.name
         text = re.search(r"Original Line: \s*(.*)", report)
         where += f" ({short_quote(text[1])})" if text else ""
         counts = re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report)
