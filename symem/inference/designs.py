@@ -1,0 +1,97 @@
+"""Small stand-ins for a dataset: copies of some of its units, cut short, on which to simulate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..runtime.dataset import Dataset
+from ..runtime.schema import Array, Arrays
+from ..simulation.units import copied, rows_of
+
+LONGEST_UNIT = 16  # rows
+_ROWS_FOR_A_LEVEL = 16
+_MOST_LEVELS = 4096
+
+
+def plain_design(data: Dataset, count: int, rng: np.random.Generator) -> tuple[Dataset, bool]:
+    """`count` units, and whether they show every row of the data."""
+    rows, owner = _random_rows(data, count, rng)
+    return copied(data, rows, owner), len(np.unique(rows)) == data.sizes[data.schema.rows]
+
+
+def covering_design(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:
+    """Random units as before, and as many again that show every level, rare value and pattern of empty cells."""
+    chance = np.zeros(data.sizes[data.schema.rows])
+    for codes in _features(data):
+        chance = np.maximum(chance, (_ROWS_FOR_A_LEVEL / np.maximum(np.bincount(codes), 1))[codes])
+    rows, owner = _random_rows(data, count, rng)
+    marked = np.flatnonzero(rng.random(len(chance)) < chance)
+    if not len(marked):
+        return copied(data, rows, owner)
+    more, more_owner = _around(data, rng.permutation(np.tile(marked, -(-count // len(marked)))))
+    rows, owner = np.concatenate([rows, more]), np.concatenate([owner, more_owner + count])
+    owner = rng.permutation(owner.max() + 1)[owner]
+    order = np.argsort(owner, kind="stable")
+    return copied(data, rows[order], owner[order])
+
+
+def _random_rows(data: Dataset, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The beginnings of random units, each unit about equally often."""
+    filled = data.n_units if data.unit_starts is None else np.flatnonzero(np.diff(data.unit_starts))
+    units = rng.choice(filled, min(count, filled if isinstance(filled, int) else len(filled)), replace=False)
+    units = rng.permutation(np.resize(units, count))
+    if len(data.schema.nesting) + data.schema.sequential < 2:
+        return rows_of(data, units, LONGEST_UNIT)
+    # The beginning of a large unit may lie in one of its inner groups, which would hide the levels above.
+    assert data.unit_starts is not None
+    return _around(data, rng.integers(data.unit_starts[units], data.unit_starts[units + 1]))
+
+
+def _around(data: Dataset, marked: Array) -> tuple[Array, Array]:
+    """For each marked row, a unit: the first rows of its own, and those that lead up to it."""
+    if data.unit_starts is None:
+        return marked, np.arange(len(marked))
+    unit = np.searchsorted(data.unit_starts, marked, side="right") - 1
+    start, stop, half = data.unit_starts[unit, None], data.unit_starts[unit + 1, None], LONGEST_UNIT // 2
+    later = np.maximum(marked[:, None] - half + 1, start + half)
+    rows = np.hstack([start + np.arange(half), later + np.arange(half)])
+    return rows[rows < stop], np.nonzero(rows < stop)[0]
+
+
+def _features(data: Dataset) -> Iterator[Array]:
+    """Ways to sort the rows into a few kinds, each as a code for every row."""
+    schema, joint, kinds = data.schema, 0, 1
+    for name, array in _by_row(data, data.arrays).items():
+        variable = schema.variables[name]
+        if variable.family == "Multinomial":
+            array = array.sum(axis=-2)
+        elif variable.role != "input" or variable.of in schema.plates:
+            continue
+        for column in array.reshape(-1, array.shape[-1]):
+            if variable.of is None:
+                yield (column > column.min()).astype(np.intp) + (column == column.max())
+            elif data.sizes[variable.of] <= _MOST_LEVELS:
+                yield column
+                if kinds * data.sizes[variable.of] <= _MOST_LEVELS:
+                    joint, kinds = joint * data.sizes[variable.of] + column, kinds * data.sizes[variable.of]
+    if kinds > 1:
+        yield np.asarray(joint)
+    gaps = [column > 0 for seen in _by_row(data, data.seen).values() for column in seen.reshape(-1, seen.shape[-1])]
+    yield from (column.astype(np.intp) for column in gaps)
+    if 1 < len(gaps) < _MOST_LEVELS.bit_length():
+        yield np.ravel_multi_index(gaps, [2] * len(gaps))
+    if data.unit_starts is not None:
+        lengths = np.diff(data.unit_starts)
+        yield np.repeat(np.minimum(lengths, LONGEST_UNIT), lengths)
+
+
+def _by_row(data: Dataset, arrays: Arrays) -> Arrays:
+    """Those of the arrays that lie along a plate, with a group's value repeated on its rows."""
+    schema = data.schema
+    places: dict[str, slice | Array] = {schema.rows: slice(None)}
+    for factor, inner, outer in zip(schema.nesting, schema.plates, schema.plates[1:], strict=False):
+        places[outer] = data.arrays[factor][places[inner]]
+    plates = {name: v.dims[0] for name, v in schema.variables.items() if v.dims and v.role != "const"}
+    return {name: array[..., places[plates[name]]] for name, array in arrays.items() if plates.get(name) in places}

@@ -1,0 +1,226 @@
+"""Drawing each variable of a model after those that it depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from sympy import S
+
+from ..algebra.nodes import First
+from ..model.checked import Argument, Branch, CheckedModel, Draw
+from ..model.draws import inputs_of, refs_in
+from ..runtime.cell_checks import fill_gaps
+from ..runtime.dataset import Dataset
+from ..runtime.errors import DataError
+from ..runtime.schema import Arrays
+from .censoring import Recorder, lenient_recorder, recorder
+from .samplers import sampler_of
+from .scene import At, Scene, as_declared, as_stored
+from .units import unweighted
+
+_NUMBERS_AT_ONCE = 1 << 21
+_STRAY_SHARE = 0.3
+_RAREST_STRAY = -20.0  # a log-probability
+
+
+def simulate_dataset(model: CheckedModel, like: Dataset, theta: Arrays, rng: np.random.Generator) -> Dataset:
+    """New observations and labels at theta, with the inputs, groups, sequences and empty cells of `like`.
+
+    A unit whose weight is a whole number is drawn that many times, and each copy has weight 1.
+    """
+    like = unweighted(like)
+    return with_values(like, draw_variables(model, like, theta, rng))
+
+
+def draw_variables(
+    model: CheckedModel,
+    like: Dataset,
+    theta: Arrays,
+    rng: np.random.Generator,
+    total: int | None = None,
+    exploring: bool = False,
+) -> Arrays:
+    """Every input, latent and observation, with axes as declared and no gaps. `total` is each Multinomial's.
+
+    With `exploring`, the aim is a variety of possible data, not their law: rare discrete outcomes are made common, and
+    no kind of censoring is refused.
+    """
+    with np.errstate(all="ignore"):
+        run = _Run(model, like, Scene.of(like, theta), rng, total, exploring)
+        for draws, cyclic in _stages(model):
+            if cyclic:
+                run.step_by_step(draws)
+            else:
+                run.all_at_once(draws[0])
+            run.require_finite(draws)
+    return {variable.name: run.scene.arrays[variable.name] for variable in _tabled(like)}
+
+
+def with_values(like: Dataset, values: Arrays) -> Dataset:
+    """The dataset with these values, but for the cells that it lacks. It keeps only the latents that it labels."""
+    arrays = dict(like.arrays)
+    for variable in _tabled(like):
+        name = variable.name
+        if variable.role != "latent" or name in like.seen:
+            arrays[name] = as_stored(like, name, values[name])
+        if name in like.seen:
+            arrays[name] = arrays[name].copy()
+            fill_gaps(variable, arrays[name], like.seen[name] == 0, like.weights[variable.dims[0]])
+    return replace(like, arrays=arrays)
+
+
+def _tabled(data: Dataset) -> list[Any]:
+    return data.schema.having("input", "latent", "observed")
+
+
+def _stages(model: CheckedModel) -> Iterator[tuple[list[Draw], bool]]:
+    """The draws in an order that allows for lags. Those that depend on their own past come together."""
+    drawn = {draw.var for draw in model.draws}
+    reach = {}
+    for draw in model.draws:
+        in_condition = [ref for ref in refs_in([S(draw.censored or 0)]) if ref != draw.target]
+        reach[draw.var] = {ref.var for ref in refs_in(inputs_of(draw)) + in_condition} & drawn
+    for middle in reach:
+        for found in reach.values():
+            if middle in found:
+                found |= reach[middle]
+
+    def ancestry(draw: Draw) -> tuple[int, list[str]]:
+        names = {var.name for var in (draw.var, *reach[draw.var])}
+        return len(names), sorted(names)
+
+    for _, group in groupby(sorted(model.draws, key=ancestry), key=ancestry):
+        draws = list(group)
+        yield draws, draws[0].var in reach[draws[0].var]
+
+
+def _on_row(draw: Draw, first: bool) -> Draw:
+    """A draw as it is on the first row of a sequence, or on any other."""
+    known = {First(draw.plates[0]): S(int(first))}
+    branches = (
+        replace(
+            branch,
+            guard=S(branch.guard).xreplace(known),
+            arguments=tuple(Argument(S(held.value).xreplace(known), held.axes) for held in branch.arguments),
+        )
+        for branch in draw.branches
+    )
+    return replace(draw, branches=tuple(branch for branch in branches if branch.guard != 0))
+
+
+class _Run:
+    """One simulation, which writes into its scene."""
+
+    def __init__(
+        self,
+        model: CheckedModel,
+        like: Dataset,
+        scene: Scene,
+        rng: np.random.Generator,
+        total: int | None,
+        exploring: bool,
+    ) -> None:
+        self.model, self.like, self.scene, self.rng, self.exploring = model, like, scene, rng, exploring
+        self.samplers = {b.name: sampler_of(model, b) for draw in model.draws for b in draw.branches}
+        self.totals: Arrays = {}
+        self.recorders: dict[str, Recorder] = {}
+        for draw in model.draws:
+            with self._blaming(draw):
+                self._prepare(draw, total)
+        for draw in model.draws:
+            shape = [scene.sizes[dim] for dim in draw.var.dims]
+            scene.arrays[draw.var.name] = np.zeros(shape, np.intp if draw.var.of else float)
+
+    def _prepare(self, draw: Draw, total: int | None) -> None:
+        name, scene = draw.var.name, self.scene
+        seen = as_declared(self.like, name, self.like.seen[name]) if name in self.like.seen else None
+        if draw.censored is not None and self.exploring:
+            self.recorders[name] = lenient_recorder(draw, scene)
+        elif draw.censored is not None:
+            self.recorders[name] = recorder(self.model, draw, scene, seen, self.rng)
+        if any(branch.name == "Multinomial" for branch in draw.branches):
+            if total is None and name not in scene.arrays:
+                raise DataError("the model does not give each row's total. Give one with --total, or use --like")
+            shape = [scene.sizes[index.dim] for index in draw.plates]
+            self.totals[name] = scene.arrays[name].sum(axis=-1) if total is None else np.full(shape, total)
+
+    def all_at_once(self, draw: Draw) -> None:
+        sizes = self.scene.sizes
+        dims = (*draw.var.dims[1:], *(axis.dim for axis in draw.axes), *[draw.var.of] * bool(draw.var.of))
+        step = max(1, _NUMBERS_AT_ONCE // int(np.prod([sizes[str(dim)] for dim in dims])))
+        members = np.arange(sizes[draw.var.dims[0]])
+        with self._blaming(draw):
+            for start in range(0, len(members), step):
+                self._draw(draw, members[start : start + step])
+
+    def step_by_step(self, draws: list[Draw]) -> None:
+        """All the sequences advance together, the longest first in the list."""
+        assert self.scene.first is not None
+        starts = np.flatnonzero(self.scene.first)
+        lengths = np.diff(starts, append=len(self.scene.first))
+        order = np.argsort(-lengths, kind="stable")
+        starts, running = starts[order], np.searchsorted(-lengths[order], -np.arange(lengths.max()))
+        forms = [[_on_row(draw, first) for draw in draws] for first in (True, False)]
+        with self._blaming(*draws):
+            for step, count in enumerate(running.tolist()):
+                rows = starts[:count] + step if count > 1 else int(starts[0]) + step
+                for draw in forms[step > 0]:
+                    self._draw(draw, rows)
+
+    def require_finite(self, draws: list[Draw]) -> None:
+        for draw in draws:
+            with self._blaming(draw):
+                if not np.isfinite(self.scene.arrays[draw.var.name]).all():
+                    raise DataError("at these parameters its values grow beyond what a number can hold")
+
+    def _draw(self, draw: Draw, members: Any) -> None:
+        at = At({draw.plates[0]: members}, int(not isinstance(members, int)))
+        if len(draw.plates) > 1:
+            at = at.spanning(draw.plates[1:], self.scene.sizes)
+        if len(draw.branches) == 1:
+            self._draw_branch(draw, draw.branches[0], at)
+        else:
+            for branch in draw.branches:
+                mask = np.broadcast_to(self.scene.value(branch.guard, at), at.shape) > 0
+                if mask.any():
+                    self._draw_branch(draw, branch, at.where(mask))
+        if draw.censored is not None:
+            self.recorders[draw.var.name](at)
+
+    def _draw_branch(self, draw: Draw, branch: Branch, at: At) -> None:
+        scene, name = self.scene, draw.var.name
+        cells = tuple([at.positions[index] for index in draw.plates])
+        for need, words in branch.needs:
+            if not np.all(scene.value(need, at)):
+                raise DataError(f"in {branch.name}, {words}, which fails at these parameters and inputs")
+        arguments = [scene.entries(held.value, held.axes, at) for held in branch.arguments]
+        if branch.name == "Multinomial":
+            arguments.append(self.totals[name][cells])
+        scene.arrays[name][cells] = self.samplers[branch.name](self.rng, at.shape, *arguments)
+        if self.exploring and not (branch.continuous or draw.axes or branch.name == "Delta"):
+            self._stray(draw, branch, at, cells)
+
+    def _stray(self, draw: Draw, branch: Branch, at: At, cells: tuple[Any, ...]) -> None:
+        """Move some discrete values to others that are possible."""
+        values, var = self.scene.arrays[draw.var.name], draw.var
+        drawn = np.array(values[cells])
+        count = 2 if var.domain == "binary" else self.scene.sizes.get(var.of or "")
+        others = self.rng.integers(count, size=at.shape) if count else abs(drawn + self.rng.integers(-3, 4, at.shape))
+        values[cells] = others
+        possible = np.logical_and(
+            self.scene.value(branch.support, at), self.scene.value(branch.log_density, at) > _RAREST_STRAY
+        )
+        values[cells] = np.where(possible & (self.rng.random(at.shape) < _STRAY_SHARE), others, drawn)
+
+    @contextmanager
+    def _blaming(self, *draws: Draw) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:  # numpy's own, too, for an argument that it cannot draw with
+            named = " and ".join(f"'{d.var.name}' (line {self.model.source.line_of(d.span)})" for d in draws)
+            raise DataError(f"cannot simulate {named}: {error}") from None

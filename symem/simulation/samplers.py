@@ -1,0 +1,77 @@
+"""Direct ways to draw from the built-in distributions. Any other density is drawn from numerically."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ..model.checked import Branch, CheckedModel
+from ..runtime.schema import Array
+from .grid import draw_numerically
+
+# Takes a generator, a shape, and arguments that broadcast to that shape beside their own last axes.
+Sampler = Callable[..., Any]
+Shape = tuple[int, ...]
+
+_TINY, _ALMOST_ONE = np.finfo(float).tiny, np.nextafter(1.0, 0.0)
+
+
+def sampler_of(model: CheckedModel, branch: Branch) -> Sampler:
+    """A Multinomial's also takes the totals, as its last argument."""
+    if branch.family is not None and (branch.family in model.densities or branch.name not in _SAMPLERS):
+        return partial(draw_numerically, branch.family)
+    return _SAMPLERS[branch.name]
+
+
+def _positive(sampler: Sampler) -> Sampler:
+    """A draw too small for a float is rounded up, so that it stays inside the support."""
+    return lambda *given: np.maximum(sampler(*given), _TINY)
+
+
+def _categorical(rng: Generator, shape: Shape, p: Array) -> Array:
+    cumulative = p.cumsum(axis=-1)
+    return (cumulative <= rng.random((*shape, 1)) * cumulative[..., -1:]).sum(axis=-1)
+
+
+def _multivariate_normal(rng: Generator, shape: Shape, mean: Array, covariance: Array) -> Array:
+    return mean + (np.linalg.cholesky(covariance) @ rng.standard_normal((*shape, mean.shape[-1], 1)))[..., 0]
+
+
+def _multinomial(rng: Generator, shape: Shape, p: Array, totals: Array) -> Array:
+    return rng.multinomial(np.asarray(totals, np.int64), p / p.sum(axis=-1, keepdims=True), shape)
+
+
+def _dirichlet(rng: Generator, shape: Shape, alpha: Array) -> Array:
+    # Gamma(a) is Gamma(a + 1) × U^(1/a), which in logs does not underflow at a small a.
+    full = (*shape, alpha.shape[-1])
+    logs = np.log(rng.standard_gamma(alpha + 1, full)) - rng.standard_exponential(full) / alpha
+    parts = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return parts / parts.sum(axis=-1, keepdims=True)
+
+
+_SAMPLERS: dict[str, Sampler] = {
+    "Normal": lambda rng, n, mean, sd: rng.normal(mean, sd, n),
+    "LogNormal": _positive(lambda rng, n, mean, sd: rng.lognormal(mean, sd, n)),
+    "Exponential": _positive(lambda rng, n, rate: rng.standard_exponential(n) / rate),
+    "Weibull": _positive(lambda rng, n, shape, scale: rng.weibull(shape, n) * scale),
+    "Uniform": lambda rng, n, low, high: rng.uniform(low, high, n),
+    "Gamma": _positive(lambda rng, n, shape, rate: rng.standard_gamma(shape, n) / rate),
+    "InverseGamma": _positive(lambda rng, n, shape, scale: scale / rng.standard_gamma(shape, n)),
+    "Beta": lambda rng, n, a, b: np.clip(rng.beta(a, b, n), _TINY, _ALMOST_ONE),
+    "StudentT": lambda rng, n, df, location, scale: location + scale * rng.standard_t(df, n),
+    "VonMises": lambda rng, n, mean, concentration: rng.vonmises(mean, concentration, n),
+    "Bernoulli": lambda rng, n, p: rng.random(n) < p,
+    "Binomial": lambda rng, n, trials, p: rng.binomial(np.asarray(trials, np.int64), p, n),
+    "Poisson": lambda rng, n, rate: rng.poisson(rate, n),
+    "Geometric": lambda rng, n, p: rng.geometric(p, n) - 1,
+    "NegativeBinomial": lambda rng, n, mean, size: rng.poisson(rng.standard_gamma(size, n) * (mean / size)),
+    "Delta": lambda rng, n, value: value,
+    "Categorical": _categorical,
+    "MultivariateNormal": _multivariate_normal,
+    "Multinomial": _multinomial,
+    "Dirichlet": _positive(_dirichlet),
+}

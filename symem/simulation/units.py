@@ -1,0 +1,78 @@
+"""New datasets that are made of copies of another's rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..runtime.dataset import Dataset
+from ..runtime.errors import DataError
+from ..runtime.grouping import run_beginnings
+from ..runtime.schema import Array, Arrays
+from ..runtime.tiles import can_be_cut
+
+MOST_ROWS = 100_000_000
+
+
+def unit_edges(data: Dataset) -> Array:
+    """The first row of each unit, and the row count last."""
+    return np.arange(data.n_units + 1) if data.unit_starts is None else data.unit_starts
+
+
+def rows_of(data: Dataset, units: Array, longest: int | None = None) -> tuple[Array, Array]:
+    """The first `longest` rows of each of these units, and for each row its unit's place in the list."""
+    if data.unit_starts is None:
+        return units, np.arange(len(units))
+    starts = data.unit_starts[units]
+    lengths = np.minimum(data.unit_starts[units + 1] - starts, longest or MOST_ROWS)
+    owner = np.repeat(np.arange(len(units)), lengths)
+    return starts[owner] + np.arange(len(owner)) - (np.cumsum(lengths) - lengths)[owner], owner
+
+
+def copied(data: Dataset, rows: Array, owner: Array) -> Dataset:
+    """These rows, in which each run of one `owner` is a unit of weight 1, with groups of its own."""
+    schema, begins = data.schema, run_beginnings(owner)
+    sources: Arrays = {schema.rows: rows}
+    factors: Arrays = {}
+    inner, opens = schema.rows, begins
+    for factor, plate in zip(schema.nesting, schema.plates[1:], strict=True):
+        groups = data.arrays[factor][sources[inner]]
+        new = opens | run_beginnings(groups)
+        factors[factor], sources[plate] = np.cumsum(new) - 1, groups[new]
+        inner, opens = plate, opens[new]
+
+    def taken(arrays: Arrays) -> Arrays:
+        plates = {name: variable.dims[0] for name, variable in schema.variables.items() if variable.dims}
+        moves = {name for name in arrays if plates.get(name) in sources and schema.variables[name].role != "const"}
+        return arrays | {name: np.take(arrays[name], sources[plates[name]], axis=-1) for name in moves}
+
+    first = None
+    if data.first is not None:
+        skips = np.flatnonzero(np.diff(rows) != 1) + 1
+        first = np.maximum(data.first[rows], begins)
+        if schema.nesting and len(skips):  # a jump may land inside another of the unit's sequences
+            sequence = np.cumsum(data.first)
+            first[skips] = np.maximum(first[skips], sequence[rows[skips]] != sequence[rows[skips - 1]])
+    return replace(
+        data,
+        sizes=data.sizes | {plate: len(members) for plate, members in sources.items()},
+        arrays=taken(data.arrays) | factors,
+        seen=taken(data.seen),
+        weights={plate: np.ones(len(members)) for plate, members in sources.items()},
+        first=first,
+        unit_starts=None if data.unit_starts is None else np.append(np.flatnonzero(begins), len(rows)),
+        members={plate: data.members[plate][members] for plate, members in sources.items()},
+    )
+
+
+def unweighted(data: Dataset) -> Dataset:
+    """Each unit as many times as its weight says, as those are drawn independently; unchanged if that cannot be."""
+    weights = data.weights[data.schema.rows]
+    if (weights == 1).all() or (weights != np.round(weights)).any() or not can_be_cut(data.schema):
+        return data
+    if weights.sum() > MOST_ROWS:
+        raise DataError(f"the weights stand for {weights.sum():,.0f} rows, but at most {MOST_ROWS:,} can be drawn")
+    edges = unit_edges(data)
+    units = np.flatnonzero(np.diff(edges))
+    return copied(data, *rows_of(data, np.repeat(units, weights[edges[units]].astype(np.intp))))
