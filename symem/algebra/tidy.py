@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from sympy import Add, Expr, Mul, S, log
 
 from .logs import is_nonnegative
-from .nodes import Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total
+from .nodes import Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total, variables
 from .products import Product, contracted, monomials, products, summed
 
 # For each posterior over states, how many of its leading axes, and which, add up to 1.
@@ -17,7 +17,9 @@ def tidy(expr: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -
     """The shortest of a few equal forms of a sum of sums."""
     terms = [_marginalised(contracted(term), normalised) for term in monomials(expr)]
     forms = [joined(terms)]
-    if len(terms) > 1:
+    if len(terms) > 1 or any(
+        f.is_Add and not variables(f).isdisjoint(normalised) for term in terms for f in term.factors
+    ):
         opened = [
             Product(term.coefficient, (), term.over) * product
             for term in terms

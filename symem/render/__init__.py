@@ -15,13 +15,13 @@ from ..derive.derivation import Derivation, Stage, Update
 from .document import Block, Display
 from .e_step import stage_blocks
 from .export import exported
-from .formulas import Writer
 from .latex import Latex
 from .m_step import Account, accounts
 from .notes import notes
 from .outline import outline
 from .pages import as_latex, as_markdown, as_text, display_text, formula_latex
 from .theory import Theory
+from .writer import Writer
 
 __all__ = ["equation", "render", "stage_text", "update_text"]
 

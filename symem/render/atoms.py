@@ -17,7 +17,7 @@ from ..algebra.nodes import (
     Inverse,
     Less,
     Level,
-    LogDet,
+    Matrix,
     Not,
     Previous,
     Ref,
@@ -117,10 +117,8 @@ class Atoms:
         if expr.is_Pow:
             base = self.inner(expr.base, letters)
             return Root(base) if expr.exp == S.Half else raised(base, self.exponent(expr.exp, letters))
-        if isinstance(expr, Vector):
+        if isinstance(expr, Vector | Matrix):
             return self.whole(expr, letters)
-        if isinstance(expr, LogDet):
-            return row(Word("log"), THIN, Fenced(self.whole(expr.args[0], letters), "||"))
         if isinstance(expr, Density):
             value, *arguments = (self.inner(argument, letters) for argument in expr.args[1:])
             return call(Word(expr.args[0].name), value, given=arguments)
@@ -246,7 +244,7 @@ class Atoms:
         name = expr.args[0].name if isinstance(expr, Named) else type(expr).__name__
         name = expr.runtime if isinstance(expr, Special) else name
         arguments = [self.inner(argument, letters) for argument in expr.args[isinstance(expr, Named) :]]
-        if isinstance(expr, Abs):
+        if isinstance(expr, Abs) or name == "determinant":
             return Fenced(arguments[0], "||")
         if name == "factorial":
             return row(arguments[0], Glyph("!"))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from numbers import Integral
+from typing import SupportsFloat
 
 
 class Binding(IntEnum):
@@ -107,13 +109,24 @@ class Series:
 Box = Letter | Word | Glyph | Operator | Gap | Row | Script | Fraction | Fenced | Fence | Root | Series
 
 TIGHT, THIN, SPACE, WIDE = map(Gap, range(4))
-EMPTY, ZERO, ONE = Row(()), Glyph("0"), Glyph("1")
+EMPTY, ZERO, ONE, TRANSPOSE = Row(()), Glyph("0"), Glyph("1"), Glyph("ᵀ")
+HALF = Fraction(ONE, Glyph("2"))
 PLUS, MINUS, EQUALS, GIVEN = map(Operator, "+−=|")
 
 
 def row(*items: Box, binding: Binding = Binding.ATOM) -> Box:
     """Boxes side by side."""
     return items[0] if len(items) == 1 and binding == Binding.ATOM else Row(items, binding)
+
+
+def number(value: SupportsFloat) -> Box:
+    """A number that is not negative."""
+    text = str(value) if isinstance(value, Integral) else f"{float(value):.15g}"
+    mantissa, _, power = text.partition("e")
+    if not power:
+        return Glyph(text)
+    ten = raised(Glyph("10"), Glyph(str(int(power)).replace("-", "−")))
+    return ten if mantissa == "1" else Row((Glyph(mantissa), Operator("×"), ten), Binding.PRODUCT)
 
 
 def joined(items: Iterable[Box], *between: Box) -> list[Box]:
@@ -129,14 +142,20 @@ def listed(items: Iterable[Box]) -> Box:
 def call(name: Box, *arguments: Box, given: Iterable[Box] = ()) -> Box:
     """name(a, b | c, d)."""
     given = list(given)
+    if len(arguments) == 1 and not given and _is_bracketed(arguments[0]):
+        return row(name, arguments[0])
     return row(name, Fenced(row(listed(arguments), GIVEN, listed(given)) if given else listed(arguments)))
 
 
 def applied(name: str, argument: Box) -> Box:
     """A function such as log, which needs no brackets round a simple argument."""
-    if binding_of(argument) in (Binding.ATOM, Binding.SERIES) and not isinstance(argument, Fenced):
+    if binding_of(argument) in (Binding.ATOM, Binding.SERIES) and not _is_bracketed(argument):
         return Row((Word(name), THIN, argument), max(Binding.CALL, binding_of(argument)))
-    return row(Word(name), argument if isinstance(argument, Fenced) else Fenced(argument))
+    return call(Word(name), argument)
+
+
+def _is_bracketed(box: Box) -> bool:
+    return isinstance(box, Fenced) and box.pair == "()"
 
 
 def binding_of(box: Box) -> Binding:
@@ -146,11 +165,11 @@ def binding_of(box: Box) -> Binding:
 
 
 def enclosed(box: Box, loosest: Binding = Binding.ATOM) -> Box:
-    """A box, in brackets if it holds together more loosely than `loosest`. Long sums get square ones."""
+    """A box, in brackets if it holds together more loosely than `loosest`. Those round a sum nest as {[( )]}."""
     if binding_of(box) <= loosest:
         return box
-    nested = binding_of(box) == Binding.SUM and any(isinstance(part, Fenced) for part in walk(box))
-    return Fenced(box, "[]" if nested else "()")
+    inner = {part.pair for part in walk(box) if isinstance(part, Fenced)} if binding_of(box) == Binding.SUM else set()
+    return Fenced(box, "{}" if "[]" in inner else "[]" if "()" in inner else "()")
 
 
 def indexed(base: Box, *below: Box) -> Box:
@@ -165,7 +184,7 @@ def raised(base: Box, above: Box) -> Box:
 
 
 def transposed(box: Box) -> Box:
-    return raised(box, Glyph("ᵀ"))
+    return raised(box, TRANSPOSE)
 
 
 def inverted(box: Box) -> Box:
@@ -176,13 +195,7 @@ def times(*factors: Box, tight: bool = False) -> Box:
     """A product. In a `tight` one, of matrices, only words are set apart."""
     if len(factors) < 2:
         return factors[0] if factors else ONE
-    items: list[Box] = []
-    for factor in factors[:-1]:
-        leads = isinstance(factor, Fraction)
-        whole = leads or (binding_of(factor) == Binding.PRODUCT and not _ends_open(factor))
-        items.append(Fraction(factor.top, factor.bottom, True) if isinstance(factor, Fraction) else factor)
-        items[-1] = items[-1] if whole else enclosed(factor)
-    items.append(enclosed(factors[-1], Binding.SERIES))
+    items = [*map(_followed, factors[:-1]), enclosed(factors[-1], Binding.SERIES)]
     spaced = [items[0]]
     for left, right in zip(items, items[1:], strict=False):
         close = tight and not any(map(_is_wordy, (left, right))) or isinstance(left, Fenced) and _opens(right)
@@ -190,13 +203,17 @@ def times(*factors: Box, tight: bool = False) -> Box:
     return Row(tuple(spaced), Binding.PRODUCT)
 
 
-def _ends_open(box: Box) -> bool:
-    """Whether a factor that followed would seem to be part of this product's last one."""
-    return not isinstance(box, Row) or binding_of(box.items[-1]) != Binding.ATOM
+def _followed(factor: Box) -> Box:
+    """A factor, such that the next one cannot be taken for a part of it."""
+    if isinstance(factor, Fraction):
+        return Fraction(factor.top, factor.bottom, leading=True)
+    closed = isinstance(factor, Row) and binding_of(factor.items[-1]) == Binding.ATOM
+    return factor if closed and binding_of(factor) == Binding.PRODUCT else enclosed(factor)
 
 
 def _opens(box: Box) -> bool:
-    return isinstance(box.base if isinstance(box, Script) else box, Fenced)
+    core = box.base if isinstance(box, Script) else box
+    return isinstance(core, Fenced) and core.pair != "||"
 
 
 def _is_wordy(box: Box) -> bool:

@@ -11,13 +11,12 @@ from ..algebra.nodes import First, Not, Previous, Ref, Select, Var, variables
 from ..derive.derivation import Solution
 from .boxes import (
     EQUALS,
+    HALF,
     MINUS,
     THIN,
     Box,
     Fenced,
-    Fraction,
     Glyph,
-    Operator,
     Word,
     added,
     call,
@@ -73,9 +72,7 @@ def _message(setting: Setting) -> Iterator[Block]:
     circle = row(Glyph("2"), setting.writer.glossary.symbol("pi")) if volume is not None else None
     if volume is not None and circle is not None and setting.stage.kind == "gaussian":
         size = Fenced(times(circle, _stacked(setting, "covariance")), "||")
-        lines.append(
-            line(setting.write(volume), "=", times(Fraction(Glyph("1"), Glyph("2")), row(Word("log"), THIN, size)))
-        )
+        lines.append(line(setting.write(volume), "=", times(HALF, row(Word("log"), THIN, size))))
     yield display(*lines)
     if volume is not None and circle is not None and setting.stage.kind == "gaussian_chain":
         yield say("Over a sequence, the terms {} add up to half the log-determinant of {} times its whole posterior "
@@ -196,7 +193,7 @@ class _ChainAlgebra:
         return times(self._now(meaning), *([raised(left, Glyph("2"))] if left == right else [left, right]))
 
     def quadratic(self) -> Box:
-        before, now, half = self._state(True), self._state(False), Fraction(Glyph("1"), Glyph("2"))
+        before, now, half = self._state(True), self._state(False), HALF
         linear = [("shift", now), *[("shift_before", before)] * self.has_shift_before]
         return added(
             [
@@ -216,40 +213,28 @@ class _ChainAlgebra:
         start, later = (setting.writer.remark("if", c, setting.letters) for c in (first, Not(first)))
         gain, coupling = self._now("gain"), self._now("coupling")
         precision, shift = self._now("filtered_precision"), self._now("filtered_shift")
-        yield line(
-            precision,
-            "=",
-            self._now("precision"),
-            Glyph(","),
-            Operator(""),
-            shift,
-            "=",
-            self._now("shift"),
-            remark=start,
-        )
-        yield line(
-            gain,
-            "=",
-            inverted(added([(False, self._before("filtered_precision")), (False, self._now("precision_before"))])),
-            remark=later,
-        )
+        inner = added([(False, self._before("filtered_precision")), (False, self._now("precision_before"))])
         through = [self._flipped(coupling), gain]
-        yield line(precision, "=", self._now("precision"), MINUS, times(*through, coupling, tight=True))
-        yield line(shift, "=", self._now("shift"), MINUS, times(*through, added(self._pull()), tight=True))
+        yield line(precision, "=", self._now("precision"), remark=start)
+        yield line(shift, "=", self._now("shift"), remark=start)
+        yield line(gain, "=", inverted(inner), remark=later)
+        yield line(precision, "=", self._now("precision"), MINUS, self._times(*through, coupling), remark=later)
+        yield line(shift, "=", self._now("shift"), MINUS, self._times(*through, added(self._pull())), remark=later)
+
+    def _times(self, *factors: Box) -> Box:
+        return times(*factors, tight=self._vector)
 
     def ending(self) -> tuple[Box, Box]:
         covariance = self._now("covariance")
-        mean = row(self._now("mean"), EQUALS, times(covariance, self._now("filtered_shift"), tight=True))
+        mean = row(self._now("mean"), EQUALS, self._times(covariance, self._now("filtered_shift")))
         return row(covariance, EQUALS, inverted(self._now("filtered_precision"))), mean
 
     def smoother(self) -> Iterator[Line]:
         gain, coupling, cross = self._now("gain"), self._now("coupling"), self._now("cross")
-        pull = added([*self._pull(), (True, times(coupling, self._now("mean"), tight=True))])
-        yield line(self._before("mean"), "=", times(gain, pull, tight=True))
-        yield line(cross, "=", added([(True, times(gain, coupling, self._now("covariance"), tight=True))]))
-        yield line(
-            self._before("covariance"), "=", gain, MINUS, times(cross, self._flipped(coupling), gain, tight=True)
-        )
+        pull = added([*self._pull(), (True, self._times(coupling, self._now("mean")))])
+        yield line(self._before("mean"), "=", self._times(gain, pull))
+        yield line(cross, "=", added([(True, self._times(gain, coupling, self._now("covariance")))]))
+        yield line(self._before("covariance"), "=", gain, MINUS, self._times(cross, self._flipped(coupling), gain))
 
 
 def conjugate(setting: Setting) -> Iterator[Block]:

@@ -120,7 +120,9 @@ def written_log_density(derivation: Derivation, draws: Iterable[Draw]) -> Expr:
     """The log joint with each density written out."""
     terms = []
     for draw in draws:
-        mask = mask_of(derivation, draw)
+        # A weight prints as 1, but keeps each constant under the sum with the rest of its density.
+        weight = Var("", "weight", tuple(plate.dim for plate in draw.plates)).at(*draw.plates)
+        mask = weight * mask_of(derivation, draw)
         for branch in draw.branches:
             for guard, body in _pieces(derivation, draw, branch):
                 parts = split(guard, body, derivation.model.schema, long_stacks(derivation))

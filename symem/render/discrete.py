@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from sympy import Expr, Mul, S, exp
 
-from ..algebra.nodes import First, Not, Previous, Ref, free_indices, map_arguments, total
-from .boxes import EQUALS, ONE, Box, row
-from .document import Block, Line, display, line, names, say
-from .rewriting import Density
-from .setting import Setting, is_short
+from ..algebra.nodes import First, Not, Previous, Ref, free_indices, map_arguments, parts_of, total
+from .boxes import EQUALS, ONE, Box, Fraction, added, row
+from .document import Block, display, line, names, say
+from .rewriting import Density, Each
+from .setting import Setting
+
+_LONGEST_RATIO = 40  # nodes
 
 
 def enumeration(setting: Setting) -> Iterator[Block]:
@@ -30,8 +32,9 @@ def enumeration(setting: Setting) -> Iterator[Block]:
         yield say("By Bayes' rule, the responsibility {} is", meaning)
     if binary:
         on, off = (_evaluated(joint.xreplace({stage.states[0]: S(n)})) for n in (1, 0))
-        lines = [setting.define(posterior, on / (on + off))]
-    elif is_short(joint, 30) and outer == 1 and not setting.passes_on:
+        terms = [setting.write(term) for term in (on, off)]
+        lines = [line(setting.write(posterior), "=", Fraction(terms[0], added((False, term) for term in terms)))]
+    elif _is_simple(joint) and outer == 1 and not setting.passes_on:
         lines = [setting.define(posterior, joint / total(joint, *stage.states))]
     else:
         weight = setting.made_up("joint", *stage.states)
@@ -44,6 +47,12 @@ def enumeration(setting: Setting) -> Iterator[Block]:
     setting.summary.append(display(*lines))
     if outer != 1:
         yield say("The factor {} is the posterior of what is given here, which is found below.", setting.write(outer))
+
+
+def _is_simple(joint: Expr) -> bool:
+    """Whether a product reads well above and below the line of a fraction."""
+    tall = any(isinstance(f, Each) or (f.is_Pow and f.exp.is_negative) for f in Mul.make_args(joint))
+    return not tall and sum(1 for _ in parts_of(joint)) <= _LONGEST_RATIO
 
 
 def _nodes(setting: Setting) -> Iterator[Block]:
@@ -106,8 +115,8 @@ def chain(setting: Setting) -> Iterator[Block]:
     yield say("The forward recursion filters, where {} makes each row's values sum to 1:", setting.write(scale))
     arriving = total(forward.xreplace(before) * transition, *stage.previous)
     yield display(
-        _scaled(setting, forward, scale, emitted * start, when(First(t))),
-        _scaled(setting, forward, scale, emitted * arriving, when(Not(First(t)))),
+        setting.define(forward, emitted * start / scale, remark=when(First(t))),
+        setting.define(forward, emitted * arriving / scale, remark=when(Not(First(t)))),
     )
     last = "each sequence's" if setting.writer.schema.by else "the"
     yield say(
@@ -126,10 +135,6 @@ def chain(setting: Setting) -> Iterator[Block]:
         yield say("The factor {} is the posterior of what is given here, which is found below.", setting.write(outer))
     arrays = map(setting.write, (forward, backward, posterior, pairs))
     setting.summary.append(say("Run the recursions for {} forwards and {} backwards, and form {} and {}.", *arrays))
-
-
-def _scaled(setting: Setting, forward: Ref, scale: Expr, value: Expr, remark: Box) -> Line:
-    return setting.define(forward, value / scale, remark=remark)
 
 
 def _chain_factors(setting: Setting) -> tuple[Expr, Expr, Expr]:

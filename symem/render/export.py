@@ -34,10 +34,10 @@ from ..algebra.nodes import (
 from ..algebra.tails import LogTail
 from ..derive.derivation import Update
 from ..derive.stacking import unstacked
-from .formulas import Writer
 from .rewriting import plain
 from .symbols import Letters
 from .text import spell
+from .writer import Writer, finite
 
 _FORMULAS = {
     functions.Polygamma: sympy.polygamma,
@@ -61,7 +61,7 @@ def exported(writer: Writer, update: Update, param: Var) -> sympy.Eq:
     n, entry = next((n, ref) for n, ref in enumerate(update.entries) if ref.var == (stack.var if stack else param))
     sides = (entry, update.value) if update.value is not None else (update.equations[n], S.Zero)
     member = {entry.positions[-1]: S(stack.members.index(param))} if stack else {}
-    left, right = (plain(unstacked(writer.finite(side).xreplace(member), stacks), writer.symbols) for side in sides)
+    left, right = (plain(unstacked(finite(side).xreplace(member), stacks), writer.symbols) for side in sides)
     free = [part for part in parts_of(left + right) if part in free_indices(left) | free_indices(right)]
     letters = writer.symbols.letters([*(index for index in entry.positions if index not in member), *free])
     return sympy.Eq(_Export(writer).value(left, letters), _Export(writer).value(right, letters), evaluate=False)

@@ -12,9 +12,9 @@ from ..derive.derivation import Update
 from .boxes import MINUS, ONE, PLUS, ZERO, Box, Fenced, Fraction, Glyph, added, inverted, row, times
 from .document import Block, Line, Paragraph, display, heading, line, names, say
 from .notes import notes
-from .statements import entry
 from .symbols import Letters
 from .theory import Theory
+from .writer import finite
 
 _MOST_NAMES = 6  # in a heading
 
@@ -27,16 +27,16 @@ class Account:
         derivation = self.writer.derivation
         members = {stack.var: stack.members for stack in derivation.stacks}
         self.params = [var for ref in update.entries for var in members.get(ref.var, (ref.var,))]
-        self._partly_fixed = any(fix.param == var.name for fix in self.writer.schema.fixes for var in self.params)
+        self._partly_fixed = any(fix.param == var.name for fix in self.writer.fixes for var in self.params)
         self._letters: Letters = self.writer.symbols.letters(update.batch)
 
     @property
     def subject(self) -> Paragraph:
-        shown: list[Box | str] = [entry(self.writer, var) for var in self.params]
+        shown: list[Box | str] = [self.writer.entry(var) for var in self.params]
         return names(shown if len(shown) <= _MOST_NAMES else [*shown[:3], "the other coefficients"])
 
     def _sides(self, ref: Ref, *exprs: Expr) -> list[Box]:
-        return self.writer.equation(ref, *map(self.writer.finite, exprs), letters=self._letters)
+        return self.writer.equation(ref, *map(finite, exprs), letters=self._letters)
 
     def _slope(self, by: Box, of: Box | None = None) -> Box:
         return Fraction(row(Glyph("∂"), of or self.theory.objective), row(Glyph("∂"), by))

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from ..algebra.nodes import Choose, Ref, Var, fresh
 from .boxes import EQUALS, GIVEN, MINUS, ONE, Box, Fenced, Glyph, Letter, Operator, Word, call, indexed, row
 from .document import Block, Line, Paragraph, display, line, names, say
-from .formulas import Writer
+from .writer import Writer
 
 
 def notes(writer: Writer) -> list[Block]:

@@ -2,34 +2,55 @@
 
 from __future__ import annotations
 
-from sympy import Add, Expr, Function, Mul, S
+from sympy import Add, Expr, Function, S
 
 from ..algebra.logs import is_probability
-from ..algebra.nodes import Binder, Indicator, LogDet, Previous, Ref, Size, Total, has_role, parts_of, variables
-from .rewriting import Density, Named, is_measure
+from ..algebra.nodes import Binder, Indicator, Previous, Ref, Size, has_role, parts_of, variables
+from .glossary import Glossary
+from .rewriting import Density, Each, Named, is_measure, is_over_data
+from .symbols import Symbols
 
-_ROLES = ("weight", "seen", "const", "formal", "param", "shown", "posterior", "latent", "input", "observed")
+_ROLES = (
+    "weight",
+    "seen",
+    "const",
+    "formal",
+    "param",
+    "shown",
+    "posterior",
+    "latent",
+    "input",
+    "observed",
+    "uncensored",
+)
 
 
 class Order:
     """Sort keys. Ties go by the order of declaration, so the text does not depend on how sympy sorts."""
 
-    def __init__(self, declared: list[str]) -> None:
-        self._declared = {name: n for n, name in enumerate(declared)}
+    def __init__(self, symbols: Symbols, glossary: Glossary) -> None:
+        self._symbols = symbols
+        self._declared = {name: n for n, name in enumerate(symbols.schema.variables)}
+        stages = symbols.derivation.stages
+        spreads = {ref.var for stage in stages for key in ("covariance", "cross") for ref in stage.arrays.get(key, ())}
+        self._spreads = spreads | {shown.var for var, (_, shown) in glossary.filled.items() if var in spreads}
 
     def _names(self, expr: Expr) -> tuple[tuple[int, str], ...]:
-        own = [var for var in variables(expr) if var.role == "param"] or variables(expr)
-        return tuple(sorted((self._declared.get(var.name, len(self._declared)), var.name) for var in own))
+        """The parameters in an expression, and then its other arrays."""
+        ordered = sorted(
+            variables(expr), key=lambda var: (var.role != "param", self._declared.get(var.name, -1), var.name)
+        )
+        return tuple((self._declared.get(var.name, len(self._declared)), var.name) for var in ordered)
 
     def factor(self, factor: Expr) -> tuple[object, ...]:
         """Numbers, measures, names, brackets, functions, and last sums."""
         base = factor.base if factor.is_Pow else factor
         role = _ROLES.index(base.var.role) if isinstance(base, Ref) and base.var.role in _ROLES else 0
-        if isinstance(base, Binder):
+        if isinstance(base, Binder) and not isinstance(base, Each):
             kind = 7
-        elif isinstance(base, Density):
+        elif isinstance(base, Density | Each):
             kind = 6
-        elif isinstance(base, Function | LogDet | Named):
+        elif isinstance(base, Function | Named):
             kind = 5
         elif not variables(base) and not isinstance(base, Indicator):
             kind = 0 if not base.is_Add and (base.is_number or isinstance(base, Size)) else 1
@@ -39,34 +60,34 @@ class Order:
         return kind, role, latest, self._names(base), not base.has(Previous), _size(base)
 
     def vector(self, factor: Expr) -> tuple[object, ...]:
-        """Data before coefficients, and those before posterior means: xᵀβ, wᵀm."""
-        roles = [has_role(factor, "posterior", "latent"), has_role(factor, "param")]
-        return *roles, self._names(factor)
+        """Data before coefficients, and those before posterior moments: xᵀβ, wᵀm, Σ⁻¹V."""
+        moment = has_role(factor, "posterior", "latent") or not self._spreads.isdisjoint(variables(factor))
+        return moment, has_role(factor, "param"), self._names(factor)
 
     def term(self, term: Expr) -> tuple[object, ...]:
-        """Sums over the data first; and an observation, then what is taken from it."""
+        """What is added before what is taken away; sums over the data first; and residuals, then variances, last."""
         coefficient, body = term.as_coeff_Mul()
-        sums = [factor for factor in Mul.make_args(body) if isinstance(factor, Total) and factor.has(Ref)]
-        over_data = any(has_role(series, "posterior", "observed") for series in sums)
-        measures = [factor for series in sums for factor in Mul.make_args(series.args[0]) if is_measure(factor)]
-        off = any(isinstance(factor, Ref) and factor.positions[:1] == (0,) for factor in measures)
-        constant = not variables(body)
-        spread = any(var.name.startswith(("covariance", "cross")) for var in variables(body) if var.role == "posterior")
+        over_data, parts = is_over_data(body, self._symbols), list(parts_of(body))
+        spread = not over_data and not self._spreads.isdisjoint(variables(body))
+        refs = [part for part in parts if isinstance(part, Ref)]
+        off = any(is_measure(ref) and self._symbols.array(ref.var).binary and ref.positions[0] == 0 for ref in refs)
+        residual = not over_data and any(
+            part.is_Add and has_role(part, "param") and len(variables(part)) > 1 for part in parts
+        )
+        first_param = self._names(body)[:1] if has_role(body, "param") else ((len(self._declared), ""),)
         literal = tuple(
-            int(p) for ref in parts_of(body) if isinstance(ref, Ref | Indicator) for p in ref.args if p.is_Integer
+            int(arg) for part in parts if isinstance(part, Ref | Indicator) for arg in part.args if arg.is_Integer
         )
-        key = self._names(body)[:1] if has_role(body, "param") else ()
-        return (
-            bool(coefficient < 0),
-            constant,
-            not over_data,
+        outline = (
             spread,
+            bool(coefficient < 0),
+            not variables(body),
+            not over_data,
             off,
-            key,
-            body.has(Previous),
-            _size(body),
-            literal,
+            residual,
+            not isinstance(body, Ref),
         )
+        return *outline, first_param, body.has(Previous), len(parts), self._names(body), literal
 
     def terms(self, expr: Expr) -> list[Expr]:
         terms = sorted(Add.make_args(expr), key=self.term)
@@ -78,12 +99,20 @@ def _size(expr: Expr) -> int:
     return sum(1 for _ in parts_of(expr))
 
 
-def oriented(factors: list[Expr], coefficient: Expr) -> tuple[list[Expr], Expr]:
-    """The same product with each difference the natural way round: x − μ, μ − 20, a − 1, but 1 − p."""
+def oriented(factors: list[Expr], coefficient: Expr, whole: bool = False) -> tuple[list[Expr], Expr]:
+    """The same product with each difference the natural way round: x − μ, μ − 20, a − 1, but 1 − p.
+
+    The `whole` body of a sum is turned only if all its terms are negative.
+    """
     result = []
     for factor in factors:
         base, power = factor.as_base_exp()
-        if base.is_Add and power.is_Integer and power > 0 and _is_backwards(base, power, coefficient):
+        if (
+            base.is_Add
+            and power.is_Integer
+            and power > 0
+            and _is_backwards(base, power, S.One if whole else coefficient)
+        ):
             factor, coefficient = (-base) ** power, coefficient * S.NegativeOne**power
         result.append(factor)
     return result, coefficient
@@ -94,7 +123,7 @@ def _is_backwards(difference: Expr, power: Expr, coefficient: Expr) -> bool:
         body = term.as_coeff_Mul()[1]
         known = not has_role(body, "param")
         return (
-            known and has_role(body, "observed"),
+            known and has_role(body, "observed", "uncensored"),
             known and has_role(body, "posterior", "latent") and not body.has(Previous) and not has_role(body, "input"),
             has_role(body, "latent", "posterior") and isinstance(body, Ref),
             isinstance(body, Ref) and body.var.role == "param",

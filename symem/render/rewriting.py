@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
-from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, log
+from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, log, pi
 
 from ..algebra.functions import FallingRoot, LogBesselI, LogGamma, Logistic, LogNormalCdf, Softplus
 from ..algebra.logs import IMPOSSIBLE
@@ -16,6 +16,7 @@ from ..algebra.nodes import (
     First,
     Index,
     Indicator,
+    LogDet,
     LogSumExp,
     Node,
     Not,
@@ -60,7 +61,7 @@ def plain(expr: Expr, symbols: Symbols) -> Expr:
             return _plain_entry(part, symbols)
         if isinstance(part, Total):
             return _plain_sum(part, symbols)
-        return Mul(*(piece for factor in part.args for piece in _without_content(factor))) if part.is_Mul else part
+        return Mul(*(piece for factor in part.args for piece in without_content(factor))) if part.is_Mul else part
 
     return visit(S(expr))
 
@@ -72,14 +73,18 @@ def _plain_entry(ref: Ref, symbols: Symbols) -> Expr:
     return ref
 
 
-def _without_content(factor: Expr) -> tuple[Expr, ...]:
-    content, rest = factor.primitive() if factor.is_Add else (S.One, factor)
-    return (content, rest) if content.is_Integer else (factor,)
+def without_content(expr: Expr) -> tuple[Expr, Expr]:
+    """A number that every term of a sum has, up to its sign, and the sum without it."""
+    sizes = {abs(term.as_coeff_Mul()[0]) for term in expr.args} if expr.is_Add else {S.One}
+    size = sizes.pop() if len(sizes) == 1 else S.One
+    return (size, Add(*(term / size for term in expr.args))) if size != 1 and size.is_Rational else (S.One, expr)
 
 
 def _plain_sum(expr: Total, symbols: Symbols) -> Expr:
     body, indices = expr.opened()
-    coefficient, body = _without_content(body) if len(_without_content(body)) == 2 else (S.One, body)
+    sizes = [factor for factor in Mul.make_args(body) if isinstance(factor, Size)]
+    coefficient, body = without_content(body / Mul(*sizes))
+    coefficient *= Mul(*sizes)
     term = Product(coefficient, Mul.make_args(body), indices)
     if any(_is_between_axes(factor) for factor in term.factors):
         term = contracted(term)
@@ -107,7 +112,7 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
             array = symbols.array(part.var)
             return log(part) if array.logged else part
         if part.is_Add:
-            part = _one_sided(_like_sums_joined(part, symbols))
+            part = _circle_joined(_one_sided(_like_sums_joined(part, symbols), symbols))
         if (
             part.is_Mul
             and IMPOSSIBLE in part.args
@@ -129,6 +134,8 @@ def _written_out(part: Expr) -> Expr:
         return log(Named(Symbol("factorial"), count) if whole else Named(Symbol("gamma"), *part.args))
     if isinstance(part, LogNormalCdf | LogBesselI):
         return log(Named(Symbol("normal_cdf" if isinstance(part, LogNormalCdf) else "besseli"), *part.args))
+    if isinstance(part, LogDet):
+        return log(Named(Symbol("determinant"), *part.args))
     if isinstance(part, Softplus):
         return log(1 + exp(part.args[0]))
     if isinstance(part, FallingRoot):
@@ -138,7 +145,14 @@ def _written_out(part: Expr) -> Expr:
     return part
 
 
-def _one_sided(expr: Expr) -> Expr:
+def _circle_joined(expr: Expr) -> Expr:
+    """log 2 + log π as log 2π."""
+    holding = [term for term in Add.make_args(expr) if log(pi) in Mul.make_args(term)]
+    joined = Add(expr, *(term / log(pi) * change for term in holding for change in (log(2 * pi), -log(2), -log(pi))))
+    return joined if len(Add.make_args(joined)) < len(Add.make_args(expr)) else expr
+
+
+def _one_sided(expr: Expr, symbols: Symbols) -> Expr:
     """A sum that has both f(x) and f(-x), for the logistic function or its integral, in terms of f(x) alone."""
     calls = [f for term in Add.make_args(expr) for f in Mul.make_args(term) if isinstance(f, Logistic | Softplus)]
     for one in calls:
@@ -147,21 +161,30 @@ def _one_sided(expr: Expr) -> Expr:
             x, f = Dummy(), Dummy()
             mirror = 1 - f if isinstance(one, Logistic) else f - x
             holding = [term for term in expr.args if term.has(one, other)]
-            opened = Add(*(_multiplied_out(term.xreplace({one: f, other: mirror})) for term in holding))
-            return _one_sided(expr - Add(*holding) + opened.xreplace({f: one, x: one.args[0]}))
+            changes = {one: f, other: mirror} | _complements(holding, symbols)
+            opened = Add(*(_multiplied_out(term.xreplace(changes)) for term in holding))
+            return _one_sided(expr - Add(*holding) + opened.xreplace({f: one, x: one.args[0]}), symbols)
     return expr
+
+
+def _complements(terms: list[Expr], symbols: Symbols) -> dict[Expr, Expr]:
+    """The posterior of 0 as one less that of 1, for each Bernoulli latent's that is a factor."""
+    refs = [f for term in terms for f in Mul.make_args(term) if isinstance(f, Ref) and symbols.array(f.var).binary]
+    return {ref: 1 - ref.var.at(1, *ref.positions[1:]) for ref in refs if ref.positions[0] == 0}
 
 
 def _multiplied_out(term: Expr) -> Expr:
     return Add(*itertools.starmap(Mul, itertools.product(*map(Add.make_args, Mul.make_args(term)))))
 
 
-def _like_sums_joined(expr: Expr, symbols: Symbols) -> Expr:
-    def is_over_data(term: Expr) -> bool:
-        series = term.as_coeff_Mul()[1]
-        return isinstance(series, Total) and any(index.dim in symbols.schema.plates for index in series.args[1:])
+def is_over_data(term: Expr, symbols: Symbols, anywhere: bool = False) -> bool:
+    """Whether a sum over rows or groups is a factor of a term, or lies `anywhere` in it."""
+    sums = [part for part in (parts_of(term) if anywhere else Mul.make_args(term)) if isinstance(part, Total)]
+    return any(index.dim in symbols.schema.plates for series in sums for index in series.args[1:])
 
-    sums = [term for term in expr.args if is_over_data(term)]
+
+def _like_sums_joined(expr: Expr, symbols: Symbols) -> Expr:
+    sums = [term for term in expr.args if isinstance(term.as_coeff_Mul()[1], Total) and is_over_data(term, symbols)]
     if len(sums) < 2:
         return expr
     joined = gathered(Add(*sums), symbols)

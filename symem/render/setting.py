@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sympy import Expr, Mul, S, exp
 
-from ..algebra.nodes import Index, Previous, Ref, Same, Var, parts_of, replace_entries, variables
+from ..algebra.nodes import Index, Previous, Ref, Same, Var, free_indices, replace_entries, variables
 from ..algebra.products import Kronecker
 from ..derive.derivation import Definition, Stage
 from ..model.checked import Draw
@@ -42,7 +42,9 @@ class Setting:
         return self.writer.equation(ref, letters=self.letters)[0]
 
     def define(self, ref: Ref, value: Expr, relation: str = "=", remark: Box | None = None) -> Line:
-        name, formula = self.writer.equation(ref, value, letters=self.letters)
+        free = free_indices(ref) | free_indices(S(value))
+        letters = {index: letter for index, letter in self.letters.items() if index in free or index in self.outer}
+        name, formula = self.writer.equation(ref, value, letters=letters)
         return line(name, relation, formula, remark=remark)
 
     def made_up(self, meaning: str, *states: Index) -> Ref:
@@ -135,7 +137,3 @@ class Setting:
     def passes_on(self) -> bool:
         """Whether a later stage uses this one's message."""
         return any(self.stage.arrays["message"][0] in stage.messages for stage in self.derivation.stages)
-
-
-def is_short(expr: Expr, limit: int = 36) -> bool:
-    return sum(1 for _ in parts_of(expr)) <= limit

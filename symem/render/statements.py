@@ -7,16 +7,16 @@ from typing import Any
 
 from sympy import S, Symbol, log
 
-from ..algebra.nodes import Both, Var, conjuncts, fresh
+from ..algebra.nodes import Both, conjuncts, fresh
 from ..model.checked import Draw, Family
 from ..model.domains import membership
 from ..runtime.schema import Dim, Fix, Variable
-from .boxes import Box, Fenced, Glyph, Word, call, indexed, listed, row
+from .boxes import Box, Fenced, Glyph, Word, call, indexed, listed, number, row
 from .densities import cases_of, uncensored
 from .document import Block, Line, Paragraph, display, heading, line, names, say
-from .formulas import Writer, number
 from .notes import notes
 from .rewriting import Density
+from .writer import Writer
 
 _DOMAINS = {
     "real": ("is real", "are real"),
@@ -45,11 +45,6 @@ def model_section(writer: Writer) -> Iterator[Block]:
         yield display(_density(writer, family))
     yield from _fixes(writer)
     yield from notes(writer)
-
-
-def entry(writer: Writer, var: Var) -> Box:
-    """An array's typical entry; for a vector or matrix, the whole of it."""
-    return writer.equation(var.at(*map(fresh, var.dims)))[0]
 
 
 def _statement(writer: Writer, draw: Draw) -> Iterator[Line]:
@@ -109,7 +104,7 @@ def _parameters(writer: Writer) -> Paragraph:
                 indexed(writer.symbols.user(var.name), *letters)
             )
         else:
-            groups.setdefault((param.domain, ""), []).append(entry(writer, var))
+            groups.setdefault((param.domain, ""), []).append(writer.entry(var))
     clauses = []
     for (domain, _), boxes in groups.items():
         axis, members = (boxes[:1], boxes[1:]) if domain == "simplex" else ([], boxes)
@@ -143,7 +138,7 @@ def _density(writer: Writer, family: Family) -> Line:
 
 
 def _fixes(writer: Writer) -> Iterator[Block]:
-    fixes = writer.schema.fixes
+    fixes = writer.fixes
     if fixes:
         yield say("These are held fixed, and are not estimated:")
         yield display(*(_fix(writer, fix) for fix in fixes))

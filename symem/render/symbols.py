@@ -22,7 +22,7 @@ _STAGE_LETTERS = {
     "quadrature": {"posterior": "rρRτ", "nodes": "ζηχ", "log_weights": "ωΩϖ", "joint": "fgφF", "message": "LMZ"},
     "chain": {
         **{"posterior": "γΓρ", "pairs": "ξΞζ", "forward": "αaf", "backward": "βBg"},
-        **{"emission": "beε", "message": "cZκ"},
+        **{"emission": "beε", "message": "cκC"},
     },
     "gaussian": {"mean": "mνη", "covariance": "VSU", "precision": "PΛJ", "shift": "hηg", "message": "LMZ"},
     "gaussian_chain": {
@@ -125,6 +125,9 @@ class Symbols:
                 letters[index] = next(one for one in self._options(index.dim) if one not in letters.values())
         return letters
 
+    def is_vector_axis(self, position: object) -> bool:
+        return isinstance(position, Index) and position.dim in self.vector_dims
+
     def index(self, dim: str) -> Letter:
         """The letter that runs over a dim."""
         return next(self._options(dim))
@@ -169,6 +172,8 @@ class Symbols:
     def _initial(self, dim: str) -> str:
         if dim == self.schema.rows:
             return "ti" if self.schema.sequential else "in"
+        if len(dim) > 1 and sum(state.dim == dim for state in self.derivation.states) > 1:
+            return ""
         initial = dim[0].lower()
         return initial * (initial.isascii() and initial.isalpha() and (len(dim) == 1 or initial in SUBSCRIPTS))
 

@@ -77,6 +77,8 @@ def _printable(text: str) -> str:
 
 def _compact(box: Box) -> str:
     """With no room round the operators."""
+    if isinstance(box, Fenced):
+        return box.pair[0] + _compact(box.body) + box.pair[1]
     if isinstance(box, Row):
         return "".join(
             item.text if isinstance(item, Operator) and len(item.text) == 1 else _compact(item) for item in box.items

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sympy import Add
+
 from ..algebra.nodes import Var
 from ..model.checked import Draw
 from .boxes import (
@@ -29,9 +31,9 @@ from .boxes import (
 )
 from .densities import is_imputed, named_log_density, written_log_density
 from .document import Block, Paragraph, display, heading, line, names, say
-from .formulas import Writer
 from .notes import notes
 from .rewriting import gathered
+from .writer import Writer, finite
 
 
 class Theory:
@@ -111,14 +113,17 @@ class Theory:
 
     def _expansion(self, name: Box, draws: tuple[Draw, ...]) -> Block:
         writer = self.writer
-        named = added((False, writer.write(term)) for term in named_log_density(writer.derivation, draws))
-        written = writer.write(gathered(written_log_density(writer.derivation, draws), writer.symbols))
-        return display(line(name, "=", named), *([line(None, "=", written)] if written != named else []))
+        terms = named_log_density(writer.derivation, draws)
+        lines = [line(name, "=", added((False, writer.write(term)) for term in terms))]
+        written = written_log_density(writer.derivation, draws)
+        if writer.readable(written) != writer.readable(Add(*terms)):
+            lines.append(line(None, "=", writer.write(gathered(written, writer.symbols))))
+        return display(*lines)
 
     def bound_section(self) -> Iterator[Block]:
         now, old = self.now, self.old
         posterior, ratio = self._posterior(old), Fraction(self._joint(now), self._posterior(old))
-        log_ratio, entropy = row(Word("log"), THIN, ratio), applied("log", posterior)
+        log_ratio, entropy = _log_ratio(self._joint(now), posterior), applied("log", posterior)
         yield heading(1, "A lower bound")
         aim = "the log-likelihood of the observed data" + " plus the log prior" * self.has_prior
         yield say("The aim is to maximise {}, " + aim + ". Let {} be the current estimate. The logarithm is concave, so "
@@ -144,7 +149,7 @@ class Theory:
         else:
             lead = "Nothing is hidden, so this is plain maximum " + ("a posteriori" if self.has_prior else "likelihood")
             yield say(lead + " estimation. Without the terms that are free of {}, the objective is", self.now)
-        yield display(line(self.q(), "=", writer.write(gathered(writer.finite(writer.derivation.q), writer.symbols))))
+        yield display(line(self.q(), "=", writer.write(gathered(finite(writer.derivation.q), writer.symbols))))
         yield from notes(writer)
 
     def proof_section(self) -> Iterator[Block]:
@@ -164,7 +169,7 @@ class Theory:
             line(call(h, now, old), "=", self._over_hidden(self._posterior(old), applied("log", self._posterior(now)))),
         )
         yield say("By Jensen's inequality, no {} makes {} larger than {} does:", now, h, old)
-        ratio = row(Word("log"), THIN, Fraction(self._posterior(now), self._posterior(old)))
+        ratio = _log_ratio(self._posterior(now), self._posterior(old))
         yield display(
             line(row(call(h, now, old), MINUS, call(h, old, old)), "=", self._over_hidden(self._posterior(old), ratio)),
             line(None, "≤", Word("log"), THIN, self._over_hidden(self._posterior(now)), "=", ZERO),
@@ -183,3 +188,7 @@ class Theory:
         ] * bool(exact)
         clauses += [say("moves {} only where that does not lower {}", names(numeric), self.objective)] * bool(numeric)
         return say("Each iteration {}", say(", and ".join(["{}"] * len(clauses)) or "changes nothing", *clauses))
+
+
+def _log_ratio(top: Box, bottom: Box) -> Box:
+    return row(Word("log"), THIN, Fraction(top, bottom, leading=True))
