@@ -34,6 +34,7 @@ _PURPOSES = {
     "needs": "Where a distribution's arguments are not valid.",
     "refined": "The log-likelihood, to be taken with more quadrature nodes.",
 }
+_AIDS = {"along": "The Jacobian of {}, times some directions.", "barrier": "The barrier that keeps {} valid."}
 _PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}
 
 _TEMPLATE = '''{docstring}
@@ -135,7 +136,7 @@ def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
         for item in schedule.updates.lowered
     }
     about = {"sweep": (_PURPOSES["sweep"], e_step), **about}
-    about |= {f"{name}_along": (f"The Jacobian of {name}, times some directions.", "") for name in about}
+    about |= {f"{name}_{kind}": (purpose.format(name), "") for name in about for kind, purpose in _AIDS.items()}
     about |= {name: (purpose, "") for name, purpose in _PURPOSES.items() if name not in about}
     functions, passes = [], {}
     for name, (purpose, equations) in about.items():

@@ -9,7 +9,7 @@ from sympy import Add, Dummy, Expr, Mul, S
 
 from ..algebra.calculus import tangent
 from ..algebra.logs import IMPOSSIBLE, expand_logs
-from ..algebra.nodes import Both, Not, Var, Within, addends, variables
+from ..algebra.nodes import Both, Not, Var, Within, addends, total, variables
 from ..algebra.products import Product, contracted, monomials, summed
 from ..algebra.tidy import tidy
 from ..model.checked import CheckedModel
@@ -40,6 +40,9 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     terms = [term for term in joint.terms if term.in_q and not variables(term.body).isdisjoint(estimated)]
     q = _holding(Add(log_prior, *(posterior.over_data(term.expr, term.place) for term in terms)), estimated)
     needs = Add(*(posterior.over_data(term.expr, term.place) for term in joint.needs))
+    barrier = Add(
+        *(total(posterior.plates.weight(t.place) * t.expr, *joint.states_in(t.expr), *t.place) for t in joint.barriers)
+    )
     _check_all_matter(model, q, estimated)
 
     normalised = {
@@ -59,7 +62,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         log_prior=log_prior,
         q=q,
         stacks=stacks,
-        steps=maximise(q, needs, estimated, partly_fixed, tidied),
+        steps=maximise(q, needs, barrier, estimated, partly_fixed, tidied),
         held=held,
         draws=tuple(joint.draws),
         local=joint.local,

@@ -116,6 +116,7 @@ class Update:
     objective: Expr | None = None
     profiled: tuple[Update, ...] = ()
     companions: tuple[Ref, ...] = ()
+    barrier: Expr | None = None  # Σ log(room left), over the arguments that the declared domains do not keep valid
 
     @property
     def method(self) -> str:

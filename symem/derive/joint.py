@@ -25,6 +25,7 @@ from ..algebra.nodes import (
     total,
 )
 from ..model.checked import Branch, CheckedModel, Draw, Family
+from .barrier import log_slack
 from .censoring import Tail, applied, tail_of
 from .derivation import Definition, Gaps, Stack, Stage
 from .latents import Choices, Latent, latent_of
@@ -57,6 +58,7 @@ class Joint:
         }
         self.terms: list[Term] = []
         self.needs: list[Term] = []  # 0 where the arguments are valid, and not a number elsewhere
+        self.barriers: list[Term] = []
         self.truncations: list[Stage] = []
         self.definitions: list[Definition] = []
         self.seeds: dict[Var, Expr] = {}
@@ -111,6 +113,10 @@ class Joint:
             if has_role(need, "param", "latent"):
                 guard, invalid = self.local(branch.guard), log(2 * stacked(self.local(need), self.stacks) - 1)
                 self.needs.append(Term(draw.plates, (mask,), Select(guard, invalid, 0), draw, in_q=False))
+                slack = Select(guard, log_slack(stacked(self.local(need), self.stacks)), 0)
+                self.barriers += (
+                    [] if has_role(slack, "unknown", "before") else [Term(draw.plates, (mask,), slack, draw)]
+                )
         recorded = S.One if draw.censored is None else Not(draw.censored)
         self.terms += self._terms(draw, Both(branch.guard, recorded, Not(branch.support)), IMPOSSIBLE, mask)
         inside = Both(branch.guard, Within(branch.support))

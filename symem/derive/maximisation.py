@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from sympy import Add, Expr
 
@@ -16,9 +17,9 @@ from .systems import entry_of, linear_update, newton_update
 
 
 def maximise(
-    q: Expr, needs: Expr, params: Sequence[Var], partly_fixed: Collection[Var], tidy: Tidy
+    q: Expr, needs: Expr, barrier: Expr, params: Sequence[Var], partly_fixed: Collection[Var], tidy: Tidy
 ) -> tuple[Update, ...]:
-    """The updates, in order. `needs` is 0 where every distribution's arguments are valid."""
+    """The updates, in order. `needs` is 0 where every distribution's arguments are valid, and `barrier` finite."""
     terms = addends(q)
     links = [variables(term) for term in terms]
     blocks = _linear_blocks(terms, params)
@@ -39,7 +40,8 @@ def maximise(
         block = [var for var in numeric if var in group]
         if block:
             objective = _holding(q, group) + _holding(needs, group)
-            steps.append(newton_update(_holding(q, group), objective, block, own, tidy))
+            update = newton_update(_holding(q, group), objective, block, own, tidy)
+            steps.append(replace(update, barrier=_holding(barrier, block) or None))
         else:
             steps += own
     return tuple(steps)

@@ -18,7 +18,7 @@ from .passes import Output, PassBuilder, PassPlan
 from .statistics import Statistics
 from .steps import written_by
 from .tape import Names
-from .updates import LoweredUpdate, Updates, along_directions
+from .updates import LoweredUpdate, Updates, along_directions, barrier_formulas
 
 
 class Schedule:
@@ -50,8 +50,12 @@ class Schedule:
         for item in self.updates.lowered:
             self.plans[item.block.name] = partial(self._update, item)
             if item.block.rule != "formula":
-                name = f"{item.block.name}_along"
-                self.plans[name] = lambda n=name, u=item.update: self._sums(n, along_directions(u), given=True)  # type: ignore[misc]
+                self._add_late(f"{item.block.name}_along", partial(along_directions, item.update))
+            if item.block.barrier:
+                self._add_late(f"{item.block.name}_barrier", partial(barrier_formulas, item.update))
+
+    def _add_late(self, name: str, outputs: Callable[[], list[Output]]) -> None:
+        self.plans[name] = lambda: self._sums(name, outputs(), given=True)
 
     @cached_property
     def outline(self) -> Outline:

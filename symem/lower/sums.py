@@ -38,6 +38,7 @@ def _lower_product(lowering: Lowering, product: Product) -> Expr:
     if not over:
         return scale
     factors = [part for factor in with_strong_zeros(inside) for part in lowering.posterior_factors(factor, over)]
+    factors = _with_masks_folded(lowering, factors)
     if not positions:
         factors, over = _with_pair_totals(lowering, factors, over)
     ranks = {id(factor): _weight_rank(factor) for factor in factors}
@@ -70,6 +71,17 @@ def _choosing(factor: Expr, over: tuple[Index, ...]) -> tuple[Expr, Index, Expr]
             if isinstance(index, Index) and index not in (*over, *used) and not used.isdisjoint(over):
                 return factor, index, position
     return None
+
+
+def _with_masks_folded(lowering: Lowering, factors: list[Expr]) -> list[Expr]:
+    """seen × (x - μ)ⁿ as (seen × (x - μ))ⁿ, so that the sums of every power share one masked residual."""
+    for mask in (factor for factor in factors if isinstance(factor, Ref) and factor.var.role == "seen"):
+        for factor in factors:
+            base, power = factor.as_base_exp()
+            if base.is_Add and power.is_Integer and power > 0 and free_indices(mask) < free_indices(base):
+                rest = [other for other in factors if other is not mask and other is not factor]
+                return [*rest, lowering.value(Mul(mask, base)) ** power] if len(mask.positions) > 1 else factors
+    return factors
 
 
 def _weight_rank(factor: Expr) -> int:

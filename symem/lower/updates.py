@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sympy import Expr
+from sympy import Expr, S
 
-from ..algebra.calculus import tangent
+from ..algebra.calculus import gradient, tangent
 from ..algebra.nodes import Index, Ref, Var, fresh, variables
 from ..derive.derivation import Update
 from ..runtime.program import Block, Unknown
@@ -55,7 +55,9 @@ class Updates:
             Unknown(entry.var.name, entry.var.domain, tuple(map(entry.positions.index, update.batch)))
             for entry in (*update.entries, *update.companions)
         )
-        block = Block(f"update{len(self.lowered) + 1}", rule, unknowns, late, tuple(shifted), profiled)
+        block = Block(
+            f"update{len(self.lowered) + 1}", rule, unknowns, late, tuple(shifted), profiled, update.barrier is not None
+        )
         self.lowered.append(LoweredUpdate(update, block, outputs))
         return block
 
@@ -71,6 +73,8 @@ def _equations(update: Update) -> list[tuple[Ref, Expr]]:
 
 def _formulas(update: Update) -> tuple[str, list[Output]]:
     entry = update.entries[0]
+    if update.rule == "simplex":
+        return "formula", [(update.counts, entry.positions)]  # the runtime divides a simplex by its sum
     if update.value is not None:
         # The same solution, reached from the current value, so that data far from 0 lose no digits.
         stepped = entry - update.equations[0] / update.hessian[0][0] if update.rule == "linear" else update.value
@@ -81,6 +85,15 @@ def _formulas(update: Update) -> tuple[str, list[Output]]:
         for twin, value in zip(update.twins, line, strict=True):
             outputs.append((value, (*update.batch, *_own(row, update), *_own(twin, update))))
     return update.rule, outputs if update.objective is None else [*outputs, (update.objective, ())]
+
+
+def barrier_formulas(update: Update) -> list[Output]:
+    """The outputs of a numeric update, with its barrier in the place of Q."""
+    rows = (*update.entries, *update.companions)
+    slopes = tuple(gradient(update.barrier, row) if row in update.entries else S.Zero for row in rows)
+    own = {entry.var for entry in update.entries}
+    hessian = tuple(tuple(gradient(s, twin) if twin.var in own else S.Zero for twin in update.twins) for s in slopes)
+    return _formulas(replace(update, gradients=slopes, hessian=hessian, objective=update.barrier))[1]
 
 
 def along_directions(update: Update) -> list[Output]:

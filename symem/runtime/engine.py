@@ -154,6 +154,14 @@ class Engine:
             flags |= self._blocks.systems[block.name].unpacked(self._blocks.ascents[block.name].undetermined)
         return [name for name, flag in self._blocks.unstacked(flags).items() if flag.any()]
 
+    def stalled(self, theta: Arrays) -> list[str]:
+        """With S = 1, the parameters of a numeric update that stops short of Q's maximum."""
+        blocks = [block for block in self.outline.blocks if block.rule == "newton"]
+        if blocks:
+            self.step(theta)
+        names = [unknown.name for block in blocks if self._blocks.stalled[block.name][0] for unknown in block.unknowns]
+        return [member for name in names for member in self.outline.stacks.get(name, (name,))]
+
     def quadrature_drift(self, theta: Arrays) -> tuple[int, float]:
         """With S = 1, about twice the nodes, and how far they would move the log-likelihood."""
         if not self.outline.nodes:

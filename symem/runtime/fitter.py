@@ -52,7 +52,9 @@ class Fitter:
 
     def _with_masks(self, dataset: Dataset) -> Dataset:
         if beyond := dataset.seen.keys() - set(self.masked):
-            raise DataError(f"this model has no exact E-step with missing cells in {', '.join(map(repr, sorted(beyond)))}")
+            raise DataError(
+                f"this model has no exact E-step with missing cells in {', '.join(map(repr, sorted(beyond)))}"
+            )
         arrays, seen = dict(dataset.arrays), dict(dataset.seen)
         for name in set(self.masked) - seen.keys():
             plate, *others = self.schema.variables[name].dims

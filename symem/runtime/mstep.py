@@ -9,15 +9,13 @@ import numpy as np
 
 from .ascent import Ascent, bounded_step
 from .layout import Layout
+from .newton import Newton, Point
 from .program import Block, Outline
 from .runner import Given, Runner
-from .schema import Array, Arrays, is_sound
+from .schema import Array, Arrays
 from .systems import System
 
 _CANCELLATION = 100.0  # a result that the shift changes by a larger factor has lost too many digits
-_NEWTON_STEPS = 100
-_BACKTRACKS = 25
-_RESOLUTION = 1e-14  # of Q, relative to its size
 
 
 class Blocks:
@@ -30,6 +28,7 @@ class Blocks:
         every = [inner for block in outline.blocks for inner in (block, *block.profiled) if inner.rule != "formula"]
         self.systems = {block.name: System(block.unknowns, self.fixed) for block in every}
         self.ascents = {block.name: Ascent() for block in every}
+        self.stalled: Arrays = {}  # for each numeric block, which of the S stopped short of a maximum last time
 
     def stacked(self, theta: Arrays) -> Arrays:
         """The parameters, and each stack of them."""
@@ -88,7 +87,8 @@ class MStep:
                 self._statistics = None
                 (value,) = self._results(block)
         # 0 / 0: nothing bears on the entry, so any value is a maximum.
-        value = _into_domain(np.where(np.isnan(value), self.theta[name], value), domain)
+        value = _into_domain(value, domain)
+        value = np.where(np.isnan(value), self.theta[name], value)
         if name in self._blocks.has_fixed:
             held = self._blocks.layout.hold({name: value})[name] if domain == "simplex" else value
             value = np.where(self._blocks.fixed[name], self.theta[name], held)
@@ -96,10 +96,10 @@ class MStep:
         if self._far and domain == "real":
             self._statistics = None
 
-    def _along(self, block: Block, directions: Array) -> Array:
+    def _along(self, block: Block, theta: Arrays, directions: Array) -> Array:
         """Minus the block's Jacobian, times directions [S, batch, P, M]."""
         system, columns = self._blocks.systems[block.name], directions.shape[-1]
-        arrays = as_params(self.theta) | as_params(system.unpacked(directions), "direction")
+        arrays = as_params(theta) | as_params(system.unpacked(directions), "direction")
         results = self._runner.run(f"{block.name}_along", arrays, self._count, self._given, {"#directions": columns})[1]
         return -system.vector(results, self._count, columns)
 
@@ -111,7 +111,7 @@ class MStep:
             -system.matrix(results[len(block.unknowns) :], self._count) * system.free[..., None] * system.free[:, None]
         )
         if system.is_real:
-            vector = vector + ascent.step(matrix, gradient, partial(self._along, block))
+            vector = vector + ascent.step(matrix, gradient, partial(self._along, block, self.theta))
         else:
             low, high = system.bounds()
             vector = np.clip(vector + bounded_step(ascent, matrix, gradient, low - vector, high - vector), low, high)
@@ -120,65 +120,21 @@ class MStep:
             self._statistics = None
 
     def _newton(self, block: Block) -> None:
-        """Steps that never lower Q. Each of the S has its own step length, and stops when it has nothing left to gain."""
         system = self._blocks.systems[block.name]
-        self._update(block.profiled)
-        self._far = False
-        results = self._results(block)
-        active = is_sound(results[-1])
-        for _ in range(_NEWTON_STEPS):
-            best, vector, height = dict(self.theta), system.packed(self.theta), results[-1]
-            step, gain = self._newton_step(block, vector, results)
-            noise = _RESOLUTION * (1 + np.abs(height))
-            active = active & (gain > noise)
-            length, trying = system.longest(step), active
-            for _ in range(_BACKTRACKS):
-                if not trying.any():
-                    break
-                self.theta = best | system.unpacked(system.moved(vector, step * (length * trying)[:, None, None]))
-                self._update(block.profiled)
-                trial = self._results(block)
-                rose = trying & is_sound(trial[-1]) & (trial[-1] >= height - noise)
-                best = {name: _where(rose, self.theta[name], value) for name, value in best.items()}
-                results = tuple(_where(rose, new, old) for new, old in zip(trial, results, strict=True))
-                active = active & ~(rose & (trial[-1] <= height + noise))
-                length = length / 4
-                trying = trying & ~rose & (gain * length > noise)
-            self.theta = best
-            active = active & (results[-1] > height)
-            if not active.any():
-                break
 
-    def _newton_step(self, block: Block, vector: Array, results: Sequence[Array]) -> tuple[Array, Array]:
-        """The step in the system's coordinates, and the gain that it promises."""
-        system, ascent = self._blocks.systems[block.name], self._blocks.ascents[block.name]
-        gradient, matrix = (
-            system.vector(results, self._count),
-            -system.matrix(results[len(block.unknowns) :], self._count),
-        )
-        if system.is_real:
-            matrix = matrix * system.free[..., None] * system.free[:, None]
-            step = ascent.step(matrix, gradient, partial(self._along, block))
-        else:
-            jacobian = system.jacobian(vector)
-            # On a boundary a derivative can be 0 / 0, but there the entry cannot move.
-            moves = (jacobian != 0).any(axis=-1)
-            gradient = (np.where(moves, gradient, 0)[..., None, :] @ jacobian)[..., 0, :]
-            bend = system.bend(gradient, vector)[..., None]
-            matrix = jacobian.mT @ np.where(moves[..., None] & moves[..., None, :], matrix, 0) @ jacobian
-            step = ascent.step(
-                matrix + bend * np.eye(system.size),
-                gradient,
-                lambda basis: (
-                    jacobian.mT @ np.where(moves[..., None], self._along(block, jacobian @ basis), 0) + bend * basis
-                ),
-            )
-        return step, np.where(step == 0, 0, step * gradient).sum(axis=(1, 2))
+        def visit(theta: Arrays, weight: float) -> Point:
+            self.theta = dict(theta)
+            self._update(block.profiled)
+            self._far = False
+            results = self._results(block)
+            if weight:
+                barrier = self._runner.run(f"{block.name}_barrier", as_params(self.theta), self._count, self._given)[1]
+                results = tuple(of_q + weight * added for of_q, added in zip(results, barrier, strict=True))
+            matrix = -system.matrix(results[len(block.unknowns) :], self._count)
+            return Point(self.theta, results[-1], system.vector(results, self._count), matrix)
 
-
-def _where(chosen: Array, new: Array, old: Array) -> Array:
-    """For each of the S, the new array or the old."""
-    return new if new is old else np.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+        newton = Newton(system, self._blocks.ascents[block.name], visit, partial(self._along, block), block.barrier)
+        self.theta, self._blocks.stalled[block.name] = newton.maximise(self.theta)
 
 
 def _into_domain(value: Array, domain: str) -> Array:

@@ -68,6 +68,7 @@ class Block:
     late: bool = False  # it needs a pass of its own, as its sums cannot be taken before its parameters are known
     shifted: tuple[str, ...] = ()  # the parameters about whose pivots its statistics are expanded
     profiled: tuple[Block, ...] = ()
+    barrier: bool = False  # the pass `name + "_barrier"` gives the same outputs for a barrier round what is valid
 
 
 @dataclass(frozen=True)

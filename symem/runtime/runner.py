@@ -17,7 +17,7 @@ from .tiles import Tile, cut_tiles
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
-_CACHED_NUMBERS = 1 << 16  # in the largest array of a numpy tile
+_CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
 _FEWEST_ROWS = 128
 _BATCH_NUMBERS = 1 << 18
 _CHUNKS = 16
@@ -130,6 +130,7 @@ class Runner:
 
         def chunk(span: range) -> list[Any]:
             with np.errstate(all="ignore"):  # the setting does not pass from one thread to another
+                np.setbufsize(_FEWEST_ROWS)  # or numpy copies each short row of a broadcast into a buffer
                 return merged(map(single, span))
 
         if n_tiles == 1:

@@ -183,6 +183,9 @@ def _estimate_warnings(
     if states := empty_states(engine, probabilities):
         advice = "so the data say nothing about its parameters. Try fewer components or other starts"
         yield "empty_component", f"no data belong to the component with {listing(states)}, {advice}"
+    if settled and (names := engine.stalled(climb.layout.unflatten(climb.theta[best, None]))):
+        cause = "the likelihood has a kink or an edge there, or no derivative. Try other starting values"
+        yield "not_converged", f"Newton's method stopped short of the best {listing(names)}: {cause}"
     more, drift = engine.quadrature_drift(climb.layout.unflatten(climb.theta[best, None]))
     if not abs(drift) < 0.01:
         change = f"{more} would change the log-likelihood by {drift:.3g}"

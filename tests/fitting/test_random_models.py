@@ -20,7 +20,11 @@ FAMILIES = [
     ("", "Binomial(6, logistic({linear}))", lambda rng: rng.binomial(6, 0.4, ROWS)),
     ("param r{j}{K} : positive\nprior r{j} ~ Gamma(2, 1)", "Exponential(r{j}{c})", lambda rng: rng.gamma(2, 1, ROWS)),
     ("param k{j}, r{j}{K} : positive", "Gamma(k{j}, r{j}{c})", lambda rng: rng.gamma(2, 1, ROWS)),
-    ("param p{j}{K} : probability\nprior p{j} ~ Beta(2, 3)", "Bernoulli(p{j}{c})", lambda rng: rng.integers(0, 2, ROWS)),
+    (
+        "param p{j}{K} : probability\nprior p{j} ~ Beta(2, 3)",
+        "Bernoulli(p{j}{c})",
+        lambda rng: rng.integers(0, 2, ROWS),
+    ),
     ("param p{j}{K} : probability", "Geometric(p{j}{c})", lambda rng: rng.poisson(2, ROWS)),
     ("dim C{j}\nparam p{j}[K, C{j}] : simplex", "Categorical(p{j}[z[i]])", lambda rng: rng.integers(0, 3, ROWS)),
     ("param m{j}{K} : real\nparam k{j} : positive", "VonMises(m{j}{c}, k{j})", lambda rng: rng.vonmises(1, 2, ROWS)),
@@ -91,7 +95,9 @@ def test_random_model(seed):
 
     (ours, mapped), (theirs, native_mapped) = engine.step(theta), native.step(theta)
     np.testing.assert_allclose(theirs, ours, rtol=1e-10, err_msg=source)
-    np.testing.assert_allclose(layout.flatten(native_mapped), layout.flatten(mapped), rtol=1e-10, atol=1e-10, err_msg=source)
+    np.testing.assert_allclose(
+        layout.flatten(native_mapped), layout.flatten(mapped), rtol=1e-10, atol=1e-10, err_msg=source
+    )
 
     trace = []
     for _ in range(6):

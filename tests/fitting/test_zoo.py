@@ -7,6 +7,8 @@ import pytest
 
 from symem.derive import derive
 from symem.model import check_model
+from symem.runtime import runner
+from symem.runtime.tiles import cut_tiles
 from tests.fitting.support import engine_for, single, slope_along
 from tests.fitting.zoo import ZOO
 
@@ -62,4 +64,21 @@ def test_native_agrees(name):
     native = engine_for(specimen.source, specimen.data, "native", **specimen.options).step(theta)
     np.testing.assert_allclose(native[0], objective, rtol=1e-10)
     for param in theta:
-        np.testing.assert_allclose(native[1][param], mapped[param], rtol=1e-6 if specimen.numeric else 1e-10, atol=1e-11)
+        np.testing.assert_allclose(
+            native[1][param], mapped[param], rtol=1e-6 if specimen.numeric else 1e-10, atol=1e-11
+        )
+
+
+def test_tiles_and_weights_change_nothing(name, monkeypatch):
+    specimen, engine, theta = prepared(name)
+    (objective,), mapped = engine.step(theta)
+    monkeypatch.setattr(runner, "cut_tiles", lambda data, sizes, _: cut_tiles(data, sizes, 5))
+    weights = np.full(engine.data.sizes[engine.data.schema.rows], 3.0)
+    has_prior = "prior" in specimen.source
+    tiled = engine_for(specimen.source, specimen.data, weights=None if has_prior else weights, **specimen.options)
+    (tripled,), tiled_mapped = tiled.step(theta)
+    assert tripled == pytest.approx(objective * (1 if has_prior else 3), rel=1e-10)
+    np.testing.assert_allclose(tiled.layout.flatten(tiled_mapped), engine.layout.flatten(mapped), rtol=1e-5, atol=1e-7)
+    for latent, summary in engine.marginals(theta).items():
+        for meaning, value in summary.items():
+            np.testing.assert_allclose(tiled.marginals(theta)[latent][meaning], value, atol=1e-9)

@@ -172,7 +172,9 @@ def counts(x, y, v, w, a, b, size, g):
     numeric={"shape", "a", "b", "df", "m", "c"},
 )
 def shapes(t, u, y, v, w, shape, scale, a, b, df, m, c, d):
-    mixed = sum(w[k] * stats.weibull_min.pdf(t, shape[k], scale=scale[k]) * stats.beta.pdf(u, a[k], b[k]) for k in (0, 1))
+    mixed = sum(
+        w[k] * stats.weibull_min.pdf(t, shape[k], scale=scale[k]) * stats.beta.pdf(u, a[k], b[k]) for k in (0, 1)
+    )
     return mixed * stats.t.pdf(y, df, m) * stats.invgamma.pdf(v, c, scale=d)
 
 
@@ -198,7 +200,8 @@ def nonlinear_mean(x, y, top, half, sd):
 
 
 @specimen(
-    CLASSES + "dim D; input x[N] : real; param a[K, D], b[D] : real; param size[K] : positive; param S[D, D] : covariance;"
+    CLASSES
+    + "dim D; input x[N] : real; param a[K, D], b[D] : real; param size[K] : positive; param S[D, D] : covariance;"
     "observed y[i in N, D] ~ MultivariateNormal(a[z[i]] + b * x[i], size[z[i]] * S); fix size[0] = 1",
     {"x": X, "y": with_gaps(POINTS, 0.15)},
     SPLIT | {"a": [[0, 0, 1], [1, -1, 0]], "b": [0.1, 0.2, 0.3], "size": [1, 2], "S": COVARIANCE},
@@ -235,10 +238,12 @@ def structured_covariance(y, l, v):  # noqa: E741
     "observed y[i in N, D] ~ MultivariateNormal(m[z[i]], S[z[i]])",
     {"y": POINTS},
     SPLIT | {"m": [[0, 0, 1], [1, -1, 0]], "S": [COVARIANCE, np.eye(3)]},
-    log_prior=lambda w, m, S: stats.dirichlet.logpdf(np.divide(w, np.sum(w)), [3, 3])
-    + sum(
-        stats.invwishart.logpdf(S[k], 5, np.eye(3)) + stats.multivariate_normal.logpdf(m[k], cov=4 * np.array(S[k]))
-        for k in range(2)
+    log_prior=lambda w, m, S: (
+        stats.dirichlet.logpdf(np.divide(w, np.sum(w)), [3, 3])
+        + sum(
+            stats.invwishart.logpdf(S[k], 5, np.eye(3)) + stats.multivariate_normal.logpdf(m[k], cov=4 * np.array(S[k]))
+            for k in range(2)
+        )
     ),
 )
 def conjugate_priors(y, w, m, S):
@@ -295,7 +300,8 @@ def groups_within_groups(g, h, y, w, v, m):
 
 
 @specimen(
-    GROUPS + "param level[G] : real; param p : probability; dim K = 2; param sd[K] : positive; latent z[j in G] ~ Bernoulli(p);"
+    GROUPS
+    + "param level[G] : real; param p : probability; dim K = 2; param sd[K] : positive; latent z[j in G] ~ Bernoulli(p);"
     "observed y[i in N] ~ Normal(level[g[i]], sd[z[g[i]]])",
     {"g": GROUP, "y": Y},
     {"level": [0, 0.2, -0.1], "p": 0.4, "sd": [0.5, 1.5]},

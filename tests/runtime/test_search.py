@@ -75,6 +75,9 @@ class Mixture:
     def undetermined(self, theta):
         return []
 
+    def stalled(self, theta):
+        return []
+
     def quadrature_drift(self, theta):
         return 0, 0.0
 
