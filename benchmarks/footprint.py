@@ -73,7 +73,7 @@ def footprint_rows():
     slowest = max(peers.timed(lambda p=path: symem.load(p).derive().latex())[0] for path in EXAMPLES.glob("*/*.em"))
     yield ["the slowest example to derive and print", f"{slowest:.2f} s"]
     names = [f"x{n}" for n in range(30)]
-    wide = f"dim N\ninput {', '.join(f'{x}[N]' for x in names)} : real\nparam a, {', '.join(f'b{x}' for x in names)} : real\n"
+    wide = "dim N\nparam a : real\n" + "".join(f"input {x}[N] : real\nparam b{x} : real\n" for x in names)
     wide += f"param s : positive\nobserved y[i in N] ~ Normal(a + {' + '.join(f'b{x} * {x}[i]' for x in names)}, s)"
     yield [
         "a regression on 30 covariates, written out",

@@ -1,4 +1,7 @@
-"""symem against its peers: `python benchmarks/run.py [SECTION or WORKLOAD ...]` prints the tables of docs/performance.md."""
+"""symem against its peers.
+
+`python benchmarks/run.py [SECTION or WORKLOAD ...]` prints the tables of docs/performance.md.
+"""
 
 import logging
 import os

@@ -4,7 +4,7 @@ from sympy import Expr, Function, Symbol, Tuple
 
 
 class LogTail(Function):
-    """`LogTail(family, upper, orders, low, high, bound, *arguments)`: log P(X > bound), or with upper = 0 log P(X < bound).
+    """`LogTail(family, upper, orders, low, high, bound, *arguments)`: log P(X > bound), or else log P(X < bound).
 
     `family` is a symbol that names the distribution, whose support is (low, high). `orders` lists the positions of the
     arguments by which the logarithm is differentiated.

@@ -85,7 +85,7 @@ class _Writer:
         labels = dict(routine.labels)
         for var in (*routine.inputs, *(var for step in routine.steps for var in written_by(step))):
             prefix = var.role + " " if var.role in ("shift", "direction", "seed", "size", "weight", "nudge") else ""
-            plain = prefix + re.sub(r"^(observed|input):", "", labels.get(var, var.name))
+            plain = prefix + re.sub(r"^(observed|input):", "", str(labels.get(var, var.name)))
             self.names[var] = identifier(plain, taken)
             taken.add(self.names[var])
         self._inlined: dict[Var, str] = {}
@@ -202,7 +202,8 @@ class _Writer:
         letters = _letters(step.operand, step.target)
         at, arrays = self._positions(step.target, letters)
         shape = "".join(f"sizes[{dim!r}], " for dim in step.target.var.dims).rstrip()
-        return f"scatter('{_word(step.operand.positions, letters)}->{at}', {self.names[step.operand.var]}, ({shape}), {arrays})"
+        axes = _word(step.operand.positions, letters)
+        return f"scatter('{axes}->{at}', {self.names[step.operand.var]}, ({shape}), {arrays})"
 
     def _positions(self, ref: Ref, letters: dict[Index, str]) -> tuple[str, str]:
         words = [letters[p] if isinstance(p, Index) else f"[{_word(p.args[1:], letters)}]" for p in ref.positions]

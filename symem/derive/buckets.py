@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sympy import Add, Expr
@@ -16,7 +16,7 @@ from .plates import Place, Plates, array
 
 @dataclass(frozen=True)
 class Potential:
-    """A part of the log joint, for each member of `place`. It counts as holding `states`, whether it shows them or not."""
+    """A part of the log joint, for each member of `place`. It counts as holding `states`, shown or not."""
 
     place: Place
     expr: Expr
@@ -49,7 +49,7 @@ class Bucket:
             by_place.setdefault(potential.place, []).append(value(potential))
         return Add(*(self.plates.summed_up(Add(*values), place, self.place) for place, values in by_place.items()))
 
-    def stage(self, kind: str, arrays: dict[str, Iterable[Ref]], **details: object) -> Stage:
+    def stage(self, kind: str, arrays: Mapping[str, Iterable[Ref]], **details: object) -> Stage:
         origins = list({id(potential.origin): potential.origin for potential in self.potentials}.values())
         return Stage(
             kind,

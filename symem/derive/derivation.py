@@ -55,7 +55,7 @@ class Stage:
 
     - enumeration: potential, message, posterior (joint with the states in `given`).
     - quadrature: the same over the nodes, with nodes (one for each latent, on its unconstrained scale) and log_weights.
-    - chain: potential (of one step), transition (of two), message (the log of the forward scaling factor), posterior, pairs.
+    - chain: potential (of one step), transition (of two), message (the log forward scale), posterior and pairs.
     - gaussian: shift (the gradient at 0) and mean for each latent; precision and covariance for each pair, row by row.
     - gaussian_chain: the same, but shift and precision are over the latents at t - 1 and then at t; and cross, the
       covariance of each (previous, current) pair.

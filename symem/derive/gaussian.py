@@ -61,7 +61,7 @@ def integrate_gaussian(bucket: Bucket) -> Integral:
     volume, message = bucket.array("log_volume", each=each), bucket.array("message")
     posterior = _Posterior(bucket, slots, mean, covariance, cross)
 
-    definitions = (
+    definitions: tuple[Definition | Solution, ...] = (
         *(Definition(shift[slot], shifts[slot]) for slot in slots),
         *(Definition(precision[pair], precisions[pair]) for pair in precisions),
         Solution(
@@ -73,8 +73,8 @@ def integrate_gaussian(bucket: Bucket) -> Integral:
         # At the mean the integrand is at its peak, so nothing large cancels.
         Definition(message, bucket.gathered(lambda p: posterior.at_mean(p.expr, p.place)) + volume),
     )
-    arrays = {"shift": shift.values(), "precision": precision.values(), "mean": mean.values()}
-    arrays |= {"covariance": covariance.values(), "cross": cross.values(), "message": [message]}
+    arrays = {"shift": [*shift.values()], "precision": [*precision.values()], "mean": [*mean.values()]}
+    arrays |= {"covariance": [*covariance.values()], "cross": [*cross.values()], "message": [message]}
     moments = {}
     seeds: dict[Var, Expr] = dict.fromkeys([ref.var for ref in (*covariance.values(), *cross.values())], S.Zero)
     for slot in now:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from sympy import Expr, S, log, pi
 
@@ -37,6 +38,10 @@ from .terms import Term, split
 def expressions_of(draw: Draw) -> list[Expr]:
     """Everything that a draw reads."""
     return [S(part) for branch in draw.branches for part in (branch.guard, branch.log_density, branch.support)]
+
+
+def _completed_cell(observed: Var, seen: Var, unknown: Var, *at: Expr) -> Expr:
+    return observed.at(*at) + (1 - seen.at(*at)) * unknown.at(at[-1])
 
 
 class Joint:
@@ -82,18 +87,18 @@ class Joint:
     def _add_draw(self, draw: Draw, choices: Choices) -> None:
         name = draw.var.name
         seen = Var(name, "seen", draw.var.dims, "binary")
-        mask, value = S.One, draw.var.at
+        mask, completed = S.One, {}
         if name in self.gaps.labelled:
             label = Var(name, "label", draw.var.dims).at(*draw.target.positions)
             self.terms += self._terms(draw, Not(Same(draw.target, label)), IMPOSSIBLE, seen.at(*draw.target.positions))
         elif name in self.gaps.missing:
             if draw.axes and all(degree(branch.log_density, [draw.var]) == 2 for branch in draw.branches):
                 unknown = self._add_missing_cells(draw, seen, choices)
-                value = lambda *at: draw.var.at(*at) + (1 - seen.at(*at)) * unknown.at(at[-1])  # noqa: E731
+                completed[draw.var] = partial(_completed_cell, draw.var, seen, unknown)
             else:
                 mask = seen.at(*draw.target.positions).xreplace(dict.fromkeys(draw.axes, S.Zero))
         for branch in draw.branches:
-            log_density = replace_entries(S(branch.log_density), {draw.var: value})
+            log_density = replace_entries(S(branch.log_density), dict(completed))
             self._add_branch(draw, replace(branch, log_density=log_density), mask)
 
     def _add_missing_cells(self, draw: Draw, seen: Var, choices: Choices) -> Var:
@@ -142,7 +147,8 @@ class Joint:
 
     def _add_moments(self, draw: Draw, branch: Branch, tail: Tail, mask: Expr) -> None:
         assert branch.family is not None
-        x, arrays = branch.family.x, {}
+        x = branch.family.x
+        arrays: dict[str, tuple[Ref, ...]] = {}
         given = self.states_in(self.local(branch.log_density))
         for meaning, formula, recorded in (("mean", tail.mean, draw.target), ("covariance", tail.variance, S.Zero)):
             if formula is not None:

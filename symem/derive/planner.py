@@ -153,7 +153,7 @@ class Plan:
             return integral
         # Give up exactness for the one that is least likely to have it, and that needs the fewest nodes.
         worst = min(bucket.latents, key=lambda one: (self._is_gaussian(bucket, [one]), one.lagged, len(one.axes)))
-        self._use_nodes(worst, bucket)
+        return self._use_nodes(worst, bucket)
 
     def _check_nodes(self, bucket: Bucket) -> None:
         head = bucket.latents[0]

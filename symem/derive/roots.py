@@ -84,8 +84,8 @@ def _two_powers(coefficients: dict[Expr, Expr], t: Dummy, tidy: Tidy) -> tuple[E
     if len(coefficients) != 2:
         return None
     exponential = any(isinstance(function, exp) for function in coefficients)
-    powers = [_power(function, t, exponential) for function in coefficients]
-    if None in powers or not (exponential or t.is_positive):
+    powers = [power for function in coefficients if (power := _power(function, t, exponential)) is not None]
+    if len(powers) < 2 or not (exponential or t.is_positive):
         return None
     (p, a), (q, b) = zip(powers, coefficients.values(), strict=True)
     if (p - q).could_extract_minus_sign():

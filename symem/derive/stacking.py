@@ -3,7 +3,7 @@
 Algebra and arithmetic then take the same time for thirty covariates as for one, and the result is a normal equation.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from sympy import Add, Expr, Mul, S
 
@@ -57,7 +57,7 @@ def stacked(expr: Expr, stacks: Iterable[Stack]) -> Expr:
     return expr
 
 
-def _member_entry(stack: Stack, n: int) -> tuple[Var, object]:
+def _member_entry(stack: Stack, n: int) -> tuple[Var, Callable[..., Expr]]:
     return stack.members[n], lambda *positions: stack.var.at(*positions, n)
 
 
@@ -89,7 +89,7 @@ def _form(stack: Stack, leading: tuple[Expr, ...], covariates: list[Expr]) -> Ex
 
 
 def unstacked(expr: Expr, stacks: Iterable[Stack]) -> Expr:
-    """An expression with each sum over a stack written out, in the user's own parameters where the position is known."""
+    """An expression with each sum over a stack written out, and each member whose position is known by its name."""
     by_dim = {stack.var.dims[-1]: stack for stack in stacks}
 
     def visit(part: Expr) -> Expr:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sympy import Expr, Tuple
@@ -75,6 +74,6 @@ def lower_tail(lowering: Lowering, tail: LogTail) -> Expr:
     )
     axes = lowering.tape.names.ordered(free_indices(Tuple(*arrays)))
     arguments = [lowering.array(array, axes) for array in arrays]
-    options = (replace(density, batched=frozenset()), int(upper), *map(int, orders))
-    (result,) = lowering.tape.call("tail_log_probability", arguments, [arguments[0].dims], *options)
+    options = map(int, (upper, *orders))
+    (result,) = lowering.tape.call("tail_log_probability", arguments, [arguments[0].dims], density, *options)
     return result.at(*axes)

@@ -164,7 +164,7 @@ class Schedule:
         return builder.plan()
 
     def _paths(self) -> PassPlan:
-        """For each chain and each state that it is conditional on: the best path, and the log-probability of its steps."""
+        """For each chain, given each state above it: the best path, and the log-probability of its steps."""
         builder = self._builder("paths")
         lowering = builder.lowering
         for n, stage in enumerate(self._chains):

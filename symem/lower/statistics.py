@@ -99,7 +99,7 @@ class Statistics:
 
 
 def _opened(term: Product, moving: Collection[Var]) -> list[Product]:
-    """Multiply out just enough to bring each non-polynomial function of the moving parameters into a factor of its own."""
+    """Multiply out until each non-polynomial function of the moving parameters is a factor of its own."""
 
     def holds(part: Expr) -> bool:
         return not variables(part).isdisjoint(moving)

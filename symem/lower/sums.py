@@ -95,7 +95,7 @@ def _weight_rank(factor: Expr) -> int:
 def _with_pair_totals(
     lowering: Lowering, factors: list[Expr], over: tuple[Index, ...]
 ) -> tuple[list[Expr], tuple[Index, ...]]:
-    """Sum a chain's pairwise posterior over the rows without ever holding it, if its weight is the same for all pairs."""
+    """Sum a chain's pairwise posterior over the rows without holding it, if all pairs have the same weight."""
     for pairs in factors:
         item = lowering.definitions.get(pairs.var) if isinstance(pairs, Ref) else None
         if not isinstance(item, Solution) or item.routine != "chain_pairs":

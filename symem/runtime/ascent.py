@@ -32,7 +32,7 @@ class Ascent:
     def step(self, matrix: Array, gradient: Array, along: Along | None = None) -> Array:
         """`matrix` is [..., P, P] and `gradient` [..., P]. An unknown with no curvature stays where it is."""
         size = gradient.shape[-1]
-        sound = np.isfinite(matrix).all(axis=(-2, -1)) & np.isfinite(gradient).all(axis=-1)
+        sound = np.asarray(np.isfinite(matrix).all(axis=(-2, -1)) & np.isfinite(gradient).all(axis=-1))
         diagonal = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1))
         live = sound[..., None] & (diagonal > 1e-290)
         scale = np.where(live, diagonal, np.inf) ** -0.5

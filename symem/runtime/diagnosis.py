@@ -49,7 +49,7 @@ def _member_words(data: Dataset, plate: str, member: int) -> str:
 
 
 def nudge_sizes(data: Dataset, variable: str) -> Array:
-    """For each column, a thousandth of the smallest gap between its values, but at least a few units in the last place."""
+    """For each column, a thousandth of the smallest gap between its values, but more than their rounding."""
     values = data.arrays[variable]
     values = np.sort(values[..., :: max(1, values.shape[-1] // _SAMPLED_ROWS)], axis=-1)
     gaps = np.diff(values, axis=-1)
@@ -80,9 +80,10 @@ def faults_in_values(layout: Layout, theta: Arrays) -> Iterator[str]:
     for name, (value,) in theta.items():
         domain = layout.domains[name]
         if not (finite := np.isfinite(value)).all():
-            yield f"{layout.entry_name(name, first_position(~finite))} is degenerate: it has become {value[~finite].flat[0]}"
+            at = first_position(~finite)
+            yield f"{layout.entry_name(name, at)} is degenerate: it has become {value[at]}"
         elif domain == "covariance":
-            singular = ~np.isfinite(cholesky_or_nan(value)).all(axis=(-2, -1))
+            singular = np.asarray(~np.isfinite(cholesky_or_nan(value)).all(axis=(-2, -1)))
             if singular.any():
                 at = first_position(singular)
                 flat = [layout.label(layout.dims[name][-1], int(d)) for d in np.flatnonzero(np.diag(value[at]) <= 0)]

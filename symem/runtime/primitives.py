@@ -86,7 +86,7 @@ class _Members:
 
 
 def gaussian_blocks(arrays: Sequence[Array], each: int, *ranks: int) -> tuple[Array, ...]:
-    """The log-volume, each latent's mean and each pair's covariance. Unless for `each` unit, precisions have no plate."""
+    """The log-volume, means and covariances. Unless they are for `each` unit, the precisions have no plate."""
     members = _Members(arrays, ranks, bool(each))
     mean, covariance, volume = gaussian_posterior(members.precision, members.shift)
     return (
@@ -99,7 +99,7 @@ def gaussian_blocks(arrays: Sequence[Array], each: int, *ranks: int) -> tuple[Ar
 def gaussian_chain_blocks(
     arrays: Sequence[Array], each: int, *ranks: int, smoother: Callable[..., tuple[Array, ...]] = gaussian_chain
 ) -> tuple[Array, ...]:
-    """The same along a chain, and each pair's covariance across a step. `arrays` cover the row before, then this one."""
+    """The same along a chain, and the covariances across a step. `arrays` cover the row before, then this one."""
     members, count = _Members(arrays, ranks * 2, bool(each)), len(ranks)
     size = sum(members.sizes[:count])
     precision, shift = members.precision[..., size:, size:, :].copy(), members.shift[..., size:, :].copy()
@@ -118,7 +118,7 @@ def _joint_chain(arrays: Sequence[Array], count: int, varies: int) -> tuple[Arra
 def chain_states(
     arrays: Sequence[Array], count: int, varies: int, recursions: Callable[..., Chain] = forward_backward
 ) -> tuple[Array, Array, tuple[Chain, tuple[int, ...]]]:
-    """Forward-backward over `count` latents together: each row's evidence and posterior, and what pairs are made from."""
+    """Forward-backward over `count` latents together: the evidence, the posterior, and what pairs come from."""
     node, pair, shape = _joint_chain(arrays, count, varies)
     chain = recursions(node, pair, arrays[2])
     return chain.evidence, _regrouped(chain.states, 1, *shape), (chain, shape)

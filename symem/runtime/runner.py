@@ -38,7 +38,7 @@ class Runner:
     """One program on one dataset. Every array that varies with the parameters has a leading axis of `count` values."""
 
     def __init__(self, program: Program, data: Dataset, nodes: int, mapper: Mapper = map, fused: bool = False) -> None:
-        """With `fused`, the passes of an iteration keep their intermediate arrays in registers, so take longer tiles."""
+        """With `fused`, the passes of an iteration store few intermediate arrays, so take longer tiles."""
         self.program, self.data, self._mapper = program, data, mapper
         self.sizes = all_sizes(program.outline, data, nodes)
         self.known = known_arrays(program.outline, data, self.sizes)
@@ -82,7 +82,7 @@ class Runner:
             for dim, position in work.reach:
                 if position >= self.sizes[dim]:
                     raise ModelError(
-                        f"the model uses position {position} of {dim}, but positions there run from 0 to {self.sizes[dim] - 1}"
+                        f"the model uses position {position} of {dim}, which runs from 0 to {self.sizes[dim] - 1}"
                     )
             self._passes[name] = work
         return self._passes[name]

@@ -82,7 +82,7 @@ class System:
         return jacobian
 
     def bend(self, slope: Array, vector: Array) -> Array:
-        """The curvature that a coordinate adds where the gradient pushes it at a boundary, so that it nears it in time."""
+        """The curvature that a coordinate adds where the gradient points to a boundary, which bounds the step."""
         low, high = self.bounds()
         for unknown, part in zip(self.unknowns, self.parts, strict=True):
             low[part] = 0.0 if unknown.domain == "simplex" else low[part]

@@ -13,7 +13,7 @@ from .schema import Array, Arrays, Schema
 
 @dataclass(frozen=True)
 class Tile:
-    """Some units. `arrays` holds their data by the names that generated code uses, and keeps what is computed from it."""
+    """Some units. `arrays` holds their data by the names that generated code uses, and what is kept of it."""
 
     sizes: dict[str, int]
     places: dict[str, slice | Array]  # where its members of each plate lie in the whole dataset
