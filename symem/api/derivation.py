@@ -35,13 +35,13 @@ class Derivation:
         self._derivation = derivation
         self.updates = {param: Update(derivation, param) for param in derivation.updates}
 
-    def render(self, format: str = "text", standalone: bool = False) -> str:
-        """As text, latex, markdown or json. `standalone` makes a whole LaTeX document."""
+    def render(self, format: str = "text", standalone: bool = False, proof: bool = False) -> str:
+        """As text, latex, markdown or json. `standalone` makes a whole LaTeX document; `proof` shows why EM climbs."""
         if format not in FORMATS:
             raise OptionError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
         if standalone and format != "latex":
             raise OptionError(f"standalone makes a whole LaTeX document, so it cannot go with the format {format}")
-        return render(self._derivation, format, standalone=standalone)
+        return render(self._derivation, format, standalone=standalone, proof=proof)
 
     def latex(self, standalone: bool = False) -> str:
         """As LaTeX: a fragment, or with `standalone` a whole document."""

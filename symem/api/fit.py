@@ -52,6 +52,8 @@ class Fit:
         self.dims: dict[str, int] = result["dims"]
         self.levels: dict[str, list[str]] = result["levels"]
         self.backend: str = result["backend"]
+        self.n_params: int = result["n_params"]
+        self.aic, self.bic = np.float64(result["aic"]), np.float64(result["bic"])
 
     def posterior(
         self,
@@ -70,6 +72,31 @@ class Fit:
         from ..data import ReadOptions
 
         return posteriors(*self._engine_on(data, bind, ReadOptions(sep, decimal, encoding, skip_rows)))
+
+    def simulate(
+        self,
+        n: int | None = None,
+        *,
+        like: Any = None,
+        seed: int | None = None,
+        total: int | None = None,
+        latents: bool = False,
+        bind: Mapping[str, str | Sequence[str]] | None = None,
+        sep: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        skip_rows: int | None = None,
+    ) -> Arrays:
+        """Draw `n` rows, or data with the inputs, groups and sequence lengths of `like`: columns named as the fit's were.
+
+        `total` is that of each Multinomial draw, and `latents` adds their columns. The rest say how to read `like`.
+        """
+        from ..data import ReadOptions
+        from .simulation import simulated_columns, template
+
+        checked, result = self.model._checked, self._result
+        rows = template(checked, result, n, like, total, bind, ReadOptions(sep, decimal, encoding, skip_rows))
+        return simulated_columns(checked, result, self.model._fixes(result["fix"]), rows, seed, total, latents)
 
     def to_dict(self) -> Result:
         """The result as plain data."""

@@ -96,6 +96,7 @@ class Model:
         backend: str = "auto",
         threads: int | None = None,
         nodes: int | None = None,
+        identify: bool | None = None,
         sep: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -111,6 +112,7 @@ class Model:
         """
         from ..backends import build_engine
         from ..data import ReadOptions, load_dataset
+        from ..inference.criteria import criteria
         from ..runtime.outcome import result_dict
         from ..runtime.search import search
 
@@ -136,13 +138,13 @@ class Model:
             "backend": engine.backend,
         }
 
-        def record(outcome: Outcome) -> Fit:
-            fit = Fit(asked | result_dict(outcome, dataset), self)
+        def record(outcome: Outcome, check: bool | None = False) -> Fit:
+            fit = Fit(asked | result_dict(outcome, dataset) | criteria(self._checked, engine, outcome, check), self)
             if output is not None:
                 fit.save(output)
             return fit
 
-        return record(search(engine, options, progress, None if output is None else record))
+        return record(search(engine, options, progress, None if output is None else record), identify)
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
         require_mapping("set", given, "{'K': 3}")

@@ -37,6 +37,8 @@ def _summary(result: Result) -> Iterator[str]:
     has_prior = not math.isclose(objective, result["loglik"], rel_tol=1e-8, abs_tol=1e-8)
     heights = f"log-likelihood {result['loglik']:.4f}" + (f" ({objective:.4f} with the log prior)" * has_prior)
     yield f"{heights}, {'converged' if result['converged'] else 'stopped'} after {count} iteration{'s' * (count != 1)}"
+    count = result["n_params"]
+    yield f"{count} parameter{'s' * (count != 1)}, AIC {result['aic']:.4f}, BIC {result['bic']:.4f}"
     starts = result["starts"]
     if len(starts) > 1:
         reached = [s["objective"] is not None and s["objective"] >= objective - _SAME_OBJECTIVE for s in starts]

@@ -9,6 +9,7 @@ from .compile import compile_command
 from .derive import derive_command
 from .fit import fit_command
 from .new import new_command
+from .simulate import simulate_command
 from .terminal import complain, prepare_streams
 
 REFUSED = 2
@@ -38,7 +39,7 @@ class _Commands(click.Group):
 @click.group(
     "symem",
     cls=_Commands,
-    commands=[derive_command, fit_command, compile_command, new_command],
+    commands=[derive_command, fit_command, compile_command, simulate_command, new_command],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="symem")

@@ -15,6 +15,9 @@ from .terminal import check_output, complain, deliver
 @model_options
 @data_options
 @fit_options
+@click.option(
+    "--identify/--no-identify", default=None, help="Check identifiability. By default only large models skip it."
+)
 @click.option("-o", "--output", metavar="FILE", help="Save the result here, at the end and at intervals before it.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, in place of the table.")
 def fit_command(model: str, data: str, output: str | None, as_json: bool, **options: Any) -> None:

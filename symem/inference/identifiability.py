@@ -17,21 +17,24 @@ from ..model.checked import CheckedModel
 from ..runtime.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import DataError, FitError
+from ..runtime.extents import width_of
 from ..runtime.schema import Array, Arrays, is_sound
 from ..runtime.tiles import can_be_cut
 from ..simulation.ancestral import draw_variables, with_values
-from .designs import covering_design, plain_design
+from .designs import LONGEST_UNIT, covering_design, plain_design
 from .directions import free_directions, stirred
 from .hints import hint_for
 
 _SPARE_BATCHES = 8
-_FEWEST_UNITS = 1000  # or fewer, where each has many rows
+_USUAL_UNITS = 1000
+_USUAL_NUMBERS = 100_000  # in the largest array of a pass; fewer units are used where each has many
 _ABOVE_NOISE = 30.0
+_SHARE_OF_COARSE_ERROR = 0.15  # the finer quadrature is much nearer to the truth than to the coarser
 _SMALLEST_SINGULAR_VALUE = 1e-10
 _SMALLEST_WITH_NUMERIC_TAILS = 1e-6
 _SMALLEST_LOADING = 1e-5
 _WEIGHT = 2.0**40  # so that nothing is lost when a prior's gradient is taken away
-_STEP_LENGTHS = 0.3 * 4.0 ** -np.arange(12)
+_STEP_LENGTHS = 0.3 * 3.0 ** -np.arange(14)
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,9 @@ class _Probe:
         data = self.engine.data
         if not self.divisible:
             return data, True
-        fewest = _FEWEST_UNITS // (1 if data.unit_starts is None else 4) // (4 if self.engine.outline.nodes else 1)
-        design, whole = plain_design(data, max(fewest, 6 * (self.layout.size + _SPARE_BATCHES)), self.rng)
+        rows = min(-(-data.sizes[data.schema.rows] // data.n_units), LONGEST_UNIT)
+        usual = min(_USUAL_UNITS, _USUAL_NUMBERS // (rows * width_of(self.engine.outline, self.engine.runner.sizes)))
+        design, whole = plain_design(data, max(usual, 6 * (self.layout.size + _SPARE_BATCHES)), self.rng)
         return design, whole or has_one_kind_of_unit(data)
 
     def generic_point(self, design: Dataset) -> Arrays:
@@ -105,7 +109,9 @@ class _Probe:
         scores = np.where(basis.any(axis=0), scores, 0.0) @ basis.T
         if not np.isfinite(scores).all():
             raise FitError("the scores of simulated data are not finite near the estimate")
-        exact, scale = _null_space(scores[0, :, 0], scores[-1, :, 1] - scores[0, :, 0], self.floor)
+        best = scores[0, :, 0]
+        noise = (scores[0, :, 1] - best) + _SHARE_OF_COARSE_ERROR * (scores[-1, :, 0] - best)
+        exact, scale = _null_space(best, noise, self.floor)
         null = (exact / scale) @ basis
         entries = self.layout.unflatten((exact.any(axis=0) @ (basis != 0))[None])
         entries = {name: involved[0] for name, involved in entries.items()}
@@ -130,8 +136,8 @@ class _Probe:
         for start, stop in pairwise(np.linspace(0, data.n_units, count + 1).astype(int).tolist()):
             yield data.take(start, stop)
 
-    def _weighted(self, data: Dataset) -> Dataset:
-        schema, of_units = data.schema, _WEIGHT * self.rng.uniform(0.2, 1, data.n_units)
+    def _weighted(self, data: Dataset, lowest: float = 0.2) -> Dataset:
+        schema, of_units = data.schema, _WEIGHT * self.rng.uniform(lowest, 1, data.n_units)
         if not schema.nesting:
             lengths = 1 if data.unit_starts is None else np.diff(data.unit_starts)
             return replace(data, weights={schema.rows: np.repeat(of_units, lengths)})
@@ -161,8 +167,7 @@ class _Probe:
         reals = [name for name, domain in self.layout.domains.items() if domain == "real"]
         if not reals:
             return point
-        signed = [replace(sample, weights={p: w * _WEIGHT for p, w in sample.weights.items()})]
-        signed += [self._weighted(sample) for _ in range(3)]
+        signed = [self._weighted(sample, lowest=-1) for _ in range(5)]
         spread = np.sqrt((self._scores(signed, point)[:, 0] ** 2).mean(axis=0) / sample.n_units)
         scale = np.where(spread > 0, 1 / spread, np.maximum(np.abs(self.layout.flatten(point)[0]), 1))
         sides = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.3, 1, len(scale))
@@ -173,7 +178,7 @@ class _Probe:
             logliks = engine.unit_logliks(trials)
             change = np.abs(logliks - here)
             # Simulating is the test of whether the arguments are still valid for every unit.
-            for n in np.flatnonzero((change.mean(axis=1) < 1) & (change.max(axis=1) < 10)):
+            for n in np.flatnonzero((change.mean(axis=1) < 0.3) & (change.max(axis=1) < 5)):
                 trial = point | {name: trials[name][n : n + 1]}
                 if self._is_valid(data, trial):
                     point, here = trial, logliks[n : n + 1]
