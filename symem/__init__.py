@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .api.derivation import Derivation
     from .api.fit import Fit, load_fit
     from .api.model import Model, load, parse
+    from .api.selection import Selection, select
 
 __all__ = [
     "DataError",
@@ -18,10 +19,12 @@ __all__ = [
     "Model",
     "ModelError",
     "OptionError",
+    "Selection",
     "SymemError",
     "load",
     "load_fit",
     "parse",
+    "select",
 ]
 
 # Imported on first use, so that the command's help need not wait for numpy and sympy.
@@ -32,6 +35,8 @@ _HOMES = {
     "Model": "model",
     "load": "model",
     "parse": "model",
+    "Selection": "selection",
+    "select": "selection",
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,11 @@ from ..runtime.schema import Array, Arrays
 from .files import PathLike, write_text
 from .posterior import Moments, posteriors
 from .result_file import Result, read_result, result_json
+from .uncertainty import covariance_of, has_sound_uncertainty, intervals_of, stderr_of
 
 if TYPE_CHECKING:
     from ..data import ReadOptions
+    from ..inference.prediction import Predictor
     from ..runtime.engine import Engine
     from .model import Model
 
@@ -30,6 +33,8 @@ def load_fit(path: PathLike) -> Fit:
         shape = tuple(result["dims"].get(dim) for dim in param.dims)
         if param.name not in result["params"] or np.shape(result["params"][param.name]) != shape:
             raise DataError(f"{path} is damaged: its values of {param.name} do not suit its model and dims")
+    if not has_sound_uncertainty(result):
+        raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
     return Fit(result, model)
 
 
@@ -54,6 +59,8 @@ class Fit:
         self.backend: str = result["backend"]
         self.n_params: int = result["n_params"]
         self.aic, self.bic = np.float64(result["aic"]), np.float64(result["bic"])
+        # None unless they were asked for. Each interval is a pair of arrays, and NaN stands for null.
+        self.stderr, self.intervals, self.covariance = stderr_of(result), intervals_of(result), covariance_of(result)
 
     def posterior(
         self,
@@ -72,6 +79,25 @@ class Fit:
         from ..data import ReadOptions
 
         return posteriors(*self._engine_on(data, bind, ReadOptions(sep, decimal, encoding, skip_rows)))
+
+    def predict(self, data: Any, *, latent: str | None = None, by_row: bool = False, **reading: Any) -> Arrays:
+        """The columns that `symem predict` writes: posteriors, log-likelihoods and imputed cells.
+
+        They have an entry for each row, or for each group where the latents (or this one `latent`) all belong to groups
+        and `by_row` is not set. `reading` takes the options of `posterior`.
+        """
+        from ..inference.prediction import chosen_latents
+
+        latents = chosen_latents(self.model._checked.schema, latent)
+        return self._predictor(data, **reading).table(latents, by_row)
+
+    def paths(self, data: Any, **reading: Any) -> Arrays:
+        """For each latent of a discrete chain, its state in each row on the most likely path, as a level's position."""
+        return self._predictor(data, **reading).paths()
+
+    def unit_logliks(self, data: Any, **reading: Any) -> Array:
+        """The unweighted log-likelihood of each row in the order given, or of each group or sequence in level order."""
+        return self._predictor(data, **reading).unit_logliks
 
     def simulate(
         self,
@@ -118,6 +144,13 @@ class Fit:
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"
         return f"<Fit of {self.model.name}: loglik {self.loglik:.4f}, {state}>"
+
+    def _predictor(self, data: Any, bind: Mapping[str, Any] | None = None, **read: Any) -> Predictor:
+        from ..data import ReadOptions
+        from ..inference.prediction import Predictor
+
+        engine, theta = self._engine_on(data, bind, ReadOptions(**read))
+        return Predictor(self.model._checked, engine, theta, lambda note: warnings.warn(note, stacklevel=4))
 
     def _engine_on(self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions) -> tuple[Engine, Arrays]:
         """The model on other data, coded as the fit's were, and the estimates as its theta."""

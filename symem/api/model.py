@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,12 @@ from ..runtime.options import SearchOptions, require_whole
 from ..runtime.schema import Fix
 from .arguments import Fixes, Init, fix_statements, require_mapping, starting_values
 from .files import PathLike, check_writable, read_text, write_text
+from .finishing import Finishing
 from .fit import Fit
-from .result_file import FORMAT
+from .result_file import FORMAT, Result
 
 if TYPE_CHECKING:
+    from ..inference.selfcheck import CheckReport
     from ..runtime.outcome import Outcome
     from ..runtime.search import Progress
     from .derivation import Derivation
@@ -78,6 +81,20 @@ class Model:
             write_text(output, source)
         return source
 
+    def check(
+        self,
+        *,
+        set: Mapping[str, Any] | None = None,
+        fix: Fixes | None = None,
+        seed: int | None = None,
+        gaps: bool = False,
+    ) -> CheckReport:
+        """Test the derivation numerically, on data drawn from the model. `gaps` adds empty cells and known latents."""
+        from ..inference.selfcheck import check_derivation
+
+        require_whole("seed", seed, least=0)
+        return check_derivation(self._checked, self._settings(set), self._fixes(fix_statements(fix)), seed or 0, gaps)
+
     def fit(
         self,
         data: Any,
@@ -97,6 +114,9 @@ class Model:
         threads: int | None = None,
         nodes: int | None = None,
         identify: bool | None = None,
+        order_by: str | None = None,
+        stderr: bool = False,
+        bootstrap: int | None = None,
         sep: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -125,7 +145,9 @@ class Model:
             check_writable(output)
 
         dataset = load_dataset(self._checked.schema, data, settings=settings, bind=bind, weights=weights, read=read)
-        engine = build_engine(self._checked, dataset, fixes=fixes, backend=backend, threads=threads, nodes=nodes)
+        engine_on = partial(build_engine, self._checked, fixes=fixes, backend=backend, threads=threads, nodes=nodes)
+        engine = engine_on(dataset)
+        finishing = Finishing(self._checked, engine, order_by, stderr, bootstrap)
         asked = {
             "format": FORMAT,
             "name": self.name,
@@ -138,13 +160,18 @@ class Model:
             "backend": engine.backend,
         }
 
-        def record(outcome: Outcome, check: bool | None = False) -> Fit:
-            fit = Fit(asked | result_dict(outcome, dataset) | criteria(self._checked, engine, outcome, check), self)
+        def saved(result: Result) -> Fit:
+            fit = Fit(result, self)
             if output is not None:
                 fit.save(output)
             return fit
 
-        return record(search(engine, options, progress, None if output is None else record), identify)
+        def record(outcome: Outcome, check: bool | None = False) -> Fit:
+            return saved(asked | result_dict(outcome, dataset) | criteria(self._checked, engine, outcome, check))
+
+        fit = record(finishing.ordered(search(engine, options, progress, None if output is None else record)), identify)
+        errors = finishing.uncertainty(fit._result, engine_on, options)
+        return saved(fit._result | errors) if errors else fit
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
         require_mapping("set", given, "{'K': 3}")

@@ -15,6 +15,7 @@ from rich.text import Text
 from ..runtime.schema import Array, Schema, Variable
 from .result_file import Result
 from .text import printable
+from .uncertainty import error_rows
 
 _MOST_ROWS = 60
 _WIDEST = 100  # characters; a wider table is turned, or given a line for each entry
@@ -25,7 +26,7 @@ def estimates_text(result: Result, schema: Schema) -> str:
     sink = io.StringIO()
     # In a narrow console rich would cut numbers short.
     console = Console(file=sink, width=10_000, color_system=None, force_jupyter=False)
-    for table in _tables(result, schema):
+    for table in (_error_tables if "stderr" in result else _tables)(result, schema):
         console.print()
         console.print(table)
     return "\n".join([*map(printable, _summary(result)), *(line.rstrip() for line in sink.getvalue().splitlines())])
@@ -62,6 +63,18 @@ def _tables(result: Result, schema: Schema) -> Iterator[Table]:
             yield _grid([dims[0]], [labels[0], names], np.stack(cells, axis=1))
         else:
             yield _array_grid(names[0], dims, labels, cells[0])
+
+
+def _error_tables(result: Result, schema: Schema) -> Iterator[Table]:
+    """A line for each entry. All share a table, unless they are many."""
+    level, method = result["intervals"]["level"], result["intervals"]["method"]
+    headings = ["estimate", "std. error", f"{(1 - level) / 2:.1%}", f"{(1 + level) / 2:.1%}"]
+    title = f"standard errors from {'the observed information' if method == 'information' else f'a {method}'}"
+    parts = [error_rows(result, param, _MOST_ROWS) for param in schema.having("param")]
+    for group in [parts] if sum(len(cells) for _, cells in parts) <= _MOST_ROWS else ([part] for part in parts):
+        names = [name for labels, _ in group for name in labels]
+        yield _grid(["parameter"], [names, headings], np.concatenate([cells for _, cells in group]), title)
+        title = ""
 
 
 def _array_grid(name: str, dims: tuple[str, ...], labels: list[list[str]], cells: Array) -> Table:

@@ -5,10 +5,13 @@ from typing import Any
 import click
 
 from ..runtime.errors import SymemError
+from .check import check_command
 from .compile import compile_command
 from .derive import derive_command
 from .fit import fit_command
 from .new import new_command
+from .predict import predict_command
+from .select import select_command
 from .simulate import simulate_command
 from .terminal import complain, prepare_streams
 
@@ -39,7 +42,16 @@ class _Commands(click.Group):
 @click.group(
     "symem",
     cls=_Commands,
-    commands=[derive_command, fit_command, compile_command, simulate_command, new_command],
+    commands=[
+        derive_command,
+        fit_command,
+        compile_command,
+        predict_command,
+        select_command,
+        simulate_command,
+        check_command,
+        new_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="symem")

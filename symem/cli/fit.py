@@ -15,6 +15,7 @@ from .terminal import check_output, complain, deliver
 @model_options
 @data_options
 @fit_options
+@click.option("--bootstrap", type=int, metavar="N", help="Take standard errors and intervals from N refits instead.")
 @click.option(
     "--identify/--no-identify", default=None, help="Check identifiability. By default only large models skip it."
 )

@@ -97,4 +97,8 @@ fit_options = _stack(
     ),
     click.option("--threads", type=int, metavar="N", help="Threads for the passes over the data."),
     click.option("--nodes", type=int, metavar="N", help="Quadrature nodes, where the E-step needs them."),
+    click.option("--order-by", metavar="PARAM", help="Relabel interchangeable components so that this ascends."),
+    click.option(
+        "--stderr", is_flag=True, help="Add standard errors and 95% intervals, from the observed information."
+    ),
 )

@@ -1,0 +1,67 @@
+"""What a fit may be asked to do after its search: order its components, and measure its uncertainty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..runtime.errors import OptionError
+from ..runtime.options import SearchOptions, require_whole
+from .result_file import Result
+
+if TYPE_CHECKING:
+    from ..inference.resampling import EngineMaker
+    from ..model.checked import CheckedModel
+    from ..runtime.engine import Engine
+    from ..runtime.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """Made before the search, so that a bad option is refused without the wait."""
+
+    model: CheckedModel
+    engine: Engine
+    order_by: str | None
+    stderr: bool
+    bootstrap: int | None
+
+    def __post_init__(self) -> None:
+        require_whole("bootstrap", self.bootstrap, least=2, most=1_000_000)
+        if self.stderr not in (True, False):
+            raise OptionError(f"stderr must be True or False, not {self.stderr!r}")
+        if self.order_by is not None:
+            from ..inference.ordering import component_dim
+
+            component_dim(self.model.schema, self.order_by)
+        if self.stderr or self.bootstrap:
+            from ..inference.uncertainty import require_feasible
+
+            require_feasible(self.engine, bool(self.bootstrap))
+
+    def ordered(self, outcome: Outcome) -> Outcome:
+        if self.order_by is None:
+            return outcome
+        from ..inference.ordering import ordered
+
+        return ordered(self.engine, outcome, self.order_by)
+
+    def uncertainty(self, result: Result, engine_on: EngineMaker, options: SearchOptions) -> Result:
+        """The keys that change in a finished result. Ctrl-C gives up the standard errors, but keeps the fit."""
+        if not (self.stderr or self.bootstrap) or any(w["code"] == "interrupted" for w in result["warnings"]):
+            return {}
+        from ..inference.uncertainty import from_bootstrap, from_information
+
+        layout = self.engine.layout
+        flat = layout.flatten({name: np.array([value], dtype=float) for name, value in result["params"].items()})[0]
+        try:
+            if self.bootstrap:
+                found = from_bootstrap(self.model, self.engine, engine_on, flat, self.bootstrap, options)
+            else:
+                found = from_information(self.engine, flat)
+            keys, notes = found.as_result(layout), found.warnings
+        except KeyboardInterrupt:
+            keys, notes = {}, [("interrupted", "the standard errors were interrupted, but the fit is whole")]
+        return keys | {"warnings": [*result["warnings"], *({"code": code, "message": text} for code, text in notes)]}

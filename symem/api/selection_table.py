@@ -1,0 +1,47 @@
+"""A comparison of fits, as a table."""
+
+from typing import Any
+
+from .text import printable
+
+Record = dict[str, Any]
+
+_COLUMNS = {
+    "n_params": ("params", "d"),
+    "loglik": ("loglik", ".3f"),
+    "aic": ("AIC", ".2f"),
+    "bic": ("BIC", ".2f"),
+    "icl": ("ICL", ".2f"),
+    "relative_entropy": ("rel. entropy", ".3f"),
+    "held_out_loglik": ("held out", ".2f"),
+    "statistic": ("LR", ".2f"),
+    "p_value": ("p", ".3g"),
+}
+_BEST = {"aic": min, "bic": min, "icl": min, "held_out_loglik": max}
+
+
+def label_of(record: Record) -> str:
+    """Such as "mixture K=2"."""
+    return " ".join([record["model"], *(f"{name}={value:g}" for name, value in record["set"].items())])
+
+
+def selection_text(table: list[Record], best: int) -> str:
+    records = [record | (record.get("lr_test") or {}) for record in table]
+    labels = ["model", *(printable(label_of(record)) for record in records)]
+    columns = [[label.ljust(max(map(len, labels))) for label in labels]]
+    for key, (heading, style) in _COLUMNS.items():
+        values = [record.get(key) for record in records]
+        if known := [value for value in values if value is not None]:
+            starred = _BEST[key](known) if key in _BEST else None
+            cells = [f"{heading} "]
+            cells += ["- " if v is None else format(v, style) + ("*" if v == starred else " ") for v in values]
+            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    columns.append(["", *(_remarks(record) for record in records)])
+    heading, *lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    ending = f"* marks the best in its column. By BIC the best is {labels[best + 1]}."
+    return "\n".join([heading, "─" * len(heading), *lines, "", ending])
+
+
+def _remarks(record: Record) -> str:
+    codes = dict.fromkeys(warning["code"].replace("_", " ") for warning in record.get("warnings", ()))
+    return "no fit" if "error" in record else ", ".join(codes)

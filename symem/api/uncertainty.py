@@ -1,0 +1,85 @@
+"""A result's standard errors, intervals and covariance matrix, as users hold them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..runtime.schema import Array, Arrays, Variable
+from .result_file import Result
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of the estimated entries, which `labels` names. An entry with no standard error has a row and a column of NaN."""
+
+    labels: list[str]
+    matrix: Array
+
+
+def stderr_of(result: Result) -> Arrays | None:
+    return _arrays(result["stderr"]) if "stderr" in result else None
+
+
+def intervals_of(result: Result) -> dict[str, tuple[Array, Array]] | None:
+    if "intervals" not in result:
+        return None
+    lower, upper = (_arrays(result["intervals"][side]) for side in ("lower", "upper"))
+    # JSON has no infinity, so an unbounded end is saved as null.
+    return {
+        name: (low, np.where(np.isnan(upper[name]) & ~np.isnan(low), np.inf, upper[name]))
+        for name, low in lower.items()
+    }
+
+
+def covariance_of(result: Result) -> Covariance | None:
+    if "covariance" not in result:
+        return None
+    labels = list(result["covariance"]["labels"])
+    return Covariance(labels, np.array(result["covariance"]["matrix"], dtype=float).reshape(len(labels), len(labels)))
+
+
+def has_sound_uncertainty(result: Result) -> bool:
+    """Whether those of these keys that a loaded result has are as they were written."""
+    try:
+        covariance_of(result)
+        stderr, intervals = stderr_of(result), intervals_of(result)
+        if stderr is None or intervals is None:
+            return stderr is None and intervals is None
+        shapes = (
+            {np.shape(v), stderr[name].shape, *map(np.shape, intervals[name])} for name, v in result["params"].items()
+        )
+        described = isinstance(result["intervals"]["method"], str) and 0 < result["intervals"]["level"] < 1
+        return described and all(len(shape) == 1 for shape in shapes)
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
+        return False
+
+
+def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], Array]:
+    """The first entries' names, and a row for each entry, which for those has its estimate, error and interval."""
+    name, stderr, intervals = param.name, stderr_of(result) or {}, intervals_of(result) or {}
+    columns = (np.array(result["params"][name], dtype=float), stderr[name], *intervals[name])
+    places = [at for at in np.ndindex(columns[0].shape) if param.domain != "covariance" or at[-1] <= at[-2]]
+    levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
+    labels = [", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)) for at in places[:most]]
+    rows = [_row(*(column[at] for column in columns)) for at in places[:most]]
+    cells = np.array(rows + [[""] * len(columns)] * (len(places) - len(rows)))
+    return [f"{name}[{label}]" if param.dims else name for label in labels], cells
+
+
+def _row(value: float, error: float, lower: float, upper: float) -> list[str]:
+    """To the digits that the error leaves meaningful."""
+    if not error > 0:
+        return [f"{value:.6g}", "fixed" if error == 0 else "-", "", ""]
+    decimals = 3 - int(np.floor(np.log10(error)))
+
+    def shown(number: float) -> str:
+        if 0 <= decimals <= 8 and abs(number) < 1e15:
+            return f"{number:.{decimals}f}"
+        return f"{number:.{int(np.clip(np.log10(max(abs(number), error) / error) + 4, 4, 15))}g}"
+
+    return [shown(number) for number in (value, error, lower, upper)]
+
+
+def _arrays(values: dict[str, Any]) -> Arrays:
+    return {name: np.array(value, dtype=float) for name, value in values.items()}

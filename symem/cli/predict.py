@@ -1,0 +1,33 @@
+"""`symem predict`."""
+
+import warnings
+from typing import Any
+
+import click
+
+from .options import data_options
+from .terminal import check_output, complain
+
+
+@click.command("predict")
+@click.argument("fit")
+@click.argument("data")
+@data_options
+@click.option("--latent", metavar="NAME", help="Only this latent, with a line for each of its rows or groups.")
+@click.option("--by-row", is_flag=True, help="A line for each row, even where the latents belong to groups.")
+@click.option("-o", "--output", metavar="FILE", help="Write to this .csv, .tsv or .parquet file.")
+def predict_command(fit: str, data: str, output: str | None, **options: Any) -> None:
+    """Write posteriors, log-likelihoods and imputed cells, as CSV.
+
+    FIT is a result saved by `symem fit -o`. Rows keep the order that they have in DATA.
+    """
+    from ..api.fit import load_fit
+    from ..api.tables import write_table
+
+    check_output(output, fit, data)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        columns = load_fit(fit).predict(data, **options)
+    write_table(columns, output)
+    for note in notes:
+        complain("warning", str(note.message))

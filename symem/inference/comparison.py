@@ -1,0 +1,145 @@
+"""Measures by which fits of the same data are compared, beyond their likelihoods."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from ..model.checked import CheckedModel
+from ..runtime.dataset import Dataset
+from ..runtime.engine import Engine
+from ..runtime.errors import OptionError
+from ..runtime.options import SearchOptions
+from ..runtime.schema import Array, Arrays, is_sound
+from ..simulation import simulate_dataset
+from .resampling import EngineMaker, refit, reweighted, unit_weights, written_out
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model at one size, fitted."""
+
+    model: CheckedModel
+    engine_on: EngineMaker
+    data: Dataset
+    params: Arrays
+    loglik: float
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self.engine_on(self.data)
+
+
+def _as_theta(params: Arrays) -> Arrays:
+    return {name: value[None] for name, value in params.items()}
+
+
+def entropies(fit: Candidate) -> tuple[float, float | None]:
+    """The summed entropy of the discrete latents' posteriors; and 1 less that as a share of the most it could be."""
+    latents = [latent for latent in fit.data.schema.having("latent") if latent.of]
+    marginals = fit.engine.marginals(_as_theta(fit.params)) if latents else {}
+    entropy = most = 0.0
+    for latent in latents:
+        chances, weights = marginals[latent.name]["probability"][0], fit.data.weights[latent.dims[0]]
+        entropy += float((entr(np.clip(chances, 0, 1)) @ weights).sum())
+        most += float(np.log(len(chances)) * chances[0, ..., 0].size * weights.sum())
+    return entropy, 1 - entropy / most if most else None
+
+
+def require_folds(data: Dataset, folds: int) -> None:
+    weights = unit_weights(data)
+    count = int(np.count_nonzero(weights) if (weights % 1).any() else weights.sum())
+    if count < folds:
+        raise OptionError(
+            f"--folds {folds}: whole units (rows, groups or sequences) are held out, and these data have only {count}"
+        )
+
+
+def held_out_loglik(fit: Candidate, folds: int, options: SearchOptions) -> float | None:
+    """Of every unit, under a fit that did not see it. None if such a fit collapses, or gives a unit no probability."""
+    weights, rng = unit_weights(fit.data), np.random.default_rng([options.seed or 0, 2])
+    whole = not (weights % 1).any()
+    copies = (weights if whole else weights > 0).astype(np.int64)
+    # The copies of the shuffled units are dealt to the folds like cards.
+    order = rng.permutation(len(copies))
+    dealt = np.empty_like(copies)
+    dealt[order] = np.cumsum(copies[order]) - copies[order]
+    total = 0.0
+    for fold in range(folds):
+        count = (dealt + copies + fold) // folds - (dealt + fold) // folds
+        held = count if whole else count * weights
+        outcome = refit(fit.engine_on, reweighted(fit.data, weights - held), options)
+        if outcome is None:
+            return None
+        total += float(fit.engine.unit_logliks(_as_theta(outcome.params))[0, held > 0] @ held[held > 0])
+    return total if is_sound(np.array(total)) else None
+
+
+def explains_the_same(a: Dataset, b: Dataset) -> bool:
+    """Whether two models give a probability to the same cells, so that their likelihoods can be compared."""
+
+    def columns(data: Dataset) -> list[str]:
+        return sorted(column for name in _responses(data) for column in data.columns[name])
+
+    return columns(a) == columns(b)
+
+
+def can_share_simulations(a: Dataset, b: Dataset) -> bool:
+    """Whether what is drawn from one model can stand in the other's data."""
+
+    def form(data: Dataset, name: str) -> tuple[Any, ...]:
+        variable, cells = data.schema.variables[name], data.arrays[name]
+        levels = data.levels.get(variable.of, [])[: cells.max() + 1] if variable.of else None
+        return cells.shape, variable.dims[0] == data.schema.rows, variable.role, variable.domain, levels
+
+    first, second = ({key: form(data, name) for key, name in _by_columns(data).items()} for data in (a, b))
+    return first == second
+
+
+def likelihood_ratio_test(null: Candidate, other: Candidate, count: int, options: SearchOptions) -> dict[str, Any]:
+    """How often data drawn from `null` favour `other` as much as the real data do."""
+    rng, statistics = np.random.default_rng([options.seed or 0, 3]), []
+    like, other_like = written_out(null.data), written_out(other.data)
+    # The smaller model also starts from the truth, since a miss there would only inflate the statistic.
+    from_truth = replace(options, init=null.params, starts=options.starts or 4)
+    for _ in range(count):
+        data = simulate_dataset(null.model, like, _as_theta(null.params), rng)
+        small = refit(null.engine_on, data, from_truth)
+        large = small and refit(other.engine_on, _with_responses(other_like, data), options)
+        if small and large:
+            statistics.append(2 * (large.loglik - small.loglik))
+    statistic = 2 * (other.loglik - null.loglik)
+    as_large = sum(value >= statistic - 1e-6 for value in statistics)
+    return {
+        "statistic": statistic,
+        "p_value": (1 + as_large) / (1 + len(statistics)) if statistics else None,
+        "replicates": len(statistics),
+        "failed": count - len(statistics),
+    }
+
+
+def _responses(data: Dataset) -> list[str]:
+    """The observed variables, and the latents that have labels."""
+    return [variable.name for variable in data.schema.having("observed", "latent") if variable.name in data.arrays]
+
+
+def _by_columns(data: Dataset) -> dict[tuple[str, ...], str]:
+    return {tuple(data.columns[name]): name for name in _responses(data)}
+
+
+def _with_responses(like: Dataset, source: Dataset) -> Dataset:
+    """`like`, with the responses of another model's dataset, whose rows may be in another order."""
+    arrays, names = dict(like.arrays), _by_columns(source)
+    for columns, name in _by_columns(like).items():
+        arrays[name] = np.empty_like(arrays[name])
+        here, there = _input_order(like, name), _input_order(source, names[columns])
+        arrays[name][..., here] = source.arrays[names[columns]][..., there]
+    return replace(like, arrays=arrays)
+
+
+def _input_order(data: Dataset, name: str) -> Array:
+    return np.argsort(data.members[data.schema.variables[name].dims[0]], kind="stable")

@@ -1,0 +1,164 @@
+"""The inverse of the observed information, from differences of the score.
+
+Every step is a small, fixed part of a standard error. So the curvature is measured in a basis in which it is near the
+identity, and that basis is found by measuring: a direction with little curvature is stretched, and measured again.
+One that the data determine then shows its curvature, however collinear it looked. A straight ridge stays flat, and
+along a curved one the curvature depends on the step.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..runtime.engine import Engine
+from ..runtime.schema import Array
+from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
+
+_STEP = 1e-3  # in standard errors
+_SHORTER = 0.6  # the second step, which shows the error of the first
+_AGREEMENT = 0.1  # of the two steps' curvatures
+_WEAK = 1e-2  # a curvature that is measured again
+_STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
+_NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
+_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Information:
+    """Over the flat entries. `covariance` means nothing at an entry that one of the masks marks."""
+
+    covariance: Array
+    boundary: Array
+    undetermined: Array  # the objective does not fall along some direction that moves the entry
+    rough: Array  # the objective has a kink in the entry
+    at_maximum: bool
+
+
+class _Surface:
+    """The objective about one point, in units of one observation's weight."""
+
+    def __init__(self, engine: Engine, point: Array, moving: Array, worth: float) -> None:
+        self.engine, self.point, self.moving, self.worth = engine, point, moving, worth
+
+    def scores(self, points: Array) -> Array:
+        layout = self.engine.layout
+        return np.where(self.moving, layout.flatten(self.engine.score(layout.unflatten(points))), 0.0) / self.worth
+
+    def responses(self, steps: Array) -> tuple[Array, Array]:
+        """The steps [size, n] as floats can take them, and the information times each."""
+        steps = (self.point[:, None] + steps) - self.point[:, None]
+        parts = []
+        for start in range(0, steps.shape[1], _BATCH):
+            batch = steps[:, start : start + _BATCH].T
+            behind, ahead = np.split(self.scores(np.concatenate([self.point - batch, self.point + batch])), 2)
+            parts.append((behind - ahead).T / 2)
+        return steps, np.hstack([steps[:, :0], *parts])
+
+    def curvature(self, basis: Array, reach: Array) -> tuple[Array, Array]:
+        """The information in a basis, and along which directions it could be measured. `reach` is their stretch."""
+        matrices = []
+        for step in (_STEP, _STEP * _SHORTER):
+            steps, responses = self.responses(basis * step)
+            matrices.append(steps.T @ responses / step**2)
+        long, short = matrices
+        agreed = np.abs(np.diag(long - short)) <= _AGREEMENT * np.maximum(np.abs(np.diag(short)), _WEAK)
+        matrix = (short - _SHORTER**2 * long) / (1 - _SHORTER**2)
+        # Of the two ways to a mixed derivative, the one that steps along the longer direction has less rounding.
+        share = reach**2 / (reach**2 + reach[:, None] ** 2)
+        return share * matrix + (share * matrix).T, agreed
+
+
+def inverse_information(engine: Engine, flat: Array) -> Information:
+    """At an estimate, with the entries that lie on a boundary held there."""
+    weights = engine.data.weights[engine.data.schema.plates[-1]]
+    worth = min(1.0, float(weights[weights > 0].mean()))
+    with np.errstate(all="ignore"):
+        boundary = boundary_entries(engine, flat, worth)
+        while True:
+            boundary = with_forced_entries(engine.layout, boundary)
+            found, peak = _inside(engine, flat, boundary, worth)
+            # Where the peak of the local quadratic is outside a domain, the maximum is on its edge.
+            beyond = outside_domains(engine.layout, peak) & ~boundary
+            if not (found.at_maximum and beyond.any()):
+                return found
+            boundary = boundary | beyond
+
+
+def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple[Information, Array]:
+    """The information about the other entries, and where Newton's method would go."""
+    directions, sizes, rooms = free_directions(engine.layout, flat, boundary)
+    surface = _Surface(engine, flat, directions.any(axis=1), worth)
+    scales = _scales(surface, directions, sizes, rooms)
+    curved = np.isfinite(scales)
+    basis = directions[:, curved] * scales[curved]
+    matrix, smooth = surface.curvature(basis, np.ones(basis.shape[1]))
+    rough = directions[:, curved][:, ~smooth].any(axis=1)
+    basis, matrix = basis[:, smooth], matrix[np.ix_(smooth, smooth)]
+    if (np.linalg.eigvalsh(matrix) < _WEAK).any() and _polish(surface, basis, matrix):
+        matrix = np.nan_to_num(surface.curvature(basis, np.ones(len(matrix)))[0])
+    factor, ridges, rises = _whitened(surface, basis, matrix)
+
+    moved = np.abs(ridges).max(axis=1, initial=0.0) > np.linalg.norm(factor, axis=1)
+    undetermined = moved | directions[:, ~curved].any(axis=1)
+    slopes = surface.scores(surface.point[None])[0] @ factor
+    at_maximum = bool(slopes @ slopes / 2 < _NEAR_MAXIMUM and not rises)
+    found = Information(factor @ factor.T / worth, boundary, undetermined & ~rough, rough, at_maximum)
+    return found, np.where(undetermined, flat, surface.point + factor @ slopes)
+
+
+def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> Array:
+    """The standard error along each direction with all else held, roughly; NaN where there is no curvature.
+
+    Steps begin near the resolution of floats, since an entry's size says nothing of its scale.
+    """
+    steps, most = np.minimum(np.maximum(sizes * 1e-11, 1e-60), rooms / 4), rooms / 4
+    least, scales, pending = 4 * np.spacing(sizes), np.full(len(steps), np.nan), np.arange(len(steps))
+    for _ in range(30):
+        if not pending.size:
+            break
+        tried = steps[pending]
+        taken, responses = surface.responses(directions[:, pending] * tried)
+        length = np.sqrt(np.abs((taken * responses).sum(axis=0)))  # of the step, in standard errors
+        most[pending] = np.where(np.isfinite(length), most[pending], tried / 10)
+        wanted = tried * np.clip(_STEP / np.where(np.isfinite(length), length, np.inf), 1e-4, 1e6)
+        steps[pending] = np.maximum(np.minimum(wanted, most[pending]), least[pending])
+        settled = (length > _STEP / 100) & ((length < _STEP * 100) | (steps[pending] == tried))
+        scales[pending[settled]] = np.minimum(tried / length, most[pending] / _STEP)[settled]
+        pending = pending[~settled & (steps[pending] != tried)]
+    return scales
+
+
+def _polish(surface: _Surface, basis: Array, matrix: Array) -> bool:
+    """Move the last small way to the maximum, as a curved ridge is flat only on its crest. Says whether it moved."""
+    roots, vectors = np.linalg.eigh(matrix)
+    factor = basis @ (vectors[:, roots > 1e-6] / np.sqrt(roots[roots > 1e-6]))
+    began, slopes = surface.point, surface.scores(surface.point[None])[0] @ factor
+    for _ in range(8 if slopes @ slopes / 2 < _NEAR_MAXIMUM else 0):
+        trial = surface.point + factor @ slopes
+        further = surface.scores(trial[None])[0] @ factor
+        if (
+            outside_domains(surface.engine.layout, trial) & surface.moving
+        ).any() or not further @ further < slopes @ slopes:
+            break
+        surface.point, slopes = trial, further
+    return surface.point is not began
+
+
+def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Array, bool]:
+    """Directions one standard error long, the long directions of ridges, and whether the objective curves upwards."""
+    ridges, reach, rises = [], np.ones(len(matrix)), False
+    for most in (*_STRETCHES, None):
+        roots, vectors = np.linalg.eigh(matrix)
+        basis, reach = basis @ vectors, np.sqrt(reach**2 @ vectors**2)
+        weak, rising = roots < _WEAK, roots < -_WEAK
+        rises |= bool(rising.any()) and not ridges
+        if most is None or not weak.any():
+            break
+        stretch = np.minimum(np.abs(roots) ** -0.5, most)
+        basis, reach = basis * stretch, reach * stretch
+        matrix, agreed = surface.curvature(basis, reach)
+        kept = ~weak | (agreed & (np.diag(matrix) > -_WEAK))
+        # Whatever curvature a ridge seemed to have is spurious, so it is given the full stretch.
+        ridges.append((basis * most / stretch)[:, ~kept])
+        basis, reach, matrix = basis[:, kept], reach[kept], np.nan_to_num(matrix[np.ix_(kept, kept)])
+    return basis[:, ~weak] / np.sqrt(roots[~weak]), np.hstack([*ridges, basis[:, weak]]), rises

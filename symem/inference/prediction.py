@@ -1,0 +1,140 @@
+"""What a fit says about each row or group of a table, as columns in the user's order."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ..model.checked import CheckedModel
+from ..runtime.cells import nearest_name_hint, some_names
+from ..runtime.engine import Engine
+from ..runtime.errors import ModelError, OptionError
+from ..runtime.schema import Array, Arrays, Schema, Variable, is_sound
+from .imputation import imputed
+from .resampling import member_units
+
+Columns = Iterator[tuple[str, Array]]
+
+
+def chosen_latents(schema: Schema, name: str | None) -> list[Variable]:
+    latents = {latent.name: latent for latent in schema.having("latent")}
+    if name is None:
+        return list(latents.values())
+    if not isinstance(name, str) or name not in latents:
+        hint = nearest_name_hint(str(name), latents) or f" It has {some_names(list(latents)) or 'none'}."
+        raise OptionError(f"--latent {name}: the model has no such latent.{hint}")
+    return [latents[name]]
+
+
+class Predictor:
+    """One fit on one dataset. `warn` is told what the user should know about the answers."""
+
+    def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays, warn: Callable[[str], None]) -> None:
+        self._model, self._engine, self._theta, self._warn = model, engine, theta, warn
+        self._data, self._schema = engine.data, engine.data.schema
+        self._units = member_units(engine.data)
+        logliks = engine.unit_logliks(theta)[0]
+        self._possible = is_sound(logliks)
+        self.unit_logliks = np.where(self._possible, logliks, -np.inf)
+        if not self._possible.all():
+            warn(
+                f"the fit gives no probability to {np.count_nonzero(~self._possible)} of the {len(logliks)} units, "
+                f"which have no predictions: {engine.explain_unsound(theta)}"
+            )
+
+    def paths(self) -> Arrays:
+        """Each chain's states as [row, *further axes], with -1 where the data are impossible."""
+        rows = self._schema.rows
+        found = {name: np.where(self._possible[self._units[rows]], path, -1) for name, path in self._paths.items()}
+        return {name: np.moveaxis(path, -1, 0)[np.argsort(self._data.members[rows])] for name, path in found.items()}
+
+    def table(self, latents: list[Variable], by_row: bool) -> Arrays:
+        """A line for each member of the innermost plate of these latents. What a larger group has is repeated."""
+        plates = self._schema.plates
+        level = 0 if by_row else min((plates.index(latent.dims[0]) for latent in latents), default=0)
+        order, table = np.argsort(self._data.members[plates[level]]), {}
+        for name, column in self._columns(latents, level):
+            while name in table:
+                name += "_"
+            table[name] = column[order]
+        return table
+
+    def _columns(self, latents: list[Variable], level: int) -> Columns:
+        schema, plate = self._schema, self._schema.plates[level]
+        if level == 0:
+            yield "row", self._data.members[plate] + 1
+        for above, factor in list(enumerate(schema.nesting, 1))[max(level - 1, 0) :]:
+            dim = schema.plates[above]
+            yield self._sources(factor)[0], self._spread(self._labels(dim), dim, level)
+        for latent in latents:
+            yield from ((name, self._spread(column, latent.dims[0], level)) for name, column in self._posterior(latent))
+        is_unit = plate == schema.plates[-1] and (level > 0 or not schema.sequential)
+        unit = self._sources(schema.nesting[-1])[0] if schema.nesting else "sequence"
+        yield "loglik" if is_unit else f"{unit}_loglik", self.unit_logliks[self._units[plate]]
+        for variable in schema.having("observed"):
+            if variable.name in self._data.seen and variable.dims[0] in schema.plates[level:]:
+                yield from (
+                    (name, self._spread(cells, variable.dims[0], level)) for name, cells in self._filled(variable)
+                )
+
+    def _posterior(self, latent: Variable) -> Columns:
+        found = {key: self._blanked(value[0], latent) for key, value in self._marginals[latent.name].items()}
+        for at, name in self._entries(latent):
+            if latent.of is None:
+                yield from ((f"{name}_{key}", found[key][at]) for key in ("mean", "sd"))
+                continue
+            chances = found["probability"][(slice(None), *at)]
+            best = self._paths[latent.name][at] if latent.name in self._paths else chances.argmax(axis=0)
+            yield name, self._named(self._blanked(best, latent), latent.of)
+            yield from zip((f"{name}_prob_{label}" for label in self._labels(latent.of)), chances, strict=True)
+
+    def _filled(self, variable: Variable) -> Columns:
+        name, seen = variable.name, self._data.seen[variable.name] == 1
+        try:
+            guesses = self._blanked(imputed(self._model, self._engine, self._theta, self._marginals, name), variable)
+        except ModelError as error:
+            guesses, cause = np.full(seen.shape, np.nan), str(error).splitlines()[0]
+        else:
+            cause = "the model gives them no finite mean"
+        cells = np.where(seen, self._data.arrays[name], np.where(np.isfinite(guesses), guesses, np.nan))
+        if count := np.count_nonzero(np.isnan(cells) & self._possible[self._units[variable.dims[0]]]):
+            self._warn(f"{count} missing cells of '{name}' are left empty: {cause}")
+        entries, sources = list(self._entries(variable)), self._sources(name)
+        for n, (at, entry) in enumerate(entries):
+            column = self._named(cells[at], variable.of) if variable.of else cells[at]
+            yield f"{sources[n] if len(sources) == len(entries) else entry}_imputed", column
+
+    @cached_property
+    def _marginals(self) -> dict[str, Arrays]:
+        return self._engine.marginals(self._theta)
+
+    @cached_property
+    def _paths(self) -> Arrays:
+        return self._engine.best_paths(self._theta) if self._engine.outline.chains else {}
+
+    def _entries(self, variable: Variable) -> Iterator[tuple[tuple[int, ...], str]]:
+        labels = [self._labels(dim) for dim in variable.dims[1:]]
+        for at in np.ndindex(*map(len, labels)):
+            yield at, "_".join([variable.name, *(str(names[n]) for names, n in zip(labels, at, strict=True))])
+
+    def _sources(self, name: str) -> list[str]:
+        return self._data.columns.get(name) or [name]
+
+    def _labels(self, dim: str) -> Array:
+        levels = self._data.levels.get(dim)
+        return np.arange(self._data.sizes[dim]) if levels is None else np.array(levels, dtype=object)
+
+    def _named(self, positions: Array, dim: str) -> Array:
+        """The levels at these positions, with None for NaN."""
+        gaps = np.isnan(positions)
+        labels = self._labels(dim)[np.where(gaps, 0, positions).astype(np.intp)]
+        return np.where(gaps, None, labels) if gaps.any() else labels  # type: ignore[call-overload]
+
+    def _blanked(self, values: Array, variable: Variable) -> Array:
+        return np.where(self._possible[self._units[variable.dims[0]]], values, np.nan)
+
+    def _spread(self, column: Array, plate: str, level: int) -> Array:
+        """A column of a plate, repeated for the members of an inner one."""
+        for factor in reversed(self._schema.nesting[level : self._schema.plates.index(plate)]):
+            column = column[self._data.arrays[factor]]
+        return column

@@ -1,0 +1,69 @@
+"""Datasets that might have been seen in place of the real one, and fits to them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..runtime.dataset import Dataset
+from ..runtime.engine import Engine
+from ..runtime.errors import DataError, FitError, OptionError
+from ..runtime.options import SearchOptions
+from ..runtime.outcome import Outcome
+from ..runtime.schema import Array
+from ..runtime.search import search
+from ..simulation.units import unweighted
+
+EngineMaker = Callable[[Dataset], Engine]  # one model, with its fixes and back end, on any data
+
+
+def refit(engine_on: EngineMaker, data: Dataset, options: SearchOptions) -> Outcome | None:
+    """The best fit, or None if there is none. Ctrl-C ends the whole run of fits, and not just this one."""
+    try:
+        outcome = search(engine_on(data), options)
+    except (FitError, DataError):
+        return None
+    if any(warning["code"] == "interrupted" for warning in outcome.warnings):
+        raise KeyboardInterrupt
+    return outcome
+
+
+def member_units(data: Dataset) -> dict[str, Array]:
+    """For each plate, the unit that each member lies in."""
+    schema, units = data.schema, np.arange(data.n_units)
+    if not schema.nesting:
+        return {schema.rows: units if data.unit_starts is None else np.repeat(units, np.diff(data.unit_starts))}
+    found = {schema.plates[-1]: units}
+    for factor, inner, outer in reversed(list(zip(schema.nesting, schema.plates, schema.plates[1:], strict=False))):
+        found[inner] = found[outer][data.arrays[factor]]
+    return found
+
+
+def unit_weights(data: Dataset) -> Array:
+    weights = data.weights[data.schema.plates[-1]]
+    return weights if data.schema.nesting or data.unit_starts is None else weights[data.unit_starts[:-1]]
+
+
+def reweighted(data: Dataset, weights: Array) -> Dataset:
+    """With these weights for its units."""
+    units, old = member_units(data), data.weights
+    return replace(data, weights={plate: np.where(old[plate] > 0, weights[units[plate]], 0.0) for plate in old})
+
+
+def resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
+    """Units drawn with replacement, where one of weight 3 stands for three."""
+    weights = unit_weights(data)
+    total = weights.sum()
+    count = max(round(total), 1)
+    return reweighted(data, rng.multinomial(count, weights / total) * (total / count))
+
+
+def written_out(data: Dataset) -> Dataset:
+    """With each unit repeated as often as its weight says, so that a simulation draws each copy afresh."""
+    data = unweighted(data)
+    if not np.isin(unit_weights(data), (0, 1)).all():
+        raise OptionError(
+            "a bootstrap that simulates needs weights that are whole numbers, and that repeat no group with parameters "
+            "of its own"
+        )
+    return data

@@ -1,0 +1,178 @@
+"""Standard errors, covariances and confidence intervals, from the observed information or from a bootstrap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit, ndtri
+
+from ..model.checked import CheckedModel
+from ..runtime.engine import Engine
+from ..runtime.errors import OptionError
+from ..runtime.layout import Layout
+from ..runtime.options import SearchOptions
+from ..runtime.schema import Array
+from ..runtime.verdicts import listing
+from ..simulation import simulate_dataset
+from .coordinates import blocks, boundary_entries, entry_names, own_entries, with_forced_entries
+from .information import Information, inverse_information
+from .resampling import EngineMaker, refit, resampled, unit_weights, written_out
+
+LEVEL = 0.95
+MOST_ENTRIES = 5_000  # for the observed information
+MOST_SAVED_ENTRIES = 1_000  # for the covariance matrix in a result
+FEWEST_UNITS = 10  # that are worth resampling
+
+Notes = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Over the flat entries, with NaN where there is no answer. `covariance` is over `own_entries`, if they are few."""
+
+    method: str
+    stderr: Array
+    covariance: Array | None
+    lower: Array
+    upper: Array
+    warnings: Notes
+
+    def as_result(self, layout: Layout) -> dict[str, Any]:
+        """The keys that a result gains, ready for JSON."""
+
+        def shaped(flat: Array) -> dict[str, Any]:
+            return {name: _nested(value[0]) for name, value in layout.unflatten(flat[None]).items()}
+
+        intervals = {"level": LEVEL, "method": self.method, "lower": shaped(self.lower), "upper": shaped(self.upper)}
+        found = {"stderr": shaped(self.stderr), "intervals": intervals}
+        if self.covariance is not None:
+            found["covariance"] = {
+                "labels": entry_names(layout, own_entries(layout)),
+                "matrix": _nested(self.covariance),
+            }
+        return found
+
+
+def _nested(values: Array) -> Any:
+    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+
+
+def _has_few_units(engine: Engine) -> bool:
+    return bool(unit_weights(engine.data).sum() < FEWEST_UNITS)
+
+
+def require_feasible(engine: Engine, bootstrap: bool) -> None:
+    """Refuse what could not be done after the fit."""
+    if bootstrap and _has_few_units(engine):
+        written_out(engine.data)
+    if not bootstrap and (count := np.count_nonzero(own_entries(engine.layout))) > MOST_ENTRIES:
+        raise OptionError(
+            f"stderr: the observed information covers at most {MOST_ENTRIES:,} parameter entries, and this model has "
+            f"{count:,}. Use --bootstrap 200, say."
+        )
+
+
+def from_information(engine: Engine, flat: Array) -> Uncertainty:
+    """Wald intervals, each on a scale that keeps it inside its domain."""
+    layout, found = engine.layout, inverse_information(engine, flat)
+    absent = found.boundary | found.undetermined | found.rough
+    stderr, own = np.where(absent, np.nan, np.sqrt(np.diag(found.covariance))), own_entries(layout)
+    covariance = np.where(absent | absent[:, None], np.nan, found.covariance)[np.ix_(own, own)]
+    lower, upper = (_moved(layout, flat, side * ndtri((1 + LEVEL) / 2) * stderr) for side in (-1, 1))
+    saved = covariance if len(covariance) <= MOST_SAVED_ENTRIES else None
+    return Uncertainty("information", stderr, saved, lower, upper, list(_notes(layout, found)))
+
+
+@np.errstate(all="ignore")
+def _moved(layout: Layout, flat: Array, change: Array) -> Array:
+    """Each entry, changed by this much to first order: in logs if it is positive, and in logits if it is a share."""
+    positive, whole = layout.mask_of("positive"), np.ones(layout.size)
+    for block in blocks(layout, "covariance"):
+        positive[np.diag(block)] = True
+    shares = layout.mask_of("simplex", "probability")
+    for row in blocks(layout, "simplex"):
+        whole[row] = flat[row[shares[row]]].sum()
+    share = flat / whole
+    by_logit = whole * expit(logit(share) + change / (flat * (1 - share)))
+    return np.select([change == 0, positive, shares], [flat, flat * np.exp(change / flat), by_logit], flat + change)
+
+
+def _notes(layout: Layout, found: Information) -> Iterator[tuple[str, str]]:
+    if not found.at_maximum:
+        yield (
+            "not_at_maximum",
+            "the objective can still rise from these estimates, so their standard errors may be wrong",
+        )
+    causes = (
+        (found.boundary, "on a boundary of the domain. The other standard errors take that as known"),
+        (found.undetermined, "not determined by these data"),
+        (found.rough, "at a kink of the log-likelihood. --bootstrap does not need it to be smooth"),
+    )
+    for mask, cause in causes:
+        if names := entry_names(layout, mask & own_entries(layout)):
+            yield "no_stderr", f"there is no standard error for {listing(names)}: {cause}"
+
+
+def from_bootstrap(
+    model: CheckedModel, engine: Engine, engine_on: EngineMaker, flat: Array, count: int, options: SearchOptions
+) -> Uncertainty:
+    """Percentile intervals, from `count` fits that start at the estimate, so that components keep their labels."""
+    layout, own = engine.layout, own_entries(engine.layout)
+    simulated = _has_few_units(engine)
+    method = "parametric bootstrap" if simulated else "bootstrap"
+    draws = _unwrapped(engine, flat, _replicates(model, engine, engine_on, flat, count, options, simulated))
+    found = _obstacles(engine, flat)
+    notes = list(_notes(layout, found))
+    if len(draws) < count:
+        rest = "the standard errors come from the rest, and may be too small" if len(draws) > 1 else "too few are left"
+        notes.append(("bootstrap_failed", f"{count - len(draws)} of the {count} bootstrap fits collapsed; {rest}"))
+    if len(draws) < 2:
+        draws = np.full((2, layout.size), np.nan)
+    changes = np.where(found.boundary | found.undetermined, np.nan, draws - flat)
+    lower, upper = np.quantile(np.where(np.isnan(changes), np.nan, draws), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    centred = (changes - changes.mean(axis=0))[:, own]
+    covariance = centred.T @ centred / (len(draws) - 1) if own.sum() <= MOST_SAVED_ENTRIES else None
+    return Uncertainty(method, changes.std(axis=0, ddof=1), covariance, lower, upper, notes)
+
+
+def _replicates(
+    model: CheckedModel,
+    engine: Engine,
+    engine_on: EngineMaker,
+    flat: Array,
+    count: int,
+    options: SearchOptions,
+    simulated: bool,
+) -> Array:
+    layout, rng = engine.layout, np.random.default_rng([options.seed or 0, 1])
+    theta = layout.unflatten(flat[None])
+    like = written_out(engine.data) if simulated else engine.data
+    # The fit's own limit on iterations may be 0, as when a saved estimate is only evaluated.
+    near = SearchOptions({name: value[0] for name, value in theta.items()}, accelerate=options.accelerate)
+    draws = []
+    for _ in range(count):
+        data = simulate_dataset(model, like, theta, rng) if simulated else resampled(like, rng)
+        if outcome := refit(engine_on, data, near):
+            draws.append(layout.flatten({name: value[None] for name, value in outcome.params.items()})[0])
+    return np.reshape(draws, (len(draws), layout.size))
+
+
+def _obstacles(engine: Engine, flat: Array) -> Information:
+    """Refits from the estimate barely move along a ridge or off a boundary, which would look like great precision."""
+    nothing = np.zeros(engine.layout.size, dtype=bool)
+    if np.count_nonzero(own_entries(engine.layout)) <= MOST_ENTRIES:
+        found = inverse_information(engine, flat)
+        return replace(found, rough=nothing)
+    boundary = with_forced_entries(engine.layout, boundary_entries(engine, flat, 1.0))
+    return Information(np.empty((0, 0)), boundary, nothing, nothing, at_maximum=True)
+
+
+def _unwrapped(engine: Engine, flat: Array, draws: Array) -> Array:
+    """An angle is reported in (-π, π], so its replicates are brought back to the estimate's side of the cut."""
+    layout, turns = engine.layout, np.round((draws - flat) / (2 * np.pi))
+    for at in np.flatnonzero(layout.mask_of("real") & (np.abs(draws) <= np.pi).all(axis=0) & turns.any(axis=0)):
+        trials = flat + np.outer([0, 2 * np.pi], np.arange(layout.size) == at)
+        if np.isclose(*engine.evaluate(layout.unflatten(trials))[0], rtol=1e-12):
+            draws[:, at] -= 2 * np.pi * turns[:, at]
+    return draws
