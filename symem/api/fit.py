@@ -113,7 +113,7 @@ class Fit:
         encoding: str | None = None,
         skip_rows: int | None = None,
     ) -> Arrays:
-        """Draw `n` rows, or data with the inputs, groups and sequence lengths of `like`: columns named as the fit's were.
+        """Draw `n` rows, or data with the inputs, groups and sequence lengths of `like`, in the fit's own columns.
 
         `total` is that of each Multinomial draw, and `latents` adds their columns. The rest say how to read `like`.
         """

@@ -223,4 +223,5 @@ class _Run:
             yield
         except ValueError as error:  # numpy's own, too, for an argument that it cannot draw with
             named = " and ".join(f"'{d.var.name}' (line {self.model.source.line_of(d.span)})" for d in draws)
-            raise DataError(f"cannot simulate {named}: {error}") from None
+            refusal = type(error) if isinstance(error, DataError) else DataError
+            raise refusal(f"cannot simulate {named}: {error}") from None

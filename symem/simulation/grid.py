@@ -25,6 +25,10 @@ _ROUNDS = 250
 _ARGUMENTS_AT_ONCE = 1000
 
 
+class ImproperDensity(DataError):
+    """A density's integral is 0 or infinite."""
+
+
 class Density:
     """A family at several sets of arguments, each argument a vector."""
 
@@ -182,7 +186,7 @@ def _inverted(density: Density, owner: Array, rng: np.random.Generator) -> Array
     cells, totals = _refined(density, 2e-5 if density.count > 50 else 1e-7)
     if not np.isfinite(totals).all():
         values = ", ".join(f"{argument[np.argmin(np.isfinite(totals))]:g}" for argument in density.arguments)
-        raise DataError(f"{density.family.name}({values}) has no finite, positive mass")
+        raise ImproperDensity(f"{density.family.name}({values}) has no finite, positive mass")
     cells = cells[np.argsort(cells.owner, kind="stable")]
     # Each set's shares add up to 1, so set n owns the stretch from n to n + 1.
     cumulative = np.cumsum(np.exp(cells.log_mass - totals[cells.owner]))

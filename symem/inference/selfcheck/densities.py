@@ -1,0 +1,74 @@
+"""Whether each distribution of a model has a total probability of 1."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...model.checked import Branch, CheckedModel, Draw
+from ...runtime.schema import Array
+from ...simulation.grid import total_mass
+from ...simulation.scene import At, Scene
+from .report import Finding
+
+_PLACES = 6
+_ALLOWED = 2e-5
+
+
+def density_findings(model: CheckedModel, scene: Scene) -> Iterator[Finding]:
+    """One for each distribution, at arguments that it takes in the scene."""
+    for draw in (*model.draws, *model.priors):
+        at = At().spanning(draw.plates, scene.sizes)
+        for branch in draw.branches:
+            mask = np.broadcast_to(scene.value(branch.guard, at), at.shape) > 0
+            if branch.name == "Delta" or not mask.any():
+                continue
+            places = np.argwhere(mask)
+            places = places[np.unique(np.linspace(0, len(places) - 1, _PLACES).astype(int))].tolist()
+            spots = [At(dict(zip(draw.plates, place, strict=True))) for place in places]
+            masses = _masses(draw, branch, scene, spots)
+            worst = masses[np.argmax(np.nan_to_num(np.abs(masses - 1), nan=np.inf))]
+            verb = "integrates" if branch.continuous else "sums"
+            claim = f"{branch.name} (line {model.source.line_of(draw.span)}) {verb} to 1"
+            note = "" if abs(worst - 1) <= _ALLOWED else f"it {verb} to {worst:.6g}"
+            yield Finding("density", claim, float(abs(worst - 1)), _ALLOWED, note)
+
+
+def _masses(draw: Draw, branch: Branch, scene: Scene, spots: list[At]) -> Array:
+    if branch.family is not None:
+        arguments = [np.array([scene.value(held.value, at) for at in spots], float) for held in branch.arguments]
+        return total_mass(branch.family, arguments, len(spots))
+    if branch.continuous:
+        return np.array([_ratio_to_scipy(draw, branch, scene, at) for at in spots])
+    if not draw.axes:
+        outcomes: list[Any] = list(range(scene.sizes[str(draw.var.of)]))
+    else:  # every way to spread two counts
+        units = np.eye(scene.sizes[draw.axes[0].dim])
+        outcomes = [a + b for a, b in itertools.combinations_with_replacement(units, 2)]
+    total = np.zeros(len(spots))
+    for outcome in outcomes:
+        for n, at in enumerate(spots):
+            values = scene.arrays[draw.var.name].copy()
+            values[tuple(at.positions.values())] = outcome
+            trial = replace(scene, arrays=scene.arrays | {draw.var.name: values})
+            total[n] += np.exp(trial.value(branch.log_density, at))
+    return total
+
+
+def _ratio_to_scipy(draw: Draw, branch: Branch, scene: Scene, at: At) -> float:
+    """A density of several dimensions is compared with one that is known to be normalised."""
+    from scipy import stats
+
+    peer = {"MultivariateNormal": stats.multivariate_normal, "Dirichlet": stats.dirichlet}.get(
+        branch.name, stats.invwishart
+    )
+    arguments = [scene.entries(held.value, held.axes, at) for held in branch.arguments]
+    value = scene.entries(draw.target, draw.axes, at)
+    if branch.name == "Dirichlet" and not value.all():  # an entry is fixed at 0, where there is no density to compare
+        value, name = np.full(value.shape, 1 / len(value)), draw.var.name
+        scene = replace(scene, arrays=scene.arrays | {name: np.broadcast_to(value, scene.arrays[name].shape)})
+    return float(np.exp(scene.value(branch.log_density, at) - peer(*arguments).logpdf(value)))

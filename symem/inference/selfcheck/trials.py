@@ -1,0 +1,132 @@
+"""Setting up the self-check: finding data and parameters that suit a model, and running every test on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...backends import build_engine
+from ...backends.engines import gaps_of
+from ...derive import derive
+from ...model.checked import CheckedModel
+from ...runtime.dataset import Dataset
+from ...runtime.errors import DataError, OptionError
+from ...runtime.layout import Layout
+from ...runtime.schema import Array, Arrays, Fix
+from ...simulation.ancestral import draw_variables, with_values
+from ...simulation.grid import ImproperDensity
+from ...simulation.scene import Scene, as_stored
+from .brute_force import MOST_POINTS, is_within_reach
+from .densities import density_findings
+from .identities import Identities
+from .invention import invented_inputs, invented_theta, random_move
+from .joint import Joint, is_filled_in
+from .report import CheckReport, Finding
+
+_ATTEMPTS = 300
+_MULTINOMIAL_TOTAL = 6
+_LARGEST_VALUE = 1e7
+
+
+@dataclass(frozen=True)
+class _Trial:
+    data: Dataset
+    truth: Arrays  # every variable as it was drawn
+    drawn_at: Arrays
+    theta: Arrays  # near that, to stand for θ(t)
+
+
+@np.errstate(all="ignore")
+def check_derivation(
+    model: CheckedModel, settings: Mapping[str, float], fixes: tuple[Fix, ...] = (), seed: int = 0, gaps: bool = False
+) -> CheckReport:
+    """With `gaps`, some cells are emptied and some latents labelled, which makes for another derivation."""
+    rng, derivation = np.random.default_rng(seed), derive(model, fixes)
+    for small in (False, True):
+        try:
+            trial = _trial(model, settings, fixes, rng, small, gaps)
+        except ImproperDensity as error:
+            return CheckReport(
+                model.schema.name, {}, (Finding("density", "each density has mass 1", 1, 0, str(error)),)
+            )
+        derivation = derive(model, fixes, gaps_of(trial.data)) if gaps else derivation
+        completed = {var.name for stage in derivation.stages if stage.kind == "truncation" for var in stage.latents}
+        joint = Joint(model, trial.data, completed)
+        # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
+        gaussian = not any(stage.kind in ("quadrature", "conjugate", "truncation") for stage in derivation.stages)
+        if is_within_reach(joint) and (gaussian or joint.dimensions < 3):
+            break
+    if not is_within_reach(joint):
+        raise OptionError(
+            f"a unit has {joint.n_states:,} joint states and {joint.dimensions} continuous unknowns, too many for brute "
+            f"force on {MOST_POINTS:,} points. The derivation is the same at every size: try smaller ones, with --set"
+        )
+    engine = rougher = build_engine(model, trial.data, fixes, "numpy", threads=1)
+    if engine.outline.nodes:
+        rougher, engine = (
+            build_engine(model, trial.data, fixes, "numpy", threads=1, nodes=engine.nodes * n // 2) for n in (3, 4)
+        )
+    scene = Scene.of(trial.data, trial.drawn_at)
+    findings = (
+        *density_findings(model, replace(scene, arrays=scene.arrays | trial.truth)),
+        *Identities(engine, rougher, joint, trial.theta, trial.truth, rng).findings(derivation),
+    )
+    return CheckReport(model.schema.name, {d: n for d, n in trial.data.sizes.items() if d[0] != "#"}, findings)
+
+
+def _trial(
+    model: CheckedModel,
+    settings: Mapping[str, float],
+    fixes: tuple[Fix, ...],
+    rng: np.random.Generator,
+    small: bool,
+    gaps: bool,
+) -> _Trial:
+    """The first made-up inputs and parameters at which every distribution has valid arguments."""
+    failure = DataError("the data or the priors have no probability")
+    for attempt in range(_ATTEMPTS):
+        like = invented_inputs(model, settings, fixes, rng, small=small, tame=attempt > 0 and attempt % 2 == 0)
+        layout = Layout(like, fixes)
+        drawn_at = invented_theta(layout, rng, attempt)
+        theta = {name: value + random_move(layout, drawn_at, name, rng) / 2 for name, value in drawn_at.items()}
+        try:
+            # Straying draws reach the branches and levels that a short honest sample would miss.
+            truth, _ = (draw_variables(model, like, at, rng, _MULTINOMIAL_TOTAL, True) for at in (drawn_at, theta))
+        except DataError as error:
+            failure = error
+            if isinstance(error, ImproperDensity) and attempt > 10:
+                break
+            continue
+        weights = {plate: _weights(like, plate) for plate in like.schema.plates}
+        data = with_values(replace(like, weights=weights, seen=_seen(model, like, truth, rng) if gaps else {}), truth)
+        joint = Joint(model, data)
+        moderate = all(np.abs(truth[draw.var.name]).max() < _LARGEST_VALUE for draw in model.draws)
+        if moderate and np.isfinite(joint.log_prior(theta) + joint.log_prior(drawn_at)):
+            return _Trial(data, truth, drawn_at, theta)
+    if isinstance(failure, ImproperDensity):
+        raise failure
+    raise OptionError(f"no made-up parameters suit this model ({failure}). Hold some at valid values, with --fix")
+
+
+def _weights(data: Dataset, plate: str) -> Array:
+    """Every third unit counts twice."""
+    return np.repeat(1.0 + (np.arange(data.n_units) % 3 == 0), data.sizes[plate] // data.n_units)
+
+
+def _seen(model: CheckedModel, like: Dataset, truth: Arrays, rng: np.random.Generator) -> Arrays:
+    """Where the observations are kept, and where the discrete latents are known."""
+    seen = {}
+    for draw in model.draws:
+        variable, shape = like.schema.variables[draw.var.name], truth[draw.var.name].shape
+        if variable.role == "latent" and variable.of:
+            seen[variable.name] = rng.random(shape) < 0.2
+        elif variable.role == "observed" and not variable.read and draw.censored is None:
+            lost = np.zeros(shape, bool).reshape(like.n_units, -1, shape[-1] if draw.axes else 1)
+            # One draw, or one cell of it, in every other unit: each costs brute force a dimension.
+            units = np.arange(0, like.n_units, 2)
+            cells = rng.integers(lost.shape[2], size=len(units)) if is_filled_in(draw) else slice(None)
+            lost[units, rng.integers(lost.shape[1], size=len(units)), cells] = True
+            seen[variable.name] = ~lost.reshape(shape)
+    return {name: as_stored(like, name, kept.astype(float)) for name, kept in seen.items()}
