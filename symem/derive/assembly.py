@@ -64,6 +64,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         stacks=stacks,
         steps=maximise(q, needs, barrier, estimated, partly_fixed, tidied),
         held=held,
+        quadratic=joint.is_quadratic(),
         draws=tuple(joint.draws),
         local=joint.local,
         seeds=posterior.seeds(),

@@ -158,6 +158,7 @@ class Derivation:
     stacks: tuple[Stack, ...]
     steps: tuple[Update, ...]  # the M-step, in order
     held: tuple[Var, ...]  # the parameters that are wholly fixed
+    quadratic: bool = field(repr=False)  # the log joint of each row is one quadratic in all its data and latents
     draws: tuple[Draw, ...] = field(repr=False)  # the model's, at the indices that the stages use
     local: Callable[[Expr], Expr] = field(repr=False)  # rewrites a part of one of those with states for latents
     seeds: dict[Var, Definition] = field(repr=False)  # a guess at each array that Q reads, from arrays of role `seed`

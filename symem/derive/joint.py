@@ -80,6 +80,22 @@ class Joint:
         used = frozenset().union(*map(free_indices, exprs))
         return tuple(state for state in self.states if state in used)
 
+    def is_quadratic(self) -> bool:
+        """Whether rows are independent, and each one's log joint is the same quadratic in its data and its latents.
+
+        The posterior's mean is then linear in the data, so the log-likelihood and Q are quadratic in them.
+        """
+        schema = self.model.schema
+        if schema.sequential or schema.nesting or self.states or self.gaps.missing:
+            return False
+        data = [var for var in self.model.variables.values() if var.role in ("observed", "input")]
+        if any(var.domain == "level" or (var.role == "observed" and var.domain != "real") for var in data):
+            return False
+        unknowns = [latent.unknown() for latent in self.latents]
+        return all(var.domain == "real" for var in unknowns) and all(
+            degree(term.expr, data + unknowns) <= 2 for term in (*self.terms, *self.needs)
+        )
+
     def _terms(self, draw: Draw, guard: Expr, body: Expr, mask: Expr = S.One) -> list[Term]:
         pieces = split(self.local(guard), self.local(body), self.model.schema, self.stacks)
         return [Term(draw.plates, guards if mask == 1 else (mask, *guards), part, draw) for guards, part in pieces]

@@ -77,6 +77,7 @@ class Schedule:
             supports=tuple(check for check, _, _ in self._faults["supports"]),
             needs=tuple(check for check, _, _ in self._faults["needs"]),
             nudges=tuple(map(self._nudge, derivation.probes)),
+            quadratic=derivation.quadratic,
         )
 
     def _builder(self, name: str, given: bool = False) -> PassBuilder:

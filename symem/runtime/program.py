@@ -105,6 +105,7 @@ class Outline:
     supports: tuple[Check, ...]
     needs: tuple[Check, ...]
     nudges: tuple[Nudge, ...]
+    quadratic: bool  # every sum over the rows is at most quadratic in the data
 
 
 @dataclass(frozen=True)

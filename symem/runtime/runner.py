@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .condensing import condensed
 from .dataset import Dataset
 from .errors import ModelError
 from .extents import all_sizes, known_arrays, width_of
@@ -42,14 +43,16 @@ class Runner:
         self.program, self.data, self._mapper = program, data, mapper
         self.sizes = all_sizes(program.outline, data, nodes)
         self.known = known_arrays(program.outline, data, self.sizes)
-        width, rows = width_of(program.outline, self.sizes), data.sizes[data.schema.rows]
+        width = width_of(program.outline, self.sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
         short = max(_FEWEST_ROWS, max(_CACHED_NUMBERS, 4 * entries) // width)
         long = max(short, min(1 << 15, (1 << 22) // width)) if fused else short
         self._rows = {False: short, True: long}
         self._tiles: dict[int, list[Tile]] = {}
         self._passes: dict[str, Pass] = {}
-        self.batch_limit = max(1, _BATCH_NUMBERS // (width * rows + entries))
+        few = condensed(data) if program.outline.quadratic else None
+        self._condensed = cut_tiles(few, self.sizes, short) if few else []
+        self.batch_limit = max(1, _BATCH_NUMBERS // (width * (few or data).sizes[data.schema.rows] + entries))
 
     def run(
         self, name: str, arrays: Arrays, count: int, given: Given | None = None, sizes: dict[str, int] | None = None
@@ -58,7 +61,7 @@ class Runner:
         work, extra = self._pass(name), sizes or {}
         shared, collected = self._before(work, arrays, extra), {}
         if work.collected:
-            tiles = self._tiles_of(self._rows[given is not None or name in ("sweep", "loglik")])
+            tiles = self._tiles_for(name, work, given)
             posterior = self._posterior(given, count) if given else None
 
             def on_tile(n: int) -> list[Array]:
@@ -86,6 +89,12 @@ class Runner:
                     )
             self._passes[name] = work
         return self._passes[name]
+
+    def _tiles_for(self, name: str, work: Pass, given: Given | None) -> list[Tile]:
+        only_sums = all(item.how != "join" for item in work.collected) and not (given and given.by_member)
+        if only_sums and self._condensed:
+            return self._condensed
+        return self._tiles_of(self._rows[given is not None or name in ("sweep", "loglik")])
 
     def _tiles_of(self, rows: int) -> list[Tile]:
         if rows not in self._tiles:

@@ -5,8 +5,10 @@ import pytest
 from scipy import optimize, stats
 
 import symem
+from symem.runtime.condensing import condensed
 from symem.runtime.errors import DataError, ModelError
 from tests.fitting.support import engine_for, single
+from tests.fitting.zoo import ZOO
 
 PLAIN = {"max_iter": 1, "tol": 0, "accelerate": "none"}
 COINS = """
@@ -149,3 +151,15 @@ def test_threads_change_no_bit(backend):
 def test_refusals(source, data, error, words):
     with pytest.raises(error, match=words):
         parse(source).fit(data)
+
+
+def test_a_quadratic_model_on_many_rows():
+    """Its sums are taken over a few rows that have the data's mean and scatter."""
+    specimen = ZOO["measurement_error"]
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    data, weights = {"x": 3 + x, "y": x + noise}, np.arange(500) % 3 + 1
+    engine = engine_for(specimen.source, data, weights=weights)
+    assert condensed(engine.data).sizes["N"] == 4
+    theta = engine.layout.check_init(specimen.params)
+    assert engine.evaluate(theta)[1] == pytest.approx(weights @ np.log(specimen.likelihoods(**data, **specimen.params)), rel=1e-12)
+    assert engine.unit_logliks(theta).shape == (1, 500)
