@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from symem.runtime.tensors import contract, gather, scatter
+
+SIZES = {"k": 2, "d": 3, "e": 4, "i": 5}
+rng = np.random.default_rng(0)
+
+
+def random(axes, *lead):
+    return rng.normal(size=(*lead, *(SIZES[axis] for axis in axes)))
+
+
+@pytest.mark.parametrize(
+    "signature",
+    ["ki,ki->k", "kd,kdi->ki", "di,kd->ki", "kde,kei->kdi", "kdi,kei->ked", "kdi,kdi->ki", "i,kdi->dk", "de,ed->", "ki,di->k"],
+)  # fmt: skip
+@pytest.mark.parametrize("leads", [((), ()), ((6,), ()), ((), (6,)), ((6,), (6,))])
+def test_contract_is_einsum(signature, leads):
+    left, right = signature.split("->")[0].split(",")
+    a, b = random(left, *leads[0]), random(right, *leads[1])
+    expected = np.einsum("..." + signature.replace(",", ",...").replace("->", "->..."), a, b)
+    np.testing.assert_allclose(contract(signature, a, b), expected)
+
+
+def test_gather_and_scatter_with_a_shared_axis():
+    table, codes = random("kde", 6), rng.integers(0, 4, (3, 5))
+    gathered = gather("k,d,[di]->kdi", table, codes)
+    values, sums = random("ki", 6), np.zeros_like(table)
+    for d, i in np.ndindex(codes.shape):
+        np.testing.assert_array_equal(gathered[:, :, d, i], table[:, :, d, codes[d, i]])
+        sums[:, :, d, codes[d, i]] += values[:, :, i]
+    np.testing.assert_allclose(scatter("ki->k,d,[di]", values, (2, 3, 4), codes), sums)
