@@ -55,6 +55,7 @@ class Estimator(DensityMixin, BaseEstimator):
         backend: str = "auto",
         threads: int | None = None,
         nodes: int | None = None,
+        order_by: str | None = None,
         identify: bool | None = None,
     ) -> None:
         self.model = model
@@ -71,6 +72,7 @@ class Estimator(DensityMixin, BaseEstimator):
         self.backend = backend
         self.threads = threads
         self.nodes = nodes
+        self.order_by = order_by
         self.identify = identify
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -40,7 +40,7 @@ def X():
 
 @pytest.fixture(scope="module")
 def fitted(X):
-    return Estimator(DIAGONAL, starts=4, tol=1e-11).fit(X)
+    return Estimator(DIAGONAL, starts=4, tol=1e-11, order_by="w").fit(X)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -60,7 +60,7 @@ def test_scikit_learn_collapses_too_on_the_excused_data():
 
 def test_it_agrees_with_gaussian_mixture(X, fitted):
     peer = GaussianMixture(2, covariance_type="diag", reg_covar=0, tol=1e-14, random_state=0).fit(X)
-    order = np.argsort(peer.means_[:, 0])[np.argsort(fitted.params_["mu"][:, 0])]
+    order = np.argsort(peer.weights_)
     new = X[:40] + 0.5
     np.testing.assert_allclose(fitted.predict_proba(new), peer.predict_proba(new)[:, order], atol=1e-5)
     np.testing.assert_array_equal(order[fitted.predict(new)], peer.predict(new))
