@@ -59,7 +59,7 @@ def _contraction(signature: str) -> Callable[[Array, Array], Array]:
         a, (row_shape, _) = _as_matrices(a, left, shared, rows, summed)
         b, (_, column_shape) = _as_matrices(b, right, shared, summed, columns)
         product = a @ b
-        product = product.reshape(*product.shape[:-2], *row_shape, *column_shape)
+        product = product.reshape((*product.shape[:-2], *row_shape, *column_shape))
         return product if shared + rows + columns == result else arrange(f"{shared}{rows}{columns}->{result}", product)
 
     return multiply
@@ -145,6 +145,6 @@ def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: A
         sums = np.stack([np.bincount(offsets.ravel(), row, size) for row in weights])
     else:
         sums = np.bincount((size * np.arange(count)[:, None] + offsets.ravel()).ravel(), weights.ravel(), count * size)
-    sums = sums.reshape(*lead, *(shape[n] for n in indexing.flat))
+    sums = sums.reshape((*lead, *(shape[n] for n in indexing.flat)))
     outer = sums.ndim - len(shape)
     return sums.transpose(*range(outer), *(outer + np.argsort(indexing.free + indexing.flat)))

@@ -29,7 +29,8 @@ def test_substitution_does_not_capture():
     summed = total(mu.at(k) * sigma.at(other), k)
     assert summed.xreplace({other: k}) == total(mu.at(other) * sigma.at(k), other)
     nested = replace_entries(total(mu.at(k), k), {mu: lambda at: total(sigma.at(other) ** sigma.at(at), other)})
-    assert nested == total(sigma.at(other) ** sigma.at(k), other, k)
+    body, (outer, inner) = nested.opened()
+    assert body == sigma.at(inner) ** sigma.at(outer)
 
 
 def test_a_sum_of_a_constant_is_a_multiple():
