@@ -117,6 +117,8 @@ class Model:
         order_by: str | None = None,
         stderr: bool = False,
         bootstrap: int | None = None,
+        stream: bool = False,
+        scheduler: Any = None,
         sep: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -129,12 +131,15 @@ class Model:
         `weights` is a column's name or an array. `init` is a dict of values, a fit, or the path of either as JSON.
         `fix` is a dict such as {"A[1, 0]": 0}, or statements. The result is saved to `output`, at the end and at
         intervals before it. `progress` is called as the iterations go by. Ctrl-C returns the best fit so far.
+        `stream` reads a path in chunks. `scheduler` is an address, "local", or a Dask client or cluster, which then
+        holds the partitions of a path or a Dask frame.
         """
         from ..backends import build_engine
-        from ..data import ReadOptions, load_dataset
+        from ..data import ReadOptions
         from ..inference.criteria import criteria
         from ..runtime.outcome import result_dict
         from ..runtime.search import search
+        from .partitioned import opened
 
         options = SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate)
         settings, statements = self._settings(set), fix_statements(fix)
@@ -144,34 +149,39 @@ class Model:
         if output is not None:
             check_writable(output)
 
-        dataset = load_dataset(self._checked.schema, data, settings=settings, bind=bind, weights=weights, read=read)
-        engine_on = partial(build_engine, self._checked, fixes=fixes, backend=backend, threads=threads, nodes=nodes)
-        engine = engine_on(dataset)
-        finishing = Finishing(self._checked, engine, order_by, stderr, bootstrap)
-        asked = {
-            "format": FORMAT,
-            "name": self.name,
-            "model": self.source,
-            "set": settings,
-            "fix": statements,
-            "bind": dataset.columns,
-            "weights": weights if isinstance(weights, str) else None,
-            "nodes": None if nodes is None else int(nodes),
-            "backend": engine.backend,
-        }
+        reading = {"settings": settings, "bind": bind, "weights": weights, "read": read}
+        tuning: dict[str, Any] = {"fixes": fixes, "backend": backend, "threads": threads, "nodes": nodes}
+        engine_on = partial(build_engine, self._checked, **tuning)
+        opening = opened(self._checked, data, reading, tuning, stream=stream, scheduler=scheduler, bootstrap=bootstrap)
+        with opening as (engine, completed):
+            finishing = Finishing(self._checked, engine, order_by, stderr, bootstrap)
+            asked = {
+                "format": FORMAT,
+                "name": self.name,
+                "model": self.source,
+                "set": settings,
+                "fix": statements,
+                "bind": engine.data.columns,
+                "weights": weights if isinstance(weights, str) else None,
+                "nodes": None if nodes is None else int(nodes),
+                "backend": engine.backend,
+            }
 
-        def saved(result: Result) -> Fit:
-            fit = Fit(result, self)
-            if output is not None:
-                fit.save(output)
-            return fit
+            def saved(result: Result) -> Fit:
+                fit = Fit(result, self)
+                if output is not None:
+                    fit.save(output)
+                return fit
 
-        def record(outcome: Outcome, check: bool | None = False) -> Fit:
-            return saved(asked | result_dict(outcome, dataset) | criteria(self._checked, engine, outcome, check))
+            def record(outcome: Outcome, check: bool | None = False) -> Fit:
+                found = result_dict(outcome, engine.data) | criteria(self._checked, engine, outcome, check)
+                return saved(completed(asked | found))
 
-        fit = record(finishing.ordered(search(engine, options, progress, None if output is None else record)), identify)
-        errors = finishing.uncertainty(fit._result, engine_on, options)
-        return saved(fit._result | errors) if errors else fit
+            fit = record(
+                finishing.ordered(search(engine, options, progress, None if output is None else record)), identify
+            )
+            errors = finishing.uncertainty(fit._result, engine_on, options)
+            return saved(fit._result | errors) if errors else fit
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
         require_mapping("set", given, "{'K': 3}")

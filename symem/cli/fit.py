@@ -19,6 +19,8 @@ from .terminal import check_output, complain, deliver
 @click.option(
     "--identify/--no-identify", default=None, help="Check identifiability. By default only large models skip it."
 )
+@click.option("--stream", is_flag=True, help="Read the data in chunks on each pass, so that it need not fit in memory.")
+@click.option("--scheduler", metavar="ADDRESS|local", help="Run the passes on this Dask cluster, or start one here.")
 @click.option("-o", "--output", metavar="FILE", help="Save the result here, at the end and at intervals before it.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, in place of the table.")
 def fit_command(model: str, data: str, output: str | None, as_json: bool, **options: Any) -> None:

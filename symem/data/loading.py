@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ class Reading:
     columns: dict[str, list[str]]
     labelled: list[str]
     weights: str | None  # the column's name
+
+    def position(self, variable: str) -> int:
+        """Which request is for a variable's first column."""
+        return sum(len(self.columns[name]) for name in takewhile(variable.__ne__, self.columns))
 
     def arrays(self, cells: list[Array]) -> tuple[Arrays, Array | None]:
         """Each variable's cells, rows first, and the weights. They are taken off `cells`, one for each request."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from copy import copy
+from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from .mstep import Blocks, MStep, as_params
 from .program import Program
 from .runner import Given, Mapper, Runner
 from .schema import Array, Arrays, Fix
+from .tiles import can_be_cut
+
+_PART_ROWS = 1 << 16
 
 
 class Engine:
@@ -38,9 +42,16 @@ class Engine:
         self.nodes = node_count(self.outline, data, nodes)
         self.runner = Runner(program, data, self.nodes, mapper, fused=backend == "native")
         self.batch_limit = self.runner.batch_limit  # the largest S that is run at once; a larger one is split
-        self._blocks = Blocks(self.outline, self.layout)
+        self._blocks, self._mapper = Blocks(self.outline, self.layout), mapper
         if self.outline.supports:
             require_possible(data, self.outline.supports, self._pass("supports", self.layout.default(1))[0])
+
+    def on(self, part: Dataset) -> Engine:
+        """The same on a part of the table, which has been checked. As a number, a plate is still the whole's size."""
+        other = copy(self)
+        other.data, other.runner = part, Runner(self.program, part, self.nodes, self._mapper, self.backend == "native")
+        other.runner.known = self.runner.known
+        return other
 
     def step(self, theta: Arrays) -> tuple[Array, Arrays]:
         """The objective (log-likelihood + log prior) at theta, and the result of one E-step and one M-step."""
@@ -195,6 +206,17 @@ class Engine:
                 return on_batch(theta, slice(0, count))
             spans = [slice(at, min(at + self.batch_limit, count)) for at in range(0, count, self.batch_limit)]
             return _concatenated([on_batch({name: value[at] for name, value in theta.items()}, at) for at in spans])
+
+
+@singledispatch
+def over_parts(engine: Engine, function: Callable[[Engine], Any]) -> list[Any]:
+    """A function of each part of the table in turn, so that no array need have an entry for every row."""
+    data = engine.data
+    step = max(1, _PART_ROWS * data.n_units // data.sizes[data.schema.rows])
+    if step >= data.n_units or not can_be_cut(data.schema):
+        return [function(engine)]
+    parts = (data.take(start, start + step) for start in range(0, data.n_units, step))
+    return [function(engine.on(part)) for part in parts if part.sizes[data.schema.rows]]
 
 
 def _count(theta: Arrays) -> int:

@@ -14,9 +14,9 @@ from .errors import FitError
 from .options import SearchOptions
 from .outcome import Outcome
 from .race import Race
-from .schema import Array, Arrays, is_sound
+from .schema import Array, is_sound
 from .starts import Starter
-from .verdicts import GROW, SHRINK, empty_states, has_twin_states, listing, state_probabilities
+from .verdicts import GROW, SHRINK, StateSums, empty_states, has_twin_states, listing, state_sums
 
 CHECKPOINT_SECONDS = 30.0
 _REMEDY = "A prior on the parameter that collapses, or fewer components (a smaller K), may help"
@@ -90,16 +90,16 @@ def _conclude(race: Race, starter: Starter) -> Outcome:
     if best is None:
         raise FitError(_no_fit(race))
     engine, options, records = race.engine, race.options, _start_records(race)
-    probabilities = state_probabilities(engine, race.climb.theta[best])
-    if not options.init and race.climb.status[best] == Status.CONVERGED and has_twin_states(probabilities):
+    sums = state_sums(engine, race.climb.theta[best])
+    if not options.init and race.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
         # Equal components are a stationary point, and seldom the maximum. A fresh start that beats it takes its place.
         rerun = Race(engine, options, starter.draw(4))
         rerun.run(lambda: None)
         other = rerun.winner()
         if other is not None and rerun.climb.value[other] > race.climb.value[best] + 1e-5:
             records[best] = _start_records(rerun)[other]
-            race, best, probabilities = rerun, other, state_probabilities(engine, rerun.climb.theta[other])
-    found = [*_stopping_warnings(race, best), *_estimate_warnings(race, best, probabilities, records)]
+            race, best, sums = rerun, other, state_sums(engine, rerun.climb.theta[other])
+    found = [*_stopping_warnings(race, best), *_estimate_warnings(race, best, sums, records)]
     return _outcome(race, best, records, found)
 
 
@@ -168,7 +168,7 @@ def _stopping_warnings(race: Race, best: int) -> Iterator[tuple[str, str]]:
 
 
 def _estimate_warnings(
-    race: Race, best: int, probabilities: Arrays, records: list[dict[str, Any]]
+    race: Race, best: int, sums: dict[str, StateSums], records: list[dict[str, Any]]
 ) -> Iterator[tuple[str, str]]:
     engine, climb = race.engine, race.climb
     reasons = [record["reason"] for record in records if record["objective"] is None]
@@ -180,7 +180,7 @@ def _estimate_warnings(
         if settled and (names := list(race.runaways(best, factor))):
             advice = "The maximum is on the boundary: a simpler model may fit as well, and a prior would keep it inside"
             yield "degenerate", f"{listing(names)} {'is' if len(names) == 1 else 'are'} heading for {end}. {advice}"
-    if states := empty_states(engine, probabilities):
+    if states := empty_states(engine, sums):
         advice = "so the data say nothing about its parameters. Try fewer components or other starts"
         yield "empty_component", f"no data belong to the component with {listing(states)}, {advice}"
     if settled and (names := engine.stalled(climb.layout.unflatten(climb.theta[best, None]))):

@@ -1,7 +1,7 @@
 """Where the climbs begin."""
 
 import math
-from functools import cached_property
+from functools import cached_property, singledispatch
 
 import numpy as np
 
@@ -14,6 +14,7 @@ _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs mor
 _START_ATTEMPTS = 12
 
 
+@singledispatch
 def pass_work(engine: Engine) -> int:
     """A rough count of the arithmetic in one pass over the data, for one start."""
     data = engine.data

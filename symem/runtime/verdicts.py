@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from .engine import Engine
+from .engine import Engine, over_parts
 from .layout import Layout
-from .schema import Array, Arrays, is_sound
+from .schema import Array, is_sound
 from .starts import pass_work
 
 
@@ -18,31 +18,51 @@ def listing(names: list[str], most: int = 6) -> str:
     return " and ".join([", ".join(shown[:-1]), shown[-1]] if len(shown) > 1 else shown)
 
 
-def state_probabilities(engine: Engine, flat: Array) -> Arrays:
-    """[state, member] for each discrete latent whose states are components, and not the values of a count."""
+@dataclass(frozen=True)
+class StateSums:
+    """Sums of one discrete latent's posterior probabilities."""
+
+    mass: Array  # weighted, for each state
+    products: Array  # for each pair of states
+    lightest: float  # the weight of the lightest unit
+
+
+def state_sums(engine: Engine, flat: Array) -> dict[str, StateSums]:
+    """For each discrete latent whose states are components, and not the values of a count."""
     data = engine.data
-    latents = [v for v in data.schema.having("latent") if v.of and (v.of[0] != "#" or data.sizes[v.of] == 2)]
-    marginals = engine.marginals(engine.layout.unflatten(flat[None])) if latents else {}
-    return {latent.name: marginals[latent.name]["probability"][0] for latent in latents}
+    names = [v.name for v in data.schema.having("latent") if v.of and (v.of[0] != "#" or data.sizes[v.of] == 2)]
+    parts = over_parts(engine, partial(_sums_of_part, names, flat)) if names else []
+    return {
+        name: StateSums(sum(mass), sum(products), min(lightest))
+        for name in names
+        for mass, products, lightest in [zip(*(part[name] for part in parts), strict=True)]
+    }
 
 
-def empty_states(engine: Engine, probabilities: Arrays) -> list[str]:
-    """Such as "z = 2", for each state that holds less than a hundredth of one unit."""
-    found = []
-    for name, probability in probabilities.items():
-        latent = engine.data.schema.variables[name]
-        weights = engine.data.weights[latent.dims[0]]
+def _sums_of_part(names: list[str], flat: Array, engine: Engine) -> dict[str, tuple[Array, Array, float]]:
+    marginals, sums = engine.marginals(engine.layout.unflatten(flat[None])), {}
+    for name in names:
+        probability = marginals[name]["probability"][0]
+        weights = engine.data.weights[engine.data.schema.variables[name].dims[0]]
+        by_state = probability.reshape(len(probability), -1)
         mass = (probability @ weights).reshape(len(probability), -1).sum(axis=1)
-        empty = np.flatnonzero(mass < 0.01 * weights[weights > 0].min())
-        found += [f"{name} = {engine.layout.label(str(latent.of), int(state))}" for state in empty]
-    return found
+        sums[name] = mass, by_state @ by_state.T, float(np.min(weights, where=weights > 0, initial=np.inf))
+    return sums
 
 
-def has_twin_states(probabilities: Arrays) -> bool:
+def empty_states(engine: Engine, sums: dict[str, StateSums]) -> list[str]:
+    """Such as "z = 2", for each state that holds less than a hundredth of one unit."""
+    variables = engine.data.schema.variables
+    return [
+        f"{name} = {engine.layout.label(str(variables[name].of), int(state))}"
+        for name, found in sums.items()
+        for state in np.flatnonzero(found.mass < 0.01 * found.lightest)
+    ]
+
+
+def has_twin_states(sums: dict[str, StateSums]) -> bool:
     """Whether two states have proportional posteriors, as equal components do."""
-    for probability in probabilities.values():
-        flat = probability.reshape(len(probability), -1)
-        products = flat @ flat.T
+    for products in (found.products for found in sums.values()):
         norms = np.sqrt(np.diag(products))
         if (np.triu(products / np.outer(norms, norms), 1) > 1 - 1e-5).any():
             return True

@@ -1,0 +1,53 @@
+"""Opening the data of a fit, in memory or in partitions, and what a result must then take from the whole table."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from ..backends import build_engine
+from ..data import load_dataset
+from ..inference.criteria import observed_weight
+from ..model.checked import CheckedModel
+from ..runtime.engine import Engine, over_parts
+from ..runtime.errors import OptionError
+from .result_file import Result
+
+
+@contextmanager
+def opened(
+    model: CheckedModel,
+    data: Any,
+    reading: Mapping[str, Any],
+    tuning: Mapping[str, Any],
+    *,
+    stream: bool,
+    scheduler: Any,
+    bootstrap: int | None,
+) -> Iterator[tuple[Engine, Callable[[Result], Result]]]:
+    """The engine, and a function that completes its results. The maps are for `load_dataset` and `build_engine`."""
+    if stream not in (True, False):
+        raise OptionError(f"stream must be True or False, not {stream!r}")
+    is_dask_frame = isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+    if not stream and scheduler is None and not is_dask_frame:
+        yield build_engine(model, load_dataset(model.schema, data, **reading), **tuning), lambda result: result
+        return
+    if bootstrap:
+        raise OptionError("--bootstrap needs the data in memory. With --stream or --scheduler, use --stderr.")
+    from ..scale import partitioned_engine
+
+    with partitioned_engine(model, data, scheduler, **reading, **tuning) as engine:
+        yield engine, partial(_of_whole_table, engine.dims_and_levels(), sum(over_parts(engine, _observed_weight)))
+
+
+def _observed_weight(engine: Engine) -> float:
+    return observed_weight(engine.data)
+
+
+def _of_whole_table(extent: Result, rows: float, result: Result) -> Result:
+    """A partitioned engine's `data` is only a sample, so what was counted from that is replaced."""
+    return result | extent | {"bic": result["n_params"] * math.log(rows) - 2 * result["loglik"]}

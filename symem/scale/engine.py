@@ -1,0 +1,170 @@
+"""An engine whose passes are a map over partitions, and a sum of what they give, in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..backends import build_engine
+from ..backends.native import native_available
+from ..backends.threads import threaded
+from ..model.checked import CheckedModel
+from ..runtime.dataset import Dataset
+from ..runtime.diagnosis import impossible_unit
+from ..runtime.engine import Engine, over_parts
+from ..runtime.runner import Given, Runner, _batched
+from ..runtime.schema import Array, Arrays, Fix
+from ..runtime.starts import pass_work
+from .binding import Common
+from .survey import Whole
+
+# Calls a function with the engine of each partition, and gives the results in the partitions' order.
+Parts = Callable[[Callable[[Engine], Any]], Iterable[Any]]
+
+_DOUBT = 1e-3  # the share of a start's probabilities that is kept for what the sample did not see
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The options of `build_engine`."""
+
+    fixes: tuple[Fix, ...]
+    backend: str
+    threads: int | None
+    nodes: int | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """With the model, all that it takes to make the engine of a partition."""
+
+    tuning: Tuning
+    common: Common
+    gaps: frozenset[str]
+    plates: dict[str, int]  # their sizes in the whole table
+
+    @staticmethod
+    def of(tuning: Tuning, sample: Dataset, whole: Whole, gaps: Iterable[str]) -> Recipe:
+        plates = {plate: whole.sizes[plate] for plate in sample.schema.plates}
+        return Recipe(tuning, Common.of(sample), frozenset(gaps).union(sample.seen), plates)
+
+    def engine(self, model: CheckedModel, part: Dataset) -> Engine:
+        """This also refuses the cells that the model gives no probability."""
+        tuning, data = self.tuning, self.common.completed(part, self.gaps)
+        engine = build_engine(model, data, tuning.fixes, tuning.backend, tuning.threads, tuning.nodes)
+        _count_whole(engine.runner, self.plates)
+        return engine
+
+
+def backend_for(asked: str, sample: Dataset, whole: Whole) -> str:
+    """Data that is larger than its sample repays the time to compile."""
+    rows = sample.schema.rows
+    return "native" if asked == "auto" and sample.sizes[rows] < whole.sizes[rows] and native_available() else asked
+
+
+def _count_whole(runner: Runner, plates: dict[str, int]) -> Runner:
+    """Where the model uses a plate's name as a number, it means the whole table's size."""
+    runner.known = runner.known | {f"size:{plate}": np.array(float(size)) for plate, size in plates.items()}
+    return runner
+
+
+class PartitionedEngine(Engine):
+    """Every sum is over the whole table. `data` is the sample, and so is what has an entry for each row or unit."""
+
+    def __init__(self, sample: Engine, parts: Parts, whole: Whole, threads: int | None) -> None:
+        super().__init__(sample.program, sample.data, sample.fixes, sample.nodes, threaded(threads), sample.backend)
+        rows = sample.data.schema.rows
+        self.sample, self.parts, self.whole = sample, parts, whole
+        self.ratio = whole.sizes[rows] / sample.data.sizes[rows]  # of the table's rows to the sample's
+        self.runner = _PartitionedRunner(sample.runner, sample.nodes, parts, whole)
+        self.batch_limit = max(1, int(sample.batch_limit / self.ratio))
+
+    def from_seeds(self, theta: Arrays, seeds: Arrays) -> Arrays:
+        """On the sample. What that never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
+        start = self.sample.from_seeds(theta, seeds)
+        if self.ratio == 1:
+            return start
+        neutral = self.layout.default(1)
+        for name, domain in self.layout.domains.items():
+            if domain in ("probability", "simplex"):
+                start[name] = (1 - _DOUBT) * start[name] + _DOUBT * neutral[name]
+            elif domain == "positive":
+                usual = np.mean(start[name], axis=tuple(range(1, start[name].ndim)), keepdims=True)
+                start[name] = np.where(start[name] > 0, start[name], usual)
+        return self.layout.hold(start)
+
+    def explain_unsound(self, theta: Arrays) -> str:
+        return next(filter(None, self.parts(partial(_why_unsound, theta))), None) or self.sample.explain_unsound(theta)
+
+    def dims_and_levels(self) -> dict[str, Any]:
+        """These two entries of the result, which the sample cannot give."""
+        named = {"dims": self.whole.sizes, "levels": self.whole.levels}
+        return {key: {dim: value for dim, value in of.items() if not dim.startswith("#")} for key, of in named.items()}
+
+
+@over_parts.register
+def _over_partitions(engine: PartitionedEngine, function: Callable[[Engine], Any]) -> list[Any]:
+    return [result for results in engine.parts(partial(_over_own_parts, function)) for result in results]
+
+
+@pass_work.register
+def _whole_pass_work(engine: PartitionedEngine) -> int:
+    return round(pass_work(engine.sample) * engine.ratio)
+
+
+def _over_own_parts(function: Callable[[Engine], Any], engine: Engine) -> list[Any]:
+    return over_parts(engine, function)
+
+
+def _why_unsound(theta: Arrays, engine: Engine) -> str | None:
+    return engine.explain_unsound(theta) if impossible_unit(engine.data, engine.unit_logliks(theta)[0]) else None
+
+
+class _PartitionedRunner(Runner):
+    def __init__(self, sample: Runner, nodes: int, parts: Parts, whole: Whole) -> None:
+        super().__init__(sample.program, sample.data, nodes)
+        self._nodes, self._parts, self._whole = nodes, parts, whole
+        self._plates = {plate: whole.sizes[plate] for plate in sample.data.schema.plates}
+        _count_whole(self, self._plates)
+
+    def with_nodes(self, nodes: int) -> Runner:
+        return _PartitionedRunner(self, nodes, self._parts, self._whole)
+
+    def run(
+        self, name: str, arrays: Arrays, count: int, given: Given | None = None, sizes: dict[str, int] | None = None
+    ) -> tuple[Arrays, tuple[Array, ...]]:
+        work, extra = self._pass(name), sizes or {}
+        items = work.collected
+        if not items or any(item.how == "join" for item in items):
+            return super().run(name, arrays, count, given, sizes)
+        parts = iter(self._parts(_Collecting(name, arrays, count, given, extra, self._nodes, self._plates)))
+        total = dict(next(parts))
+        for part in parts:
+            total |= {item.name: total[item.name] + part[item.name] for item in items if item.how == "add"}
+        results = work.after(self.sizes | self._plates | extra, self.known | arrays | total) if work.after else ()
+        return total, tuple(_batched(result, rank, count) for result, rank in zip(results, work.ranks, strict=True))
+
+
+@dataclass(frozen=True)
+class _Collecting:
+    """One pass, as it travels to a partition."""
+
+    name: str
+    arrays: Arrays
+    count: int
+    given: Given | None
+    sizes: dict[str, int]
+    nodes: int
+    plates: dict[str, int]
+
+    def __call__(self, engine: Engine) -> Arrays:
+        runner = engine.runner
+        if self.nodes != engine.nodes:
+            runner = _count_whole(runner.with_nodes(self.nodes), self.plates)
+        given = self.given and Given(self.given.name, self.given.arrays)  # the posteriors that it keeps are one part's
+        with np.errstate(all="ignore"):
+            return runner.run(self.name, self.arrays, self.count, given, self.sizes)[0]
