@@ -17,6 +17,8 @@ from .result_file import Result, read_result, result_json
 from .uncertainty import covariance_of, has_sound_uncertainty, intervals_of, stderr_of
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from ..data import ReadOptions
     from ..inference.prediction import Predictor
     from ..runtime.engine import Engine
@@ -124,6 +126,30 @@ class Fit:
         rows = template(checked, result, n, like, total, bind, ReadOptions(sep, decimal, encoding, skip_rows))
         return simulated_columns(checked, result, self.model._fixes(result["fix"]), rows, seed, total, latents)
 
+    def report(self, data: Any, output: PathLike | None = None, **reading: Any) -> str:
+        """The HTML that `symem report` writes, from the fit's own data. With `output`, it is also written there.
+
+        `reading` takes `weights` and the options of `posterior`.
+        """
+        from .reporting import report_html
+
+        page = report_html(self, data, reading)
+        if output is not None:
+            write_text(output, page)
+        return page
+
+    def plot(self, data: Any = None, **reading: Any) -> Figure:
+        """The report's plots, as one matplotlib figure. With no data, only those that need none."""
+        from .reporting import fit_figure
+
+        return fit_figure(self, data, reading)
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """A pandas or polars frame with a row for each entry: its estimate, and any standard error and interval."""
+        from .display import estimates_frame
+
+        return estimates_frame(self, library)
+
     def to_dict(self) -> Result:
         """The result as plain data."""
         return copy.deepcopy(self._result)
@@ -140,6 +166,11 @@ class Fit:
         from .table import estimates_text
 
         return estimates_text(self._result, self.model._checked.schema)
+
+    def _repr_html_(self) -> str:
+        from .display import fit_fragment
+
+        return fit_fragment(self._result, self.model._checked.schema)
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"

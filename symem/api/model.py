@@ -62,6 +62,11 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.name}: {', '.join(param.name for param in self._checked.schema.having('param'))}>"
 
+    def _repr_html_(self) -> str:
+        from .display import model_fragment
+
+        return model_fragment(self._checked)
+
     def derive(self, *, set: Mapping[str, Any] | None = None, fix: Fixes | None = None) -> Derivation:
         """Work out the E-step and each update. They hold for every size, so `set` is only checked."""
         from ..derive import derive

@@ -60,6 +60,9 @@ def _checked(content: Result, name: str) -> Result:
             raise DataError(f"{name} is damaged: it has no {key!r}")
         if not test(content[key]):
             raise DataError(f"{name} is damaged: its {key!r} is not as symem writes it")
+    traces = [start.get("trace", []) for start in content["starts"]]
+    if not _list_of(_list_of(lambda point: _list_of(_is_number)(point) and len(point) == 2))(traces):
+        raise DataError(f"{name} is damaged: the traces of its starts are not as symem writes them")
     for dim, levels in content["levels"].items():
         if len(levels) != content["dims"].get(dim):
             raise DataError(f"{name} is damaged: the levels of {dim} do not match its size")

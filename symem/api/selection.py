@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import islice, pairwise, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..backends import build_engine
 from ..data import ReadOptions, load_dataset
@@ -23,6 +23,9 @@ from .fit import Fit
 from .model import Model, load
 from .result_file import FORMAT, result_json
 from .selection_table import label_of, selection_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_CANDIDATES = 1000
 Record = dict[str, Any]
@@ -53,6 +56,17 @@ class Selection:
     def save(self, path: PathLike) -> None:
         """Write the comparison as JSON. To keep a fit, save `best`."""
         write_text(path, self.to_json())
+
+    def plot(self) -> Figure:
+        """The criteria of each fit, as a matplotlib figure."""
+        from .reporting import selection_figure
+
+        return selection_figure(self.table)
+
+    def _repr_html_(self) -> str:
+        from .display import selection_fragment
+
+        return selection_fragment(self.table, self._best, self.warnings)
 
     def __str__(self) -> str:
         return selection_text(self.table, self._best)

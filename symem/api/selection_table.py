@@ -25,7 +25,8 @@ def label_of(record: Record) -> str:
     return " ".join([record["model"], *(f"{name}={value:g}" for name, value in record["set"].items())])
 
 
-def selection_text(table: list[Record], best: int) -> str:
+def selection_columns(table: list[Record]) -> list[list[str]]:
+    """Each column's heading and cells, padded to one width."""
     records = [record | (record.get("lr_test") or {}) for record in table]
     labels = ["model", *(printable(label_of(record)) for record in records)]
     columns = [[label.ljust(max(map(len, labels))) for label in labels]]
@@ -36,9 +37,13 @@ def selection_text(table: list[Record], best: int) -> str:
             cells = [f"{heading} "]
             cells += ["- " if v is None else format(v, style) + ("*" if v == starred else " ") for v in values]
             columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    columns.append(["", *(_remarks(record) for record in records)])
+    return [*columns, ["", *(_remarks(record) for record in records)]]
+
+
+def selection_text(table: list[Record], best: int) -> str:
+    columns = selection_columns(table)
     heading, *lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
-    ending = f"* marks the best in its column. By BIC the best is {labels[best + 1]}."
+    ending = f"* marks the best in its column. By BIC the best is {printable(label_of(table[best]))}."
     return "\n".join([heading, "─" * len(heading), *lines, "", ending])
 
 

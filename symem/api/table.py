@@ -26,13 +26,17 @@ def estimates_text(result: Result, schema: Schema) -> str:
     sink = io.StringIO()
     # In a narrow console rich would cut numbers short.
     console = Console(file=sink, width=10_000, color_system=None, force_jupyter=False)
-    for table in (_error_tables if "stderr" in result else _tables)(result, schema):
+    for table in estimate_tables(result, schema):
         console.print()
         console.print(table)
-    return "\n".join([*map(printable, _summary(result)), *(line.rstrip() for line in sink.getvalue().splitlines())])
+    return "\n".join([*map(printable, summary_lines(result)), *map(str.rstrip, sink.getvalue().splitlines())])
 
 
-def _summary(result: Result) -> Iterator[str]:
+def estimate_tables(result: Result, schema: Schema) -> Iterator[Table]:
+    return (_error_tables if "stderr" in result else _tables)(result, schema)
+
+
+def summary_lines(result: Result) -> Iterator[str]:
     yield f"{result['name']}: " + ", ".join(f"{dim} = {size}" for dim, size in result["dims"].items())
     objective, count = result["trace"][-1], result["n_iter"]
     has_prior = not math.isclose(objective, result["loglik"], rel_tol=1e-8, abs_tol=1e-8)

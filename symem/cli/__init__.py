@@ -11,6 +11,7 @@ from .derive import derive_command
 from .fit import fit_command
 from .new import new_command
 from .predict import predict_command
+from .report import report_command
 from .select import select_command
 from .simulate import simulate_command
 from .terminal import complain, prepare_streams
@@ -49,6 +50,7 @@ class _Commands(click.Group):
         predict_command,
         select_command,
         simulate_command,
+        report_command,
         check_command,
         new_command,
     ],

@@ -50,9 +50,16 @@ def _status_line() -> Iterator[Callable[[str], None] | None]:
 @fit_options
 @click.option("-o", "--output", metavar="FILE", help="Save the comparison here, as JSON.")
 @click.option("--save-best", metavar="FILE", help="Save the fit of lowest BIC here, as `symem fit -o` would.")
+@click.option("--plot", metavar="FILE", help="Plot the criteria, in this .png, .svg or .pdf file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON, in place of the table.")
 def select_command(
-    models: tuple[str, ...], data: str, output: str | None, save_best: str | None, as_json: bool, **options: Any
+    models: tuple[str, ...],
+    data: str,
+    output: str | None,
+    save_best: str | None,
+    plot: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Fit each model at each size, and compare the fits.
 
@@ -60,14 +67,20 @@ def select_command(
     """
     from ..api.selection import select
 
-    for path in (output, save_best):
+    for path in (output, save_best, plot):
         check_output(path, *models, data)
+    if plot is not None:
+        from ..api.reporting import image_format, save_figure
+
+        image_format(plot)
     with _status_line() as progress:
         selection = select(models, data, progress=progress, **options)
     if output is not None:
         selection.save(output)
     if save_best is not None:
         selection.best.save(save_best)
+    if plot is not None:
+        save_figure(selection.plot(), plot)
     deliver(selection.to_json() if as_json else str(selection), None)
     for warning in selection.warnings:
         complain("warning", f"{warning['message']} [{warning['code']}]")

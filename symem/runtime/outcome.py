@@ -15,7 +15,7 @@ class Outcome:
     loglik: float
     trace: Array
     converged: bool
-    starts: list[dict[str, Any]]  # each has status, objective and n_iter, and a reason if it fell or was discarded
+    starts: list[dict[str, Any]]  # each has status, objective, n_iter, trace, and a reason if it fell or was discarded
     warnings: list[dict[str, str]]  # each has a code and a message
 
 

@@ -19,6 +19,7 @@ from .starts import Starter
 from .verdicts import GROW, SHRINK, StateSums, empty_states, has_twin_states, listing, state_sums
 
 CHECKPOINT_SECONDS = 30.0
+_SAVED_POINTS = 2000  # of the traces of all starts
 _REMEDY = "A prior on the parameter that collapses, or fewer components (a smaller K), may help"
 
 
@@ -138,8 +139,16 @@ def _start_records(race: Race) -> list[dict[str, Any]]:
             record["reason"] = race.reasons[start]
         elif status == Status.FELL:
             record["reason"] = f"the next step lowered the objective by {climb.fall[start]:.3g}"
-        records.append(record)
+        records.append(record | {"trace": _thinned(climb.trace(start), _SAVED_POINTS // len(climb.status))})
     return records
+
+
+def _thinned(trace: Array, share: int) -> list[list[float]]:
+    """[iteration, objective] for some of a start's sound iterations, with its first and last, and closest early on."""
+    steps, most = np.flatnonzero(is_sound(trace)), min(max(share, 4), 50)
+    if len(steps) > most:
+        steps = steps[np.unique(np.geomspace(1, len(steps), most).round().astype(int)) - 1]
+    return [[int(step), float(trace[step])] for step in steps]
 
 
 def _commonest(reasons: list[str]) -> str:

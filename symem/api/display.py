@@ -1,0 +1,80 @@
+"""Models, fits and selections as a notebook shows them, and their tables as data frames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..model.checked import CheckedModel
+from ..report.markup import tag
+from ..report.parts import Grid, fragment, model_html, tables_html, warnings_html
+from ..runtime.errors import OptionError
+from ..runtime.schema import Schema
+from .result_file import Result
+from .selection_table import label_of, selection_columns
+from .table import estimate_tables, summary_lines
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+_FRAME_LIBRARIES = ("pandas", "polars")
+
+
+def model_fragment(model: CheckedModel) -> str:
+    return fragment(model_html(model))
+
+
+def fit_fragment(result: Result, schema: Schema) -> str:
+    title, *lines = summary_lines(result)
+    summary = tag("p", tag("strong", title), ((tag("br"), line) for line in lines))
+    return fragment(summary, tables_html(estimate_grids(result, schema)), warnings_html(result["warnings"]))
+
+
+def selection_fragment(table: list[dict[str, Any]], best: int, warnings: list[dict[str, str]]) -> str:
+    headings, *rows = zip(*selection_columns(table), strict=True)
+    note = f"* marks the best in its column. By BIC the best is {label_of(table[best])}."
+    rows = [tuple(cell.replace(" ", "\xa0") for cell in row) for row in rows]
+    return fragment(tables_html([Grid(headings, rows, note=note)]), warnings_html(warnings))
+
+
+def estimate_grids(result: Result, schema: Schema) -> list[Grid]:
+    """The tables that the terminal shows."""
+    return [
+        Grid(
+            [str(column.header) for column in table.columns],
+            list(zip(*(map(str, column.cells) for column in table.columns), strict=True)),
+            labels=sum(column.justify == "left" for column in table.columns),
+            title=str(table.title or ""),
+            note=str(table.caption or ""),
+        )
+        for table in estimate_tables(result, schema)
+    ]
+
+
+def estimates_frame(fit: Fit, library: str) -> Any:
+    params = fit.model._checked.schema.having("param")
+    names, entries = [], []
+    for param in params:
+        levels = [fit.levels.get(dim) or range(fit.dims[dim]) for dim in param.dims]
+        for at in np.ndindex(fit.params[param.name].shape):
+            names.append(param.name)
+            entries.append(", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)))
+    arrays = {"estimate": fit.params}
+    if fit.stderr is not None and fit.intervals is not None:
+        lower, upper = ({name: ends[side] for name, ends in fit.intervals.items()} for side in (0, 1))
+        arrays |= {"stderr": fit.stderr, "lower": lower, "upper": upper}
+    numbers = {key: np.concatenate([values[p.name].ravel() for p in params]) for key, values in arrays.items()}
+    return _frame({"parameter": names, "entry": entries} | numbers, library)
+
+
+def _frame(columns: Mapping[str, Any], library: str) -> Any:
+    import narwhals
+
+    if library not in _FRAME_LIBRARIES:
+        raise OptionError(f"library must be one of {', '.join(_FRAME_LIBRARIES)}, not {library!r}")
+    if find_spec(library) is None:
+        raise OptionError(f"this data frame needs {library}. Install it with: pip install {library}")
+    return narwhals.from_dict(columns, backend=narwhals.Implementation.from_string(library)).to_native()

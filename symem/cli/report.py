@@ -1,0 +1,25 @@
+"""`symem report`."""
+
+from typing import Any
+
+import click
+
+from .options import data_options
+from .terminal import check_output, deliver
+
+
+@click.command("report")
+@click.argument("fit")
+@click.argument("data")
+@data_options
+@click.option("--weights", metavar="COLUMN", help="A column of frequency weights, if not the fit's own.")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Write to this file, such as report.html.")
+def report_command(fit: str, data: str, output: str, **options: Any) -> None:
+    """Write one page of HTML: the model, estimates, plots and derivation.
+
+    FIT is a result saved by `symem fit -o`, and DATA are the data that it was fitted to. The page needs no network.
+    """
+    from ..api.fit import load_fit
+
+    check_output(output, fit, data)
+    deliver(load_fit(fit).report(data, **options), output)

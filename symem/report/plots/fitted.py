@@ -1,0 +1,130 @@
+"""A fit, and a fit beside its data, as the charts ask about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sympy import S
+
+from ...inference.means import is_built_in, mean_of
+from ...model.checked import CheckedModel
+from ...runtime.dataset import Dataset
+from ...runtime.engine import Engine
+from ...runtime.schema import Array, Arrays, Variable
+from ...simulation.scene import At, Scene, as_declared
+from ..structure import class_latent, draw_of
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """`result` is as in the result file."""
+
+    model: CheckedModel
+    result: Mapping[str, Any]
+
+    def value(self, name: str) -> Array:
+        return np.array(self.result["params"][name], dtype=float)
+
+    def interval(self, name: str) -> Array | None:
+        """[lower and upper, *the parameter's axes], with NaN where there is none."""
+        found = self.result.get("intervals")
+        return np.array([found[side][name] for side in ("lower", "upper")], dtype=float) if found else None
+
+    def labels(self, dim: str) -> list[str]:
+        return list(self.result["levels"].get(dim) or map(str, range(self.result["dims"][dim])))
+
+
+@dataclass(frozen=True)
+class Column:
+    """One entry of a variable, on every member of its plate. A missing cell is NaN."""
+
+    variable: Variable
+    at: tuple[int, ...]
+    label: str
+    values: Array
+
+
+class Fitted:
+    """The estimates on a dataset, in whose order the rows and groups stay. `engine_on` puts the model on other data."""
+
+    def __init__(
+        self, model: CheckedModel, engine: Engine, theta: Arrays, engine_on: Callable[[Dataset], Engine]
+    ) -> None:
+        self.model, self.engine, self.theta, self.engine_on = model, engine, theta, engine_on
+        self.data, self.schema = engine.data, model.schema
+        self.classes = class_latent(self.schema)
+
+    @cached_property
+    def marginals(self) -> dict[str, Arrays]:
+        """For each latent, "probability" [state, *further axes, plate], or "mean" and "sd" [*further axes, plate]."""
+        found = self.engine.marginals(self.theta)
+        return {name: {key: value[0] for key, value in parts.items()} for name, parts in found.items()}
+
+    def labels(self, dim: str) -> list[str]:
+        levels = self.data.levels.get(dim)
+        return [levels[at] if levels else str(at) for at in self.data.members.get(dim, range(self.data.sizes[dim]))]
+
+    def state_names(self, latent: Variable) -> list[str]:
+        count = len(self.marginals[latent.name]["probability"])
+        return [f"{latent.name} = {level}" for level in self.data.levels.get(str(latent.of)) or range(count)]
+
+    def entry_name(self, variable: Variable, at: tuple[int, ...]) -> str:
+        levels = [self.labels(dim)[n] for dim, n in zip(variable.dims[1:], at, strict=True)]
+        return f"{variable.name}[{', '.join(levels)}]" if at else variable.name
+
+    def columns(self, variables: list[Variable]) -> list[Column]:
+        found = []
+        for variable in variables:
+            cells = np.where(self.data.seen.get(variable.name, 1), self.data.arrays[variable.name], np.nan)
+            places, sources = list(np.ndindex(cells.shape[:-1])), self.data.columns.get(variable.name, [])
+            for n, at in enumerate(places):
+                label = sources[n] if len(sources) == len(places) else self.entry_name(variable, at)
+                found.append(Column(variable, at, label, cells[at]))
+        return [column for column in found if not np.isnan(column.values).all()]
+
+    def on_rows(self, values: Array, plate: str) -> Array:
+        """Values along a plate, repeated for its rows."""
+        for factor in reversed(self.schema.nesting[: self.schema.plates.index(plate)]):
+            values = values[..., self.data.arrays[factor]]
+        return values
+
+    @cached_property
+    def row_classes(self) -> Array | None:
+        """Each row's most probable class."""
+        if self.classes is None:
+            return None
+        return self.on_rows(self.marginals[self.classes.name]["probability"].argmax(axis=0), self.classes.dims[0])
+
+    @cached_property
+    def _scene(self) -> Scene:
+        scene = Scene.of(self.data, self.theta)
+        for latent in self.schema.having("latent"):
+            found = self.marginals[latent.name]
+            guess = found["probability"].argmax(axis=0) if latent.of else found["mean"]
+            scene.arrays[latent.name] = as_declared(self.data, latent.name, guess)
+        return scene
+
+    def has_mean(self, variable: Variable) -> bool:
+        """Whether its mean is a formula, given all that it depends on."""
+        branches = draw_of(self.model, variable.name).branches
+        simple = all(is_built_in(self.model, branch) and branch.name != "Multinomial" for branch in branches)
+        return simple and variable.domain != "level"
+
+    @np.errstate(all="ignore")
+    def mean(self, column: Column, rows: Array, given: Mapping[str, Any] | None = None) -> Array:
+        """On these rows, with each latent at its posterior mean or mode, but for the variables that are `given`."""
+        draw, scene = draw_of(self.model, column.variable.name), self._scene
+        changed = {name: np.broadcast_to(value, scene.arrays[name].shape) for name, value in (given or {}).items()}
+        scene = replace(scene, arrays=scene.arrays | changed)
+        at = At(dict(zip(draw.target.positions, (rows, *column.at), strict=True)), 1)
+        guards = [np.broadcast_to(scene.value(S(branch.guard), at), rows.shape) != 0 for branch in draw.branches]
+        return np.select(guards, [scene.value(mean_of(self.model, draw, branch, {}), at) for branch in draw.branches])
+
+
+def some_of(shown: int, count: int, things: str) -> str:
+    """A sentence for a caption, if a chart leaves some out."""
+    return f" Only {shown:,} of the {count:,} {things} are shown." if shown < count else ""
