@@ -71,7 +71,7 @@ class Density:
             gaps = [np.log(gap) for gap, end in zip((marks - low, high - marks), self._ends, strict=True) if end]
             marks = gaps[0] - sum(gaps[1:])
         else:
-            common = np.concatenate([-_POWERS, [0.0], _POWERS])
+            common, marks = np.concatenate([-_POWERS, [0.0], _POWERS]), np.hstack([marks, -marks])
         marks = np.where((marks > common.min()) & (marks < common.max()), marks, 0.0)
         return np.sort(np.hstack([np.tile(common, (self.count, 1)), marks]), axis=1)
 
@@ -153,6 +153,9 @@ def _refined(density: Density, tolerance: float) -> tuple[_Cells, Array]:
         total = _log_totals(cells, density.count)[cells.owner]
         share, middle = cells.log_mass - total, _middles(density, cells)
         rough = (cells.log_error - total > np.log(tolerance)) | (share > largest_share)
+        # A density may climb to any height just before its support ends.
+        wide = cells.right - cells.left > 0.01 * (np.abs(cells.left) + np.abs(cells.right))
+        rough |= wide & (share > -60) & (np.isinf(cells.at_left) != np.isinf(cells.at_right))
         rough &= (cells.left < middle) & (middle < cells.right)
         if not rough.any():
             break

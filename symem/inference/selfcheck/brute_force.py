@@ -12,7 +12,7 @@ from ...simulation.scene import log_sum_exp
 from .joint import Joint
 
 MOST_POINTS = 6000  # for each unit
-_FINEST = 96
+_FINEST = (96, 40)  # nodes, along one dimension and along each of several
 _STEP = 0.05  # of a finite difference, in standard deviations
 _NEGLIGIBLE = 1e-18
 
@@ -22,6 +22,7 @@ class Points:
     """A rule for sums and integrals over the unknowns, made at one theta."""
 
     joint: Joint
+    theta: Arrays
     states: Array  # [point, slot]
     free: Array  # [point, unit, dimension]
     log_joint: Array  # [point, unit]
@@ -42,8 +43,8 @@ class Points:
         return float(self.logliks @ self.unit_weights)
 
     def q(self, theta: Arrays) -> float:
-        """Q(theta, the theta of these points), without the prior."""
-        return self.expected(self.joint(theta, self.states, self.free))
+        """Q(theta, the theta of these points), without the prior, and with any censored values' entropy."""
+        return self.expected(self.joint(theta, self.states, self.free, self.theta))
 
 
 def is_within_reach(joint: Joint) -> bool:
@@ -52,19 +53,19 @@ def is_within_reach(joint: Joint) -> bool:
 
 
 def posterior_points(joint: Joint, theta: Arrays, start: Array) -> tuple[Points, Points]:
-    """A rule that has settled, or else the finest affordable; and another, whose difference from it bounds its error."""
+    """A rule that has settled, or else the finest affordable; and another, by which to judge its error."""
     states = joint.states()
     centre, scale = _peaks(joint, theta, states, start)
     coarse = _points(joint, theta, states, centre, scale, 2)
     if not joint.dimensions:
         return coarse, coarse
-    finest = min(_FINEST, int((MOST_POINTS / len(states)) ** (1 / joint.dimensions) + 1e-9))
+    finest = min(_FINEST[joint.dimensions > 1], int((MOST_POINTS / len(states)) ** (1 / joint.dimensions) + 1e-9))
     fine = _points(joint, theta, states, centre, scale, 3)
     if np.abs(fine.logliks - coarse.logliks).max() < 1e-10:  # it is Gaussian, so two nodes are exact
         return coarse, fine
     for order in sorted({max(3, finest * eighths // 8) for eighths in (2, 4, 6, 8)} - {3}):
         coarse, fine = fine, _points(joint, theta, states, centre, scale, order)
-        if np.abs(fine.logliks - coarse.logliks).max() < 1e-10:
+        if np.abs(fine.logliks - coarse.logliks).max() < 1e-8:
             break
     return fine, coarse
 
@@ -95,11 +96,11 @@ def _points(joint: Joint, theta: Arrays, states: Array, centre: Array, scale: Ar
     logliks = log_sum_exp(terms, 0)
     shares = np.exp(terms - logliks)
     kept = (shares > _NEGLIGIBLE).any(axis=1) | np.isnan(shares).any(axis=1)
-    return Points(joint, states[kept], free[kept], log_joint[kept], logliks, shares[kept])
+    return Points(joint, theta, states[kept], free[kept], log_joint[kept], logliks, shares[kept])
 
 
 def _peaks(joint: Joint, theta: Arrays, states: Array, start: Array) -> tuple[Array, Array]:
-    """For each state and unit, the mode of the continuous unknowns and a root of their covariance, by Newton's method."""
+    """For each state and unit, the mode of the continuous unknowns and a root of their covariance."""
     size, eye = joint.dimensions, np.eye(joint.dimensions)
     centre = np.tile(start, (len(states), 1, 1))
     scale = np.tile(0.5 * eye, (*centre.shape[:2], 1, 1))

@@ -17,6 +17,7 @@ from .report import Finding
 
 _ROUNDING = 1e-6
 _SMALL_STEP = 1e-4
+_MOST_ALLOWED = 1e-2  # however rough the integration, so that no test passes by default
 _ITERATIONS = 15
 _SAFETY = 5  # how many times an estimate of the error of integration is allowed
 
@@ -173,4 +174,4 @@ class Identities:
 
 def _finding(test: str, claim: str, error: float, allowed: float) -> Finding:
     known = np.isfinite(error) and np.isfinite(allowed)
-    return Finding(test, claim, float(error) if known else np.inf, float(allowed) if known else 0.0)
+    return Finding(test, claim, float(error) if known else np.inf, min(float(allowed), _MOST_ALLOWED) if known else 0.0)

@@ -32,9 +32,9 @@ class _Block:
 
 
 class Joint:
-    """The unknowns are the latents, a vector's empty cells, and the censored values of the `completed` variables.
+    """The unknowns are the latents and a vector's empty cells. A continuous one is given on a scale with no bounds.
 
-    Each unit must have the same shape. A continuous unknown is given on a scale with no bounds.
+    Each unit must have the same shape. The censored values of the `completed` variables count as complete data.
     """
 
     def __init__(self, model: CheckedModel, data: Dataset, completed: Collection[str] = ()) -> None:
@@ -57,9 +57,7 @@ class Joint:
         parts = [np.zeros((self.units, 0))]
         for block in self._continuous:
             value, domain = truth[block.draw.var.name].ravel()[block.places], block.draw.var.domain
-            if block.draw.censored is not None:
-                value = 0 * value
-            elif domain == "simplex":
+            if domain == "simplex":
                 logs = np.log(value).reshape(self.units, -1, self.data.sizes[block.draw.axes[0].dim])
                 value = (logs[..., 1:] - logs[..., :1]).reshape(self.units, -1)
             elif domain != "real":
@@ -67,16 +65,20 @@ class Joint:
             parts.append(value * block.used[:, : value.shape[1]])
         return np.hstack(parts)
 
-    def __call__(self, theta: Arrays, states: Array, free: Array) -> Array:
-        """[point, unit], from states [point, slot] and free values [point, unit, dimension]. S is 1."""
+    def __call__(self, theta: Arrays, states: Array, free: Array, given: Arrays | None = None) -> Array:
+        """[point, unit], from states [point, slot] and free values [point, unit, dimension]. S is 1.
+
+        With `given`, the log-density of a completed value is averaged over its law there, and that law's entropy added.
+        """
         cells = sum(math.prod(self.data.sizes[dim] for dim in draw.var.dims) for draw in self.model.draws)
         step, parts = max(1, _NUMBERS_AT_ONCE // cells), []
         for start in range(0, len(states), step):
             values, total = self.unknowns(states[start : start + step], free[start : start + step])
             arrays = self._base.arrays | values | {name: value[0] for name, value in theta.items()}
             scene = replace(self._base, arrays=arrays, copied=frozenset(values))
+            old = replace(scene, arrays=arrays | {name: value[0] for name, value in given.items()}) if given else None
             for draw in self.model.draws:
-                total = total + self._log_density(draw, scene, len(total))
+                total = total + self._log_density(draw, scene, old, len(total))
             parts.append(total)
         total = np.concatenate(parts)
         return np.where(is_sound(total), total, -np.inf)
@@ -123,8 +125,6 @@ class Joint:
     def _unknown_cells(self, draw: Draw) -> Array | bool:
         if draw.var.role == "latent":
             return True
-        if draw.var.name in self._completed:
-            return self._censored(draw)
         return ~self._seen[draw.var.name] if draw.var.name in self._seen and is_filled_in(draw) else False
 
     def _block(self, draw: Draw, cells: Array | bool) -> _Block:
@@ -136,9 +136,6 @@ class Joint:
     def _constrained(self, block: _Block, free: Array) -> tuple[Array, Array]:
         draw, domain = block.draw, block.draw.var.domain
         low, high = -np.inf if domain == "real" else 0.0, 1.0 if domain == "probability" else np.inf
-        if draw.censored is not None:
-            recorded = self._base.arrays[draw.var.name].ravel()[block.places]
-            return _between(free, *((recorded, high) if draw.side == "right" else (low, recorded)))
         if domain != "simplex":
             return _between(free, low, high)
         size = self._shape(draw)[-1]
@@ -147,13 +144,14 @@ class Joint:
         slope = logs[..., 1:] + logs[..., :1] / (size - 1)
         return np.exp(logs).reshape(*free.shape[:2], -1), slope.reshape(free.shape)
 
-    def _log_density(self, draw: Draw, scene: Scene, count: int) -> Array:
+    def _log_density(self, draw: Draw, scene: Scene, old: Scene | None, count: int) -> Array:
         at, name = At().spanning([COPY, *draw.plates], scene.sizes | {COPY.dim: count}), draw.var.name
         total = np.zeros(at.shape)
         for branch in draw.branches:
             value = _branch_density(branch, scene, at)
-            if draw.censored is not None and name not in self._completed:
-                value = np.where(self._censored(draw), _log_tail(draw, branch, scene, at), value)
+            if draw.censored is not None:
+                tail = _log_tail(draw, branch, scene, old if name in self._completed else None, at)
+                value = np.where(self._censored(draw), tail, value)
             total += np.where(scene.value(branch.guard, at), value, 0.0)
         if name in self._seen and draw.var.role == "latent":
             total[self._seen[name] & (scene.arrays[name] != self._base.arrays[name])] = LOG_ZERO
@@ -182,8 +180,18 @@ def _between(free: Array, low: Array | float, high: Array | float) -> tuple[Arra
     return low + (high - low) * np.exp(-down), np.log(high - low) - up - down
 
 
-def _log_tail(draw: Draw, branch: Branch, scene: Scene, at: At) -> Array:
-    """The density's mass beyond the recorded value, by the double-exponential rule."""
+def _log_tail(draw: Draw, branch: Branch, scene: Scene, old: Scene | None, at: At) -> Array:
+    """The log of the mass beyond the recorded value; or Jensen's bound on it that is tight at the `old` parameters."""
+    terms = _tail_terms(draw, branch, scene, at)
+    if old is None:
+        return log_sum_exp(terms, 0)
+    old_terms = _tail_terms(draw, branch, old, at)
+    log_shares = old_terms - log_sum_exp(old_terms, 0)
+    return np.where(log_shares > -100, np.exp(log_shares) * (terms - log_shares), 0.0).sum(axis=0)
+
+
+def _tail_terms(draw: Draw, branch: Branch, scene: Scene, at: At) -> Array:
+    """The logs of the terms of the double-exponential rule, on a new first axis."""
     family = branch.family
     assert family is not None
     formals = zip(family.formals, branch.arguments, strict=True)
@@ -193,4 +201,4 @@ def _log_tail(draw: Draw, branch: Branch, scene: Scene, at: At) -> Array:
     x, slope = _between(np.sinh(t), *((recorded, high) if draw.side == "right" else (low, recorded)))
     own.arrays[family.x.var.name] = x
     heights = np.where(own.value(family.support, At()), own.value(family.log_density, At()), -np.inf)
-    return log_sum_exp(np.where(np.isnan(heights), -np.inf, heights) + slope + np.log(np.cosh(t) * _TAIL_STEP), 0)
+    return np.where(np.isnan(heights), -np.inf, heights) + slope + np.log(np.cosh(t) * _TAIL_STEP)

@@ -55,13 +55,13 @@ def check_derivation(
         completed = {var.name for stage in derivation.stages if stage.kind == "truncation" for var in stage.latents}
         joint = Joint(model, trial.data, completed)
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
-        gaussian = not any(stage.kind in ("quadrature", "conjugate", "truncation") for stage in derivation.stages)
+        gaussian = not any(stage.kind in ("quadrature", "conjugate") for stage in derivation.stages)
         if is_within_reach(joint) and (gaussian or joint.dimensions < 3):
             break
     if not is_within_reach(joint):
         raise OptionError(
-            f"a unit has {joint.n_states:,} joint states and {joint.dimensions} continuous unknowns, too many for brute "
-            f"force on {MOST_POINTS:,} points. The derivation is the same at every size: try smaller ones, with --set"
+            f"a unit has {joint.n_states:,} joint states and {joint.dimensions} continuous unknowns, too many for "
+            f"brute force on {MOST_POINTS:,} points. One derivation serves every size: try smaller ones, with --set"
         )
     engine = rougher = build_engine(model, trial.data, fixes, "numpy", threads=1)
     if engine.outline.nodes:
