@@ -106,7 +106,7 @@ def _found_twice(found: Sequence[Groups]) -> tuple[str, int, int] | None:
 
 
 def conclude(job: Job, survey: Survey) -> tuple[Dataset, Whole]:
-    """The bound sample, weighted up to the whole table so that a prior counts the same in both, and the table's dims."""
+    """The bound sample, weighted up to the table so that a prior counts the same in both, and the table's dims."""
     require_gathered(job, survey)
     if not survey.rows:
         raise DataError(f"every weight in column {job.reading.weights!r} is zero, so there is nothing to fit")
