@@ -1,7 +1,7 @@
 """A `Derivation` as a reader sees it.
 
-`outline` lays out one document of prose and formulas, which `pages` prints as text, LaTeX or Markdown. `formulas` turns
-each expression into `boxes`, after `rewriting` has made it readable; `text` and `latex` are the two notations for those.
+`outline` lays out one document of prose and formulas, which `pages` prints as text, LaTeX or Markdown. The `writer`
+turns each expression into `boxes`, once `rewriting` has made it readable. `text` and `latex` are the two notations.
 """
 
 from __future__ import annotations
@@ -20,10 +20,11 @@ from .m_step import Account, accounts
 from .notes import notes
 from .outline import outline
 from .pages import as_latex, as_markdown, as_text, display_text, formula_latex
+from .text import spell
 from .theory import Theory
 from .writer import Writer
 
-__all__ = ["equation", "render", "stage_text", "update_text"]
+__all__ = ["equation", "formula_text", "render", "stage_text", "update_text"]
 
 _DOCSTRING_COLUMNS = 100
 
@@ -45,7 +46,7 @@ def equation(derivation: Derivation, param: str) -> sympy.Eq:
 
 
 def update_text(derivation: Derivation, update: Update) -> str:
-    """One update as plain text. It holds the user's names and levels, so it must be escaped before it stands in code."""
+    """One update as plain text. It holds the user's levels, so it must be escaped before it stands in code."""
     theory = Theory(Writer(derivation))
     blocks = [block for part in (update, *update.profiled) for block in Account(theory, part).summary()]
     return _plain([*blocks, *notes(theory.writer)])
@@ -54,6 +55,11 @@ def update_text(derivation: Derivation, update: Update) -> str:
 def stage_text(derivation: Derivation, stage: Stage) -> str:
     """One stage of the E-step as plain text, which must be escaped in the same way."""
     return _plain(stage_blocks(Theory(Writer(derivation)), stage)[0])
+
+
+def formula_text(derivation: Derivation, expr: sympy.Expr) -> str:
+    """One of a derivation's expressions as a line of plain text, which must be escaped in the same way."""
+    return spell(Writer(derivation).write(expr))
 
 
 def _plain(blocks: Iterable[Block]) -> str:

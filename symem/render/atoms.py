@@ -150,6 +150,7 @@ class Atoms:
 
     def _entry(self, ref: Ref, letters: Letters, axes: Axes) -> Box:
         if ref.var.role == "digits":
+            self.glossary.mention(ref.var)
             return self._scalar(axes, lambda: indexed(*(self.inner(p, letters) for p in ref.positions)))
         array, positions = self.symbols.array(ref.var), self.positions(ref)
         shown, hidden = positions[: len(positions) - len(axes)], positions[len(positions) - len(axes) :]
@@ -179,8 +180,12 @@ class Atoms:
             letters = self.symbols.letters(axes, letters)
             return indexed(Fenced(self.inner(body, letters), "[]"), *(letters[axis] for axis in axes))
 
-    def whole_diagonal(self, ref: Ref, letters: Letters) -> Box:
+    def whole_diagonal(self, ref: Expr, letters: Letters) -> Box:
         """The matrix of which an entry is on the diagonal."""
+        if isinstance(ref, Inverse):
+            if ref.args[1] in free_indices(ref.args[0]):
+                raise NoMatrixForm
+            return inverted(self.whole(ref.args[0], letters))
         index = self.positions(ref)[-1]
         if not isinstance(index, Index) or ref.positions.count(index) != 2:
             raise NoMatrixForm

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 
 from .boxes import (
+    MINUS,
     ONE,
+    PLUS,
+    THIN,
     TIGHT,
+    Binding,
     Box,
     Fence,
     Fenced,
@@ -18,6 +23,7 @@ from .boxes import (
     Root,
     Row,
     Script,
+    Series,
     Word,
     joined,
     raised,
@@ -40,29 +46,37 @@ def lines_of(box: Box, width: Measure, room: float, indent: float) -> list[Box]:
         reach.append(reach[-1] + width(piece))
     best: dict[int, tuple[float, int]] = {0: (0.0, 0)}
     for n, end in enumerate(starts[1:], 1):
-        options = []
+        options: list[tuple[float, int]] = []
+        outermost = math.inf  # the least depth of an operator inside the line
         for start in reversed(starts[:n]):
-            spare = (room - indent * bool(start) - (reach[end] - reach[start])) / room
+            spare = (room - 1.6 * indent * bool(start) - (reach[end] - reach[start])) / room
             if spare < 0 and options:
                 break
-            cost = 10 + (_reluctance(*pieces[end]) + 4 * spare**2 if end < len(pieces) else 0)
+            cost = 10.0
+            if end < len(pieces):
+                # A term that has to be broken starts on a line of its own.
+                cost += _reluctance(*pieces[end]) + 4 * spare**2 + 11 * (outermost < pieces[end][1])
             options.append((best[start][0] + cost, start))
+            if pieces[start][0] in (PLUS, MINUS):
+                outermost = min(outermost, pieces[start][1])
         best[end] = min(options)
     lines, end = [], len(pieces)
     while end:
         start = best[end][1]
-        lines.append(_line([piece for piece, _ in pieces[start:end]]))
+        lines.append(_line([piece for piece, _ in pieces[start:end]], pieces[start - 1][0]))
         end = start
     return lines[::-1]
 
 
 def _reluctance(piece: Box, depth: int) -> float:
     if isinstance(piece, Gap):
-        return depth + (14, 12, 1, 0)[piece.size]
+        return depth + (24, 22, 1, 0)[piece.size]
     return depth * 1.5
 
 
-def _line(pieces: list[Box]) -> Box:
+def _line(pieces: list[Box], before: Box) -> Box:
+    if pieces[0] == THIN and not isinstance(before, Series | Word):
+        return Row((Operator("×"), *pieces[1:]))
     return Row(tuple(pieces[1:] if isinstance(pieces[0], Gap) else pieces))
 
 
@@ -85,7 +99,7 @@ def _opened(box: Box) -> list[Box] | None:
         case Fraction():
             return [slashed(box)]
         case Root(body):
-            return [raised(Fenced(body), row(ONE, Glyph("/"), Glyph("2")))]
+            return [raised(Fenced(body), row(ONE, Glyph("/"), Glyph("2"), binding=Binding.PRODUCT))]
         case Script(base, below, above) if (parts := _opened(base)) is not None:
             return [*parts[:-1], Script(parts[-1], below, above)]
         case Letter(text, "") | Word(text, False) if len(text) > _PIECE:

@@ -20,7 +20,7 @@ class NoMatrixForm(Exception):
 
 @dataclass(frozen=True)
 class Link:
-    """A factor as a matrix. A column vector has no `columns`, a row vector no `rows`, and a diagonal the same for both."""
+    """A factor as a matrix. A column vector has no `columns`, a row vector no `rows`, and a diagonal one index."""
 
     factor: Expr
     rows: Index | None

@@ -8,7 +8,7 @@ from sympy import Expr, Mul, S, exp
 
 from ..algebra.nodes import First, Not, Previous, Ref, free_indices, map_arguments, parts_of, total
 from .boxes import EQUALS, ONE, Box, Fraction, added, row
-from .document import Block, display, line, names, say
+from .document import Block, Paragraph, display, line, names, say
 from .rewriting import Density, Each
 from .setting import Setting
 
@@ -46,7 +46,13 @@ def enumeration(setting: Setting) -> Iterator[Block]:
     yield display(*lines)
     setting.summary.append(display(*lines))
     if outer != 1:
-        yield say("The factor {} is the posterior of what is given here, which is found below.", setting.write(outer))
+        yield _given(setting, outer)
+
+
+def _given(setting: Setting, outer: Expr) -> Paragraph:
+    latents = dict.fromkeys(setting.derivation.states[state] for state in setting.stage.given)
+    given = names(setting.symbols.user(var.name) for var in latents)
+    return say("The factor {} is the posterior of {}, which is found below.", setting.write(outer), given)
 
 
 def _is_simple(joint: Expr) -> bool:
@@ -60,13 +66,14 @@ def _nodes(setting: Setting) -> Iterator[Block]:
     latent, (event,) = setting.latent(stage.latents[0]), setting.events(stage.states)
     weights = setting.write(exp(stage.arrays["log_weights"][0]))
     jacobian = ", which include the change of scale" * (stage.latents[0].domain != "real" and setting.by_name)
+    nodes, posterior = setting.name(stage.arrays["nodes"][0]), setting.write(stage.arrays["posterior"][0])
     yield say(
         "The posterior of {} has no closed form, so this E-step is approximate. Adaptive Gauss–Hermite quadrature puts "
-        "nodes {} round the posterior's mode, with weights {}" + jacobian + ". The nodes then act as the states of a "
-        "discrete latent, with posterior probabilities",
-        *(latent, event, weights),
+        "nodes {} round its mode, with weights {}{}. They then act as the states of a discrete latent, and {} is the "
+        "posterior probability that {}:",
+        *(latent, nodes, weights, jacobian, posterior, names([*setting.events(stage.given), event])),
     )
-    setting.summary.append(say("Place the nodes {} and weights {}.", setting.name(stage.arrays["nodes"][0]), weights))
+    setting.summary.append(say("Place the nodes {} and weights {}.", nodes, weights))
 
 
 def _joint(setting: Setting) -> Expr:
@@ -109,8 +116,11 @@ def chain(setting: Setting) -> Iterator[Block]:
     def when(condition: Expr) -> Box:
         return setting.writer.remark("if", condition, setting.letters)
 
-    yield say("The values of {} form a Markov chain. The evidence that row {} gives for each state is",
-              names(setting.symbols.user(var.name) for var in stage.latents), setting.letters[t])  # fmt: skip
+    yield say(
+        "The values of {} form a Markov chain. The evidence that row {} gives for each state is",
+        names(setting.symbols.user(var.name) for var in stage.latents),
+        setting.letters[t],
+    )
     yield display(setting.define(emitted, emission))
     yield say("The forward recursion filters, where {} makes each row's values sum to 1:", setting.write(scale))
     arriving = total(forward.xreplace(before) * transition, *stage.previous)
@@ -132,7 +142,7 @@ def chain(setting: Setting) -> Iterator[Block]:
         line(setting.write(pairs), "=", two, "=", setting.write(outer * forward.xreplace(before) * onward / scale)),
     )
     if outer != 1:
-        yield say("The factor {} is the posterior of what is given here, which is found below.", setting.write(outer))
+        yield _given(setting, outer)
     arrays = map(setting.write, (forward, backward, posterior, pairs))
     setting.summary.append(say("Run the recursions for {} forwards and {} backwards, and form {} and {}.", *arrays))
 

@@ -29,10 +29,16 @@ class Line:
 
     left: Box
     right: Row
+    remark: Box | None = None
+
+    @property
+    def rest(self) -> Row:
+        """All but the left part."""
+        return self.right if self.remark is None else Row((*self.right.items, WIDE, self.remark))
 
     @property
     def inline(self) -> Box:
-        return Row((self.left, *self.right.items))
+        return Row((self.left, *self.rest.items))
 
     @property
     def relation(self) -> str:
@@ -75,7 +81,7 @@ def heading(level: int, template: str, *fillings: Inline | Paragraph) -> Heading
 def line(left: Box | None, *rest: str | Box, remark: Box | None = None) -> Line:
     """A formula whose strings are relations: `line(a, "=", b, "=", c)`."""
     parts = [Operator(part) if isinstance(part, str) else part for part in rest]
-    return Line(left or EMPTY, Row((*parts, *([WIDE, remark] if remark else []))))
+    return Line(left or EMPTY, Row(tuple(parts)), remark)
 
 
 def display(*lines: Line) -> Display:

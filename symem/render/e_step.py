@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ..derive.derivation import Stage
-from .continuous import conjugate, gaussian, gaussian_chain, truncation
+from .continuous import conjugate, gaussian, truncation
 from .discrete import chain, enumeration
 from .document import Block, heading, names, say
+from .kalman import gaussian_chain
 from .notes import notes
 from .setting import Setting
 from .theory import Theory

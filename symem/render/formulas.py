@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, Mul, Rational, S
 
-from ..algebra.nodes import First, Index, Indicator, Largest, Not, Ref, Same, Total, free_indices
+from ..algebra.nodes import First, Index, Indicator, Inverse, Largest, Not, Ref, Same, Total, free_indices
 from .atoms import Atoms, Axes
 from .boxes import (
     ONE,
@@ -65,9 +65,11 @@ class Formulas:
         self.atoms = Atoms(symbols, glossary, self.form)
 
     def form(self, expr: Expr, letters: Letters, axes: Axes = ()) -> Box:
-        """An expression as a number, or as the vector or matrix along `axes`. Raises `NoMatrixForm` if it is neither."""
+        """An expression as a number, or as the vector or matrix along `axes`, which may raise `NoMatrixForm`."""
         if expr == 0:
             return Glyph("0")
+        if expr.is_Rational and expr.q >= 10 and 10**6 % expr.q == 0 and not axes:
+            return added([(bool(expr < 0), number(float(abs(expr))))])
         if expr.is_Add:
             content, rest = without_content(expr)
             if content != 1 and not any(is_over_data(term, self._symbols) for term in expr.args):
@@ -218,7 +220,7 @@ def _is_reciprocal(factor: Expr) -> bool:
 
 
 def _is_diagonal(factor: Expr, index: Index) -> bool:
-    return isinstance(factor, Ref) and factor.positions.count(index) == 2
+    return isinstance(factor, Ref | Inverse) and factor.args.count(index) == 2
 
 
 def _is_name(box: Box) -> bool:
@@ -232,7 +234,7 @@ def _is_long(box: Box) -> bool:
 
 def _count(sign: Series) -> Box:
     """#{i: condition}."""
-    conditions = [Glyph(":"), THIN, listed(sign.conditions)] if sign.conditions else []
+    conditions: list[Box] = [Glyph(":"), THIN, listed(sign.conditions)] if sign.conditions else []
     return row(Glyph("#"), Fenced(row(sign.range, *conditions), "{}"))
 
 

@@ -1,4 +1,4 @@
-"""Symbols that are explained where they first appear: design vectors, stacked coefficients, masks and special functions."""
+"""Symbols that are explained where they first appear: design vectors, stacks, masks and special functions."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Glossary:
         pattern = choice.xreplace(dict(zip(indices, slots, strict=True)))
         if pattern not in self._by_list:
             first = self.symbols.general["design"]
-            symbol = Letter(first.stem + "′" * len(self.designs), first.tag)
+            symbol = self.symbols.invent(first.stem[0]) if self.designs else first
             ref = self.symbols.made_up(symbol, *slots)
             self._by_list[pattern], self.designs[ref.var] = ref.var, (ref, pattern)
         return self._by_list[pattern].at(*indices)

@@ -28,24 +28,30 @@ from .boxes import (
 )
 from .greek import GREEK
 
-_SIGNS = {
-    **{letter: rf"\{name}" for name, letter in GREEK.items()},
-    **{"ε": r"\varepsilon", "−": "-", "ᵀ": r"\top", "′": r"\prime", "∂": r"\partial", "∞": r"\infty", "ℓ": r"\ell"},
-    **{"←": r"\leftarrow", "∼": r"\sim", "∝": r"\propto", "≈": r"\approx", "≠": r"\ne", "≤": r"\le", "≥": r"\ge"},
-    **{"∈": r"\in", "∉": r"\notin", "⇒": r"\Rightarrow", "×": r"\times", "…": r"\ldots", "∫": r"\int", "·": r"\cdot"},
-    **{"ℝ": r"\mathbb{R}", "ℤ": r"\mathbb{Z}", "ℕ": r"\mathbb{N}", "𝔼": r"\mathbb{E}", "𝟙": r"\mathbf{1}"},
-    **{"𝒬": r"\mathcal{Q}", "ℱ": r"\mathcal{F}", "⟨": r"\langle", "⟩": r"\rangle", "‖": r"\Vert", "|": r"\vert"},
-    **{"{": r"\lbrace", "}": r"\rbrace", "#": r"\#", "*": r"\ast", "Σ": r"\Sigma"},
-}
-_IN_NAMES = {
-    **{sign: sign for sign in "()+,./:;=?!@"},
-    **{"_": r"\_", "%": r"\%", "&": r"\&", "$": r"\$", "\\": r"\backslash", "[": r"\lbrack", "]": r"\rbrack"},
-    **{" ": r"\ ", "-": r"\text{-}", "'": r"\text{'}", "~": r"\sim", "^": r"\hat{\ }", "µ": r"\mu", "<": "<", ">": ">"},
-}
-_ACCENTS = {
-    **{"\u0300": "grave", "\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0304": "bar"},
-    **{"\u0306": "breve", "\u0307": "dot", "\u0308": "ddot", "\u030a": "mathring", "\u030c": "check"},
-}
+
+def _commands(signs: str, names: str) -> dict[str, str]:
+    return {sign: "\\" + name for sign, name in zip(signs, names.split(), strict=True)}
+
+
+_SIGNS = (
+    _commands("".join(GREEK.values()), " ".join(GREEK))
+    | _commands("εᵀ′∂∞ℓ∫…×*#", "varepsilon top prime partial infty ell int ldots times ast #")
+    | _commands("←∼∝≠≤≥∈∉", "leftarrow sim propto ne le ge in notin")
+    | _commands("⟨⟩‖|{}", "langle rangle Vert vert lbrace rbrace")
+    | _commands("ℤ𝔼𝟙𝒬ℱ", "mathbb{Z} mathbb{E} mathbf{1} mathcal{Q} mathcal{F}")
+    | {"−": "-"}
+)
+_IN_NAMES = (
+    {sign: sign for sign in "()+,./:;=?!@<>"}
+    | _commands("_%&$\\[]~µ-'", "_ % & $ backslash lbrack rbrack sim mu text{-} text{'}")
+    | {" ": r"\ ", "^": r"\hat{\ }"}
+)
+_TEXT_LETTERS = _commands("ßæÆœŒøØ", "ss ae AE oe OE o O")
+_ACCENTS = _commands(
+    "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c",
+    "grave acute hat tilde bar breve dot ddot mathring check",
+)
+_LONGEST_WORD = 24  # characters that stay together in a line of prose
 _SIZES = ("", r"\big", r"\Big", r"\bigg", r"\Bigg")
 
 
@@ -59,17 +65,17 @@ class Latex:
         """The source of a box. `inline` is for a line of prose, or a script."""
         match box:
             case Letter(_, tag):
-                return self._script(Script(box), inline) if tag else self._name(box.stem)
+                return self._script(Script(box), inline) if tag else self._name(box.stem, inline)
             case Word(text):
-                return rf"\mathrm{{{self._escaped(text)}}}"
+                return self._word("mathrm", text, inline)
             case Glyph(text):
                 return "".join(map(self._sign, text))
             case Operator(text):
                 if text.isalpha():
                     return rf"\;\text{{{text}}}\;"
                 return {"": r"\ ", "|": r" \mid ", "/": r" \big/ "}.get(text, f" {self._sign(text).strip()} ")
-            case Gap(size):
-                return (" ", r"\,", " ", r"\qquad ")[size]
+            case Gap(room):
+                return (" ", r"\,", " ", r"\qquad ")[room]
             case Row(items):
                 return "".join(self.spell(item, inline) for item in items)
             case Script():
@@ -97,16 +103,24 @@ class Latex:
             return r"\lt " if sign == "<" else r"\gt "
         return _SIGNS[sign] + " " if sign in _SIGNS else sign
 
-    def _name(self, name: str) -> str:
+    def _name(self, name: str, inline: bool) -> str:
+        if name.endswith("′"):
+            stem = name.rstrip("′")
+            return "{" + self._name(stem, inline).rstrip() + "'" * (len(name) - len(stem)) + "}"
         if len(name) == 1 and (name.isascii() and name.isalpha() or name in _SIGNS):
             return self._sign(name)
-        return rf"\mathit{{{self._escaped(name)}}}"
+        return self._word("mathit", name, inline)
+
+    def _word(self, font: str, text: str, inline: bool) -> str:
+        size = _LONGEST_WORD if inline and not self.web else len(text) or 1
+        pieces = [text[start : start + size] for start in range(0, len(text) or 1, size)]
+        return r"\allowbreak".join(rf"\{font}{{{self._escaped(piece)}}}" for piece in pieces)
 
     def _escaped(self, text: str) -> str:
         parts: list[str] = []
         for sign in text if self.web else unicodedata.normalize("NFD", text):
             if sign in _ACCENTS and parts:
-                parts[-1] = rf"\{_ACCENTS[sign]}{{{parts[-1]}}}"
+                parts[-1] = f"{_ACCENTS[sign]}{{{parts[-1]}}}"
             elif sign.isascii() and sign.isalnum():
                 parts.append(sign)
             elif sign == "_":
@@ -115,6 +129,8 @@ class Latex:
                 parts.append(f"{{{self._sign(sign).strip()}}}")
             elif sign in _IN_NAMES:
                 parts.append(f"{{{_IN_NAMES[sign]}}}")
+            elif sign in _TEXT_LETTERS and not self.web:
+                parts.append(rf"\text{{{_TEXT_LETTERS[sign]}}}")
             elif self.web and sign.isalnum():
                 parts.append(rf"\text{{{sign}}}")
             else:
@@ -199,6 +215,6 @@ def _sign_width(sign: str) -> float:
         return 0.35
     if sign.isascii() and (sign.islower() or sign.isdigit() or sign in "_ -()/"):
         return 0.85 if sign in "mw" else 0.53
-    if sign.isascii() and sign.isalpha() or sign in _SIGNS or sign in _IN_NAMES:
+    if sign.isascii() and sign.isalpha() or sign in _SIGNS or sign in _IN_NAMES or sign in _TEXT_LETTERS:
         return 1.05 if sign in "MW←⇒…∫" else 0.62 if sign.islower() else 0.8
     return 4.5

@@ -104,6 +104,7 @@ class Account:
 
     def _root(self) -> Iterator[Block]:
         update = self.update
+        yield say("At the maximum,")
         yield display(*self._derivatives())
         yield from notes(self.writer)
         if update.value is not None:
@@ -111,14 +112,13 @@ class Account:
         elif self._solved() is not None:
             yield say("These normal equations are linear, and their solution is")
         else:
-            each = names(self._letters[index] for index in update.batch)
-            systems = say(", one system for each {}", each) if update.batch else say("")
+            each = [self._letters[index] for index in update.batch if not self.writer.symbols.is_vector_axis(index)]
+            systems = say(", one system for each {}", names(each)) if each else ""
             yield say("These are linear, so the update solves the normal equations{}:", systems)
         yield display(*self.result())
 
     def _simplex(self) -> Iterator[Block]:
         update, (ref,) = self.update, self.update.entries
-        assert update.counts is not None and update.normaliser is not None
         letters = self.writer.symbols.letters(ref.positions)
         multiplier, other = self.writer.symbols.general["multiplier"], fresh(ref.positions[-1].dim)
         sums = total(ref.xreplace({ref.positions[-1]: other}), other)
@@ -158,10 +158,15 @@ class Account:
 
     def _newton(self) -> Iterator[Block]:
         update = self.update
+        yield say("At the maximum,")
         yield display(*self._derivatives())
         yield from notes(self.writer)
-        yield say("This has no closed-form solution, so the update is numeric: Newton's method solves it, with steps that "
-                  "stay in the domain and never lower {}.{}", self.theory.objective, self._substitution())  # fmt: skip
+        yield say(
+            "This has no closed-form solution, so the update is numeric: Newton's method solves it, with steps "
+            "that stay in the domain and never lower {}.{}",
+            self.theory.objective,
+            self._substitution(),
+        )
         if update.equations != update.gradients[: len(update.equations)]:
             yield say("The equation that it solves is then")
             yield display(*self.result())

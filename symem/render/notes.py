@@ -17,10 +17,8 @@ def notes(writer: Writer) -> list[Block]:
     while new := writer.glossary.take_new():
         lines += filter(None, (_definition(writer, key) for key in new))
         clauses += filter(None, (_clause(writer, key) for key in new))
-    return [
-        *([say("where"), display(*lines)] if lines else []),
-        *([say("Here {}.", names(clauses))] if clauses else []),
-    ]
+    blocks: list[Block] = [say("where"), display(*lines)] if lines else []
+    return [*blocks, say("Here {}.", names(clauses))] if clauses else blocks
 
 
 def _definition(writer: Writer, key: Hashable) -> Line | None:
@@ -50,6 +48,10 @@ def _clause(writer: Writer, key: Hashable) -> Paragraph | None:
 
 
 def _mask_clause(writer: Writer, ref: Ref) -> Paragraph | None:
+    if ref.var.role == "digits":
+        letters = writer.symbols.letters(ref.positions)
+        state, latent = letters[ref.positions[0]], writer.symbols.user(ref.var.name)
+        return say("{} runs over the joint values of {}, with entries {}", state, latent, writer.write(ref, letters))
     if ref.var.role not in ("seen", "label", "uncensored"):
         return None
     source = writer.derivation.model.variables[ref.var.name]

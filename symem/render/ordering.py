@@ -1,11 +1,11 @@
-"""The order in which a book writes the factors of a product and the terms of a sum, and which way round a difference."""
+"""The order in which a book writes factors and terms, and which way round it writes a difference."""
 
 from __future__ import annotations
 
-from sympy import Add, Expr, Function, S
+from sympy import Add, Expr, Function, Mul, S
 
 from ..algebra.logs import is_probability
-from ..algebra.nodes import Binder, Indicator, Previous, Ref, Size, has_role, parts_of, variables
+from ..algebra.nodes import Binder, Indicator, Previous, Ref, Size, Total, has_role, parts_of, total, variables
 from .glossary import Glossary
 from .rewriting import Density, Each, Named, is_measure, is_over_data
 from .symbols import Symbols
@@ -114,6 +114,10 @@ def oriented(factors: list[Expr], coefficient: Expr, whole: bool = False) -> tup
             and _is_backwards(base, power, S.One if whole else coefficient)
         ):
             factor, coefficient = (-base) ** power, coefficient * S.NegativeOne**power
+        elif isinstance(factor, Total) and coefficient < 0:
+            body, indices = factor.opened()
+            inner, sign = oriented(list(Mul.make_args(body)), S.NegativeOne, whole=body.is_Add)
+            factor, coefficient = (total(Mul(*inner), *indices), -coefficient) if sign > 0 else (factor, coefficient)
         result.append(factor)
     return result, coefficient
 

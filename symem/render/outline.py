@@ -37,8 +37,13 @@ def _algorithm(theory: Theory, e_step: list[Block]) -> Iterator[Block]:
         yield heading(3, "E-step")
         yield from e_step
         yield heading(3, "M-step")
+    solving = False
     for account in accounts(theory):
-        yield from account.summary()
+        blocks = list(account.summary())
+        if solving and len(blocks) == 1:
+            yield say("Then set")
+        solving = len(blocks) > 1
+        yield from blocks
 
 
 def _merged(blocks: Iterable[Block]) -> list[Block]:

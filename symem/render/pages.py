@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from . import latex, text
-from .boxes import EMPTY, Box, Operator, Row
+from .boxes import EMPTY, Box
 from .breaking import Measure, lines_of
 from .document import Block, Display, Frame, Heading, Paragraph
 
@@ -18,7 +19,7 @@ _MOST_FRAMED_LINES = 16  # a frame cannot break across pages
 _PREAMBLE = r"""\documentclass[11pt]{article}
 \usepackage[margin=1in]{geometry}
 \usepackage{amsmath,amssymb}
-\allowdisplaybreaks
+\allowdisplaybreaks[1]
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{0.5\baselineskip}
 \raggedbottom
@@ -27,18 +28,31 @@ _PREAMBLE = r"""\documentclass[11pt]{article}
 """
 
 
-def _laid_out(display: Display, width: Measure, room: float, indent: float) -> Iterator[tuple[Box, Box, bool]]:
-    """Each printed line's two parts, and whether it continues the one before."""
-    margin = max(width(line.left) for line in display.lines)
-    aligned = margin < room / 4 or all(margin + width(line.right) <= room for line in display.lines)
-    for line in display.lines:
-        if aligned:
-            first, *rest = lines_of(line.right, width, room - margin, indent)
-            yield line.left, first, False
+class _Printed(NamedTuple):
+    """One line on the page."""
+
+    left: Box
+    right: Box
+    continues: bool = False
+    remark: Box | None = None
+
+
+def _laid_out(display: Display, width: Measure, room: float, indent: float) -> list[_Printed]:
+    """In three columns if that fits; else broken, and still aligned at the relations if the left sides are short."""
+    lines = display.lines
+    margin, widest = max(width(x.left) for x in lines), max(width(x.right) for x in lines)
+    if margin + widest + max((width(x.remark) + indent for x in lines if x.remark), default=0) <= room:
+        return [_Printed(line.left, line.right, remark=line.remark) for line in lines]
+    printed = []
+    for line in lines:
+        if margin < room / 4:
+            first, *rest = lines_of(line.rest, width, room - margin, indent)
+            printed.append(_Printed(line.left, first))
         else:
-            first, *rest = lines_of(line.inline, width, room, indent)
-            yield EMPTY, first, line.left == EMPTY
-        yield from ((EMPTY, part, True) for part in rest)
+            first, *rest = lines_of(line.inline, width, room - indent * (line.left == EMPTY), indent)
+            printed.append(_Printed(EMPTY, first, continues=line.left == EMPTY))
+        printed += [_Printed(EMPTY, part, continues=True) for part in rest]
+    return printed
 
 
 def as_text(blocks: Iterable[Block], columns: int = COLUMNS) -> str:
@@ -70,12 +84,13 @@ def _prose(paragraph: Paragraph) -> str:
 
 
 def display_text(display: Display, columns: int) -> str:
-    rows = [(text.spell(a), text.spell(b), more) for a, b, more in _laid_out(display, text.width, columns, 4)]
-    margin = max(text.columns(left) for left, _, _ in rows)
+    printed = _laid_out(display, text.width, columns, 4)
+    margin, widest = max(text.width(one.left) for one in printed), max(text.width(one.right) for one in printed)
     lines = []
-    for left, right, more in rows:
-        right = "    " + right.lstrip() if more else right
-        lines.append((" " * (margin - text.columns(left)) + left + right).rstrip())
+    for left, right, continues, remark in printed:
+        rest = "    " + text.spell(right).lstrip() if continues else text.spell(right)
+        rest += " " * (widest - text.width(right) + 4) + text.spell(remark) if remark else ""
+        lines.append(" " * (margin - text.width(left)) + text.spell(left) + rest)
     return textwrap.dedent("\n".join(lines))
 
 
@@ -96,10 +111,10 @@ def _latex_block(block: Block) -> str:
         case Paragraph():
             return "\n" + _inline(block, notation)
         case Display():
-            return "\\begin{align*}\n" + display_latex(block, notation) + "\n\\end{align*}"
+            return f"\\begin{{alignat*}}{{2}}\n{_alignment(_latex_rows(block, notation))}\n\\end{{alignat*}}"
         case Frame(inner):
             body = "\n".join(map(_latex_block, inner))
-            if body.count("&") + len(inner) / 2 > _MOST_FRAMED_LINES:
+            if body.count("\\\\\n") + len(inner) * 0.75 > _MOST_FRAMED_LINES:
                 rule = r"\noindent\rule{\linewidth}{0.6pt}"
                 return f"\n{rule}\\nopagebreak\n{body}\n\n\\nopagebreak{rule}"
             opening = r"\noindent{\setlength{\fboxsep}{8pt}\fbox{\begin{minipage}{\dimexpr\linewidth-17pt\relax}"
@@ -111,25 +126,28 @@ def _inline(paragraph: Paragraph, notation: latex.Latex) -> str:
     return "".join(parts) if notation.web else "".join(parts).replace("–", "--")
 
 
-def display_latex(display: Display, notation: latex.Latex) -> str:
-    """The rows of an `align` or `aligned`."""
+def _latex_rows(display: Display, notation: latex.Latex) -> list[list[str]]:
+    """The cells of each row of an alignment."""
     rows = []
-    for left, right, more in _laid_out(display, latex.width, _EMS, 2.5):
-        starts_with_sign = isinstance(right, Row) and isinstance(right.items[0], Operator)
-        lead = r"\qquad " + "{}" * starts_with_sign if more else ""
-        rows.append(" ".join(f"{notation.spell(left)} &{lead}{notation.spell(right).strip()}".split(" ")).strip())
-    # An empty group keeps a row's opening bracket from being read as the spacing of the line break.
-    return " \\\\\n".join("{}" + row if row.startswith(("[", "*")) else row for row in rows)
+    for left, right, continues, remark in _laid_out(display, latex.width, _EMS, 2.5):
+        # After an empty group, a sign that starts a line is still spaced as a binary one.
+        cells = [notation.spell(left), r"\qquad {}" * continues + notation.spell(right)]
+        cells += ["", r"\qquad " + notation.spell(remark)] if remark else []
+        rows.append([re.sub("  +", " ", cell).strip() for cell in cells])
+    return rows
+
+
+def _alignment(rows: list[list[str]]) -> str:
+    # After an empty group, a bracket that starts a row is not read as the spacing of the line break.
+    return " \\\\\n".join("{}" * row[0].startswith("[") + " &".join(row).strip() for row in rows)
 
 
 def formula_latex(display: Display, notation: latex.Latex) -> str:
     """A display as one formula, for use in math mode."""
-    rows = display_latex(display, notation)
-    return (
-        f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
-        if "\n" in rows
-        else re.sub(r"(?<!\\)&", "", rows, count=1).strip()
-    )
+    rows = _latex_rows(display, notation)
+    if len(rows) == 1:
+        return " ".join(filter(None, rows[0]))
+    return f"\\begin{{aligned}}\n{_alignment(rows)}\n\\end{{aligned}}"
 
 
 def as_markdown(blocks: Iterable[Block]) -> str:

@@ -25,6 +25,7 @@ from ..algebra.nodes import (
     Size,
     Total,
     Within,
+    free_indices,
     fresh,
     map_arguments,
     parts_of,
@@ -109,9 +110,11 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
 
     def visit(part: Expr) -> Expr:
         if isinstance(part, Ref):
-            array = symbols.array(part.var)
-            return log(part) if array.logged else part
+            return log(part) if symbols.array(part.var).logged else part
+        if isinstance(part, Total) and (apart := _by_condition(part, symbols)) != part:
+            return Add(*(map_arguments(term, visit) for term in Add.make_args(apart)))
         if part.is_Add:
+            part = _cases_joined(part)
             part = _circle_joined(_one_sided(_like_sums_joined(part, symbols), symbols))
         if (
             part.is_Mul
@@ -143,6 +146,28 @@ def _written_out(part: Expr) -> Expr:
         root = (b**2 - 4 * a * c) ** S.Half
         return (-b + (root if a != part.args[0] else -root)) / (2 * a)
     return part
+
+
+def _cases_joined(expr: Expr) -> Expr:
+    """A term that is there both where a condition holds and where it does not, without the condition."""
+    for term in Add.make_args(expr):
+        for denial in (factor for factor in Mul.make_args(term) if isinstance(factor, Not)):
+            rest = Mul(*(factor for factor in Mul.make_args(term) if factor != denial))
+            if rest * denial.args[0] in Add.make_args(expr):
+                return _cases_joined(expr - term - rest * denial.args[0] + rest)
+    return expr
+
+
+def _by_condition(series: Total, symbols: Symbols) -> Expr:
+    """A sum over the data whose terms have conditions of their own, as one sum for each condition."""
+    body, indices = series.opened()
+    for factor in Mul.make_args(body) if is_over_data(series, symbols) else ():
+        conditions = [f for term in factor.args for f in Mul.make_args(term) if isinstance(f, Indicator)]
+        if factor.is_Add and any(is_measure(f) and not free_indices(f).isdisjoint(indices) for f in conditions):
+            rest = Mul(*(other for other in Mul.make_args(body) if other != factor))
+            terms = (total(rest * term, *indices) for term in Add.make_args(_cases_joined(factor)))
+            return plain(gathered(Add(*terms), symbols), symbols)
+    return series
 
 
 def _circle_joined(expr: Expr) -> Expr:

@@ -50,6 +50,16 @@ class Setting:
     def made_up(self, meaning: str, *states: Index) -> Ref:
         return self.symbols.made_up(self.symbols.of(self.stage, meaning), *self.outer, *states)
 
+    def whole(self, meaning: str, plate: Expr | None = None) -> Box:
+        """A vector or matrix of a Gaussian stage, with all its blocks, at the stage's own row or at another."""
+        ref = self.stage.arrays.get(meaning, self.stage.arrays["mean"])[0]
+        shown = [
+            plate if plate is not None and index == self.plate else index
+            for index in self.outer
+            if index in ref.positions
+        ]
+        return indexed(self.symbols.of(self.stage, meaning), *map(self.write, shown))
+
     def position(self, dim: str, start: Index | None = None) -> Expr:
         """The row or group along `dim` in which the stage's own one lies, or in which `start` does."""
         schema, position = self.writer.schema, start or self.plate
@@ -87,6 +97,7 @@ class Setting:
             value = self.letters[state]
             if nodes:
                 own = next(draw.target for draw in self.derivation.draws if draw.var == var)
+                own = var.at(self.position(var.dims[0]), *own.positions[1:])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
             events.append(row(self.latent(var, previous), EQUALS, value))
         return events

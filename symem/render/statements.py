@@ -31,6 +31,7 @@ _MOST_ENTRIES = 40  # of a table or a list of levels that is shown
 def model_section(writer: Writer) -> Iterator[Block]:
     model = writer.derivation.model
     yield heading(1, "The model")
+    yield say("The data are drawn as follows.")
     yield display(*(one for draw in model.draws for one in _statement(writer, draw)))
     yield say("{} {}", _roles(writer), _ranges(writer))
     yield _parameters(writer)
@@ -111,7 +112,7 @@ def _parameters(writer: Writer) -> Paragraph:
         clauses.append(say("{} " + _DOMAINS[domain][len(members) > 1 or bool(axis)], names(members), *axis))
     if not clauses:
         return say("No parameter is left to estimate.")
-    return say("Of the parameters, " + "; ".join(["{}"] * len(clauses)) + ".", *clauses)
+    return say("As for the parameters, " + "; ".join(["{}"] * len(clauses)) + ".", *clauses)
 
 
 def _constant(writer: Writer, const: Variable) -> Box:

@@ -21,21 +21,41 @@ _STAGE_LETTERS = {
     "enumeration": {"posterior": "rρRτ", "joint": "fgφF", "message": "LMZ"},
     "quadrature": {"posterior": "rρRτ", "nodes": "ζηχ", "log_weights": "ωΩϖ", "joint": "fgφF", "message": "LMZ"},
     "chain": {
-        **{"posterior": "γΓρ", "pairs": "ξΞζ", "forward": "αaf", "backward": "βBg"},
-        **{"emission": "beε", "message": "cκC"},
+        "posterior": "γΓρ",
+        "pairs": "ξΞζ",
+        "forward": "αaf",
+        "backward": "βBg",
+        "emission": "beε",
+        "message": "cκC",
     },
     "gaussian": {"mean": "mνη", "covariance": "VSU", "precision": "PΛJ", "shift": "hηg", "message": "LMZ"},
     "gaussian_chain": {
-        **{"mean": "mνη", "covariance": "VSU", "cross": "XUW", "precision": "PΛΩ", "shift": "hηκ"},
-        **{"precision_before": "BΔE", "coupling": "CDΓ", "shift_before": "bδε"},
-        **{"filtered_precision": "JΦΨ", "filtered_shift": "gφχ", "gain": "GKH", "message": "LMZ"},
+        "mean": "mνη",
+        "covariance": "VSU",
+        "cross": "XUW",
+        "precision": "PΛΩ",
+        "shift": "hηκ",
+        "precision_before": "BΔE",
+        "coupling": "CDΓ",
+        "shift_before": "bδε",
+        "filtered_precision": "JΦΨ",
+        "filtered_shift": "gφχ",
+        "gain": "GKH",
+        "message": "LMZ",
     },
     "conjugate": {"first": "αaA", "second": "βbB", "message": "LMZ"},
     "truncation": {"mean": "mνη", "covariance": "vVS"},
 }
 _GENERAL_LETTERS = {
-    **{"density": "pPfπ", "parameters": "θΘψϑ", "objective": "Q𝒬", "iteration": "tnsmτ", "multiplier": "λνηκ"},
-    **{"identity": "I", "pi": "πϖ", "firsts": "ℱ", "loglik": "ℓ"},
+    "density": "pPfπ",
+    "parameters": "θΘψϑ",
+    "objective": "Q𝒬",
+    "iteration": "tnsmτ",
+    "multiplier": "λνηκ",
+    "identity": "I",
+    "pi": "πϖ",
+    "firsts": "ℱ",
+    "loglik": "ℓ",
 }
 _FUNCTION_LETTERS = {"gamma": "Γ", "digamma": "ψ", "normal_cdf": "Φ", "normal_pdf": "φ", "besseli": "I"}
 
@@ -66,9 +86,7 @@ class Symbols:
         self.arrays: dict[Var, Array] = {}
         self._of_stage: dict[tuple[int, str], Letter] = {}
         self._name_stages(first_only=True)
-        for dim in self._dims():
-            self._indices.setdefault(dim, Letter(""))
-        for dim in [dim for dim, letter in self._indices.items() if not letter.stem]:
+        for dim in [dim for dim in self._dims() if dim not in self._indices]:
             self._indices[dim] = self.invent(self._initial(dim) + _INDEX_LETTERS)
         self.general = {meaning: self.invent(letters) for meaning, letters in _GENERAL_LETTERS.items()}
         for stack in derivation.stacks:
@@ -90,10 +108,10 @@ class Symbols:
         return letter if letter.stem and free else None
 
     def invent(self, stems: str, tag: str = "") -> Letter:
-        """A new symbol: the first of some letters that is free, or else the first with a number."""
+        """A new symbol: the first of some letters that is free, or else the first with primes."""
         options = (Letter(stem, tag) for stem in stems)
-        numbered = (Letter(stems[0], f"{tag}{n}") for n in itertools.count(1))
-        return self._take(next(letter for letter in itertools.chain(options, numbered) if self._is_free(letter)))
+        primed = (Letter(stems[0] + "′" * n, tag) for n in itertools.count(1))
+        return self._take(next(letter for letter in itertools.chain(options, primed) if self._is_free(letter)))
 
     def of(self, stage: Stage, meaning: str) -> Letter:
         """A symbol of a stage."""
@@ -140,7 +158,8 @@ class Symbols:
         for stem in [following] * (following in SUBSCRIPTS) + list(_INDEX_LETTERS):
             if self._is_free(Letter(stem)):
                 yield Letter(stem)
-        yield from (Letter((first or Letter("k")).stem + "′" * n) for n in itertools.count(1))
+        primed = (Letter((first or Letter("k")).stem + "′" * n) for n in itertools.count(1))
+        yield from filter(self._is_free, primed)
 
     def _is_free(self, letter: Letter) -> bool:
         # b₁ would be read as an entry of b, and b as the vector of b₁ and b₂.
@@ -215,7 +234,7 @@ class Symbols:
         before = sum(slot < slots - count for slot in at)
         if before:
             meaning = f"{meaning}_before" if before == len(at) else "coupling"
-        tag = ",".join(stage.latents[slot % count].name for slot in at) if count > 1 else ""
+        tag = ",".join(dict.fromkeys(stage.latents[slot % count].name for slot in at)) if count > 1 else ""
         symbol = self.of(stage, meaning)
         return Letter(symbol.stem, symbol.tag + tag), len(at) == 2 and at[0] == at[1] and meaning != "cross"
 

@@ -31,7 +31,8 @@ _SUPERSCRIPTS = dict(zip("0123456789+−()ikmnstᵀ*′", "⁰¹²³⁴⁵⁶⁷
 def spell(box: Box) -> str:
     match box:
         case Letter(stem, tag):
-            return _printable(stem + (_lowered(tag) or "" if tag.isdigit() else tag and f"_{tag}"))
+            ending = _lowered(tag) if tag.isdigit() or not tag else None
+            return _printable(stem + (ending if ending is not None else f"_({tag})" if "," in tag else f"_{tag}"))
         case Word(text, quoted):
             return _printable(f'"{text}"' if quoted else text)
         case Glyph(text):
@@ -60,7 +61,7 @@ def spell(box: Box) -> str:
             return sign + _below((over,))
 
 
-def width(box: Box) -> float:
+def width(box: Box) -> int:
     return columns(spell(box))
 
 
@@ -90,16 +91,19 @@ def _lowered(text: str) -> str | None:
     return "".join(SUBSCRIPTS[sign] for sign in text) if all(sign in SUBSCRIPTS for sign in text) else None
 
 
+def _is_word(box: Box) -> bool:
+    return isinstance(box, Word) or (isinstance(box, Letter) and len(box.stem) > 1)
+
+
 def _below(positions: tuple[Box, ...]) -> str:
     texts = [_compact(position) for position in positions]
-    wordy = any(isinstance(position, Letter) and len(position.stem) > 1 for position in positions)
+    wordy = any(map(_is_word, positions))
     lowered = None if wordy else _lowered(("" if all(len(text) == 1 for text in texts) else ",").join(texts))
     return f"[{','.join(texts)}]" if lowered is None else lowered
 
 
 def _above(box: Box) -> str:
     text = _compact(box)
-    wordy = isinstance(box, Letter) and len(box.stem) > 1
-    if not wordy and all(sign in _SUPERSCRIPTS for sign in text):
+    if not _is_word(box) and all(sign in _SUPERSCRIPTS for sign in text):
         return "".join(_SUPERSCRIPTS[sign] for sign in text)
     return f"^{text}" if binding_of(box) == Binding.ATOM else f"^({spell(box)})"

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sympy import Add
-
-from ..algebra.nodes import Var
+from ..algebra.nodes import Choose, Var
 from ..model.checked import Draw
 from .boxes import (
     MINUS,
@@ -32,7 +30,7 @@ from .boxes import (
 from .densities import is_imputed, named_log_density, written_log_density
 from .document import Block, Paragraph, display, heading, line, names, say
 from .notes import notes
-from .rewriting import gathered
+from .rewriting import Density, gathered
 from .writer import Writer, finite
 
 
@@ -115,8 +113,8 @@ class Theory:
         writer = self.writer
         terms = named_log_density(writer.derivation, draws)
         lines = [line(name, "=", added((False, writer.write(term)) for term in terms))]
-        written = written_log_density(writer.derivation, draws)
-        if writer.readable(written) != writer.readable(Add(*terms)):
+        if any(term.has(Density, Choose) for term in terms):
+            written = written_log_density(writer.derivation, draws)
             lines.append(line(None, "=", writer.write(gathered(written, writer.symbols))))
         return display(*lines)
 
@@ -126,18 +124,28 @@ class Theory:
         log_ratio, entropy = _log_ratio(self._joint(now), posterior), applied("log", posterior)
         yield heading(1, "A lower bound")
         aim = "the log-likelihood of the observed data" + " plus the log prior" * self.has_prior
-        yield say("The aim is to maximise {}, " + aim + ". Let {} be the current estimate. The logarithm is concave, so "
-                  "by Jensen's inequality", self.loglik(now), old)  # fmt: skip
+        yield say(
+            "The aim is to maximise {}, {}. Let {} be the current estimate. The logarithm is concave, so by "
+            "Jensen's inequality",
+            self.loglik(now),
+            aim,
+            old,
+        )
         yield display(
             line(self.loglik(now), "=", row(Word("log"), THIN, self._over_hidden(self._joint(now))), *self._prior(now)),
             line(None, "=", row(Word("log"), THIN, self._over_hidden(posterior, ratio)), *self._prior(now)),
             line(None, "≥", self._over_hidden(posterior, log_ratio), *self._prior(now)),
             line(None, "=", self.q(), MINUS, self._over_hidden(posterior, entropy)),
         )
-        yield say("with equality at {}. The last term does not depend on {}, so to raise the bound is to raise",
-                  line(now, "=", old).inline, now)  # fmt: skip
+        yield say(
+            "with equality at {}. The last term does not depend on {}, so to raise the bound is to raise",
+            line(now, "=", old).inline,
+            now,
+        )
         expected = self._over_hidden(posterior, applied("log", self._joint(now)))
         yield display(line(self.q(), "=", expected, *self._prior(now)))
+        if len({var.of is None for var in self._hidden}) > 1:
+            yield say("Over the discrete latents, the integral is a sum.")
         yield say("The E-step finds the posterior {}, and the M-step maximises {}.", posterior, self.objective)
 
     def objective_section(self) -> Iterator[Block]:

@@ -28,6 +28,7 @@ class Writer:
         self.glossary = Glossary(self.symbols)
         formulas = Formulas(self.symbols, self.glossary)
         self.form, self.atoms = formulas.form, formulas.atoms
+        self._readable: dict[Expr, Expr] = {}
 
     def write(self, expr: Expr, letters: Letters | None = None) -> Box:
         """One expression, with all its free indices showing."""
@@ -61,7 +62,9 @@ class Writer:
         return along(())
 
     def readable(self, expr: Expr) -> Expr:
-        return readable(expr, self.symbols)
+        if expr not in self._readable:
+            self._readable[expr] = readable(expr, self.symbols)
+        return self._readable[expr]
 
     def remark(self, word: str, condition: Expr, letters: Letters) -> Box:
         """`if x > 0`, to stand beside a formula."""
