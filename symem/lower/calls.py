@@ -57,6 +57,7 @@ def _function_of(lowering: Lowering, name: str, holes: list[Var], output: Var, r
         if not inside.isdisjoint(read_by(step)) or resized in var.dims:
             inside.add(var)
     steps, inputs = tape.needed([output], inside.__contains__)
+    name = f"{name}_{output.name}"  # two of a user's names may become one identifier in generated code
     return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, [output], len(holes))
 
 
