@@ -62,7 +62,7 @@ def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], A
     places = [at for at in np.ndindex(columns[0].shape) if param.domain != "covariance" or at[-1] <= at[-2]]
     levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
     labels = [", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)) for at in places[:most]]
-    rows = [_row(*(column[at] for column in columns)) for at in places[:most]]
+    rows = [_row(*(float(column[at]) for column in columns)) for at in places[:most]]
     cells = np.array(rows + [[""] * len(columns)] * (len(places) - len(rows)))
     return [f"{name}[{label}]" if param.dims else name for label in labels], cells
 

@@ -1,6 +1,7 @@
 """The directions in which the parameters can move, and the entries that cannot move because they lie on a boundary."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
     return np.asarray(boundary & layout.mask_of(*layout.domains.values()))
 
 
-def _probes(layout: Layout, flat: Array) -> Iterator[tuple[Array, Array, Array]]:
+def _probes(layout: Layout, flat: Array) -> Iterator[tuple[Any, Any, Any]]:
     """The entries in question, those to change so as to bring them nearer to a boundary, and their new values."""
     for at in np.flatnonzero(layout.mask_of("positive")):
         yield from ((at, at, flat[at] * factor) for factor in (0.1, 10))

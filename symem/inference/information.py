@@ -15,7 +15,7 @@ from ..runtime.schema import Array
 from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
 
 _STEP = 1e-3  # in standard errors
-_SHORTER = 0.6  # the second step, which shows the error of the first
+_SHORTER = 0.5  # the second step, which shows the error of the first
 _AGREEMENT = 0.1  # of the two steps' curvatures
 _WEAK = 1e-2  # a curvature that is measured again
 _STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
@@ -43,6 +43,10 @@ class _Surface:
     def scores(self, points: Array) -> Array:
         layout = self.engine.layout
         return np.where(self.moving, layout.flatten(self.engine.score(layout.unflatten(points))), 0.0) / self.worth
+
+    def rounded(self, basis: Array) -> Array:
+        """The nearest basis along which floats can take both steps exactly."""
+        return ((self.point[:, None] + basis * (_STEP * _SHORTER)) - self.point[:, None]) / (_STEP * _SHORTER)
 
     def responses(self, steps: Array) -> tuple[Array, Array]:
         """The steps [size, n] as floats can take them, and the information times each."""
@@ -87,23 +91,27 @@ def inverse_information(engine: Engine, flat: Array) -> Information:
 def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple[Information, Array]:
     """The information about the other entries, and where Newton's method would go."""
     directions, sizes, rooms = free_directions(engine.layout, flat, boundary)
-    surface = _Surface(engine, flat, directions.any(axis=1), worth)
+    surface = _Surface(engine, flat, _moved_by(directions), worth)
     scales = _scales(surface, directions, sizes, rooms)
     curved = np.isfinite(scales)
-    basis = directions[:, curved] * scales[curved]
+    basis = surface.rounded(directions[:, curved] * scales[curved])
     matrix, smooth = surface.curvature(basis, np.ones(basis.shape[1]))
-    rough = directions[:, curved][:, ~smooth].any(axis=1)
+    rough = _moved_by(directions[:, curved][:, ~smooth])
     basis, matrix = basis[:, smooth], matrix[np.ix_(smooth, smooth)]
     if (np.linalg.eigvalsh(matrix) < _WEAK).any() and _polish(surface, basis, matrix):
         matrix = np.nan_to_num(surface.curvature(basis, np.ones(len(matrix)))[0])
     factor, ridges, rises = _whitened(surface, basis, matrix)
 
     moved = np.abs(ridges).max(axis=1, initial=0.0) > np.linalg.norm(factor, axis=1)
-    undetermined = moved | directions[:, ~curved].any(axis=1)
+    undetermined = moved | _moved_by(directions[:, ~curved])
     slopes = surface.scores(surface.point[None])[0] @ factor
     at_maximum = bool(slopes @ slopes / 2 < _NEAR_MAXIMUM and not rises)
     found = Information(factor @ factor.T / worth, boundary, undetermined & ~rough, rough, at_maximum)
     return found, np.where(undetermined, flat, surface.point + factor @ slopes)
+
+
+def _moved_by(directions: Array) -> Array:
+    return np.asarray(directions.any(axis=1))
 
 
 def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> Array:
@@ -146,7 +154,8 @@ def _polish(surface: _Surface, basis: Array, matrix: Array) -> bool:
 
 def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Array, bool]:
     """Directions one standard error long, the long directions of ridges, and whether the objective curves upwards."""
-    ridges, reach, rises = [], np.ones(len(matrix)), False
+    ridges: list[Array] = []
+    reach, rises = np.ones(len(matrix)), False
     for most in (*_STRETCHES, None):
         roots, vectors = np.linalg.eigh(matrix)
         basis, reach = basis @ vectors, np.sqrt(reach**2 @ vectors**2)
@@ -155,7 +164,7 @@ def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Ar
         if most is None or not weak.any():
             break
         stretch = np.minimum(np.abs(roots) ** -0.5, most)
-        basis, reach = basis * stretch, reach * stretch
+        basis, reach = surface.rounded(basis * stretch), reach * stretch
         matrix, agreed = surface.curvature(basis, reach)
         kept = ~weak | (agreed & (np.diag(matrix) > -_WEAK))
         # Whatever curvature a ridge seemed to have is spurious, so it is given the full stretch.

@@ -78,7 +78,8 @@ def _integral(family: Family, families: dict[str, Family]) -> Expr:
     """∫ x f(x) dx, as the mass of |x| f(x) above 0 less that below."""
     (low, high), mean = support_of(family), S.Zero
     for side in (1, -1) if family.x.var.domain == "real" else (1,):
-        name = f"{family.name} times {side}"
+        name = f"{family.name} {'above' if side > 0 else 'below'} 0"
         families[name] = replace(family, name=name, log_density=family.log_density + log(side * family.x))
-        mean += side * exp(LogTail(Symbol(name), int(side > 0), Tuple(), low, high, 0, *family.formals))
+        ends = (Select(Less(0, side * end), end, 0) for end in (low, high))
+        mean += side * exp(LogTail(Symbol(name), int(side > 0), Tuple(), *ends, 0, *family.formals))
     return mean

@@ -83,7 +83,7 @@ class Predictor:
             if latent.of is None:
                 yield from ((f"{name}_{key}", found[key][at]) for key in ("mean", "sd"))
                 continue
-            chances = found["probability"][(slice(None), *at)]
+            chances = np.moveaxis(found["probability"], 0, -2)[at]
             best = self._paths[latent.name][at] if latent.name in self._paths else chances.argmax(axis=0)
             yield name, self._named(self._blanked(best, latent), latent.of)
             yield from zip((f"{name}_prob_{label}" for label in self._labels(latent.of)), chances, strict=True)

@@ -173,6 +173,7 @@ def _unwrapped(engine: Engine, flat: Array, draws: Array) -> Array:
     layout, turns = engine.layout, np.round((draws - flat) / (2 * np.pi))
     for at in np.flatnonzero(layout.mask_of("real") & (np.abs(draws) <= np.pi).all(axis=0) & turns.any(axis=0)):
         trials = flat + np.outer([0, 2 * np.pi], np.arange(layout.size) == at)
-        if np.isclose(*engine.evaluate(layout.unflatten(trials))[0], rtol=1e-12):
+        here, turned = engine.evaluate(layout.unflatten(trials))[0]
+        if np.isclose(here, turned, rtol=1e-12):
             draws[:, at] -= 2 * np.pi * turns[:, at]
     return draws
