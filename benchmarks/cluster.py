@@ -16,7 +16,6 @@ from distributed import Client, LocalCluster
 from out_of_core import MODEL
 
 import symem
-from symem.data.table import BLOCK_ROWS
 
 INIT = {"w": [0.25] * 4, "mu": [1, 3, 9, 11], "sigma": [2] * 4}
 PARTITIONS = (2, 16, 64)
@@ -51,7 +50,6 @@ def main() -> None:
     print(f"a, for a pass              {fixed * 1e3:.1f} ms")
     print(f"b, for each partition      {each * 1e3:.2f} ms")
     print(f"c, for a row on one core   {row * 1e9:.1f} ns")
-    print(f"b / c                      {each / row:,.0f} rows (a partition of a Parquet file has {BLOCK_ROWS:,})")
     for cores in (8, 32):
         print(f"{cores} cores beat 2 from      {(fixed + each * cores) / (row * (1 / 2 - 1 / cores)):,.0f} rows")
 

@@ -1,11 +1,13 @@
 """A path, a folder or a glob, as one table."""
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ _PARQUET_SUFFIXES = (".parquet", ".pq")
 _DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET_SUFFIXES)
 _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
 _PIECES_OF_A_TEXT_FILE = 32  # at most, as the reader of each passes over all the lines above it
+_BLOCKS_IN_A_PIECE = 8  # at most, where a file is not held to that
 
 
 def data_files(given: str) -> list[Path]:
@@ -127,22 +130,37 @@ class FilesTable:
         self.name, self.header = self._first.name, self._first.header
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
-        return _joined(self.blocks(requests, skip_blank), requests)
+        return _joined(chain.from_iterable(self._blocks_by_file(requests, skip_blank)), requests)
 
     def blocks(self, requests: Sequence[Request], skip_blank: bool) -> Iterator[list[Array]]:
-        """The cells of some rows at a time."""
-        for table in self._tables():
-            yield from table.blocks(self._requests_of(table, requests), skip_blank)
+        """The cells of some rows at a time. Text is parsed in smaller blocks, which are joined here."""
+        for blocks in self._blocks_by_file(requests, skip_blank):
+            run: list[list[Array]] = []
+            for block in blocks:
+                run.append(block)
+                if sum(len(cells[0]) for cells in [*run, block]) > block_rows(len(requests)):  # no room for its like
+                    yield _joined(run, requests)
+                    run = []
+            if run:
+                yield _joined(run, requests)
 
-    def pieces(self, requests: Sequence[Request], skip_blank: bool) -> Iterator[Piece]:
-        """All the rows, in order, for other processes to read."""
+    def pieces(self, requests: Sequence[Request], skip_blank: bool, wanted: int) -> Iterator[Piece]:
+        """All the rows, in order, for other processes to read: in `wanted` pieces, if those are of a fair size."""
+        files = []
         for path, table in zip(self.paths, self._tables(), strict=True):
             if not path.is_file():
                 raise DataError(f"{table.name} can be read only once, so the workers of a cluster cannot share it")
-            own, spans = self._requests_of(table, requests), table.spans(len(requests))
-            step = 1 + len(spans) // _PIECES_OF_A_TEXT_FILE if isinstance(table, TextTable) else 1
+            most_pieces = _PIECES_OF_A_TEXT_FILE if isinstance(table, TextTable) else math.inf
+            files.append((path, self._requests_of(table, requests), table.spans(len(requests)), most_pieces))
+        total = sum(len(span) for _, _, spans, _ in files for span in spans)
+        rows = min(total / wanted, _BLOCKS_IN_A_PIECE * block_rows(len(requests)))
+        for path, own, spans, most_pieces in filter(itemgetter(2), files):
+            step = math.ceil(max(rows / len(spans[0]), len(spans) / most_pieces))
             for run in (spans[at : at + step] for at in range(0, len(spans), step)):
                 yield Piece(path.absolute(), self._options, own, skip_blank, range(run[0].start, run[-1].stop))
+
+    def _blocks_by_file(self, requests: Sequence[Request], skip_blank: bool) -> Iterator[Iterator[list[Array]]]:
+        return (table.blocks(self._requests_of(table, requests), skip_blank) for table in self._tables())
 
     def _tables(self) -> Iterator[FileTable]:
         return chain([self._first], (_open(path, self._options) for path in self.paths[1:]))

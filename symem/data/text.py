@@ -20,7 +20,7 @@ from .table import ReadOptions, Request, block_rows
 
 _SEPARATORS = "\t;|,"
 _LINES_TO_SEARCH = 30  # for the separator, and for a header that a title has hidden
-_BLOCK_CHARACTERS = 1 << 22
+_BLOCK_CHARACTERS = 1 << 21
 _LINES_AT_ONCE = 256
 
 

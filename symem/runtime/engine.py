@@ -78,14 +78,18 @@ class Engine:
         one, values [S, *other axes, plate] inside its domain.
         """
         variables = self.data.schema.variables
+        continuous = {name: seed for name, seed in seeds.items() if variables[name].of is None}
+        # These passes are not fused, and on a kernel's long tiles their arrays would be large.
+        runner = Runner(self.program, self.data, self.nodes, self._mapper) if self.backend == "native" else self.runner
+        runner.known = self.runner.known
 
         def on_batch(part: Arrays, at: slice) -> Arrays:
             part = self._blocks.stacked(part)
             # A guess at a continuous latent is given a little variance, or it could explain the data exactly.
-            spreads = {name: seed[at].reshape(len(seed[at]), -1).var(axis=1) / 10 for name, seed in seeds.items()}
+            spreads = {name: seed[at].reshape(len(seed[at]), -1).var(axis=1) / 10 for name, seed in continuous.items()}
             cut = {f"seed:{name}": (variables[name].dims[0], seed[at]) for name, seed in seeds.items()}
             given = Given("seed", as_params(spreads, "spread"), cut)
-            return MStep(self.runner, self._blocks, part, at.stop - at.start, given, None).run()
+            return MStep(runner, self._blocks, part, at.stop - at.start, given, None).run()
 
         return self._in_batches(on_batch, theta)
 

@@ -61,7 +61,9 @@ def partitioned_engine(
     with connected(scheduler, threads) as client:
         tasks = Tasks(client)
         if isinstance(table, FilesTable):
-            futures = tasks.map(Piece.read, list(table.pieces(requests, skip_blank)))
+            # Each partition adds a task to every pass, so the fewest that keep every core busy are best.
+            pieces = table.pieces(requests, skip_blank, wanted=max(1, sum(client.nthreads().values())))
+            futures = tasks.map(Piece.read, list(pieces))
         else:
             futures = _frame_futures(tasks, data, requests)
         yield cluster_engine(model, job, tasks, futures, tuning)

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from symem.data import ReadOptions, load_dataset
+from symem.data import ReadOptions, load_dataset, table
 from symem.runtime.errors import DataError, OptionError
 from symem.runtime.schema import Dim, Schema, Variable
 
@@ -267,3 +267,23 @@ def test_cells_keep_their_places_when_threads_share_a_file(tmp_path):
     x = np.arange(900_000.0).reshape(-1, 3)
     pl.DataFrame(x).write_parquet(tmp_path / "many.parquet", row_group_size=20_000)
     assert np.array_equal(load_dataset(schema(MATRIX), tmp_path / "many.parquet", bind={"x": "*"}).arrays["x"], x.T)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_blocks_end_between_records_and_keep_count_of_rows_and_lines(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(table, "BLOCK_ROWS", rows)
+    path, text = tmp_path / "d.csv", 'x,site\n1,5" pipe\n2,"two\nlines"\n\n3,plain\n'
+    path.write_text(text)
+    data = load_dataset(schema(X, SITE), path)
+    assert data.arrays["x"].tolist() == [1, 2, 3] and data.levels["Site"] == ['5" pipe', "plain", "two\nlines"]
+    for last, words in (("abc,a\n", "row 4"), ("4,a,b\n", "line 7")):
+        path.write_text(text + last)
+        with pytest.raises(DataError, match=words):
+            load_dataset(schema(X, SITE), path)
+
+
+def test_parquet_is_read_in_blocks_whatever_its_columns_are_called(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_ROWS", 3)
+    for other in ("y", "file_row_number"):
+        pd.DataFrame({"x": np.arange(10.0), other: 0}).to_parquet(tmp_path / "d.parquet", row_group_size=4)
+        assert load_dataset(ONE, tmp_path / "d.parquet").arrays["x"].tolist() == list(range(10))
