@@ -5,6 +5,7 @@ It holds the very functions that lambdify makes for the numpy back end, and the 
 
 from __future__ import annotations
 
+import ast
 import pprint
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -14,7 +15,7 @@ from ..derive import Derivation, Gaps, derive
 from ..lower.schedule import Schedule
 from ..lower.steps import Routine
 from ..model.checked import CheckedModel
-from ..render import stage_text, update_text
+from ..render import formula_text, stage_text, update_text
 from ..runtime.errors import ModelError
 from ..runtime.schema import Array, Fix
 from .bundle import bundled_runtime
@@ -33,6 +34,13 @@ _PURPOSES = {
     "supports": "Where a cell is outside the support of its distribution.",
     "needs": "Where a distribution's arguments are not valid.",
     "refined": "The log-likelihood, to be taken with more quadrature nodes.",
+}
+_RULES = {
+    "root": "The new value of {}.",
+    "covariance": "The new value of {}.",
+    "simplex": "The expected counts for {}, which the runtime divides by their sum.",
+    "linear": "The step to the new value of {}: taken here for one unknown, or else as equations and their Jacobian.",
+    "newton": "The gradient, Hessian and value of Q, for Newton's method on {}.",
 }
 _AIDS = {"along": "The Jacobian of {}, times some directions.", "barrier": "The barrier that keeps {} valid."}
 _PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}
@@ -131,11 +139,16 @@ def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
     """The functions of one derivation, and the expression of its `Program`."""
     schedule = Schedule(derivation)
     e_step = "\n\n".join(stage_text(derivation, stage) for stage in derivation.stages)
+    sums = [
+        f"    {item.target.var.name} = {formula_text(derivation, item.value)}"
+        for item in schedule.updates.shared.listed
+    ]
     about = {
-        item.block.name: (f"The M-step's {item.block.name}.", update_text(derivation, item.update))
-        for item in schedule.updates.lowered
+        "sweep": (_PURPOSES["sweep"], "\n\n".join([e_step, "The sums are", "\n".join(sums)] if sums else [e_step]))
     }
-    about = {"sweep": (_PURPOSES["sweep"], e_step), **about}
+    for item in schedule.updates.lowered:
+        names = ", ".join(name for name, update in derivation.updates.items() if update is item.update)
+        about[item.block.name] = (_RULES[item.update.rule].format(names), update_text(derivation, item.update))
     about |= {f"{name}_{kind}": (purpose.format(name), "") for name in about for kind, purpose in _AIDS.items()}
     about |= {name: (purpose, "") for name, purpose in _PURPOSES.items() if name not in about}
     functions, passes = [], {}
@@ -158,7 +171,7 @@ def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
 
 
 def _function(prefix: str, routine: Routine, docstring: str = "") -> str:
-    header, body = numpy_source(routine).rstrip().split("\n", 1)
+    header, body = ast.unparse(ast.parse(numpy_source(routine))).split("\n", 1)
     inner = [_function("", other) for other in inner_routines(routine)]
     opening = [textwrap.indent(text, "    ") for text in (docstring, *inner) if text]
     return "\n".join([header.replace("def ", f"def {prefix}_", 1) if prefix else header, *opening, body])

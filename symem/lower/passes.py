@@ -52,7 +52,10 @@ class PassBuilder:
 
     def each(self, target: Ref, value: Expr, how: str = "join") -> None:
         """An array that every tile has a part of."""
-        self.collect(key_of(target.var), self.lowering.array(value, target.positions), how)
+        var = self.lowering.array(value, target.positions)
+        if var.role == "step" and target.var.role == "statistic":
+            self.lowering.tape.labels.setdefault(var, target.var.name)
+        self.collect(key_of(target.var), var, how)
 
     def statistics(self, statistics: Iterable[Statistic]) -> None:
         for statistic in statistics:
