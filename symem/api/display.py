@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -77,4 +78,4 @@ def _frame(columns: Mapping[str, Any], library: str) -> Any:
         raise OptionError(f"library must be one of {', '.join(_FRAME_LIBRARIES)}, not {library!r}")
     if find_spec(library) is None:
         raise OptionError(f"this data frame needs {library}. Install it with: pip install {library}")
-    return narwhals.from_dict(columns, backend=narwhals.Implementation.from_string(library)).to_native()
+    return narwhals.from_dict(columns, backend=import_module(library)).to_native()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -94,6 +95,7 @@ def _assessed(result: Result, fitted: plots.Fitted) -> Result:
     """The keys that a report adds or changes. Standard errors can come only from the data that were fitted."""
 
     def warned(code: str, message: str) -> Result:
+        warnings.warn(message, stacklevel=5)
         return {"warnings": [*result["warnings"], {"code": code, "message": message}]}
 
     loglik = np.ravel(fitted.engine.evaluate(fitted.theta)[1])[0]

@@ -1,11 +1,12 @@
 """`symem report`."""
 
+import warnings
 from typing import Any
 
 import click
 
 from .options import data_options
-from .terminal import check_output, deliver
+from .terminal import check_output, complain
 
 
 @click.command("report")
@@ -22,4 +23,8 @@ def report_command(fit: str, data: str, output: str, **options: Any) -> None:
     from ..api.fit import load_fit
 
     check_output(output, fit, data)
-    deliver(load_fit(fit).report(data, **options), output)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        load_fit(fit).report(data, output, **options)
+    for note in notes:
+        complain("warning", str(note.message))

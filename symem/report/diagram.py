@@ -12,7 +12,7 @@ from .graph import Graph, Key, Node, graph_of
 from .markup import tag
 from .placement import half_size, is_random, placed
 
-KEY = "Open circles are latent and shaded ones observed. Open boxes are parameters and shaded ones are known."
+KEY = "Circles are random, and shaded if observed. Blue boxes are parameters, and shaded ones are known."
 
 _MARGIN = 22
 _BENDS = (0, 45, -45, 75, -75, 110, -110, 150, -150)
@@ -40,7 +40,7 @@ def plate_diagram(model: CheckedModel) -> Element:
 
 def _plate(label: str, start: complex, end: complex) -> Element:
     size = end - start
-    look = {"rx": 7, "fill_opacity": 0.025, "stroke": "currentColor", "stroke_opacity": 0.4}
+    look: dict[str, str | float] = {"rx": 7, "fill_opacity": 0.025, "stroke": "currentColor", "stroke_opacity": 0.4}
     outline = tag("rect", x=start.real, y=start.imag, width=size.real, height=size.imag, **look)
     words = tag("text", label, x=end.real - 7, y=end.imag - 6, text_anchor="end", font_size=12, opacity=0.75)
     return tag("g", outline, words, class_="plate")

@@ -46,7 +46,7 @@ def _prose(paragraph: Paragraph) -> Child:
 def _table(display: Display) -> Element:
     rows = []
     for left, right, continues, remark in _laid_out(display, latex.width, _EMS, 2.5):
-        cells = [spell(left), [_space("2em") if continues else None, spell(right)]]
+        cells: list[Child] = [spell(left), [_space("2em") if continues else None, spell(right)]]
         cells += [[_space("2em"), spell(remark)]] if remark else []
         rows.append(tag("mtr", (tag("mtd", cell) for cell in cells)))
     return tag("mtable", rows, displaystyle="true")
@@ -104,7 +104,7 @@ def _sign(sign: str) -> Element:
 def _operator(text: str, inline: bool) -> Element:
     if text.isalpha() or not text:
         return tag("mtext", f"\xa0{text}\xa0" if text else "\xa0")
-    room = "0.12em" if inline else "0.22em" if text in "+−×/" else "0.28em"
+    room = "0.2em" if inline or text in "+−×/" else "0.28em"
     return tag("mo", "∣" if text == "|" else text, lspace=room, rspace=room, stretchy="false")
 
 

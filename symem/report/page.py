@@ -22,7 +22,7 @@ def report_page(
 ) -> str:
     """`result` is as in the result file, `summary` has its first lines in words, and `grids` its estimates."""
     sections: dict[str, Child] = {
-        "Warnings": list(warnings_html(result["warnings"])),  # type: ignore[arg-type]
+        "Warnings": list(warnings_html(result["warnings"])),
         "Model": [model_html(derivation.model), _options(result)],
         "Estimates": [tables_html(grids)],
         "Plots": [_figure(chart) for chart in charts],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
@@ -60,6 +60,6 @@ def _table(grid: Grid) -> Element:
     return tag("div", table, tag("p", grid.note, class_="note") if grid.note else None)
 
 
-def warnings_html(warnings: Iterable[Mapping[str, str]]) -> Child:
+def warnings_html(warnings: Iterable[Mapping[str, str]]) -> Iterator[Element]:
     for warning in warnings:
         yield tag("p", tag("strong", warning["code"].replace("_", " ")), ": ", warning["message"], class_="warning")

@@ -44,6 +44,7 @@ def is_random(node: Node) -> bool:
 
 def placed(graph: Graph) -> Patch:
     nodes = [node for (_, lagged), node in graph.nodes.items() if not lagged]
+    nodes.sort(key=lambda node: node.role != "latent")  # to the left, where their parameters are
     aside = [node for node in nodes if node.role in ("param", "const")]
     whole = _layered(graph, [node for node in nodes if node not in aside], 0)
     left = [node for node in aside if _goes_left(graph, node)]

@@ -74,7 +74,8 @@ def distributions(fitted: Fitted) -> Iterator[Chart]:
 
     if shown:
         fit = "the fitted distribution" if exact else "data simulated from the fit, with the same inputs and groups"
-        caption = f"The data in grey, beside {fit}." + some_of(len(shown), len(columns), "columns")
+        shares = " Each class's share has a colour." * any(curve.parts is not None for curve in curves)
+        caption = f"The data in grey, beside {fit}.{shares}" + some_of(len(shown), len(columns), "columns")
         yield Chart("Fitted distribution", caption, draw, len(shown))
 
 
@@ -97,11 +98,12 @@ def _histogram(fitted: Fitted, column: Column) -> Histogram:
         low, high = 0, fitted.data.sizes[variable.of] - 1 if variable.of else 1
     if whole and (high - low < _MOST_BARS or variable.domain == "level"):
         return Histogram(np.arange(low - 0.5, high + 1), True)
-    count = int(np.clip(1.4 * math.sqrt(fitted.data.weights[fitted.schema.rows][known].sum()), 8, 50))
-    width = ((high - low) or abs(high) or 1.0) / count
+    values, total = column.values[known], fitted.data.weights[fitted.schema.rows][known].sum()
+    span, middle = (high - low) or abs(high) or 1.0, np.ptp(np.quantile(values, [0.25, 0.75]))
+    width = span / np.clip(max(1.4 * math.sqrt(total), 2 * span / (middle or span)), 8, 50)
     # Bars that are a whole number of the data's own steps wide do not show rounding as a pattern.
-    step = np.diff(np.unique(column.values[known])).min(initial=width)
-    width = step * round(width / step)
+    step = np.quantile(np.diff(np.unique(values)), 0.25, method="lower") if high > low else width
+    width = step * max(round(width / step), 1)
     start = low - step / 2 if variable.domain == "real" or whole else max(low - step / 2, 0.0)
     return Histogram(start + width * np.arange(int((high - start) / width) + 2), False)
 
@@ -156,9 +158,12 @@ def _draw(fitted: Fitted, axes: Axes, column: Column, histogram: Histogram, curv
     widths = np.diff(histogram.edges) * (0.8 if histogram.whole else 1)
     axes.bar(histogram.centres, heights, widths, color=DATA, edgecolor="white", linewidth=0.5, gid="data")
     if curve.parts is not None and fitted.classes is not None:
-        for n, (name, part) in enumerate(zip(fitted.state_names(fitted.classes), curve.parts, strict=True)):
-            axes.plot(curve.points, part, ".-" if histogram.whole else "-", color=colour(n), linewidth=1.2, gid=name)
-            if not histogram.whole:
+        names, tops = fitted.state_names(fitted.classes), curve.parts.cumsum(axis=0)
+        for n, (name, part, top) in enumerate(zip(names, curve.parts, tops, strict=True)):
+            if histogram.whole:
+                axes.bar(curve.points, part, 0.25, bottom=top - part, color=colour(n), gid=name)
+            else:
+                axes.plot(curve.points, part, color=colour(n), linewidth=1.2, gid=name)
                 axes.fill_between(curve.points, part, color=colour(n), alpha=0.16, linewidth=0)
     if histogram.whole:
         axes.plot(curve.points, curve.heights, "o", color=INK, markersize=5, gid="fit" if exact else "simulated")
@@ -170,4 +175,4 @@ def _draw(fitted: Fitted, axes: Axes, column: Column, histogram: Histogram, curv
     if column.variable.of:
         name_ticks(axes, "x", fitted.labels(column.variable.of))
     axes.set(xlabel=short(column.label), ylabel="probability" if histogram.whole else "density")
-    axes.set_ylim(0, min(axes.get_ylim()[1], 3 * heights.max()))
+    axes.set_ylim(0, 1.06 * np.clip(curve.heights.max(), heights.max(), 3 * heights.max()))

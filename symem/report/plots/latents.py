@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ...runtime.schema import Array, Variable
+from ...runtime.schema import Array, Arrays, Variable
 from ..structure import parents
 from .canvas import ACCENT, DATA, INK, MOST_PANELS, Chart, add_legend, colour, name_ticks, short
 from .fitted import Column, Fitted, some_of
@@ -17,6 +17,7 @@ from .fitted import Column, Fitted, some_of
 _MOST_STEPS = 1500
 _MOST_TRACKS = 3  # of outcomes, and of latents
 _MOST_GROUPS = 200
+_MOST_NAMED = 40
 _MOST_CURVES = 12
 
 Entry = tuple[Variable, tuple[int, ...]]
@@ -24,6 +25,11 @@ Entry = tuple[Variable, tuple[int, ...]]
 
 def _entries(fitted: Fitted, latents: list[Variable]) -> list[Entry]:
     return [(v, at) for v in latents for at in np.ndindex(*(fitted.data.sizes[dim] for dim in v.dims[1:]))]
+
+
+def _chances(marginal: Arrays, at: tuple[int, ...]) -> Array:
+    """One entry's probabilities, as [state, plate]."""
+    return np.moveaxis(marginal["probability"], 0, -2)[at]
 
 
 def series(fitted: Fitted) -> Iterator[Chart]:
@@ -49,7 +55,9 @@ def series(fitted: Fitted) -> Iterator[Chart]:
         panels[-1].set_xlabel(short(schema.rows))
         add_legend(panels[0])
 
-    caption = "The data in order. The line is the fitted mean, with each latent at its posterior mean or mode."
+    caption = "The data in order."
+    if any(fitted.has_mean(column.variable) for column in columns):
+        caption += " The dark line is the fitted mean, with each latent at its posterior mean or mode."
     caption += " Below are the states' posterior probabilities." * any(v.of for v, _ in tracks)
     caption += " A band is two posterior standard deviations either side." * any(not v.of for v, _ in tracks)
     caption += " Upright lines part the sequences." * (len(begins) > 1) + some_of(len(rows), len(first), "rows")
@@ -74,7 +82,7 @@ def _outcome(fitted: Fitted, axes: Axes, column: Column, rows: Array) -> None:
 def _track(fitted: Fitted, axes: Axes, entry: Entry, rows: Array) -> None:
     (latent, at), found = entry, fitted.marginals[entry[0].name]
     if latent.of:
-        chances = found["probability"][:, *at][:, rows]
+        chances = _chances(found, at)[:, rows]
         colours = [colour(n) for n in range(len(chances))]
         edges, doubled = (rows[:, None] + [0.5, 1.5]).ravel(), np.repeat(chances, 2, axis=1)
         axes.stackplot(edges, doubled, colors=colours, alpha=0.8, linewidth=0)
@@ -102,7 +110,7 @@ def group_effects(fitted: Fitted) -> Iterator[Chart]:
 def _groups(fitted: Fitted, entries: list[Entry], panels: list[Axes]) -> None:
     for axes, (latent, at) in zip(panels, entries, strict=True):
         found, plate = fitted.marginals[latent.name], latent.dims[0]
-        chances = found["probability"][:, *at] if latent.of else None
+        chances = _chances(found, at) if latent.of else None
         order = np.argsort(found["mean"][at] if chances is None else np.arange(len(chances)) @ chances, kind="stable")
         order = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_GROUPS)).round().astype(int)]
         places = np.arange(len(order))
@@ -117,7 +125,10 @@ def _groups(fitted: Fitted, entries: list[Entry], panels: list[Axes]) -> None:
                 axes.stairs(tops[n], np.arange(len(order) + 1) - 0.5, baseline=below, fill=True, fc=colour(n), gid=name)
             axes.set(ylim=(0, 1), xlim=(-0.5, len(order) - 0.5))
         labels = fitted.labels(plate)
-        name_ticks(axes, "x", [labels[n] for n in order]) if len(order) <= 40 else axes.set_xticks([])
+        if len(order) <= _MOST_NAMED:
+            name_ticks(axes, "x", [labels[n] for n in order])
+        else:
+            axes.set_xticks([])
         name = short(fitted.entry_name(latent, at))
         axes.set(xlabel=f"{short(plate)}, in order", ylabel=f"P({name})" if latent.of else name)
     add_legend(panels[0])

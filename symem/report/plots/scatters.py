@@ -50,8 +50,9 @@ def regressions(fitted: Fitted) -> Iterator[Chart]:
         for axes, (x, y), own in zip(panels, shown, lines, strict=True):
             _points(fitted, axes, x, y, rows)
             axes.set_ylim(axes.get_ylim())
+            width, alpha = (0.9, 0.6) if len(own) > 8 else (1.6, 1.0)
             for along, means, shade in own:
-                axes.plot(along, means, color=shade, **({"linewidth": 0.9, "alpha": 0.6} if len(own) > 8 else {}))
+                axes.plot(along, means, color=shade, linewidth=width, alpha=alpha)
         add_legend(panels[0])
 
     if shown:
@@ -72,12 +73,13 @@ def _sample(fitted: Fitted) -> Array:
 
 def _points(fitted: Fitted, axes: Axes, x: Column, y: Column, rows: Array) -> None:
     weights = fitted.data.weights[fitted.schema.rows]
-    areas = (16 if len(rows) < 500 else 6) * np.clip(weights / weights.mean(), 0.2, 20)
+    area, even = 16 if len(rows) < 500 else 6, np.ptp(weights) == 0
     names = fitted.state_names(fitted.classes) if fitted.classes else [""]
     for n, name in enumerate(names):
         own = rows if fitted.row_classes is None else rows[fitted.row_classes[rows] == n]
-        look = {"color": colour(n), "alpha": 0.7, "linewidths": 0, "rasterized": len(rows) > 1000}
-        axes.scatter(x.values[own], y.values[own], areas[own], gid=name, **look)  # type: ignore[arg-type]
+        areas = area if even else area * np.clip(weights[own] / weights.mean(), 0.2, 20)
+        dots = axes.scatter(x.values[own], y.values[own], areas, color=colour(n), alpha=0.7, linewidths=0, gid=name)
+        dots.set_rasterized(len(rows) > (1000 if even else 200))  # which keeps an SVG small
     axes.set(xlabel=short(x.label), ylabel=short(y.label))
 
 
