@@ -63,6 +63,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         q=q,
         stacks=stacks,
         steps=maximise(q, needs, barrier, estimated, partly_fixed, tidied),
+        fixes=fixes,
         held=held,
         quadratic=joint.is_quadratic(),
         draws=tuple(joint.draws),

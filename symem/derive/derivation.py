@@ -18,6 +18,7 @@ from sympy import Expr
 
 from ..algebra.nodes import Index, Ref, Var
 from ..model.checked import CheckedModel, Draw, Family
+from ..runtime.schema import Fix
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,7 @@ class Derivation:
     q: Expr  # without the terms that hold no estimated parameter
     stacks: tuple[Stack, ...]
     steps: tuple[Update, ...]  # the M-step, in order
+    fixes: tuple[Fix, ...]  # the model's own, and any others
     held: tuple[Var, ...]  # the parameters that are wholly fixed
     quadratic: bool = field(repr=False)  # the log joint of each row is one quadratic in all its data and latents
     draws: tuple[Draw, ...] = field(repr=False)  # the model's, at the indices that the stages use

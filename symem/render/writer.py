@@ -23,7 +23,7 @@ class Writer:
 
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.schema = derivation, derivation.model.schema
-        self.fixes = self.schema.fixes
+        self.fixes = derivation.fixes
         self.symbols = Symbols(derivation)
         self.glossary = Glossary(self.symbols)
         formulas = Formulas(self.symbols, self.glossary)
