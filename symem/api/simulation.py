@@ -89,7 +89,7 @@ def simulated_columns(
             continue
         cells = _labelled(data, variable, values[name])
         if name in data.seen and variable.role == "latent" and not latents:
-            cells = np.where(as_declared(data, name, data.seen[name]) > 0, cells.astype(object), None)
+            cells = np.where(as_declared(data, name, data.seen[name]) > 0, cells.astype(object), np.array(None))
         cells = cells[members[variable.dims[0]]]
         if variable.of in _unit_dims(schema) and copies.any():
             cells = np.array([f"{label} #{copy + 1}" for label, copy in zip(cells, copies, strict=True)], dtype=object)

@@ -11,7 +11,7 @@ from ..model.checked import CheckedModel
 from ..runtime.cells import some_names
 from ..runtime.dataset import Dataset
 from ..runtime.engine import Engine
-from ..runtime.errors import FitError
+from ..runtime.errors import SymemError
 from ..runtime.outcome import Outcome
 from ..runtime.tiles import can_be_cut
 from .directions import count_free
@@ -68,7 +68,7 @@ def _count(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool | 
         return model.cache[key], []
     try:
         found = identify(model, engine, {name: value[None] for name, value in outcome.params.items()})
-    except (FitError, np.linalg.LinAlgError) as error:
+    except (SymemError, np.linalg.LinAlgError) as error:
         return _unchecked(free, str(error))
     except KeyboardInterrupt:
         return _unchecked(free, "the check was interrupted")

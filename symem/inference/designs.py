@@ -62,7 +62,7 @@ def _around(data: Dataset, marked: Array) -> tuple[Array, Array]:
 
 def _features(data: Dataset) -> Iterator[Array]:
     """Ways to sort the rows into a few kinds, each as a code for every row."""
-    schema, joint, kinds = data.schema, 0, 1
+    schema, joint, kinds = data.schema, np.zeros(1, np.intp), 1
     for name, array in _by_row(data, data.arrays).items():
         variable = schema.variables[name]
         if variable.family == "Multinomial":
@@ -77,7 +77,7 @@ def _features(data: Dataset) -> Iterator[Array]:
                 if kinds * data.sizes[variable.of] <= _MOST_LEVELS:
                     joint, kinds = joint * data.sizes[variable.of] + column, kinds * data.sizes[variable.of]
     if kinds > 1:
-        yield np.asarray(joint)
+        yield joint
     gaps = [column > 0 for seen in _by_row(data, data.seen).values() for column in seen.reshape(-1, seen.shape[-1])]
     yield from (column.astype(np.intp) for column in gaps)
     if 1 < len(gaps) < _MOST_LEVELS.bit_length():

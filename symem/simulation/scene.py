@@ -207,7 +207,7 @@ def _product(expr: Expr) -> Reader:
     factors = [_reader(arg) for arg in expr.args if not isinstance(arg, Indicator)]
 
     def read(scene: Scene, at: At) -> Any:
-        value = 1.0
+        value: Any = 1.0
         for factor in factors:
             value = value * factor(scene, at)
         for guard in guards:

@@ -37,14 +37,22 @@ MODELS = {
         param a[K], b, mu[K] : real
         latent z[t in T] ~ Bernoulli(0.5 if first(t) else logistic(a[z[t-1]] + b * y[t-1]))
         observed y[t in T] ~ Normal(mu[z[t]], 1)""",
-    "censoring": "dim N\nparam m : real\nparam s : positive\nobserved y[i in N] ~ Normal(m, s) censored left if y[i] == 0",
+    "censoring": """
+        dim N
+        param m : real
+        param s : positive
+        observed y[i in N] ~ Normal(m, s) censored left if y[i] == 0""",
     "quadrature": """
         dim N, J
         param a[J] : real
         param tau : positive
         latent u[i in N] ~ Normal(0, tau)
         observed y[i in N, j in J] ~ Poisson(exp(a[j] + u[i]))""",
-    "vectors": "dim N, D\nparam m[D] : real\nparam S[D, D] : covariance\nobserved y[i in N, D] ~ MultivariateNormal(m, S)",
+    "vectors": """
+        dim N, D
+        param m[D] : real
+        param S[D, D] : covariance
+        observed y[i in N, D] ~ MultivariateNormal(m, S)""",
 }
 
 

@@ -109,12 +109,12 @@ def _peaks(joint: Joint, theta: Arrays, states: Array, start: Array) -> tuple[Ar
     for _ in range(40 if size else 0):
         heights = joint(theta, *_at_offsets(joint, states, centre, scale, offsets)).reshape(-1, *centre.shape[:2])
         ahead, behind = np.split(np.moveaxis(heights[1:] - heights[0], 0, -1), 2, axis=-1)
-        usable = np.isfinite(heights).all(axis=0)[..., None]
+        usable = np.isfinite(heights[..., None]).all(axis=0)
         slope = np.where(usable, (ahead - behind)[..., rows == columns] / (4 * _STEP), 0.0)
         along = np.zeros_like(scale)
         along[..., rows, columns] = along[..., columns, rows] = -(ahead + behind) / _STEP**2
         own = np.diagonal(along, axis1=-2, axis2=-1) / 4
-        bend = np.where(usable[..., None], (along - own[..., None] - own[..., None, :]) / 2, eye)
+        bend = np.where(np.expand_dims(usable, -1), (along - own[..., None] - own[..., None, :]) / 2, eye)
         values, vectors = np.linalg.eigh(bend)
         change = vectors / np.sqrt(np.maximum(np.abs(values), 0.05))[..., None, :]
         scale, step = scale @ change, np.einsum("sude,sud->sue", change, slope)

@@ -99,7 +99,8 @@ class Identities:
             entropy = -points.expected(points.log_joint - points.logliks)
             return float(engine.evaluate(theta)[1][0] - (points.q(theta) + entropy))
 
-        touch = self._compared("touch", "B touches the log-likelihood at θ(t)", lambda *on: [slack(*on, self.theta)])
+        claim = "B touches the log-likelihood at θ(t)"
+        touch = self._compared("touch", claim, lambda engine, points: [slack(engine, points, self.theta)])
         excess = -np.min([slack(self.engine, self.points, theta) for theta in others])
         yield _finding("bound", "B(θ, θ(t)) lies below the log-likelihood", np.maximum(excess, 0), touch.allowed)
         yield touch
