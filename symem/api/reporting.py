@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
     from .fit import Fit
 
+_MOST_ENTRIES = 1000  # beyond which standard errors nobody asked for would take minutes
 _IMAGE_FORMATS = ("png", "svg", "pdf")
 
 
@@ -107,8 +108,8 @@ def _assessed(result: Result, fitted: plots.Fitted) -> Result:
         )
     if "stderr" in result:
         return {}
-    try:
-        finishing = Finishing(fitted.model, fitted.engine, order_by=None, stderr=True, bootstrap=None)
-    except OptionError as refusal:
-        return warned("no_stderr", str(refusal))
+    if fitted.engine.layout.size > _MOST_ENTRIES:
+        limit = f"a report computes standard errors for at most {_MOST_ENTRIES:,} parameter entries"
+        return warned("no_stderr", f"{limit}. To have them, fit with --stderr or --bootstrap")
+    finishing = Finishing(fitted.model, fitted.engine, order_by=None, stderr=True, bootstrap=None)
     return finishing.uncertainty(result, fitted.engine_on, SearchOptions())

@@ -1,7 +1,8 @@
 """Where the nodes and plates of a graph go.
 
 Random variables and inputs stand in layers, parents above children, and a plate is one item in the layers of the plate
-around it. A node's past is on its left. Parameters and constants stand in a column on either side.
+around it. A node's past is on its left. Parameters and constants stand in a column on either side, or
+in a row below.
 """
 
 from __future__ import annotations
@@ -47,6 +48,11 @@ def placed(graph: Graph) -> Patch:
     nodes.sort(key=lambda node: node.role != "latent")  # to the left, where their parameters are
     aside = [node for node in nodes if node.role in ("param", "const")]
     whole = _layered(graph, [node for node in nodes if node not in aside], 0)
+    below = _under_outcomes(graph, aside, whole)
+    aside = [node for node in aside if node not in below]
+    if below:
+        row, axis = _row(graph, below, whole)
+        whole.add(row, complex(axis, whole.height + _DOWN))
     left = [node for node in aside if _goes_left(graph, node)]
     columns = [_column(graph, side, whole) for side in (left, [node for node in aside if node not in left])]
     top = min(0.0, *(start for _, start in columns))
@@ -67,6 +73,28 @@ def _goes_left(graph: Graph, node: Node) -> bool:
     """Those that only latents read, unless the left is taken by the past."""
     roles = {graph.nodes[child].role for child in _children(graph, node.key)}
     return roles == {"latent"} and not any(lagged for _, lagged in graph.nodes)
+
+
+def _under_outcomes(graph: Graph, nodes: list[Node], middle: Patch) -> list[Node]:
+    """Those that only the lowest layer reads, if it has several nodes, which an arrow from the side would cross."""
+    floor = max(point.imag for point in middle.nodes.values())
+    lowest = {key for key, point in middle.nodes.items() if point.imag > floor - RADIUS and not key[1]}
+    under = [node for node in nodes if (children := set(_children(graph, node.key))) and children <= lowest]
+    return under if len(lowest) > 1 else []
+
+
+def _row(graph: Graph, nodes: list[Node], middle: Patch) -> tuple[Patch, float]:
+    """Nodes side by side, in the order of their children, and where the row's axis best stands."""
+
+    def place(node: Node) -> float:
+        return fmean(middle.nodes[child].real for child in _children(graph, node.key))
+
+    parts = []
+    for plates, members in groupby(sorted(nodes, key=place), key=lambda node: node.plates):
+        part = _side_by_side([_single(graph, node) for node in members])
+        parts.append(_framed(part, plates[0]) if plates else part)
+    row = _side_by_side(parts)
+    return row, fmean(place(node) - row.nodes[node.key].real for node in nodes)
 
 
 def _single(graph: Graph, node: Node) -> Patch:

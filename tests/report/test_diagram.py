@@ -16,10 +16,20 @@ latent u[k in School] ~ Normal(0, a)
 latent v[c in Class] ~ Normal(u[school[c]], s)
 observed y[i in N] ~ Normal(v[class[i]], t)
 """
+TWO_OUTCOMES = """
+dim N
+dim K = 2
+param w[K] : simplex
+param rate[K], s : positive
+latent z[i in N] ~ Categorical(w)
+observed x[i in N] ~ Poisson(rate[z[i]])
+observed y[i in N] ~ Normal(z[i], s)
+"""
+OWN = {"nested": NESTED, "two outcomes": TWO_OUTCOMES}
 
 
 def graph(name):
-    model = symem.parse(NESTED) if name == "nested" else symem.load(examples()[name].folder / "model.em")
+    model = symem.parse(OWN[name]) if name in OWN else symem.load(examples()[name].folder / "model.em")
     return graph_of(model._checked)
 
 
@@ -39,7 +49,7 @@ def test_the_axis_of_a_vector_is_no_plate():
     assert plates == {"w": (), "mu": ("K",), "Sigma": ("K",), "z": ("N",), "x": ("N",)}
 
 
-@pytest.mark.parametrize("name", ["nested", *examples()])
+@pytest.mark.parametrize("name", [*OWN, *examples()])
 def test_nodes_lie_apart_and_in_just_their_plates(name):
     found = graph(name)
     drawing = placed(found)

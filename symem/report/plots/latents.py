@@ -85,7 +85,9 @@ def _track(fitted: Fitted, axes: Axes, entry: Entry, rows: Array) -> None:
         chances = _chances(found, at)[:, rows]
         colours = [colour(n) for n in range(len(chances))]
         edges, doubled = (rows[:, None] + [0.5, 1.5]).ravel(), np.repeat(chances, 2, axis=1)
-        axes.stackplot(edges, doubled, colors=colours, alpha=0.8, linewidth=0)
+        bands = axes.stackplot(edges, doubled, colors=colours, alpha=0.8, linewidth=0)
+        if latent != fitted.classes:
+            axes.legend(bands, map(short, fitted.state_names(latent)), loc="upper left", bbox_to_anchor=(1, 1))
         axes.set(ylim=(0, 1), ylabel=f"P({short(fitted.entry_name(latent, at))})")
     else:
         mean, sd = found["mean"][at][rows], found["sd"][at][rows]

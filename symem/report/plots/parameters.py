@@ -32,6 +32,9 @@ def profiles(estimates: Estimates) -> Iterator[Chart]:
             continue
         axis, title = found[0], f"Profiles: {param.name}"
         names = [f"{classes[own[axis]]} = {label}" for label in estimates.labels(own[axis])]
+        items = len(estimates.labels(own[1 - axis]))
+        if items < 3 and param.domain not in ("probability", "simplex"):  # a scatter says more
+            continue
         if len(param.dims) == 2:
             bars = " Bars are confidence intervals." * (estimates.interval(param.name) is not None)
             caption = f"{param.name} along {own[1 - axis]}, with a line for each class.{bars}"
@@ -39,14 +42,15 @@ def profiles(estimates: Estimates) -> Iterator[Chart]:
         else:
             caption = f"For each class, the probabilities of {param.dims[2]} along {own[1 - axis]}."
             caption += some_of(MOST_PANELS, len(names), "classes")
-            yield Chart(title, caption, partial(_stacks, estimates, param, axis, names), min(len(names), MOST_PANELS))
+            draw, across = partial(_stacks, estimates, param, axis, names), 1 if items > 10 else 3
+            yield Chart(title, caption, draw, min(len(names), MOST_PANELS), across, height=2.4)
 
 
 def _lines(estimates: Estimates, param: Variable, axis: int, names: list[str], panels: list[Axes]) -> None:
     (axes,), values, ends = panels, estimates.value(param.name), estimates.interval(param.name)
     labels = estimates.labels(param.dims[1 - axis])
     for n, name in enumerate(names):
-        places = np.arange(len(labels)) + 0.12 * (n / max(len(names) - 1, 1) - 0.5)
+        places = np.arange(len(labels)) + min(0.03 * len(labels), 0.3) * (n / max(len(names) - 1, 1) - 0.5)
         axes.plot(
             places, values.take(n, axis), "o-", color=colour(n), markersize=5 if len(labels) < 40 else 2, gid=name
         )
