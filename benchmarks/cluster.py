@@ -42,7 +42,7 @@ def on_partitions(client: Client, count: int) -> float:
 
 def main() -> None:
     row = seconds_an_iteration(mixture(2_000_000), threads=1) / 2_000_000
-    quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
+    quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     with LocalCluster(n_workers=2, threads_per_worker=1, **quiet) as cluster, Client(cluster) as client:
         times = [on_partitions(client, count) for count in PARTITIONS]
     each, fixed = np.polyfit(PARTITIONS, times, 1, w=1 / np.array(times))

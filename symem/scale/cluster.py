@@ -35,7 +35,7 @@ def connected(scheduler: Any, threads: int | None) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise OptionError("--scheduler needs Dask. Install it with: pip install 'symem[cluster]'") from None
+        raise OptionError("--scheduler needs Dask. Install it with: pip install 'dask[distributed]'") from None
     with ExitStack() as stack:
         if isinstance(scheduler, Client):
             client = scheduler

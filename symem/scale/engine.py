@@ -102,7 +102,7 @@ class PartitionedEngine(Engine):
 
     def dims_and_levels(self) -> dict[str, Any]:
         """These two entries of the result, which the sample cannot give."""
-        named = {"dims": self.whole.sizes, "levels": self.whole.levels}
+        named: dict[str, dict[str, Any]] = {"dims": self.whole.sizes, "levels": self.whole.levels}
         return {key: {dim: value for dim, value in of.items() if not dim.startswith("#")} for key, of in named.items()}
 
 
