@@ -21,7 +21,9 @@ def connect() -> Any:
 
     config: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
     connection = duckdb.connect(config=config)
-    connection.execute("SET enable_progress_bar = false").fetchall()
+    # In a notebook without ipywidgets it is off already, and setting it at all raises.
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+        connection.execute("SET enable_progress_bar = false").fetchall()
     return connection
 
 

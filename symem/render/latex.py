@@ -83,12 +83,12 @@ class Latex:
             case Fraction(top, bottom):
                 if inline:
                     return self.spell(slashed(box), inline)
-                command = "tfrac" if _is_small(box) else "frac"
+                command = "tfrac" if is_small(box) else "frac"
                 return rf"\{command}{{{self.spell(top)}}}{{{self.spell(bottom)}}}"
             case Fenced(body):
                 return "".join(self.spell(part, inline) for part in (Fence(box, 0), body, Fence(box, 1)))
             case Fence(owner, side):
-                size = "" if inline else _SIZES[_height(owner)]
+                size = "" if inline else _SIZES[bracket_height(owner)]
                 sign = owner.pair[side]
                 if sign in "|‖" and not size:
                     return "\\" + "lr"[side] + _SIGNS[sign][1:] + " "
@@ -158,16 +158,16 @@ class Latex:
         return rf"\{'sum' if box.sign == 'Σ' else 'prod'}_{{{below}}}"
 
 
-def _is_small(fraction: Fraction) -> bool:
+def is_small(fraction: Fraction) -> bool:
     return isinstance(fraction.top, Glyph) and isinstance(fraction.bottom, Glyph) and fraction.leading
 
 
-def _height(box: Box) -> int:
+def bracket_height(box: Box) -> int:
     """The size of bracket that goes round a box, as a position in `_SIZES`."""
-    inner = max(map(_height, children(box)), default=0)
+    inner = max(map(bracket_height, children(box)), default=0)
     match box:
         case Fraction():
-            return 1 if _is_small(box) else 3
+            return 1 if is_small(box) else 3
         case Series():
             return 2
         case Fenced(body):
@@ -196,7 +196,7 @@ def width(box: Box, cramped: bool = False) -> float:
         case Fenced(body):
             return width(body, cramped) + 2 * width(Fence(box, 0))
         case Fence(owner):
-            return 0.42 + 0.11 * _height(owner)
+            return 0.42 + 0.11 * bracket_height(owner)
         case Root(body):
             return width(body, cramped) + 1.1
         case Series(_, over, conditions):

@@ -37,7 +37,7 @@ class _Printed(NamedTuple):
     remark: Box | None = None
 
 
-def _laid_out(display: Display, width: Measure, room: float, indent: float) -> list[_Printed]:
+def laid_out(display: Display, width: Measure, room: float, indent: float) -> list[_Printed]:
     """In three columns if that fits; else broken, and still aligned at the relations if the left sides are short."""
     lines = display.lines
     margin, widest = max(width(x.left) for x in lines), max(width(x.right) for x in lines)
@@ -84,7 +84,7 @@ def _prose(paragraph: Paragraph) -> str:
 
 
 def display_text(display: Display, columns: int) -> str:
-    printed = _laid_out(display, text.width, columns, 4)
+    printed = laid_out(display, text.width, columns, 4)
     margin, widest = max(text.width(one.left) for one in printed), max(text.width(one.right) for one in printed)
     lines = []
     for left, right, continues, remark in printed:
@@ -129,7 +129,7 @@ def _inline(paragraph: Paragraph, notation: latex.Latex) -> str:
 def _latex_rows(display: Display, notation: latex.Latex) -> list[list[str]]:
     """The cells of each row of an alignment."""
     rows = []
-    for left, right, continues, remark in _laid_out(display, latex.width, _EMS, 2.5):
+    for left, right, continues, remark in laid_out(display, latex.width, _EMS, 2.5):
         # After an empty group, a sign that starts a line is still spaced as a binary one.
         cells = [notation.spell(left), r"\qquad {}" * continues + notation.spell(right)]
         cells += ["", r"\qquad " + notation.spell(remark)] if remark else []

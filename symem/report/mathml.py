@@ -10,7 +10,7 @@ from ..derive.derivation import Derivation
 from ..render import boxes, latex
 from ..render.document import Block, Display, Frame, Heading, Paragraph
 from ..render.outline import outline
-from ..render.pages import _laid_out
+from ..render.pages import laid_out
 from ..render.theory import Theory
 from ..render.writer import Writer
 from .markup import Child, tag
@@ -45,7 +45,7 @@ def _prose(paragraph: Paragraph) -> Child:
 
 def _table(display: Display) -> Element:
     rows = []
-    for left, right, continues, remark in _laid_out(display, latex.width, _EMS, 2.5):
+    for left, right, continues, remark in laid_out(display, latex.width, _EMS, 2.5):
         cells: list[Child] = [spell(left), [_space("2em") if continues else None, spell(right)]]
         cells += [[_space("2em"), spell(remark)]] if remark else []
         rows.append(tag("mtr", (tag("mtd", cell) for cell in cells)))
@@ -72,12 +72,12 @@ def spell(box: boxes.Box, inline: bool = False) -> Element:
         case boxes.Fraction(top, bottom):
             if inline:
                 return spell(boxes.slashed(box), inline)
-            style = {"displaystyle": "false"} if latex._is_small(box) else {}
+            style = {"displaystyle": "false"} if latex.is_small(box) else {}
             return tag("mfrac", spell(top), spell(bottom), **style)
         case boxes.Fenced(body):
             return tag("mrow", (spell(part, inline) for part in (boxes.Fence(box, 0), body, boxes.Fence(box, 1))))
         case boxes.Fence(owner, side):
-            size = "" if inline else _BRACKETS[latex._height(owner)]
+            size = "" if inline else _BRACKETS[latex.bracket_height(owner)]
             look = {"minsize": size, "maxsize": size, "symmetric": "true"} if size else {}
             return tag("mo", owner.pair[side], stretchy=str(bool(size)).lower(), **look, **_TIGHT)
         case boxes.Root(body):
