@@ -61,6 +61,10 @@ def bind_arrays(
     return binder.dataset()
 
 
+def _places(count: int) -> Array:
+    return np.arange(count, dtype=np.int32 if count < 2**31 else np.intp)
+
+
 class _Binder:
     """The steps of one binding. Until the last, every array has an entry for each kept row, on its last axis."""
 
@@ -80,7 +84,7 @@ class _Binder:
         self.leading = leading_factors(schema)
         self.by_row = {name for name, variable in variables.items() if has_row_cells(schema, variable)}
         self.rows: Array | None = None  # the kept rows' places in the input; None for all, in order
-        self.weights: Array = np.ones(count)
+        self.weights: Array = np.broadcast_to(1.0, count)  # a view, which takes no memory
         self.coded = {name: code_cells(cells[name]) for name in variables if _is_coded(variables[name])}
         self.consts: Arrays = {}
         self.sequences: Array | None = None
@@ -218,7 +222,7 @@ class _Binder:
 
     def dataset(self) -> Dataset:
         schema, count = self.schema, len(self.weights)
-        members = {plate: np.arange(self.book.sizes[plate]) for plate in schema.plates}
+        members = {plate: _places(self.book.sizes[plate]) for plate in schema.plates}
         if self.rows is not None:
             members[schema.rows] = self.rows
         self._check_other_group_factors()

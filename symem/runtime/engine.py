@@ -16,6 +16,7 @@ from .layout import Layout
 from .mstep import Blocks, MStep, as_params
 from .program import Program
 from .runner import Given, Mapper, Runner
+from .sampling import sample_of
 from .schema import Array, Arrays, Fix
 from .tiles import can_be_cut
 
@@ -70,6 +71,11 @@ class Engine:
         """The objective and the log-likelihood."""
         objective, loglik = self._pass("loglik", theta)[1]
         return objective, loglik
+
+    def for_seeding(self) -> tuple[Engine, bool]:
+        """The engine whose `from_seeds` is to make the starts, and whether it has only a sample of the data."""
+        sample = sample_of(self.data)
+        return (self, False) if sample is None else (self.on(sample), True)
 
     def from_seeds(self, theta: Arrays, seeds: Arrays) -> Arrays:
         """One M-step from a guessed posterior. `theta` is the pivot, and where numeric updates begin.

@@ -12,6 +12,7 @@ from .seeds import Seeder
 
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
 _START_ATTEMPTS = 12
+_DOUBT = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
 
 
 @singledispatch
@@ -32,8 +33,15 @@ class Starter:
     def __init__(self, engine: Engine, seed: int | None) -> None:
         self.engine, self.layout = engine, engine.layout
         self.rng = np.random.default_rng(seed or 0)
-        self._seeder = Seeder(engine.data, self.rng)
         self._turn = 0
+
+    @cached_property
+    def _seeding(self) -> tuple[Engine, bool]:
+        return self.engine.for_seeding()
+
+    @cached_property
+    def _seeder(self) -> Seeder:
+        return Seeder(self._seeding[0].data, self.rng)
 
     def by_default(self) -> Array:
         """As many starts as the model needs and the size of the work allows."""
@@ -90,19 +98,32 @@ class Starter:
 
     def _from_seeds(self, turns: Array, attempt: int, even: bool) -> Array:
         layout, seeds = self.layout, self._seeder.draw(turns, even)
+        engine, is_sample = self._seeding
         # With no latent to seed, only the pivots can make the starts differ.
         pivot = np.concatenate([self._pivot(attempt if seeds else int(turn)) for turn in turns])
-        first = layout.flatten(self.engine.from_seeds(layout.unflatten(pivot), seeds))
+        first = layout.flatten(engine.from_seeds(layout.unflatten(pivot), seeds))
         # About a pivot far from the data the statistics cancel, so repeat from whatever the first step got right.
         spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
         pivot = np.where(spoilt & layout.mask_of("real", "positive", "covariance"), pivot, first)
-        flat = layout.flatten(self.engine.from_seeds(layout.unflatten(pivot), seeds))
+        theta = engine.from_seeds(layout.unflatten(pivot), seeds)
+        flat = layout.flatten(self._with_doubt(theta) if is_sample else theta)
         shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)
         if shaken.any():  # classes drawn at random are all alike, which is a saddle point
             free = layout.to_free(layout.unflatten(flat[shaken]))
             free += self.rng.standard_normal(free.shape) * layout.mask_of("probability", "simplex")
             flat[shaken] = layout.flatten(layout.from_free(free))
         return flat
+
+    def _with_doubt(self, theta: Arrays) -> Arrays:
+        """What a sample never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
+        neutral = self.layout.default(1)
+        for name, domain in self.layout.domains.items():
+            if domain in ("probability", "simplex"):
+                theta[name] = (1 - _DOUBT) * theta[name] + _DOUBT * neutral[name]
+            elif domain == "positive":
+                usual = np.mean(theta[name], axis=tuple(range(1, theta[name].ndim)), keepdims=True)
+                theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, _DOUBT))
+        return self.layout.hold(theta)
 
     def _pivot(self, boldness: int) -> Array:
         """Jittered defaults. Bolder ones look for where an expression such as Poisson(a + b * x) is valid."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -49,6 +50,16 @@ def can_be_cut(schema: Schema) -> bool:
     return not any(dim in plates for dim, _ in schema.quoted)
 
 
+def _contiguous(weights: Array) -> Array:
+    """Weights that are all 1 come as a view of one number, which is slow to read. Tiles share one array of ones."""
+    if len(weights) and weights.strides == (0,) and weights[0] == 1:
+        return _ones(1 << len(weights).bit_length())[: len(weights)]
+    return weights
+
+
+_ones = lru_cache(maxsize=2)(np.ones)
+
+
 def _tile(data: Dataset, sizes: dict[str, int], places: dict[str, slice | Array]) -> Tile:
     schema, arrays = data.schema, {}
     for name, array in data.arrays.items():
@@ -58,7 +69,7 @@ def _tile(data: Dataset, sizes: dict[str, int], places: dict[str, slice | Array]
         )
     arrays |= {f"seen:{name}": seen for name, seen in data.seen.items()}
     for plate in schema.plates:
-        arrays |= {f"weight:{plate}": data.weights[plate], f"place {plate}": data.members[plate]}
+        arrays |= {f"weight:{plate}": _contiguous(data.weights[plate]), f"place {plate}": data.members[plate]}
     if data.first is not None:
         arrays |= {"first:first": data.first, "previous": np.maximum(np.arange(len(data.first)) - 1, 0)}
     return Tile(sizes | {plate: data.sizes[plate] for plate in schema.plates}, places, arrays)

@@ -25,8 +25,6 @@ from .survey import Whole
 # Calls a function with the engine of each partition, and gives the results in the partitions' order.
 Parts = Callable[[Callable[[Engine], Any]], Iterable[Any]]
 
-_DOUBT = 1e-3  # the share of a start's probabilities that is kept for what the sample did not see
-
 
 @dataclass(frozen=True)
 class Tuning:
@@ -83,19 +81,9 @@ class PartitionedEngine(Engine):
         self.runner = _PartitionedRunner(sample.runner, sample.nodes, parts, whole)
         self.batch_limit = max(1, int(sample.batch_limit / self.ratio))
 
-    def from_seeds(self, theta: Arrays, seeds: Arrays) -> Arrays:
-        """On the sample. What that never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
-        start = self.sample.from_seeds(theta, seeds)
-        if self.ratio == 1:
-            return start
-        neutral = self.layout.default(1)
-        for name, domain in self.layout.domains.items():
-            if domain in ("probability", "simplex"):
-                start[name] = (1 - _DOUBT) * start[name] + _DOUBT * neutral[name]
-            elif domain == "positive":
-                usual = np.mean(start[name], axis=tuple(range(1, start[name].ndim)), keepdims=True)
-                start[name] = np.where(start[name] > 0, start[name], usual)
-        return self.layout.hold(start)
+    def for_seeding(self) -> tuple[Engine, bool]:
+        engine, is_sample = self.sample.for_seeding()
+        return engine, is_sample or self.ratio != 1
 
     def explain_unsound(self, theta: Arrays) -> str:
         return next(filter(None, self.parts(partial(_why_unsound, theta))), None) or self.sample.explain_unsound(theta)

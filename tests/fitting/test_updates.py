@@ -161,5 +161,16 @@ def test_a_quadratic_model_on_many_rows():
     engine = engine_for(specimen.source, data, weights=weights)
     assert condensed(engine.data).sizes["N"] == 4
     theta = engine.layout.check_init(specimen.params)
-    assert engine.evaluate(theta)[1] == pytest.approx(weights @ np.log(specimen.likelihoods(**data, **specimen.params)), rel=1e-12)
+    assert engine.evaluate(theta)[1] == pytest.approx(
+        weights @ np.log(specimen.likelihoods(**data, **specimen.params)), rel=1e-12
+    )
     assert engine.unit_logliks(theta).shape == (1, 500)
+
+
+def test_starts_on_a_long_table_come_from_a_sample():
+    """A category that the sample lacks must not be ruled out."""
+    codes = np.arange(400_000) % 2
+    codes[123_457] = 2
+    source = "dim N, C; param p[C] : simplex; observed c[i in N] ~ Categorical(p)"
+    assert engine_for(source, {"c": codes}).for_seeding()[0].data.sizes["N"] < 40_000
+    np.testing.assert_allclose(parse(source).fit({"c": codes}).params["p"], np.bincount(codes) / len(codes))

@@ -75,6 +75,9 @@ class Mixture:
     def undetermined(self, theta):
         return []
 
+    def for_seeding(self):
+        return self, False
+
     def stalled(self, theta):
         return []
 
