@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.cells import label_positions, some_names
 from ..runtime.errors import OptionError
+from ..runtime.layout import Layout
 from .files import PathLike
 from .fit import Fit
-from .result_file import is_result, read_init
+from .result_file import Estimate, estimates_of, is_result, read_init
 
 Init = Mapping[str, Any] | Fit | PathLike
 Fixes = Mapping[str, Any] | Iterable[str] | str
@@ -17,10 +19,35 @@ Fixes = Mapping[str, Any] | Iterable[str] | str
 
 def starting_values(init: Init | None) -> Mapping[str, Any] | None:
     if isinstance(init, Fit):
-        return init.params
+        return estimates_of(init._result | {"params": init.params})
     if isinstance(init, str | os.PathLike):
         return read_init(init)
-    return init["params"] if isinstance(init, Mapping) and is_result(init) else init
+    return estimates_of(init) if isinstance(init, Mapping) and is_result(init) else init
+
+
+def matched_by_level(init: Mapping[str, Any] | None, layout: Layout) -> dict[str, Any]:
+    """Plain starting values. Those from a result follow their levels, which other data may give in another order."""
+    return {
+        name: _reordered(name, value, layout) if isinstance(value, Estimate) else value
+        for name, value in (init or {}).items()
+    }
+
+
+def _reordered(name: str, estimate: Estimate, layout: Layout) -> Any:
+    values = np.asarray(estimate.values)
+    if values.shape != layout.shapes.get(name):
+        return values
+    for axis, dim in enumerate(layout.dims[name]):
+        saved, levels = estimate.levels.get(dim, []), layout.levels.get(dim, [])
+        places = label_positions(levels, saved)
+        if sorted(places) == list(range(values.shape[axis])):
+            values = values.take(places, axis)
+        elif any(place not in (-1, here) for here, place in enumerate(places)):
+            raise OptionError(
+                f"init: the result gives {name} for the levels {some_names(saved)} of {dim}, "
+                f"but these data have {some_names(levels)}"
+            )
+    return values
 
 
 def fix_statements(fix: Fixes | None) -> list[str]:

@@ -67,7 +67,7 @@ def estimates_frame(fit: Fit, library: str) -> Any:
     if fit.stderr is not None and fit.intervals is not None:
         lower, upper = ({name: ends[side] for name, ends in fit.intervals.items()} for side in (0, 1))
         arrays |= {"stderr": fit.stderr, "lower": lower, "upper": upper}
-    numbers = {key: np.concatenate([values[p.name].ravel() for p in params]) for key, values in arrays.items()}
+    numbers = {key: np.concatenate([[], *(values[p.name].ravel() for p in params)]) for key, values in arrays.items()}
     return _frame({"parameter": names, "entry": entries} | numbers, library)
 
 

@@ -13,6 +13,8 @@ PathLike = str | os.PathLike[str]
 
 
 def read_text(path: PathLike, what: str, refusal: type[SymemError]) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise refusal(f"cannot read {what}: a file's path is needed, not {type(path).__name__}")
     try:
         return Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -68,6 +70,8 @@ def _draft_beside(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def _refusing(path: PathLike) -> Iterator[None]:
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"to write a file, its path is needed, not {type(path).__name__}")
     name = os.fspath(path)
     if Path(name).is_dir() or name.endswith(os.sep):
         raise OptionError(f"cannot write {name or repr(name)}: that is a folder, and a file's name is needed")

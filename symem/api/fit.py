@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..runtime.errors import DataError
+from ..runtime.domains import range_fault
+from ..runtime.errors import DataError, SymemError
 from ..runtime.schema import Array, Arrays
 from .files import PathLike, write_text
 from .posterior import Moments, posteriors
@@ -30,11 +31,19 @@ def load_fit(path: PathLike) -> Fit:
     from .model import named_model
 
     result = read_result(path)
-    model = named_model(result["model"], result["name"])
+    try:
+        model = named_model(result["model"], result["name"])
+        model._settings(result["set"])
+        model._fixes(result["fix"])
+    except SymemError as error:
+        raise DataError(f"{path} is damaged: its model, set or fix is refused: {error}") from None
     for param in model._checked.schema.having("param"):
         shape = tuple(result["dims"].get(dim) for dim in param.dims)
         if param.name not in result["params"] or np.shape(result["params"][param.name]) != shape:
             raise DataError(f"{path} is damaged: its values of {param.name} do not suit its model and dims")
+        values = np.array(result["params"][param.name], dtype=float)
+        if range_fault(param.domain, values, np.ones(values.shape, dtype=bool), str, zero_ok=True):
+            raise DataError(f"{path} is damaged: its values of {param.name} are outside the domain {param.domain}")
     if not has_sound_uncertainty(result):
         raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
     return Fit(result, model)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from ..runtime.dimensions import checked_settings
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.options import SearchOptions, require_whole
 from ..runtime.schema import Fix
-from .arguments import Fixes, Init, fix_statements, require_mapping, starting_values
+from .arguments import Fixes, Init, fix_statements, matched_by_level, require_mapping, starting_values
 from .files import PathLike, check_writable, read_text, write_text
 from .finishing import Finishing
 from .fit import Fit
@@ -31,6 +32,8 @@ BACKENDS = ("auto", "numpy", "native")
 
 def load(path: PathLike) -> Model:
     """Read and check a model file."""
+    if isinstance(path, str) and "\n" in path:
+        raise ModelError("this looks like a model's text, and not a path. Use symem.parse")
     return Model(check_model(read_text(path, "the model", ModelError), os.fspath(path), Path(path).stem))
 
 
@@ -48,6 +51,8 @@ class Model:
     """
 
     def __init__(self, checked: CheckedModel) -> None:
+        if not isinstance(checked, CheckedModel):
+            raise ModelError("a Model comes from symem.load(path) or symem.parse(text)")
         self._checked = checked
 
     @property
@@ -151,6 +156,10 @@ class Model:
         fixes, read = self._fixes(statements), ReadOptions(sep, decimal, encoding, skip_rows)
         require_mapping("bind", bind, "{'x': 'waiting'}")
         _check_engine_options(backend, threads, nodes)
+        if identify not in (None, True, False):
+            raise OptionError(f"identify must be True, False or None, not {identify!r}")
+        if progress is not None and not callable(progress):
+            raise OptionError(f"progress must be a function, such as print, not {progress!r}")
         if output is not None:
             check_writable(output)
 
@@ -159,6 +168,7 @@ class Model:
         engine_on = partial(build_engine, self._checked, **tuning)
         opening = opened(self._checked, data, reading, tuning, stream=stream, scheduler=scheduler, bootstrap=bootstrap)
         with opening as (engine, completed):
+            options = replace(options, init=matched_by_level(options.init, engine.layout) or None)
             finishing = Finishing(self._checked, engine, order_by, stderr, bootstrap)
             asked = {
                 "format": FORMAT,

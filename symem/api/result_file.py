@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,18 @@ FORMAT = 1
 
 Result = dict[str, Any]
 Test = Callable[[Any], bool]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One parameter's values in a result, with the levels that say what its positions stand for."""
+
+    values: Any
+    levels: Mapping[str, list[str]]
+
+
+def estimates_of(result: Mapping[str, Any]) -> dict[str, Estimate]:
+    return {name: Estimate(values, result.get("levels", {})) for name, values in result["params"].items()}
 
 
 def result_json(result: Result) -> str:
@@ -30,7 +43,7 @@ def read_result(path: PathLike) -> Result:
 def read_init(path: PathLike) -> Mapping[str, Any]:
     """Parameter values, from a JSON object of them or from a saved result."""
     content = _read_object(path, "the starting values", OptionError)
-    return _checked(content, os.fspath(path))["params"] if is_result(content) else content
+    return estimates_of(_checked(content, os.fspath(path))) if is_result(content) else content
 
 
 def is_result(content: Mapping[str, Any]) -> bool:

@@ -154,6 +154,8 @@ def _entries(models: list[Model], grid: dict[str, list[float]], options: dict[st
         raise OptionError(f"{twice[0]} is given both by --set and by --over")
     if "output" in options:
         raise OptionError("select has no output: save the selection that it returns, or its best fit")
+    if options.get("stream") or options.get("scheduler") is not None:
+        raise OptionError("select needs the data in memory. With stream or scheduler, fit each size and compare BIC")
     names = [{*model._checked.schema.dims, *model._checked.schema.variables} for model in models]
     named = {"set": options.get("set"), "bind": options.get("bind"), "init": starting_values(options.get("init"))}
     require_mapping("init", named["init"], "{'mu': [50, 80]}")
@@ -164,9 +166,16 @@ def _entries(models: list[Model], grid: dict[str, list[float]], options: dict[st
         order_by = None if options.get("order_by") in others else options.get("order_by")
         varied = [name for name in grid if name not in others]
         for values in product(*(grid[name] for name in varied)):
-            settings = model._settings(given["set"] | dict(zip(varied, values, strict=True)))
+            settings = model._settings(given["set"]) | _varied(model, dict(zip(varied, values, strict=True)))
             record = {"model": model.name, "file": model._checked.source.name, "set": settings}
             yield _Entry(model, options | given | {"set": settings, "fix": fix, "order_by": order_by}, record)
+
+
+def _varied(model: Model, values: dict[str, float]) -> dict[str, float]:
+    try:
+        return model._settings(values)
+    except OptionError as error:
+        raise OptionError(str(error).replace("--set", "--over", 1)) from None
 
 
 def _fit(entry: _Entry, data: Any, folds: int | None, bootstrap: int | None) -> None:

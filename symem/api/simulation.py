@@ -43,7 +43,7 @@ def template(
     require_whole("n", n, least=1, most=MOST_ROWS)
     require_whole("total", total, least=0, most=2**53)
     if (n is None) == (like is None):
-        raise OptionError("give either the number of rows (-n), or data whose layout to copy (--like), but not both")
+        raise OptionError("give either the number of rows (-n), or data whose layout to copy (--like)")
     counted = any(branch.name == "Multinomial" for draw in model.draws for branch in draw.branches)
     if total is not None and not counted:
         raise OptionError("--total is for a Multinomial, and the model has none")

@@ -33,7 +33,7 @@ def estimates_text(result: Result, schema: Schema) -> str:
 
 
 def estimate_tables(result: Result, schema: Schema) -> Iterator[Table]:
-    return (_error_tables if "stderr" in result else _tables)(result, schema)
+    return (_error_tables if result.get("stderr") else _tables)(result, schema)
 
 
 def summary_lines(result: Result) -> Iterator[str]:

@@ -17,6 +17,7 @@ from .files import PathLike, replacing
 from .text import printable
 
 _CHUNK_ROWS = 1 << 14
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".html", ".feather", ".arrow", ".gz", ".zip")
 _looks_like_formula = re.compile(rf"(?!{NUMERAL_PATTERN}\Z)([\t\r]|\s*[-+=@])").match
 
 
@@ -29,6 +30,8 @@ def write_table(columns: Mapping[str, Array], path: PathLike | None = None) -> N
         _write_lines(columns, sys.stdout, ",")
         return
     suffix = Path(path).suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise OptionError(f"cannot write a table as {suffix}: end the file's name in .csv, .tsv or .parquet")
     with replacing(path) as draft:
         if suffix in (".parquet", ".pq"):
             _write_parquet(columns, draft, os.fspath(path))

@@ -142,6 +142,9 @@ def label_positions(labels: Sequence[str], levels: Sequence[str]) -> Array:
     by_text = {level: place for place, level in enumerate(levels)}
     places = [by_text.get(label, -1) for label in labels]
     if -1 in places:
+        # symem writes such levels after an apostrophe, so that a spreadsheet does not run them.
+        guarded = {f"'{level}": place for level, place in by_text.items() if level.startswith(("=", "+", "-", "@"))}
+        places = [guarded.get(label, -1) if place < 0 else place for label, place in zip(labels, places, strict=True)]
         by_value: dict[float | None, int] = {}
         for place, value in enumerate(map(label_value, levels)):
             exact = value is not None and abs(value) < 2**53

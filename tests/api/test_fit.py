@@ -121,7 +121,10 @@ def test_a_derivation_gives_equations(model):
         ({"format": None}, "not a result"),
         ({"loglik": float("nan")}, "damaged.*loglik"),
         ({"params": {"w": [0.5, 0.5], "mu": [1], "sigma": [1, 1]}}, "damaged.*mu"),
+        ({"params": {"w": [0.5, 0.5], "mu": [1, 2], "sigma": [-1, 1]}}, "damaged.*sigma.*positive"),
         ({"starts": [3]}, "damaged.*starts"),
+        ({"model": "dim N"}, "damaged.*no 'observed' statement"),
+        ({"fix": ["q=1"]}, "damaged.*unknown parameter 'q'"),
     ],
 )
 def test_a_damaged_result_is_refused(fit, tmp_path, change, words):
