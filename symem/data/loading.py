@@ -73,7 +73,7 @@ def load_dataset(
     # With no column to read, one is read all the same, for its length.
     requests = reading.requests or [Request(0, "", "label")]
     cells = table.read(requests, skip_blank=reading.skip_blank) if table.header else []
-    if not reading.requests and cells:
+    if not reading.columns and cells:
         n_rows = len(cells[0])
     arrays, weight_cells = reading.arrays(cells)
     return bind_arrays(

@@ -104,6 +104,12 @@ def test_totals_come_from_the_data_or_the_option():
     assert fit.simulate(2, total=9)["y"].sum(axis=1).tolist() == [9, 9]
 
 
+def test_weights_alone_say_how_many_rows_to_draw():
+    like = {"x": [1.0, 2, 5], "n": [3, 0, 4]}
+    drawn = at(RAYLEIGH, like, {"w": [0.3, 0.7], "s": [1.0, 6.0]}, weights="n").simulate(like=like)
+    assert drawn["n"].tolist() == [1] * 7 and len(set(drawn["x"])) == 7
+
+
 def test_a_weighted_group_is_drawn_as_that_many_groups():
     like = {"g": ["a", "a", "b"], "dose": [0, 0, 1], "y": [0.0, 1, 2], "n": [2, 2, 1]}
     fit = at(GROUPS, like, {"b": 1, "tau": 1, "sigma": 1}, weights="n")
