@@ -7,6 +7,7 @@ import numpy as np
 
 from ..runtime.domains import is_positive_definite
 from ..runtime.engine import Engine
+from ..runtime.gaussian import invert_covariance
 from ..runtime.layout import Layout
 from ..runtime.schema import Array, is_sound
 
@@ -54,7 +55,7 @@ def free_directions(layout: Layout, flat: Array, held: Array) -> tuple[Array, Ar
         largest = row[np.argmax(flat[row])]
         found += [({at: 1.0, largest: -1.0}, flat[at]) for at in row if at != largest]
     for block in (block for block in blocks(layout, "covariance") if moving[block].any()):
-        spread = np.sqrt(np.abs(np.diag(np.linalg.inv(flat[block]))))
+        spread = np.sqrt(np.abs(np.diag(invert_covariance(flat[block])[0])))
         for d, e in np.argwhere(np.tril(moving[block])):
             found.append(({block[d, e]: 1.0, block[e, d]: 1.0}, 0.5 / (spread[d] * spread[e])))
     directions = np.zeros((layout.size, len(found)))

@@ -7,6 +7,7 @@ import numpy as np
 from ..runtime.domains import is_positive_definite
 from ..runtime.layout import Layout
 from ..runtime.schema import Array, Arrays
+from .coordinates import free_directions
 
 _ON_BOUNDARY = 1e-8
 
@@ -24,26 +25,12 @@ def count_free(layout: Layout) -> int:
     return count
 
 
-def free_directions(layout: Layout, theta: Arrays) -> Array:
+def interior_directions(layout: Layout, theta: Arrays) -> Array:
     """[direction, size]: a basis of the moves that keep fixes, sums, symmetry and the entries on a boundary."""
-    moves: list[tuple[int, int, float]] = []  # an entry that rises by 1, and another that moves by so much
-    for name, at in layout.slices.items():
-        value, domain = theta[name][0], layout.domains[name]
-        free, places = ~layout.fixed[name], np.arange(at.start, at.stop).reshape(value.shape)
-        if domain == "simplex":
-            free = free & (value > _ON_BOUNDARY)
-            largest = np.take_along_axis(places, np.where(free, value, -1).argmax(axis=-1)[..., None], axis=-1)
-            partners, free, share = np.broadcast_to(largest, value.shape), free & (places != largest), -1.0
-        elif domain == "covariance":
-            partners, free, share = places.swapaxes(-1, -2), np.tril(free), 1.0
-        else:
-            inside = {"probability": np.minimum(value, 1 - value) > _ON_BOUNDARY, "positive": value > 0}
-            partners, free, share = places, free & inside.get(domain, True), 1.0
-        moves += [(place, partner, share) for place, partner in zip(places[free], partners[free], strict=True)]
-    basis = np.zeros((len(moves), layout.size))
-    for direction, (place, partner, share) in zip(basis, moves, strict=True):
-        direction[place], direction[partner] = 1.0, share
-    return basis
+    value = layout.flatten(theta)[0]
+    edge = layout.mask_of("simplex", "probability") & (value <= _ON_BOUNDARY)
+    edge |= layout.mask_of("probability") & (1 - value <= _ON_BOUNDARY)
+    return free_directions(layout, value, edge | layout.mask_of("positive") & (value <= 0))[0].T
 
 
 def stirred(layout: Layout, theta: Arrays, rng: np.random.Generator, strength: float) -> Arrays:

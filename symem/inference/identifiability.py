@@ -22,7 +22,7 @@ from ..runtime.schema import Array, Arrays, is_sound
 from ..runtime.tiles import can_be_cut
 from ..simulation.ancestral import draw_variables, with_values
 from .designs import LONGEST_UNIT, covering_design, plain_design
-from .directions import free_directions, stirred
+from .directions import interior_directions, stirred
 from .hints import hint_for
 
 _SPARE_BATCHES = 8
@@ -100,7 +100,7 @@ class _Probe:
         return self.theta
 
     def rank(self, design: Dataset, point: Arrays) -> Identifiability:
-        basis, flat = free_directions(self.layout, point), self.layout.flatten(point)
+        basis, flat = interior_directions(self.layout, point), self.layout.flatten(point)
         nudge = 1 + self.rng.uniform(1, 2, len(basis)) @ basis * 1e-15
         pair = self.layout.unflatten(np.concatenate([flat, flat * nudge]))
         count = len(basis) + _SPARE_BATCHES

@@ -53,7 +53,7 @@ def bind_arrays(
     cells = {name: source_cells(variable, arrays) for name, variable in variables.items()}
     count = count_rows({name: cells[name] for name in cells if has_row_cells(schema, variables[name])}, n_rows)
     book = DimBook(schema, chosen, known_levels or {}, known_sizes or {})
-    binder = _Binder(schema, book, variables, cells, names, count, fitting=not (known_levels or known_sizes))
+    binder = Binder(schema, book, variables, cells, names, count, fitting=not (known_levels or known_sizes))
     if weights is not None:
         binder.weigh(row_weights(weights, count, weights_name), weights_name, keep_unweighted)
     binder.settle_dims(const_arrays(schema, chosen))
@@ -65,7 +65,7 @@ def _places(count: int) -> Array:
     return np.arange(count, dtype=np.int32 if count < 2**31 else np.intp)
 
 
-class _Binder:
+class Binder:
     """The steps of one binding. Until the last, every array has an entry for each kept row, on its last axis."""
 
     def __init__(
@@ -111,6 +111,12 @@ class _Binder:
         origin = Origin(name)
         check_weight_cells(weights, origin)
         self.weights = weights
+        self.check_unit_weights(origin)
+        if not keep_unweighted and not weights.all():
+            self.keep(np.flatnonzero(weights))
+
+    def check_unit_weights(self, origin: Origin) -> None:
+        weights = self.weights
         factor = self.schema.nesting[-1] if self.schema.nesting else self.schema.by
         if factor is not None:
             units = self.coded[factor]
@@ -127,8 +133,6 @@ class _Binder:
             check_constant(
                 weights, None, np.zeros(len(weights), np.intp), origin, show=number_words, rule=lambda _: rule
             )
-        if not keep_unweighted and not weights.all():
-            self.keep(np.flatnonzero(weights))
 
     def settle_dims(self, consts: Arrays) -> None:
         """Settle every size, and turn labels into the positions of their levels."""

@@ -47,5 +47,5 @@ def _scatter_root(columns: list[Array], mean: Array, weights: Array) -> Array:
     for start in range(0, len(weights), step):
         at = slice(start, start + step)
         centred = (np.concatenate([block[:, at] for block in columns]) - mean[:, None]) * np.sqrt(weights[at])
-        root = np.linalg.qr(np.vstack([root, centred.T]), mode="r")
+        root = np.asarray(np.linalg.qr(np.vstack([root, centred.T]), mode="r"))
     return root

@@ -69,11 +69,13 @@ class Runner:
 
             parts = self._map_reduce(on_tile, len(tiles), work.collected)
             for item, part in zip(work.collected, parts, strict=True):
-                collected[item.name] = _batched(
+                collected[item.name] = with_starts_axis(
                     self._joined(item, part, tiles) if item.how == "join" else part, item.rank, count
                 )
         results = work.after(self.sizes | extra, shared | collected) if work.after else ()
-        return collected, tuple(_batched(result, rank, count) for result, rank in zip(results, work.ranks, strict=True))
+        return collected, tuple(
+            with_starts_axis(result, rank, count) for result, rank in zip(results, work.ranks, strict=True)
+        )
 
     def with_nodes(self, nodes: int) -> Runner:
         """The same, with another number of quadrature nodes."""
@@ -116,7 +118,7 @@ class Runner:
                 return given.kept[n]
             cut = {key: array[..., tiles[n].places[plate]] for key, (plate, array) in given.by_member.items()}
             parts = zip(work.collected, _on_tile(work, tiles[n], shared | cut, {}), strict=True)
-            posterior = {item.name: _batched(part, item.rank, count) for item, part in parts}
+            posterior = {item.name: with_starts_axis(part, item.rank, count) for item, part in parts}
             if (
                 len(tiles) == 1
                 or len(tiles) * sum(array.nbytes for array in posterior.values()) < _KEPT_POSTERIOR_BYTES
@@ -170,7 +172,7 @@ def _on_tile(work: Pass, tile: Tile, shared: Arrays, extra: dict[str, int]) -> l
     return [arrays[item.source] for item in work.collected]
 
 
-def _batched(array: Array, rank: int, count: int) -> Array:
+def with_starts_axis(array: Array, rank: int, count: int) -> Array:
     """What does not vary with the parameters is given their leading axis too."""
     return (
         array

@@ -33,7 +33,7 @@ def state_sums(engine: Engine, flat: Array) -> dict[str, StateSums]:
     names = [v.name for v in data.schema.having("latent") if v.of and (v.of[0] != "#" or data.sizes[v.of] == 2)]
     parts = over_parts(engine, partial(_sums_of_part, names, flat)) if names else []
     return {
-        name: StateSums(sum(mass), sum(products), min(lightest))
+        name: StateSums(np.sum(mass, axis=0), np.sum(products, axis=0), min(lightest))
         for name in names
         for mass, products, lightest in [zip(*(part[name] for part in parts), strict=True)]
     }

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..runtime.binding import _Binder
+from ..runtime.binding import Binder
 from ..runtime.cell_checks import check_weight_cells
-from ..runtime.cells import Origin, cell_numbers, number_words, short_quote
+from ..runtime.cells import Origin, cell_numbers
 from ..runtime.dataset import Dataset
 from ..runtime.dimensions import DimBook, const_arrays
-from ..runtime.grouping import check_constant
 from ..runtime.schema import Array, Arrays, Schema
 from ..runtime.sources import data_variables, source_cells
 from .chunks import Chunk, Job
@@ -58,7 +57,7 @@ class _ChunkBook(DimBook):
         return super()._fresh_dims() & set(self.schema.plates)
 
 
-class ChunkBinder(_Binder):
+class ChunkBinder(Binder):
     """The steps of binding, for one chunk. With no `common`, the chunk settles the dims itself."""
 
     def __init__(self, job: Job, chunk: Chunk, common: Common | None = None) -> None:
@@ -83,21 +82,7 @@ class ChunkBinder(_Binder):
         self.weights = weights = cell_numbers(cells, origin)
         if weights.any():
             check_weight_cells(weights, origin)
-        if self._job.factors:
-            factor = self._job.factors[-1]
-            units = self.coded[factor]
-            check_constant(
-                weights,
-                units.codes >= 0,
-                np.maximum(units.codes, 0),
-                origin,
-                show=number_words,
-                rule=lambda unit: f"weights must be constant within {factor} {short_quote(units.labels[unit])}",
-            )
-        elif self.schema.sequential:
-            rule = "all the rows are one sequence, and weights must be constant within it"
-            one = np.zeros(len(weights), np.intp)
-            check_constant(weights, None, one, origin, show=number_words, rule=lambda _: rule)
+        self.check_unit_weights(origin)
 
     def drop_unweighted(self) -> bool:
         """Leave out the rows of weight 0, and say whether any are left."""

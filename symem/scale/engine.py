@@ -16,7 +16,7 @@ from ..model.checked import CheckedModel
 from ..runtime.dataset import Dataset
 from ..runtime.diagnosis import impossible_unit
 from ..runtime.engine import Engine, over_parts
-from ..runtime.runner import Given, Runner, _batched
+from ..runtime.runner import Given, Runner, with_starts_axis
 from ..runtime.schema import Array, Arrays, Fix
 from ..runtime.starts import pass_work
 from .binding import Common
@@ -134,7 +134,9 @@ class _PartitionedRunner(Runner):
         for part in parts:
             total |= {item.name: total[item.name] + part[item.name] for item in items if item.how == "add"}
         results = work.after(self.sizes | self._plates | extra, self.known | arrays | total) if work.after else ()
-        return total, tuple(_batched(result, rank, count) for result, rank in zip(results, work.ranks, strict=True))
+        return total, tuple(
+            with_starts_axis(result, rank, count) for result, rank in zip(results, work.ranks, strict=True)
+        )
 
 
 @dataclass(frozen=True)

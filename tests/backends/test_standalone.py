@@ -81,8 +81,11 @@ def test_bad_data_are_refused(tmp_path):
 
 
 def test_names_and_levels_stay_text(tmp_path):
-    source = r"""
-    # a comment with """ + '"""' + r""" and \N{x}
+    source = (
+        r"""
+    # a comment with """
+        + '"""'
+        + r""" and \N{x}
     dim N
     dim np = ["'); raise SystemExit #", "{b}"]
     param sizes[np] : simplex
@@ -90,6 +93,7 @@ def test_names_and_levels_stay_text(tmp_path):
     observed import[i in N] ~ Categorical(sizes)
     observed fit[i in N] ~ Exponential(lambda if import[i] == "{b}" else contract)
     """
+    )
     data = {"import": ["{b}", "'); raise SystemExit #", "{b}"], "fit": [1.0, 4.0, 3.0]}
     result = run_compiled(symem.parse(source), tmp_path, data)
     assert result["params"] == {"sizes": pytest.approx([1 / 3, 2 / 3]), "lambda": 0.5, "contract": 0.25}

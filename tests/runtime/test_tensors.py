@@ -4,6 +4,7 @@ import pytest
 from symem.runtime.tensors import contract, gather, scatter
 
 SIZES = {"k": 2, "d": 3, "e": 4, "i": 5}
+SIGNATURES = "ki,ki->k kd,kdi->ki di,kd->ki kde,kei->kdi kdi,kei->ked kdi,kdi->ki i,kdi->dk de,ed-> ki,di->k"
 rng = np.random.default_rng(0)
 
 
@@ -11,10 +12,7 @@ def random(axes, *lead):
     return rng.normal(size=(*lead, *(SIZES[axis] for axis in axes)))
 
 
-@pytest.mark.parametrize(
-    "signature",
-    ["ki,ki->k", "kd,kdi->ki", "di,kd->ki", "kde,kei->kdi", "kdi,kei->ked", "kdi,kdi->ki", "i,kdi->dk", "de,ed->", "ki,di->k"],
-)  # fmt: skip
+@pytest.mark.parametrize("signature", SIGNATURES.split())
 @pytest.mark.parametrize("leads", [((), ()), ((6,), ()), ((), (6,)), ((6,), (6,))])
 def test_contract_is_einsum(signature, leads):
     left, right = signature.split("->")[0].split(",")

@@ -90,5 +90,5 @@ def test_an_unreachable_scheduler_or_no_dask_is_refused(models, frame, tmp_path,
         with pytest.raises(OptionError, match=f"{address}: no Dask scheduler could be reached"):
             models["mixture"].fit(tmp_path / "data.csv", scheduler=address)
         monkeypatch.setitem(sys.modules, "distributed", None)
-        with pytest.raises(OptionError, match=r"pip install 'symem\[cluster\]'"):
+        with pytest.raises(OptionError, match=r"pip install 'dask\[distributed\]'"):
             models["mixture"].fit(tmp_path / "data.csv", scheduler=address)
