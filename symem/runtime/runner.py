@@ -46,6 +46,7 @@ class Runner:
         width = width_of(program.outline, self.sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
         short = max(_FEWEST_ROWS, max(_CACHED_NUMBERS, 4 * entries) // width)
+        short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         long = max(short, min(1 << 15, (1 << 22) // width)) if fused else short
         self._rows = {False: short, True: long}
         self._tiles: dict[int, list[Tile]] = {}

@@ -18,6 +18,9 @@ _DEBYE_TERMS = (
     ((-425425, 765765, -369603, 30375), 414720),
     ((185910725, -446185740, 349922430, -94121676, 4465125), 39813120),
 )
+_MANY = 4096
+# Every softmax has an exp(0), for which the C library takes a branch that is mispredicted. This is too small to show.
+_NOT_QUITE_ZERO = 2.0**-54 * 1.5
 
 
 def safe_log(x: ArrayLike) -> Array:
@@ -29,9 +32,12 @@ def safe_log(x: ArrayLike) -> Array:
 def quick_exp(x: ArrayLike) -> Array:
     """exp x, with exactly 0 below `EXP_CUTOFF`."""
     x = np.asarray(x)
-    if x.size == 0 or x.min() >= EXP_CUTOFF:
+    if x.size < _MANY and (x.size == 0 or x.min() >= EXP_CUTOFF):
         return np.exp(x)
-    result = np.exp(np.maximum(x, EXP_CUTOFF))
+    result = np.asarray(x + _NOT_QUITE_ZERO)
+    if result.min() >= EXP_CUTOFF:
+        return np.exp(result, out=result)
+    np.exp(np.maximum(result, EXP_CUTOFF, out=result), out=result)
     result *= x >= EXP_CUTOFF
     return result
 

@@ -4,12 +4,15 @@ A signature names axes as `numpy.einsum` does. Any array of floats may have furt
 """
 
 import math
+import string
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from .schema import Array
+
+_LONG_PRODUCT = 1 << 16
 
 
 def arrange(signature: str, array: Array) -> Array:
@@ -32,7 +35,34 @@ def pick(position: Array | int, *options: Array | float) -> Array:
 
 def contract(signature: str, a: Array, b: Array) -> Array:
     """A sum of products of two arrays, by matrix multiplication where that is quicker than einsum."""
-    return _contraction(signature)(a, b)
+    pieces = _pieces(signature, a.shape, b.shape)
+    if pieces == 1:
+        return _contraction(signature)(a, b)
+    a, b = (array.reshape(*array.shape[:-1], pieces, -1) for array in (a, b))
+    piecewise, axis = _in_pieces(signature)
+    return _contraction(piecewise)(a, b).sum(axis=axis)
+
+
+@lru_cache(maxsize=1024)
+def _pieces(signature: str, a: tuple[int, ...], b: tuple[int, ...]) -> int:
+    """Into how many to cut a long sum. numpy lets other threads run only if a product's result has over 500 entries."""
+    operands, result = signature.split("->")
+    left, right = operands.split(",")
+    if not left or left[-1] != right[-1:] or left[-1] in result or max(math.prod(a), math.prod(b)) < _LONG_PRODUCT:
+        return 1
+    sizes = dict(zip(left[::-1], a[::-1], strict=False)) | dict(zip(right[::-1], b[::-1], strict=False))
+    pieces = 1 << (500 // math.prod(sizes[axis] for axis in result)).bit_length()
+    return pieces if a[-1] % pieces == 0 and a[-1] >= 128 * pieces else 1
+
+
+@cache
+def _in_pieces(signature: str) -> tuple[str, int]:
+    """The signature with an axis of pieces before the summed one, and where that stands in the result."""
+    operands, result = signature.split("->")
+    piece = next(letter for letter in string.ascii_letters if letter not in signature)
+    left, right = (axes[:-1] + piece + axes[-1] for axes in operands.split(","))
+    at = len(result) if left == right else 0
+    return f"{left},{right}->{result[:at]}{piece}{result[at:]}", at - len(result) - 1
 
 
 @cache

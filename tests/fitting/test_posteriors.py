@@ -18,7 +18,9 @@ def marginals_of(source, data, params):
 
 
 def moments(density, low, high):
-    mass, first, second = (integrate.quad(lambda u, n=n: u**n * density(u), low, high, epsabs=1e-14)[0] for n in range(3))
+    mass, first, second = (
+        integrate.quad(lambda u, n=n: u**n * density(u), low, high, epsabs=1e-14)[0] for n in range(3)
+    )
     return first / mass, np.sqrt(second / mass - (first / mass) ** 2)
 
 
