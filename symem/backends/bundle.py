@@ -22,7 +22,7 @@ def bundled_runtime(entry: str) -> tuple[list[str], str]:
         code = "\n".join(lines[(header or tree.body[:1])[-1].end_lineno :]).strip("\n")
         bodies[module] = f"# ---- {module} ----\n{about}\n\n{code}\n"
 
-    for module in (entry, "primitives", "special", "tensors"):
+    for module in (entry, "deviations", "primitives", "special", "tensors"):
         if module not in bodies:
             visit(module)
     return _merged(list(imports)), "\n\n".join(bodies.values())

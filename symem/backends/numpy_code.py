@@ -18,15 +18,16 @@ from sympy import Expr, Symbol, Tuple, lambdify
 
 from ..algebra.nodes import Index, Ref, Var, free_indices, parts_of
 from ..lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, Step, read_by, written_by
-from ..runtime import primitives, special, tensors
+from ..runtime import deviations, primitives, special, tensors
 from ..runtime.schema import LOG_ZERO, Array
+from .deviations import with_deviations_unstored
 from .printer import Code, FormulaPrinter
 
 Compiled = Callable[..., tuple[Array, ...]]
 
 NAMESPACE: dict[str, Any] = {
     name: value
-    for module in (primitives, special, tensors)
+    for module in (deviations, primitives, special, tensors)
     for name, value in vars(module).items()
     if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
 } | {"np": np, "LOG_ZERO": LOG_ZERO}
@@ -48,7 +49,7 @@ def numpy_routine(routine: Routine, overrides: dict[str, Any] | None = None) -> 
     """`function(sizes, *inputs) -> outputs`. `overrides` replace functions of the runtime, by name."""
     namespace = NAMESPACE | (overrides or {})
     inner = {identifier(other.name): numpy_routine(other, overrides) for other in inner_routines(routine)}
-    writer = _Writer(routine, set(inner))
+    writer = _Writer(with_deviations_unstored(routine), set(inner))
     lines = writer.lines()
     return lambdify(
         [Symbol("sizes"), *(Symbol(writer.names[var]) for var in routine.inputs)],

@@ -136,7 +136,7 @@ class _Indexing:
         for n in self.flat:
             position = self.positions[n]
             at = np.asarray(next(given)) if position[0] == "[" else np.arange(shape[n])
-            at = _aligned(at, position.strip("[]"), self.along)
+            at = aligned(at, position.strip("[]"), self.along)
             offsets = at if offsets is None else offsets * shape[n] + at
         return np.asarray(offsets)
 
@@ -144,7 +144,8 @@ class _Indexing:
 _indexing = cache(_Indexing)
 
 
-def _aligned(array: Array, axes: str, wanted: str) -> Array:
+def aligned(array: Array, axes: str, wanted: str) -> Array:
+    """A view that broadcasts against an array with the `wanted` axes."""
     if axes == wanted:
         return array
     array = arrange(f"{axes}->{''.join(axis for axis in wanted if axis in axes)}", array)
@@ -159,7 +160,7 @@ def gather(signature: str, source: Array, *positions: Array) -> Array:
     moved = source.transpose(*range(lead), *(lead + n for n in indexing.free + indexing.flat))
     flat = moved.reshape(*moved.shape[: lead + len(indexing.free)], -1)
     taken = np.take(flat, indexing.offsets(source.shape[lead:], positions), axis=-1)
-    return _aligned(taken, indexing.free_axes + indexing.along, result)
+    return aligned(taken, indexing.free_axes + indexing.along, result)
 
 
 def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: Array) -> Array:
@@ -167,7 +168,7 @@ def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: A
     axes, at = signature.split("->")
     indexing = _indexing(at)
     offsets = indexing.offsets(shape, positions)
-    values = _aligned(values, axes, indexing.free_axes + indexing.along)
+    values = aligned(values, axes, indexing.free_axes + indexing.along)
     lead = values.shape[: values.ndim - offsets.ndim]
     size, count = math.prod(shape[n] for n in indexing.flat), math.prod(lead)
     weights = np.broadcast_to(values, (*lead, *offsets.shape)).reshape(count, offsets.size)
