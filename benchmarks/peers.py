@@ -33,6 +33,14 @@ def ours(backend, work, n):
     return seconds, fit.loglik
 
 
+def ours_until(work, loglik):
+    """The seconds that one start takes to come within 0.001 of a log-likelihood, or None if it never does."""
+    (reached,) = np.nonzero(np.asarray(parsed(work.source).fit(work.data, starts=1).trace) > loglik - 1e-3)
+    if not len(reached):
+        return None
+    return timed(lambda: symem.parse(work.source).fit(work.data, starts=1, max_iter=int(reached[0])))[0]
+
+
 def scikit_learn(work, n):
     from sklearn.mixture import GaussianMixture
 

@@ -114,7 +114,9 @@ def whole_rows(name):
     ours, best = peers.ours("auto", work, 0)
     for peer in rivals:
         theirs, loglik = getattr(peers, peer)(work, 0)
-        yield [name, f"{peer} {theirs:.3g} s", f"{ours:.3g} s", f"{theirs / ours:.2f}×", f"{best - loglik:+.3g}"]
+        level = peers.ours_until(work, loglik)
+        matched = "not reached" if level is None else f"{level:.3g} s, {theirs / level:.1f}×"
+        yield [name, f"{peer} {theirs:.3g} s", f"{ours:.3g} s, {theirs / ours:.1f}×", f"{best - loglik:+.3g}", matched]
 
 
 def table(title, header, rows):
@@ -161,7 +163,7 @@ def main(words):
         rows = (row for name in chosen(list(PER_ITERATION)[:6]) for row in variant_rows(name))
         table("A variant's time, over its plain twin's", ["workload", "variant", *BACKENDS], rows)
     if "whole" in sections:
-        header = ["workload", "peer", "symem", "ratio", "symem's log-likelihood less the peer's"]
+        header = ["workload", "peer", "symem", "log-likelihood gained", "symem, one start, stopped at the peer's value"]
         table("A whole default fit", header, (row for name in chosen(WHOLE_FITS) for row in whole_rows(name)))
     if "growth" in sections:
         header = ["workload", "change", "arithmetic", "numpy time", "native time", "memory", "derive and compile"]

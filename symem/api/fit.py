@@ -189,7 +189,7 @@ class Fit:
         from ..data import ReadOptions
         from ..inference.prediction import Predictor
 
-        engine, theta = self._engine_on(data, bind, ReadOptions(**read))
+        engine, theta = self._engine_on(data, bind, ReadOptions.of(read))
         return Predictor(self.model._checked, engine, theta, lambda note: warnings.warn(note, stacklevel=4))
 
     def _engine_on(self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions) -> tuple[Engine, Arrays]:

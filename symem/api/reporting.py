@@ -77,7 +77,7 @@ def save_figure(figure: Figure, path: PathLike) -> None:
 
 def _on_data(fit: Fit, data: Any, bind: Any = None, weights: Any = None, **read: Any) -> plots.Fitted:
     """With the fit's own column of weights, where the data have it."""
-    checked, result, options = fit.model._checked, fit._result, ReadOptions(**read)
+    checked, result, options = fit.model._checked, fit._result, ReadOptions.of(read)
     if weights is None and result["weights"] is not None and result["weights"] in Header(open_table(data, options)):
         weights = result["weights"]
     known = {"settings": result["set"], "saved_bind": result["bind"], "known_levels": fit.levels}

@@ -62,8 +62,9 @@ def _data_and_means(step: Map, routine: Routine) -> tuple[Var, ...]:
 def _mask(step: Map, var: Var) -> Var | None:
     axes = step.target.positions
     rest = step.formula / var.at(*axes) if step.target.var.dims == var.dims else None
-    is_mask = isinstance(rest, Ref) and rest.var.name.startswith("seen:") and rest.positions == axes[1:]
-    return rest.var if is_mask else None
+    if isinstance(rest, Ref) and rest.var.name.startswith("seen:") and rest.positions == axes[1:]:
+        return rest.var
+    return None
 
 
 def _sum(step: Reduce, var: Var, held: Var, power: int) -> Call | None:

@@ -1,9 +1,9 @@
 """What every source of data looks like once it is opened."""
 
 import codecs
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Protocol
 
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array
@@ -27,6 +27,14 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
+        """From the keywords that a caller has left over."""
+        names = [field.name for field in fields(cls)]
+        if unknown := sorted(keywords.keys() - set(names)):
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}; data are read with bind, {', '.join(names)}")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         if self.sep in ("\\t", "tab"):

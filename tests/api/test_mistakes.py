@@ -65,3 +65,8 @@ def test_a_table_is_not_written_under_the_name_of_another_format(tmp_path):
 def test_a_mistaken_argument_is_named(call, words):
     with pytest.raises(symem.SymemError, match=words):
         call()
+
+
+def test_a_misspelt_way_to_read_is_named():
+    with pytest.raises(TypeError, match="'seperator'; data are read with bind, sep"):
+        symem.parse(MEANS).fit(COLUMNS).unit_logliks(COLUMNS, seperator=";")
