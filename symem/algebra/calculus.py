@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Collection
 
-from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp, log
+from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp
 
-from .functions import Sign
+from .functions import Polygamma, Sign, log
 from .logs import log_of
 from .nodes import (
     Choose,
@@ -16,6 +16,7 @@ from .nodes import (
     LogDet,
     LogSumExp,
     Ref,
+    Same,
     Select,
     Total,
     Var,
@@ -71,6 +72,18 @@ def _kink_curvature(x: Expr) -> Expr:
     """
     size = Add(*(Abs(term, evaluate=False) for term in Add.make_args(x)))
     return Select(Less(0, size), 1 / (Abs(x, evaluate=False) + size / 10**10), 0)
+
+
+def without_poles(slope: Expr, may_vanish: Callable[[Expr], bool]) -> Expr:
+    """A derivative in which 1 / u and the polygammas of u are 0 at u = 0, for each u that `may_vanish`.
+
+    As log 0 and log Γ(0) are constants, that is their slope. It keeps a term of weight 0 from spoiling a sum.
+    """
+    tamed = map_arguments(slope, lambda part: without_poles(part, may_vanish))
+    if isinstance(slope, Polygamma) or (isinstance(slope, Pow) and slope.exp.is_negative):
+        argument = slope.base if isinstance(slope, Pow) else slope.args[1]
+        return Select(Same(argument, 0), 0, tamed) if may_vanish(argument) else tamed
+    return tamed
 
 
 def _matrix_tangent(node: Expr, d: Callable[[Expr], Expr]) -> Expr:

@@ -1,10 +1,21 @@
 """Elementwise special functions that stay as they are written, each with its derivative.
 
-`runtime` is the name of the function in `runtime.special` that evaluates one. exp, log, sin, cos, Abs and atan2 are
+`runtime` is the name of the function in `runtime.special` that evaluates one. exp, sin, cos, Abs and atan2 are
 sympy's own.
 """
 
-from sympy import Expr, Function, S, exp, log, pi
+import sympy
+from sympy import Expr, Function, S, Symbol, exp, pi
+
+IMPOSSIBLE = Symbol("log(0)")
+
+
+class log(sympy.log):
+    """Wherever a substitution puts 0 under it, this gives `IMPOSSIBLE`. sympy's own would give complex infinity."""
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return IMPOSSIBLE if x == 0 else super().eval(x)
 
 
 class Special(Function):
@@ -61,6 +72,15 @@ class LogNormalCdf(Special):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(-(self.args[0] ** 2) / 2 - log(2 * pi) / 2 - self)
+
+
+class LogNormalBetween(Special):
+    """`LogNormalBetween(a, b)`: log(Φ(b) - Φ(a))."""
+
+    runtime = "log_normal_between"
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return (-1) ** argindex * exp(-(self.args[argindex - 1] ** 2) / 2 - log(2 * pi) / 2 - self)
 
 
 class LogBesselI(Special):

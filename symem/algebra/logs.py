@@ -1,8 +1,8 @@
 """Logarithms taken by structure, so that a density written as in a textbook never overflows."""
 
-from sympy import Abs, Add, Expr, Mul, Pow, Symbol, exp, log
+from sympy import Abs, Add, Expr, Mul, Pow, exp
 
-from .functions import Logistic, LogNormalCdf, Softplus
+from .functions import Logistic, LogNormalBetween, LogNormalCdf, Softplus, log
 from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, map_arguments
 
 _NONNEGATIVE = {"positive", "nonnegative", "probability", "count", "binary", "simplex", "level"}
@@ -26,6 +26,17 @@ def is_nonnegative(expr: Expr) -> bool:
             return False
         return all(map(is_nonnegative, expr.args)) or (expr.is_Add and _is_complement(expr))
     return isinstance(expr, exp | Abs | Logistic | Softplus | Indicator | Size | Index)
+
+
+def is_positive(expr: Expr) -> bool:
+    """Whether the declared domains alone show that a value is above 0."""
+    if isinstance(expr, Ref):
+        return expr.var.domain == "positive"
+    if isinstance(expr, Add):
+        return all(map(is_nonnegative, expr.args)) and any(map(is_positive, expr.args))
+    if isinstance(expr, Mul | Pow):
+        return all(map(is_positive, expr.args if expr.is_Mul else [expr.base]))
+    return isinstance(expr, exp | Size) or bool(expr.is_number and expr.is_positive)
 
 
 def is_probability(expr: Expr) -> bool:
@@ -53,14 +64,8 @@ def _is_complement(expr: Expr) -> bool:
     return bool(constant > 0) and not rest.is_Add and is_probability(-rest / constant)
 
 
-# log 0, which sympy would make complex infinity.
-IMPOSSIBLE = Symbol("log(0)")
-
-
 def log_of(expr: Expr) -> Expr:
     """log(expr), split over products and powers wherever the signs allow."""
-    if expr == 0:
-        return IMPOSSIBLE
     if isinstance(expr, exp):
         return expr.args[0]
     if isinstance(expr, Logistic):
@@ -84,6 +89,10 @@ def _log_of_sum(expr: Expr) -> Expr:
     constant, rest = expr.as_coeff_Add()
     if constant > 0 and constant != 1 and constant == -rest.as_coeff_Mul()[0]:
         return log(constant) + log_of(1 + rest / constant)
+    if constant == -1 and isinstance(rest, exp):
+        return rest.args[0] + log(1 - exp(-rest.args[0]))
+    if constant == 0 and len(rest.args) == 2:
+        return _log_of_difference(*sorted(rest.args, key=lambda term: term.could_extract_minus_sign()))
     if constant == 1:
         if isinstance(rest, exp):
             return Softplus(rest.args[0])
@@ -92,6 +101,17 @@ def _log_of_sum(expr: Expr) -> Expr:
         if isinstance(-rest, exp) and isinstance((-rest).args[0], LogNormalCdf):
             return LogNormalCdf(-(-rest).args[0].args[0])
     return log(expr)
+
+
+def _log_of_difference(upper: Expr, less: Expr) -> Expr:
+    """The chance of an interval, which a difference of two distribution functions loses in both tails."""
+    lower = -less
+    if isinstance(upper, Logistic) and isinstance(lower, Logistic):
+        a, b = lower.args[0], upper.args[0]
+        return -Softplus(a) - Softplus(-b) + log(1 - exp(a - b))
+    if all(isinstance(end, exp) and isinstance(end.args[0], LogNormalCdf) for end in (lower, upper)):
+        return LogNormalBetween(lower.args[0].args[0], upper.args[0].args[0])
+    return log(upper - lower)
 
 
 def expand_logs(expr: Expr) -> Expr:

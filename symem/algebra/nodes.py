@@ -187,7 +187,16 @@ class Both(Indicator):
         parts = list(dict.fromkeys(part for arg in args for part in conjuncts(arg)))
         if any(part == 0 or Not(part) in parts for part in parts):
             return S.Zero
+        parts = [part for part in parts if not any(_excludes(other, Not(part)) for other in parts)]
         return Expr.__new__(cls, *parts) if len(parts) > 1 else parts[0] if parts else S.One
+
+
+def _excludes(a: Expr, b: Expr) -> bool:
+    """Whether two conditions equate one thing with different constants."""
+    if not isinstance(a, Same) or not isinstance(b, Same):
+        return False
+    others = set(a.args) ^ set(b.args)
+    return len(others) == 2 and Same(*others) == 0
 
 
 class Within(Indicator):
@@ -342,6 +351,13 @@ def parts_of(expr: Expr) -> Iterator[Expr]:
     yield expr
     for arg in expr.args:
         yield from parts_of(arg)
+
+
+def is_number_in(index: Index, expr: Expr) -> bool:
+    """Whether an index is used as a number, and not merely as a position."""
+    if index not in free_indices(expr):
+        return False
+    return expr == index or any(index in part.args for part in parts_of(expr) if not isinstance(part, Ref))
 
 
 def addends(expr: Expr) -> tuple[Expr, ...]:

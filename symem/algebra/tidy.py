@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from sympy import Add, Expr, Mul, S, log
+from sympy import Add, Expr, Mul, S
 
+from .functions import log
 from .logs import is_nonnegative
 from .nodes import Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total, variables
 from .products import Product, contracted, monomials, products, summed

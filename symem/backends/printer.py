@@ -6,8 +6,7 @@ from typing import Any
 from sympy import Expr, Symbol
 from sympy.printing.numpy import NumPyPrinter
 
-from ..algebra.functions import Special
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE, Special
 
 
 class Code(Symbol):

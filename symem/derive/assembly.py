@@ -8,20 +8,23 @@ from functools import partial
 from sympy import Add, Dummy, Expr, Mul, S
 
 from ..algebra.calculus import tangent
-from ..algebra.logs import IMPOSSIBLE, expand_logs
+from ..algebra.functions import IMPOSSIBLE
+from ..algebra.logs import expand_logs
 from ..algebra.nodes import Both, Not, Var, Within, addends, total, variables
 from ..algebra.products import Product, contracted, monomials, summed
 from ..algebra.tidy import tidy
 from ..model.checked import CheckedModel
 from ..runtime.schema import Fix
+from .barrier import log_slack
 from .derivation import Derivation, Gaps, Stack
 from .joint import expressions_of
 from .maximisation import maximise
 from .planner import plan
 from .posterior import Posterior
 from .probes import probes
-from .stacking import find_stacks
+from .stacking import find_stacks, stacked
 from .terms import is_binary_dim, split
+from .walls import walled_priors
 
 
 def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = None) -> Derivation:
@@ -43,6 +46,10 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     barrier = Add(
         *(total(posterior.plates.weight(t.place) * t.expr, *joint.states_in(t.expr), *t.place) for t in joint.barriers)
     )
+    walled = set()
+    for prior, branch in walled_priors(model):
+        barrier += total(stacked(branch.guard * log_slack(branch.support), stacks), *prior.plates)
+        walled.add(stack_of.get(prior.var, prior.var))
     _check_all_matter(model, q, estimated)
 
     normalised = {
@@ -62,7 +69,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         log_prior=log_prior,
         q=q,
         stacks=stacks,
-        steps=maximise(q, needs, barrier, estimated, partly_fixed, tidied),
+        steps=maximise(q, needs, barrier, estimated, partly_fixed, walled, tidied),
         fixes=fixes,
         held=held,
         quadratic=joint.is_quadratic(),

@@ -1,7 +1,8 @@
 """A function that falls to minus infinity at the edge of what a distribution's arguments allow."""
 
-from sympy import Abs, Add, Expr, S, log
+from sympy import Abs, Add, Expr, S
 
+from ..algebra.functions import log
 from ..algebra.nodes import Less, Not, Same, Total, conjuncts, has_role, total
 
 

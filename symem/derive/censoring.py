@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sympy import Expr, Max, Min, S, Symbol, Tuple, exp, log, oo, sqrt
+from sympy import Expr, Max, Min, S, Symbol, Tuple, exp, oo, sqrt
 
 from ..algebra.calculus import degree, gradient
-from ..algebra.functions import ExponentialHeadMean, LogNormalCdf, NormalExcess, NormalTailVariance
-from ..algebra.nodes import Less, Not, conjuncts, replace_entries, variables
+from ..algebra.functions import IMPOSSIBLE, ExponentialHeadMean, LogNormalCdf, NormalExcess, NormalTailVariance, log
+from ..algebra.nodes import Less, Not, Select, conjuncts, replace_entries, variables
 from ..algebra.tails import LogTail
 from ..model.checked import Branch, Family
+from .antiderivative import elementary_tail
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,12 @@ def tail_of(family: Family, upper: bool) -> Tail:
             return Tail(slope * x, "Exponential", x - 1 / slope)
         return Tail(log(1 - exp(slope * x)), "Exponential", x * ExponentialHeadMean(-slope * x))
     known = family.log_survival if upper else family.log_cdf
+    if known is None:
+        known = elementary_tail(family, upper, high if upper else low)
     if known is not None:
-        return Tail(known)
+        if low not in (0, -oo) or (low == 0 and x.var.domain == "real"):
+            known = Select(Less(low, x), known, 0 if upper else IMPOSSIBLE)
+        return Tail(known if high == oo else Select(Less(x, high), known, IMPOSSIBLE if upper else 0))
     return Tail(LogTail(Symbol(family.name), int(upper), Tuple(), low, high, x, *family.formals))
 
 

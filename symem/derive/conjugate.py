@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sympy import Expr, S, log, nan
+from sympy import Expr, S, nan
 
 from ..algebra.calculus import gradient
-from ..algebra.functions import LogGamma
+from ..algebra.functions import LogGamma, log
 from ..algebra.nodes import Index, Less, Ref, Select, Var, fresh, parts_of, replace_entries, total, variables
 from ..algebra.products import Product, monomials, summed
 from ..algebra.separation import separate

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from sympy import Expr, S, log, pi
+from sympy import Expr, S, nan, pi, zoo
 
 from ..algebra.calculus import degree, gradient
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE, log
 from ..algebra.nodes import (
     Both,
     Index,
+    Less,
     Not,
     Ref,
     Same,
@@ -97,7 +98,10 @@ class Joint:
         )
 
     def _terms(self, draw: Draw, guard: Expr, body: Expr, mask: Expr = S.One) -> list[Term]:
-        pieces = split(self.local(guard), self.local(body), self.model.schema, self.stacks)
+        pieces = list(split(self.local(guard), self.local(body), self.model.schema, self.stacks))
+        if any(part.has(zoo, nan) for _, part in pieces):
+            message = f"in one of its branches, the density of '{draw.var.name}' divides by 0"
+            raise self.model.source.error(message, draw.span, hint="for a value that is certain, use Delta")
         return [Term(draw.plates, guards if mask == 1 else (mask, *guards), part, draw) for guards, part in pieces]
 
     def _add_draw(self, draw: Draw, choices: Choices) -> None:
@@ -147,8 +151,11 @@ class Joint:
 
     def _add_tail(self, draw: Draw, branch: Branch, mask: Expr) -> bool:
         """Add the terms of the censored rows, and say whether Q is to use their moments."""
-        if branch.family is None or not branch.continuous:
-            raise self.model.source.error(f"{branch.name} cannot be censored: it has no density", draw.span)
+        if branch.family is None:  # a Delta, whose tail includes the limit itself
+            ends = (branch.arguments[0].value, draw.target)
+            short = Less(*ends) if draw.side == "right" else Less(*ends[::-1])
+            self.terms += self._terms(draw, Both(branch.guard, draw.censored, short), IMPOSSIBLE, mask)
+            return False
         tail = tail_of(branch.family, draw.side == "right")
         self.families[branch.family.name] = branch.family
         log_probability = applied(tail.log_probability, branch, draw.target)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sympy import Expr, S, exp, log
+from sympy import Expr, S, exp
 
-from ..algebra.functions import Logistic, Softplus
+from ..algebra.functions import Logistic, Softplus, log
 from ..algebra.nodes import Index, Previous, Ref, Var, fresh, total
 from ..model.checked import Draw
 from .plates import Place, array

@@ -17,19 +17,28 @@ from .systems import entry_of, linear_update, newton_update
 
 
 def maximise(
-    q: Expr, needs: Expr, barrier: Expr, params: Sequence[Var], partly_fixed: Collection[Var], tidy: Tidy
+    q: Expr,
+    needs: Expr,
+    barrier: Expr,
+    params: Sequence[Var],
+    partly_fixed: Collection[Var],
+    walled: Collection[Var],
+    tidy: Tidy,
 ) -> tuple[Update, ...]:
-    """The updates, in order. `needs` is 0 where every distribution's arguments are valid, and `barrier` finite."""
+    """The updates, in order. `needs` is 0 where every distribution's arguments are valid, and `barrier` finite.
+
+    A prior bounds the `walled` parameters, so no closed form will do for them.
+    """
     terms = addends(q)
     links = [variables(term) for term in terms]
-    blocks = _linear_blocks(terms, params)
+    blocks = _linear_blocks(terms, [var for var in params if var not in walled])
     closed = []
     for block in blocks:
         all_free = all(var.domain == "real" and var not in partly_fixed for var in block)
         closed.append(linear_update(_holding(q, block), block, all_free, tidy))
     numeric = []
     for var in (var for var in params if not any(var in block for block in blocks)):
-        update = _closed_form(_holding(q, [var]), var, var in partly_fixed, tidy)
+        update = None if var in walled else _closed_form(_holding(q, [var]), var, var in partly_fixed, tidy)
         closed += [update] if update else []
         numeric += [] if update else [var]
 

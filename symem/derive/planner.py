@@ -177,10 +177,10 @@ class Plan:
         branches = latent.draw.branches if latent.var.role == "latent" and not latent.discrete else ()
         if any(not branch.continuous or branch.support != 1 for branch in branches):
             raise self.joint.model.source.error(
-                f"there is no exact E-step: the continuous latent '{latent.var.name}' must have a density on all the "
-                "real numbers, the positive ones, or (0, 1)",
+                f"there is no exact E-step: the continuous latent '{latent.var.name}' must come from a family "
+                "that always covers the real numbers, the positive ones, or (0, 1)",
                 latent.draw.span,
-                hint="to switch it off, multiply it by a Bernoulli latent; to bound it, scale a Beta",
+                hint="to switch it off, multiply it by a Bernoulli latent; to bound it, scale a Beta (1, 1 is uniform)",
             )
 
     def _refuse(self, cause: str, bucket: Bucket, *others: Latent) -> NoReturn:

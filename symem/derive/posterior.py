@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sympy import Add, Expr, Mul, S
 
-from ..algebra.nodes import Index, Ref, Same, Size, Var, free_indices, fresh, parts_of, total
+from ..algebra.nodes import Index, Same, Size, Var, fresh, is_number_in, total
 from ..algebra.products import Product, contracted, monomials, summed
 from .buckets import Integral
 from .derivation import Definition, Solution, Stage, Summary
@@ -64,7 +64,7 @@ class Posterior:
     def _written_out(self, term: Product) -> list[Product]:
         """Write out a sum over a Bernoulli latent that is used as a number: Σ r(z) z f is r(1) f."""
         for index in term.over:
-            if is_binary(index, self.joint.model.schema) and any(_is_number_in(index, f) for f in term.factors):
+            if is_binary(index, self.joint.model.schema) and any(is_number_in(index, f) for f in term.factors):
                 rest = tuple(other for other in term.over if other != index)
                 both = [term.having([f.xreplace({index: S(n)}) for f in term.factors], rest) for n in (0, 1)]
                 return [written for one in both if one.coefficient != 0 for written in self._written_out(one)]
@@ -133,9 +133,3 @@ class Posterior:
         mean = total(probability * centre, *states)
         variance = total(probability * (spread + (centre - mean) ** 2), *states)
         return Summary(latent.var, entry, {"mean": mean, "variance": variance})
-
-
-def _is_number_in(index: Index, expr: Expr) -> bool:
-    if index not in free_indices(expr):
-        return False
-    return expr == index or any(index in part.args for part in parts_of(expr) if not isinstance(part, Ref))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sympy import Add, Dummy, Expr, Mul, Poly, Pow, S, atan2, cos, exp, log, powsimp, sin
+from sympy import Add, Dummy, Expr, Mul, Poly, Pow, S, atan2, cos, exp, powsimp, sin
 
 from ..algebra.calculus import gradient_terms
-from ..algebra.functions import FallingRoot
+from ..algebra.functions import FallingRoot, log
 from ..algebra.logs import is_nonnegative
 from ..algebra.nodes import Ref, free_indices, fresh, has_role, total, variables
 from ..algebra.products import Product, monomials, summed

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sympy import Expr, Mul, S
 
+from ..algebra.kinks import kinks_as_abs
 from ..algebra.logs import expand_logs
 from ..algebra.nodes import (
     Both,
@@ -80,7 +81,7 @@ def split(
             yield from split(Both(guard, condition), _taking(body, selections[0], n), schema, stacks)
         return
     guards = conjuncts(Both(*(_positive(condition, schema) for condition in conjuncts(guard))))
-    for product in monomials(stacked(expand_logs(body), stacks)) if S.Zero not in guards else ():
+    for product in monomials(stacked(kinks_as_abs(expand_logs(body)), stacks)) if S.Zero not in guards else ():
         yield guards, product.expr
 
 

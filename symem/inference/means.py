@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from sympy import Expr, S, Symbol, Tuple, cos, exp, log, nan, sin
+from sympy import Expr, S, Symbol, Tuple, cos, exp, nan, sin
 
-from ..algebra.functions import LogBesselI, LogGamma
+from ..algebra.functions import LogBesselI, LogGamma, log
 from ..algebra.nodes import Index, Less, Select, fresh, total
 from ..algebra.tails import LogTail
 from ..derive.censoring import applied, support_of

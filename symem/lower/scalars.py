@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from sympy import Add, Expr, Mul, S, exp, log
+from sympy import Add, Expr, Mul, S, exp
 
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE, log
 from ..algebra.nodes import (
     First,
     Index,

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 
-from sympy import Expr, S, log
+from sympy import Expr, S
 
 from ..algebra.calculus import gradient
+from ..algebra.functions import log
 from ..algebra.nodes import Index, Ref, Var, total, variables
 from ..derive.derivation import Definition, Derivation, Probe, Solution, Stage
 from ..derive.plates import array
 from ..derive.systems import entry_of
+from ..derive.walls import inner_points
 from ..runtime.program import Nudge, Outline
 from .checks import Fault, faults_of_data, faults_of_parameters
 from .passes import Output, PassBuilder, PassPlan
+from .stability import finite_slope
 from .statistics import Statistics
 from .steps import written_by
 from .tape import Names
@@ -78,6 +81,7 @@ class Schedule:
             needs=tuple(check for check, _, _ in self._faults["needs"]),
             nudges=tuple(map(self._nudge, derivation.probes)),
             quadratic=derivation.quadratic,
+            inner_points=tuple(inner_points(derivation.model)),
         )
 
     def _builder(self, name: str, given: bool = False) -> PassBuilder:
@@ -138,8 +142,8 @@ class Schedule:
 
     def _gradient(self, name: str, given: bool) -> PassPlan:
         """Of Q. Under the posterior of the same parameters, that is the score."""
-        entries = map(entry_of, self._estimated)
-        return self._sums(name, [(gradient(self.derivation.q, entry), entry.positions) for entry in entries], given)
+        slopes = ((gradient(self.derivation.q, entry), entry) for entry in map(entry_of, self._estimated))
+        return self._sums(name, [(finite_slope(slope), entry.positions) for slope, entry in slopes], given)
 
     def _summaries(self) -> PassPlan:
         builder = self._builder("summaries")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sympy import Add, Expr, Mul, Pow, S, log, nan
+from sympy import Add, Expr, Mul, Pow, S, exp, nan
 
-from ..algebra.functions import LogBesselI, LogGamma
-from ..algebra.nodes import Both, Index, Indicator, Ref, Select, Total, addends, free_indices, has_role, parts_of
+from ..algebra.functions import LogBesselI, LogGamma, log
+from ..algebra.nodes import Both, Index, Indicator, Less, Ref, Select, Total, addends, free_indices, has_role, parts_of
 from ..algebra.products import Kronecker, Product, contracted
 from ..algebra.tails import LogTail
 from ..derive.derivation import Solution
@@ -37,7 +37,8 @@ def _lower_product(lowering: Lowering, product: Product) -> Expr:
     scale = Product(product.coefficient, outside, absent).expr
     if not over:
         return scale
-    factors = [part for factor in with_strong_zeros(inside) for part in lowering.posterior_factors(factor, over)]
+    protected = _without_overflow(with_strong_zeros(inside))
+    factors = [part for factor in protected for part in lowering.posterior_factors(factor, over)]
     factors = _with_masks_folded(lowering, factors)
     if not positions:
         factors, over = _with_pair_totals(lowering, factors, over)
@@ -122,6 +123,21 @@ def with_strong_zeros(factors: tuple[Expr, ...]) -> list[Expr]:
         risky = near and not isinstance(factor, Indicator) and any(map(_may_fail, parts_of(factor)))
         protected.append(Select(Both(*near), _tails_where(Both(*near), factor), 0) if risky else factor)
     return protected
+
+
+def _without_overflow(factors: list[Expr]) -> list[Expr]:
+    """Make a factor that may overflow 0 where the posterior is 0, as it is in the rows of a distant component."""
+    posteriors = [factor for factor in factors if _weight_rank(factor) == 1]
+    protected = []
+    for factor in factors:
+        near = [Less(0, posterior) for posterior in posteriors if free_indices(posterior) <= free_indices(factor)]
+        protected.append(Select(Both(*near), factor, 0) if any(map(_may_overflow, parts_of(factor))) else factor)
+    return protected
+
+
+def _may_overflow(part: Expr) -> bool:
+    grows = isinstance(part, exp) or (isinstance(part, Pow) and not part.exp.is_Number)
+    return grows and has_role(part, "param") and has_role(part, *TILED)
 
 
 def _tails_where(guard: Expr, expr: Expr) -> Expr:

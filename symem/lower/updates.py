@@ -12,6 +12,7 @@ from ..algebra.nodes import Index, Ref, Var, fresh, variables
 from ..derive.derivation import Update
 from ..runtime.program import Block, Unknown
 from .passes import Output
+from .stability import finite_slope
 from .statistics import Inseparable, Statistics
 from .tape import Names
 
@@ -84,7 +85,9 @@ def _formulas(update: Update) -> tuple[str, list[Output]]:
     for (row, _), line in zip(equations, update.hessian, strict=True):
         for twin, value in zip(update.twins, line, strict=True):
             outputs.append((value, (*update.batch, *_own(row, update), *_own(twin, update))))
-    return update.rule, outputs if update.objective is None else [*outputs, (update.objective, ())]
+    if update.objective is None:
+        return update.rule, outputs
+    return update.rule, [*((finite_slope(value), axes) for value, axes in outputs), (update.objective, ())]
 
 
 def barrier_formulas(update: Update) -> list[Output]:
@@ -104,4 +107,5 @@ def along_directions(update: Update) -> list[Output]:
         return Var(ref.var.name, "direction", (*ref.var.dims, column.dim)).at(*ref.positions, column)
 
     moving = [row.var for row, _ in equations]
-    return [(tangent(value, moving, rate), (*update.batch, *_own(row, update), column)) for row, value in equations]
+    slopes = ((finite_slope(tangent(value, moving, rate)), row) for row, value in equations)
+    return [(slope, (*update.batch, *_own(row, update), column)) for slope, row in slopes]

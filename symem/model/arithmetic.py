@@ -6,10 +6,10 @@ from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
-from sympy import Abs, Add, Expr, Float, Mul, Pow, Rational, S, exp, log
+from sympy import Abs, Add, Expr, Float, Mul, Pow, Rational, S, exp
 
-from ..algebra.functions import Special
-from ..algebra.logs import IMPOSSIBLE, is_nonnegative
+from ..algebra.functions import IMPOSSIBLE, Special, log
+from ..algebra.logs import is_nonnegative
 from ..algebra.nodes import Choose, Index, Size, free_indices, total
 from ..runtime import special
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sympy import Expr, S, log, pi
+from sympy import Expr, S, pi
 
-from ..algebra.functions import LogGamma
+from ..algebra.functions import LogGamma, log
 from ..algebra.logs import is_nonnegative, is_probability, log_of
 from ..algebra.matrices import Entry, inverse_sum, log_det
 from ..algebra.nodes import (

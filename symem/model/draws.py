@@ -1,11 +1,11 @@
 """`latent`, `observed` and `prior` statements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sympy import Expr, S
 
-from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, parts_of
+from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, has_role, parts_of
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
 from .checked import Branch, Draw, Family
@@ -95,7 +95,7 @@ def site_of(scope: Scope, statement: tree.Statement, cases: list[Case]) -> Site:
     return Site(Evaluator(scope, bound), var.at(*positions), plates, axes, unnamed)
 
 
-def target_positions(scope: Scope, target: tree.Target, bound: Bound) -> list[Expr]:
+def target_positions(scope: Scope, target: tree.Target, bound: Bound, diagonals: bool = False) -> list[Expr]:
     """A position for every axis of a target: an index for each that it covers, or the one that it names."""
     var = scope.variables[target.name.text]
     if len(target.slots) > len(var.dims):
@@ -105,6 +105,8 @@ def target_positions(scope: Scope, target: tree.Target, bound: Bound) -> list[Ex
     for slot, dim in zip(target.slots, var.dims, strict=False):
         if isinstance(slot, tree.Binding):
             position = scope.bind(slot, bound)
+        elif isinstance(slot, tree.Name) and slot.text in bound and diagonals:
+            position = bound[slot.text]
         elif isinstance(slot, tree.Name) and slot.text in scope.dims:
             position = fresh(slot.text)
         elif isinstance(slot, tree.Name):
@@ -134,10 +136,22 @@ def draw_of(scope: Scope, statement: tree.Statement, cases: list[Case]) -> Draw:
         guard = Both(S.One, *(conditions[node] if holds else Not(conditions[node]) for node, holds in case.path))
         branches.append(make_branch(site, guard, case.signature, case.call))
     possible = tuple(branch for branch in branches if branch.guard != 0)
+    if statement.keyword == "observed":
+        possible = tuple(_off_atoms(branch, possible, site.target) for branch in possible)
     draw = Draw(site.target, site.plates, site.axes, possible, statement.span, *_censoring(site, statement, possible))
     if statement.keyword == "prior":
         _refuse_reading(scope, inputs_of(draw), ("latent", "observed", "input"), statement, "a prior")
     return draw
+
+
+def _off_atoms(branch: Branch, branches: tuple[Branch, ...], target: Ref) -> Branch:
+    """A value that a latent could make certain has probability 0 under a density, which must not be added to that."""
+    for atom in (other for other in branches if other.name == "Delta" and branch.continuous):
+        value, known = atom.arguments[0].value, [c for c in conjuncts(atom.guard) if not has_role(c, "latent")]
+        hidden = has_role(atom.guard, "latent") and not has_role(value, "latent") and not atom.arguments[0].axes
+        if hidden and S(branch.support).xreplace({target: value}) != 0:
+            branch = replace(branch, support=Both(branch.support, Not(Both(*known, atom.support))))
+    return branch
 
 
 def _condition(site: Site, node: tree.Node) -> Expr:

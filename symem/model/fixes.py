@@ -1,5 +1,6 @@
 """`fix` statements, in a model or given as options."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,20 +23,27 @@ def fix_of(scope: Scope, statement: tree.Statement) -> Fix:
     """The entries that a statement holds, and their values."""
     var, node = param_named(scope, statement), statement.value or statement
     bound: Bound = {}
-    positions = target_positions(scope, statement.target, bound)
-    covered = [position for position in positions if isinstance(position, Index)]
+    positions = target_positions(scope, statement.target, bound, diagonals=True)
+    covered = [position for position in dict.fromkeys(positions) if isinstance(position, Index)]
     if any(name.text != "pi" or name.text in scope.variables for name in free_names(node)):
         value = _const_name(Evaluator(scope, bound), node, covered)
     else:
         dims = tuple(index.dim for index in covered)
         value = table_of(scope, node, dims[max(0, len(dims) - len(list_shape(node))) :])
         _check_range(scope, var, value, node)
-    at = tuple(map(_place, positions[: len(statement.target.slots)]))
+    at = places_of(positions[: len(statement.target.slots)])
     return Fix(var.name, at, value, scope.source.line_of(statement.span))
 
 
-def _place(position: Expr) -> int | str | None:
-    return None if isinstance(position, Index) else position.label if isinstance(position, Level) else int(position)
+def places_of(positions: Sequence[Expr]) -> tuple[int | str | tuple[int] | None, ...]:
+    """A target's positions, as `Fix.at`."""
+    return tuple(_place(position, positions[:axis]) for axis, position in enumerate(positions))
+
+
+def _place(position: Expr, earlier: Sequence[Expr]) -> int | str | tuple[int] | None:
+    if isinstance(position, Index):
+        return (earlier.index(position),) if position in earlier else None
+    return position.label if isinstance(position, Level) else int(position)
 
 
 def _const_name(reader: Evaluator, node: tree.Node, covered: list[Index]) -> str:

@@ -31,6 +31,8 @@ def as_number(scope: Scope, expr: Expr, node: tree.Node) -> Expr:
         if dim == scope.rows:
             raise scope.error(f"'{text}' is a row, not a number", node, hint="give a time or a rank as an input")
         hint = f"use it as an index, as in value[{text}], or compare it with a level"
+        if dim in scope.dims and not scope.dims[dim].levels:
+            hint += f". With a size, as in 'dim {dim} = 3', its levels are the numbers 0, 1, …"
         raise scope.error(f"'{text}' is a level of '{dim}', not a number", node, hint=hint)
     return expr
 

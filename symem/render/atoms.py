@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sympy import Abs, Expr, Function, S, exp, log, oo, pi
+from sympy import Abs, Expr, Function, S, exp, oo, pi
 
-from ..algebra.functions import Polygamma, Special
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE, Polygamma, Special, log
 from ..algebra.nodes import (
     Both,
     Choose,
@@ -91,6 +90,8 @@ class Atoms:
             return self._list(expr, letters, axes)
         if isinstance(expr, Same) and len(axes) == 2 and set(axes) == set(expr.args):
             return self.symbols.general["identity"]
+        if isinstance(expr, exp) and isinstance(expr.args[0], LogTail) and not expr.args[0].args[2] and not axes:
+            return self._tail(expr.args[0], letters, logged=False)
         if isinstance(expr, exp) and len(axes) < 2:
             return call(Word("exp"), self.inner(expr.args[0], letters, axes))
         return self._scalar(axes, lambda: self._number(expr, letters))
@@ -262,11 +263,12 @@ class Atoms:
             return applied(name, arguments[0])
         return call(self.glossary.function(name), *arguments)
 
-    def _tail(self, tail: LogTail, letters: Letters) -> Box:
+    def _tail(self, tail: LogTail, letters: Letters, logged: bool = True) -> Box:
         """log Pr[Gamma(a, b) > x], after any derivatives by the distribution's arguments."""
         family, upper, orders, _, _, *values = tail.args
         bound, *arguments = (self.inner(value, letters) for value in values)
         event = row(call(Word(family.name), *arguments), Operator(">" if upper else "<"), bound)
         formals = self.symbols.derivation.families[family.name].formals if orders else ()
         slopes = [indexed(Glyph("∂"), Word(formals[order].var.name)) for order in orders]
-        return Row((*joined([*slopes, Word("log"), row(Word("Pr"), Fenced(event, "[]"))], THIN),), Binding.CALL)
+        words = [*slopes, *[Word("log")] * logged, row(Word("Pr"), Fenced(event, "[]"))]
+        return Row((*joined(words, THIN),), Binding.CALL)

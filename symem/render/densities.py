@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from sympy import Add, Expr, Mul, S, Symbol, Tuple, exp, log
+from sympy import Add, Expr, Mul, S, Symbol, Tuple, exp
 
-from ..algebra.nodes import Both, Not, Ref, Select, Var, conjuncts, replace_entries, total
+from ..algebra.functions import log
+from ..algebra.nodes import Both, Not, Ref, Same, Select, Var, conjuncts, replace_entries, total
 from ..algebra.tails import LogTail
 from ..derive.censoring import applied, tail_of
 from ..derive.derivation import Derivation, Stack
@@ -40,7 +41,9 @@ class Case:
             (chances,) = self.arguments
             return chances.value.xreplace({chances.axes[0]: target})
         value = Vector.over(target, *draw.axes) if draw.axes else target
-        return Density(Symbol(self.branch.name), value, *self.shown_arguments)
+        off_atoms = [part for part in conjuncts(S(self.branch.support)) if isinstance(part, Not) and part.has(Same)]
+        named = Density(Symbol(self.branch.name), value, *self.shown_arguments)
+        return Mul(named, *off_atoms) if self.branch.continuous and not draw.axes else named
 
     def tail(self, draw: Draw) -> Expr:
         """The probability of what a censored value records."""
@@ -133,7 +136,7 @@ def written_log_density(derivation: Derivation, draws: Iterable[Draw]) -> Expr:
 def _pieces(derivation: Derivation, draw: Draw, branch: Branch) -> Iterator[tuple[Expr, Expr]]:
     guard, body = S(branch.guard), S(branch.log_density)
     if branch.name == "Delta":
-        yield guard, log(branch.support, evaluate=False)
+        yield guard if draw.censored is None else Both(guard, Not(draw.censored)), log(branch.support, evaluate=False)
     elif draw.censored is None:
         yield guard, body
     elif is_imputed(derivation, draw):

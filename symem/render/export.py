@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr, S
 
 from ..algebra import functions
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE
 from ..algebra.nodes import (
     Binder,
     Both,
@@ -40,12 +40,16 @@ from .text import spell
 from .writer import Writer, finite
 
 _FORMULAS = {
+    functions.log: sympy.log,
     functions.Polygamma: sympy.polygamma,
     functions.LogGamma: sympy.loggamma,
     functions.Sign: sympy.sign,
     functions.Logistic: lambda x: 1 / (1 + sympy.exp(-x)),
     functions.Softplus: lambda x: sympy.log(1 + sympy.exp(x)),
     functions.LogNormalCdf: lambda x: sympy.log(sympy.erfc(-x / sympy.sqrt(2)) / 2),
+    functions.LogNormalBetween: lambda a, b: (
+        sympy.log(sympy.erf(b / sympy.sqrt(2)) - sympy.erf(a / sympy.sqrt(2))) - sympy.log(2)
+    ),
     functions.LogBesselI: lambda order, x: sympy.log(sympy.besseli(order, x)),
     functions.FallingRoot: lambda a, b, c: (-b - sympy.sqrt(b**2 - 4 * a * c)) / (2 * a),
     Previous: lambda index: index - 1,

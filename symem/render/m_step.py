@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from sympy import Add, Expr, Mul, S
 
-from ..algebra.nodes import Inverse, Matrix, Ref, fresh, replace_entries, total
+from ..algebra.nodes import Inverse, Matrix, Ref, fresh, parts_of, replace_entries, total
 from ..algebra.products import Product, contracted
 from ..derive.derivation import Update
 from .boxes import MINUS, ONE, PLUS, ZERO, Box, Fenced, Fraction, Glyph, added, inverted, row, times
@@ -17,6 +17,7 @@ from .theory import Theory
 from .writer import finite
 
 _MOST_NAMES = 6  # in a heading
+_MOST_PARTS = 300
 
 
 class Account:
@@ -43,7 +44,12 @@ class Account:
 
     def _derivatives(self) -> list[Line]:
         sides = (self._sides(*pair) for pair in zip(self.update.entries, self.update.gradients, strict=False))
-        return [line(self._slope(name), "=", slope, "=", ZERO) for name, slope in sides]
+        lines = zip(sides, self.update.entries, strict=True)
+        return [line(self._slope(name), "=", slope, "=", self._level(ref)) for (name, slope), ref in lines]
+
+    def _level(self, ref: Ref) -> Box:
+        """What a derivative equals at the maximum."""
+        return self.writer.symbols.general["multiplier"] if ref.var.domain == "simplex" else ZERO
 
     def result(self) -> list[Line]:
         """The update's formula, or the equations that it solves."""
@@ -57,8 +63,14 @@ class Account:
                 self._sides(ref, *pair) for ref, pair in zip(update.entries, self._normal_equations(), strict=True)
             )
             return [line(left, "=", right) for _, left, right in sides]
-        sides = (self._sides(*pair) for pair in zip(update.entries, update.equations, strict=True))
-        return [line(left, "=", ZERO) for _, left in sides]
+        equations = update.equations if self._shows_substituted else update.gradients
+        sides = (self._sides(*pair) for pair in zip(update.entries, equations, strict=False))
+        return [line(left, "=", self._level(ref)) for (_, left), ref in zip(sides, update.entries, strict=True)]
+
+    @property
+    def _shows_substituted(self) -> bool:
+        """With the closed forms written into them, a numeric update's equations can be too long to read."""
+        return self.update.rule != "newton" or sum(1 for e in self.update.equations for _ in parts_of(e)) <= _MOST_PARTS
 
     def _constant(self, equation: Expr) -> Expr:
         return replace_entries(equation, {ref.var: lambda *_: S.Zero for ref in self.update.entries})
@@ -161,13 +173,16 @@ class Account:
         yield say("At the maximum,")
         yield display(*self._derivatives())
         yield from notes(self.writer)
+        if any(ref.var.domain == "simplex" for ref in update.entries):
+            multiplier = self.writer.symbols.general["multiplier"]
+            yield say("Each simplex has its own Lagrange multiplier {}, which keeps its sum at 1.", multiplier)
         yield say(
             "This has no closed-form solution, so the update is numeric: Newton's method solves it, with steps "
             "that stay in the domain and never lower {}.{}",
             self.theory.objective,
             self._substitution(),
         )
-        if update.equations != update.gradients[: len(update.equations)]:
+        if self._shows_substituted and update.equations != update.gradients[: len(update.equations)]:
             yield say("The equation that it solves is then")
             yield display(*self.result())
 

@@ -6,10 +6,19 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
-from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, log, pi
+from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, pi
 
-from ..algebra.functions import FallingRoot, LogBesselI, LogGamma, Logistic, LogNormalCdf, Softplus
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import (
+    IMPOSSIBLE,
+    FallingRoot,
+    LogBesselI,
+    LogGamma,
+    Logistic,
+    LogNormalBetween,
+    LogNormalCdf,
+    Softplus,
+    log,
+)
 from ..algebra.nodes import (
     Binder,
     Both,
@@ -137,6 +146,9 @@ def _written_out(part: Expr) -> Expr:
         return log(Named(Symbol("factorial"), count) if whole else Named(Symbol("gamma"), *part.args))
     if isinstance(part, LogNormalCdf | LogBesselI):
         return log(Named(Symbol("normal_cdf" if isinstance(part, LogNormalCdf) else "besseli"), *part.args))
+    if isinstance(part, LogNormalBetween):
+        low, high = (Named(Symbol("normal_cdf"), end) for end in part.args)
+        return log(high - low)
     if isinstance(part, LogDet):
         return log(Named(Symbol("determinant"), *part.args))
     if isinstance(part, Softplus):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from sympy import S, Symbol, log
+from sympy import S, Symbol
 
+from ..algebra.functions import log
 from ..algebra.nodes import Both, conjuncts, fresh
 from ..model.checked import Draw, Family
 from ..model.domains import membership
@@ -153,8 +154,11 @@ def _fix(writer: Writer, fix: Fix) -> Line:
     free = iter(
         writer.symbols.letters(fresh(dim) for dim, at in zip(dims, fix.at, strict=False) if at is None).values()
     )
-    positions = [
-        next(free) if at is None else Word(at, True) if isinstance(at, str) else Glyph(str(at)) for at in fix.at
-    ]
+    positions: list[Box] = []
+    for at in fix.at:
+        if isinstance(at, int | str):
+            positions.append(Word(at, True) if isinstance(at, str) else Glyph(str(at)))
+        else:
+            positions.append(positions[at[0]] if at else next(free))
     value = writer.symbols.user(fix.value) if isinstance(fix.value, str) else _table(fix.value)
     return line(indexed(writer.symbols.user(fix.param), *positions), "=", value)

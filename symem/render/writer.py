@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sympy import Expr, S
 
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE
 from ..algebra.nodes import Index, Ref, Var, free_indices, fresh, parts_of
 from ..derive.derivation import Derivation
 from .boxes import Box, Operator, Word, row

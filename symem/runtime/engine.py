@@ -183,14 +183,16 @@ class Engine:
         names = [unknown.name for block in blocks if self._blocks.stalled[block.name][0] for unknown in block.unknowns]
         return [member for name in names for member in self.outline.stacks.get(name, (name,))]
 
-    def quadrature_drift(self, theta: Arrays) -> tuple[int, float]:
-        """With S = 1, about twice the nodes, and how far they would move the log-likelihood."""
+    def quadrature_drift(self, theta: Arrays) -> tuple[int, float, float]:
+        """With S = 1, about twice the nodes, and how far they and any other modes would move the log-likelihood."""
         if not self.outline.nodes:
-            return 0, 0.0
+            return 0, 0.0, 0.0
         more, arrays = min(2 * self.nodes + 1, MOST_NODES), as_params(self._blocks.stacked(theta))
         with np.errstate(all="ignore"):
             refined = self.runner.with_nodes(more).run("refined", arrays, 1)[1][1]
-        return more, float(refined[0] - self.evaluate(theta)[1][0])
+            surveyed = self.runner.run("refined", arrays, 1, sizes={"#survey": 1})[1][1]
+        loglik = self.evaluate(theta)[1][0]
+        return more, float(refined[0] - loglik), float(surveyed[0] - loglik)
 
     @cached_property
     def _nudges(self) -> Arrays:

@@ -132,7 +132,7 @@ class Layout:
     def _apply(self, fix: Fix, data: Dataset, may_override: bool) -> None:
         name = fix.param
         try:
-            mask, values = self._entries(fix, data)
+            mask, values = self.entries(fix, data)
         except OptionError as error:
             raise self._refuse(fix, str(error)) from None
         if self.domains[name] == "covariance":
@@ -145,7 +145,7 @@ class Layout:
         self.fixed[name] = np.asarray(self.fixed[name] | mask)
         self._held[name] = fix
 
-    def _entries(self, fix: Fix, data: Dataset) -> tuple[Array, Array]:
+    def entries(self, fix: Fix, data: Dataset) -> tuple[Array, Array]:
         """The entries that one fix holds, and their values."""
         name = fix.param
         if name not in self.shapes:
@@ -153,18 +153,21 @@ class Layout:
         dims = self.dims[name]
         if len(fix.at) > len(dims):
             raise OptionError(f"{name} has {len(dims)} axes, but is given {len(fix.at)} indices")
-        at = tuple(self._position(name, axis, place) for axis, place in enumerate(fix.at))
-        spanned = tuple(dim for axis, dim in enumerate(dims) if axis >= len(at) or fix.at[axis] is None)
-        mask, values = np.zeros(self.shapes[name], dtype=bool), np.zeros(self.shapes[name])
+        places, shape = fix.at + (None,) * (len(dims) - len(fix.at)), self.shapes[name]
+        spanned = [axis for axis, place in enumerate(places) if place is None]
+        grid = dict(zip(spanned, np.ix_(*(np.arange(shape[axis]) for axis in spanned)), strict=True))
+        at = tuple(
+            self._position(name, axis, place) if isinstance(place, int | str) else grid[place[0] if place else axis]
+            for axis, place in enumerate(places)
+        )
+        mask, values = np.zeros(shape, dtype=bool), np.zeros(shape)
         given = data.arrays.get(fix.value, fix.value) if isinstance(fix.value, str) else fix.value
-        values[at] = self._broadcast(name, given, spanned, values[at].shape)
+        values[at] = self._broadcast(name, given, tuple(dims[axis] for axis in spanned), values[at].shape)
         mask[at] = True
         return mask, values
 
-    def _position(self, name: str, axis: int, place: int | str | None) -> int | slice:
+    def _position(self, name: str, axis: int, place: int | str) -> int:
         dim, size = self.dims[name][axis], self.shapes[name][axis]
-        if place is None:
-            return slice(None)
         if isinstance(place, str):
             labels = [self.label(dim, at) for at in range(size)]
             if place not in labels:

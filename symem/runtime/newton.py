@@ -13,6 +13,7 @@ from .systems import System
 
 _NEWTON_STEPS = 100
 _BACKTRACKS = 25
+_LONGEST_STEP = 1e13  # relative to the value: the backtracks could not bring a longer one home
 _RESOLUTION = 1e-14  # of Q, relative to its size
 _STALLED_GAIN = 1e-6
 _BARRIER_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
@@ -113,5 +114,10 @@ class Newton:
                 product = np.where(moves[..., None], self.along(point.theta, jacobian @ basis), 0)
                 return jacobian.mT @ product + bend * basis
 
+        # On a straight stretch of Q, try a step about as long as the value is large.
+        modest = np.abs(gradient) / (1 + np.abs(vector))
+        straight = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)) * _LONGEST_STEP < modest
+        if (straight := straight & (np.abs(gradient) > _STALLED_GAIN)).any():
+            matrix = matrix + np.where(straight, modest, 0)[..., None] * np.eye(system.size)
         step = self.ascent.step(matrix, gradient, along if exact else None)
         return step, (step * gradient).sum(axis=(1, 2)) + 0 * matrix.sum(axis=(1, 2, 3))

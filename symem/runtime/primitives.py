@@ -163,7 +163,8 @@ def place_nodes(_: Sequence[Array], integrand: Closure, node_dim: str, rank: int
         points = _regrouped(np.broadcast_to(points, full), 2, *own, full[-2])
         return integrand(points, resized={node_dim: full[-2]})
 
-    nodes, log_weights = adaptive_nodes(potential, dimension, round(shape[-2] ** (1 / dimension)))
+    count, survey = round(shape[-2] ** (1 / dimension)), "#survey" in integrand.sizes
+    nodes, log_weights = adaptive_nodes(potential, dimension, count, survey)
     return _regrouped(nodes, 2, *own, shape[-2]), log_weights
 
 

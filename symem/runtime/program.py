@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .schema import Array, Arrays
+from .schema import Array, Arrays, Fix
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,7 @@ class Outline:
     needs: tuple[Check, ...]
     nudges: tuple[Nudge, ...]
     quadratic: bool  # every sum over the rows is at most quadratic in the data
+    inner_points: tuple[Fix, ...]  # values that lie within the bounds of priors
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Adaptive Gauss-Hermite quadrature in one or two dimensions, from values of the log integrand alone."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -8,21 +8,47 @@ from .mode_search import ModeSearch, Potential, placed_points
 from .schema import Array
 
 _CHECK_DISTANCE = 3.0  # in widths
+_SURVEY_DISTANCES = np.geomspace(2, 1000, 28)
 
 
 @np.errstate(all="ignore")
-def adaptive_nodes(potential: Potential, dimension: int, count: int) -> tuple[Array, Array]:
+def adaptive_nodes(potential: Potential, dimension: int, count: int, survey: bool = False) -> tuple[Array, Array]:
     """Nodes [..., dimension, M, n] and log weights [..., M, n] with ∫ exp f ≈ Σ exp(f(nodes) + log weights).
 
     `potential` takes points [..., dimension, m, n or 1] to f [..., m, n]. M is `count` ** dimension. A unit whose f has
-    no mode that can be found has NaN weights.
+    no mode that can be found has NaN weights. With `survey`, the weights are raised by the rough mass of other modes.
     """
     search = ModeSearch(potential, dimension)
     search.run()
     frame = _checked_frame(search)
     points, log_weights = _hermite_rule(dimension, count)
     log_volume = np.where(search.found, sum(np.log(frame[axis, axis]) for axis in range(dimension)), np.nan)
+    if survey:
+        log_volume = log_volume + np.log1p(_mass_elsewhere(search, frame))
     return placed_points(search.centre, frame, points), log_weights[:, None] + log_volume[..., None, :]
+
+
+def _mass_elsewhere(search: ModeSearch, frame: Array) -> Array:
+    """Look out along each axis for where f rises again, and climb from there. Masses are Laplace's, and relative."""
+    dimension, mass = len(frame), np.zeros(search.found.shape)
+    for direction in np.vstack([np.eye(dimension), -np.eye(dimension)]):
+        points = placed_points(search.centre, frame, np.outer(direction, _SURVEY_DISTANCES))
+        values = search.heights(points)
+        rising = np.where(values[1:] > values[:-1] + 0.01, values[1:], -np.inf)
+        if not (seen := search.found & np.isfinite(rising).any(axis=0)).any():
+            continue
+        start = np.take_along_axis(points, (seen * (1 + rising.argmax(axis=0)))[..., None, None, :], axis=-2)
+        other = ModeSearch(partial(_shifted, search.potential, start), dimension)
+        other.run()
+        gap = np.abs(np.moveaxis(start[..., 0, :], -2, 0) + other.centre - search.centre)
+        apart = (gap > _CHECK_DISTANCE * np.abs(frame).sum(axis=1)).any(axis=0)
+        widths = np.prod([other.frame[axis, axis] / search.frame[axis, axis] for axis in range(dimension)], axis=0)
+        mass += np.where(seen & other.found & apart, widths * np.exp(np.minimum(other.height - search.height, 500)), 0)
+    return mass
+
+
+def _shifted(potential: Potential, origin: Array, points: Array) -> Array:
+    return potential(origin + points)
 
 
 @cache

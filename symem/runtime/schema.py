@@ -50,10 +50,13 @@ class Variable:
 
 @dataclass(frozen=True)
 class Fix:
-    """Entries of a parameter that are held. For each leading axis: a position, a level's name, or None for all."""
+    """Entries of a parameter that are held.
+
+    For each leading axis: a position, a level's name, None for all, or (n,) for the same position as on axis n.
+    """
 
     param: str
-    at: tuple[int | str | None, ...]
+    at: tuple[int | str | tuple[int] | None, ...]
     value: Any  # a number or nested lists, which broadcast over the entries; or the name of a const
     line: int = 0
 

@@ -180,7 +180,7 @@ def _estimate_warnings(
     race: Race, best: int, sums: dict[str, StateSums], records: list[dict[str, Any]]
 ) -> Iterator[tuple[str, str]]:
     engine, climb = race.engine, race.climb
-    reasons = [record["reason"] for record in records if record["objective"] is None]
+    reasons = [record["reason"] for record in records if record["objective"] is None and record["trace"]]
     if 2 * len(reasons) > len(records):
         count = f"{len(reasons)} of the {len(records)} starts were discarded"
         yield "degenerate", f"{count}, and this is the best of the rest: {_commonest(reasons)}. {_REMEDY}"
@@ -195,8 +195,11 @@ def _estimate_warnings(
     if settled and (names := engine.stalled(climb.layout.unflatten(climb.theta[best, None]))):
         cause = "the likelihood has a kink or an edge there, or no derivative. Try other starting values"
         yield "not_converged", f"Newton's method stopped short of the best {listing(names)}: {cause}"
-    more, drift = engine.quadrature_drift(climb.layout.unflatten(climb.theta[best, None]))
-    if not abs(drift) < 0.01:
+    more, drift, missed = engine.quadrature_drift(climb.layout.unflatten(climb.theta[best, None]))
+    if missed >= 0.01:
+        cost = f"the others would add about {missed:.3g} to the log-likelihood, and the estimates may be off"
+        yield "quadrature", f"a latent's posterior has several modes, and quadrature covers only one: {cost}"
+    elif not abs(drift) < 0.01:
         change = f"{more} would change the log-likelihood by {drift:.3g}"
         yield "quadrature", f"{engine.nodes} quadrature nodes are too few: {change}. Fit again with more nodes"
     if names := engine.undetermined(climb.layout.unflatten(climb.theta[best, None])):

@@ -18,7 +18,6 @@ _DEBYE_TERMS = (
     ((-425425, 765765, -369603, 30375), 414720),
     ((185910725, -446185740, 349922430, -94121676, 4465125), 39813120),
 )
-_MANY = 4096
 # Every softmax has an exp(0), for which the C library takes a branch that is mispredicted. This is too small to show.
 _NOT_QUITE_ZERO = 2.0**-54 * 1.5
 
@@ -32,10 +31,8 @@ def safe_log(x: ArrayLike) -> Array:
 def quick_exp(x: ArrayLike) -> Array:
     """exp x, with exactly 0 below `EXP_CUTOFF`."""
     x = np.asarray(x)
-    if x.size < _MANY and (x.size == 0 or x.min() >= EXP_CUTOFF):
-        return np.exp(x)
     result = np.asarray(x + _NOT_QUITE_ZERO)
-    if result.min() >= EXP_CUTOFF:
+    if result.min(initial=0) >= EXP_CUTOFF:
         return np.exp(result, out=result)
     np.exp(np.maximum(result, EXP_CUTOFF, out=result), out=result)
     result *= x >= EXP_CUTOFF
@@ -67,6 +64,14 @@ def softplus(x: ArrayLike) -> Array:
 def log_normal_cdf(x: ArrayLike) -> Array:
     """log Φ(x)."""
     return np.maximum(scipy.special.log_ndtr(x), LOG_ZERO)
+
+
+@np.errstate(all="ignore")
+def log_normal_between(a: ArrayLike, b: ArrayLike) -> Array:
+    """log(Φ(b) - Φ(a)). An interval above 0 is mirrored, as only the lower tail keeps its digits."""
+    mirror = np.add(a, b) > 0
+    near, far = log_normal_cdf(np.where(mirror, np.negative(a), b)), log_normal_cdf(np.where(mirror, np.negative(b), a))
+    return near + safe_log(-np.expm1(far - near))
 
 
 def sign(x: ArrayLike) -> Array:

@@ -11,7 +11,7 @@ from .schema import Array, Arrays, is_sound
 from .seeds import Seeder
 
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
-_START_ATTEMPTS = 12
+_START_ATTEMPTS = 16
 _DOUBT = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
 
 
@@ -135,12 +135,27 @@ class Starter:
         input_size, output_size = self._magnitudes
         if boldness < 2:
             reals = (np.abs(jitter) if boldness else jitter) / max(input_size, 1.0)
+        elif boldness % 6 in (2, 3):  # in order, up or down, as the thresholds of an ordinal response must be
+            reals = np.sort(10 * jitter) * (1 if boldness % 2 else -1) / max(input_size, 1.0)
+        elif boldness % 6 == 4 and len(cells := self._observed_numbers):  # as locations and scales
+            reals = rng.choice(cells, free.shape)
+            free += np.log(cells.std() or 1.0) * positive
         else:
             scales = np.array([1.0, 1 / input_size, input_size, output_size, output_size / input_size])
             sizes = rng.choice(scales, free.shape) * np.exp(5 * jitter)
             reals = sizes * rng.choice([1.0, 1.0, -1.0 if boldness % 2 else 1.0], free.shape) / 2
             free += np.log(sizes) * positive
-        return layout.flatten(layout.from_free(np.where(real, reals, free)))
+        pivot = layout.from_free(np.where(real, reals, free))
+        for point in self.engine.outline.inner_points:
+            mask, values = layout.entries(point, self.engine.data)
+            pivot[point.param] = np.where(mask, values, pivot[point.param])
+        return layout.flatten(layout.hold(pivot))
+
+    @cached_property
+    def _observed_numbers(self) -> Array:
+        data = self.engine.data
+        arrays = [data.arrays[v.name] for v in data.schema.having("observed") if v.domain != "level"]
+        return np.concatenate([np.empty(0), *(array.flat[:: 1 + array.size // 1000] for array in arrays)])
 
     @cached_property
     def _magnitudes(self) -> tuple[float, float]:

@@ -16,8 +16,7 @@ import sympy
 from sympy import Expr
 
 from ..algebra import nodes
-from ..algebra.functions import Special
-from ..algebra.logs import IMPOSSIBLE
+from ..algebra.functions import IMPOSSIBLE, Special, log
 from ..algebra.nodes import Index, Indicator, Ref
 from ..runtime import special
 from ..runtime.dataset import Dataset
@@ -144,7 +143,7 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
     sympy.exp: np.exp,
-    sympy.log: special.safe_log,
+    log: special.safe_log,
     sympy.sin: np.sin,
     sympy.cos: np.cos,
     sympy.Abs: np.abs,

@@ -81,6 +81,8 @@ def _hint(word: str, kind: str, expected: set[str]) -> str:
         return "comparisons do not chain: write a < b and b < c"
     if word == "=" and after_value:
         return "write == to compare" + (", and give arguments without their names" if "," in expected else "")
+    if word == "censored" and word not in expected:
+        return "only a distribution can be censored, and on one side"
     if "NUMBER" in expected:
         return "expected a value"
     words = sorted((expected - _OPERATORS if after_value else expected) - {"for"})

@@ -2,9 +2,10 @@
 
 import math
 
-from sympy import Abs, exp, log
+from sympy import Abs, exp
 
 from symem.algebra.calculus import degree, gradient
+from symem.algebra.functions import log
 from symem.algebra.logs import log_of
 from symem.algebra.matrices import log_det
 from symem.algebra.nodes import Inverse, Matrix, Size, Var, fresh, replace_entries, total

@@ -69,4 +69,4 @@ def test_a_mistaken_argument_is_named(call, words):
 
 def test_a_misspelt_way_to_read_is_named():
     with pytest.raises(TypeError, match="'seperator'; data are read with bind, sep"):
-        symem.parse(MEANS).fit(COLUMNS).unit_logliks(COLUMNS, seperator=";")
+        symem.parse(MEANS).fit(COLUMNS, bind={"x": "a,b"}).unit_logliks(COLUMNS, seperator=";")

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import sympy
 from scipy import special
-from sympy import Rational, exp, log
+from sympy import Rational, exp
 
 from symem.algebra import functions, nodes
-from symem.algebra.logs import IMPOSSIBLE
+from symem.algebra.functions import IMPOSSIBLE, log
 from symem.algebra.nodes import Both, Choose, Index, Less, Not, Ref, Same, Select, Var, Whole, fresh
 from symem.backends.native import jit, native_routine
 from symem.lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, read_by, written_by
@@ -26,7 +26,7 @@ FUNCTIONS = {
     sympy.Mul: lambda *xs: reduce(np.multiply, xs),
     sympy.Pow: np.float_power,
     sympy.exp: np.exp,
-    sympy.log: lambda x: np.maximum(np.log(x), LOG_ZERO),
+    functions.log: lambda x: np.maximum(np.log(x), LOG_ZERO),
     sympy.sin: np.sin,
     sympy.cos: np.cos,
     sympy.atan2: np.arctan2,

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import symem
 from symem.derive import derive
 from symem.model import check_model
 from symem.runtime import runner
@@ -82,3 +83,8 @@ def test_tiles_and_weights_change_nothing(name, monkeypatch):
     for latent, summary in engine.marginals(theta).items():
         for meaning, value in summary.items():
             np.testing.assert_allclose(tiled.marginals(theta)[latent][meaning], value, atol=1e-9)
+
+
+def test_it_can_be_printed(name):
+    derivation = symem.parse(ZOO[name].source).derive()
+    assert "The algorithm" in str(derivation) and "zoo" not in derivation.latex()

@@ -567,3 +567,88 @@ def positive_latent_by_quadrature(y, w, b, k):
     u = np.linspace(0, 8, 801)[:, None, None]
     rows = sum(w[c] * stats.norm.cdf((2 * y - 1) * (u - b[c])).prod(2) for c in range(2))
     return integrate.simpson(stats.gamma.pdf(u[:, 0], k, scale=1 / k) * rows, x=u[:, 0, 0], axis=0)
+
+
+@specimen(
+    "dim N, J; input x[N] : real; param psi : probability; param a, b : real; latent z[i in N] ~ Bernoulli(psi);"
+    "observed y[i in N, j in J] ~ Bernoulli(z[i] * logistic(a + b * x[i]))",
+    {"x": X, "y": BITS * (W[:, None] > 0)},
+    {"psi": 0.6, "a": 0.2, "b": -0.5},
+    numeric={"a", "b"},
+)
+def occupancy(x, y, psi, a, b):
+    return psi * stats.bernoulli.pmf(y, expit(a + b * x)[:, None]).prod(1) + (1 - psi) * (y == 0).all(1)
+
+
+@specimen(
+    "dim T by g; param phi, p : probability; latent z[t in T] ~ Bernoulli(1 if first(t) else phi * z[t-1]);"
+    "observed y[t in T] ~ Bernoulli(p if z[t] == 1 else 0)",
+    {"g": np.repeat([0, 1, 2], 4), "y": np.array([1, 0, 1, 0, 1, 1, 0, 0, 0, 1, 0, 1])},
+    {"phi": 0.7, "p": 0.6},
+)
+def capture_and_recapture(g, y, phi, p):
+    def weight(seen, z):
+        return z[0] * stats.bernoulli.pmf(z[1:], phi * z[:-1]).prod() * stats.bernoulli.pmf(seen, p * z).prod()
+
+    return [over_paths(2, 4, lambda z, j=j: weight(y[g == j], z)) for j in range(3)]
+
+
+@specimen(
+    "dim N, J; param p, r : probability; latent k[i in N] ~ Binomial(3, p);"
+    "observed y[i in N, j in J] ~ Bernoulli(1 - (1 - r)^k[i])",
+    {"y": BITS * (W[:, None] > 0)},
+    {"p": 0.4, "r": 0.3},
+    numeric={"r"},
+)
+def a_state_of_probability_zero(y, p, r):
+    return sum(stats.binom.pmf(k, 3, p) * stats.bernoulli.pmf(y, 1 - (1 - r) ** k).prod(1) for k in range(4))
+
+
+@specimen(
+    "dim N; param p : probability; param a, b : positive; latent k[i in N] ~ Binomial(2, p);"
+    "observed t[i in N] ~ Gamma(k[i] * a, b) if k[i] > 0 else Delta(0)",
+    {"t": TIMES * BITS[:, 0]},
+    {"p": 0.4, "a": 1.5, "b": 0.8},
+    numeric={"a"},
+)
+def compound_gamma(t, p, a, b):
+    positive = sum(stats.binom.pmf(k, 2, p) * stats.gamma.pdf(t, k * a, scale=1 / b) for k in (1, 2))
+    return np.where(t == 0, (1 - p) ** 2, positive)
+
+
+@specimen(
+    "dim N; param p : probability; param m : real; param sd : positive; latent z[i in N] ~ Bernoulli(p);"
+    "observed y[i in N] ~ Normal(m, sd) if z[i] == 1 else Delta(0)",
+    {"y": Y * BITS[:, 0]},
+    {"p": 0.4, "m": 0.3, "sd": 0.8},
+)
+def point_mass_beside_a_density(y, p, m, sd):
+    return np.where(y == 0, 1 - p, p * stats.norm.pdf(y, m, sd))
+
+
+@specimen(
+    "dim N; input lost[N] : count; param q : probability; param a, b : positive; latent z[i in N] ~ Bernoulli(q);"
+    "density Gompertz(t : positive | a, b : positive) = a * exp(b * t) * exp(-a / b * (exp(b * t) - 1));"
+    "observed t[i in N] ~ Gompertz(a, b) if z[i] == 1 else Delta(100) censored right if lost[i] == 1",
+    {"lost": BITS[:, 0], "t": TIMES},
+    {"q": 0.7, "a": 0.3, "b": 0.2},
+    numeric={"b"},
+)
+def cure_with_a_derived_survival_function(lost, t, q, a, b):
+    life = stats.gompertz(a / b, scale=1 / b)
+    return np.where(lost, q * life.sf(t) + 1 - q, q * life.pdf(t))
+
+
+@specimen(
+    CLASSES + "param m[K] : real; param s[K] : positive;"
+    "density Gumbel(x : real | m : real, s : positive) = exp(-(x - m) / s - exp(-(x - m) / s)) / s;"
+    "density Rounded(x : real | m : real, s : positive) = normal_cdf((x + 0.5 - m) / s) - normal_cdf((x - 0.5 - m) / s);"
+    "observed y[i in N] ~ Gumbel(m[z[i]], s[z[i]]); observed v[i in N] ~ Rounded(1000 * z[i], sd); param sd : positive",
+    {"y": Y + 1000 * BITS[:, 0], "v": np.round(2 * X) + 1000 * BITS[:, 0]},
+    SPLIT | {"m": [0.2, 999.5], "s": [1.0, 1.2], "sd": 1.5},
+    numeric={"m", "s", "sd"},
+)
+def components_so_far_apart_that_exp_overflows(y, v, w, m, s, sd):
+    k = (y > 500).astype(int)
+    cell = stats.norm.cdf(v + 0.5, 1000 * k, sd) - stats.norm.cdf(v - 0.5, 1000 * k, sd)
+    return w[k] * stats.gumbel_r.pdf(y, m[k], s[k]) * cell

@@ -9,7 +9,7 @@ import sympy
 from scipy import special, stats
 
 from symem.algebra import nodes
-from symem.algebra.logs import IMPOSSIBLE
+from symem.algebra.functions import IMPOSSIBLE
 from symem.model import check_model
 from symem.model.families import builtin_names
 

@@ -18,7 +18,7 @@ FUNCTIONS = {
     sympy.Mul: lambda *factors: math.prod(factors),
     sympy.Pow: pow,
     sympy.exp: math.exp,
-    sympy.log: math.log,
+    functions.log: math.log,
     functions.LogGamma: math.lgamma,
     functions.Polygamma: lambda order, x: x + order,  # never rewritten, so any function will do
     functions.Logistic: lambda x: 1 / (1 + math.exp(-x)),

@@ -1,5 +1,7 @@
 """The search, on a normal mixture written by hand so that nothing here depends on the compiler."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -24,6 +26,7 @@ SCHEMA = Schema("mixture", "N", {"N": Dim("N"), "K": Dim("K")}, {variable.name: 
 
 class Mixture:
     batch_limit = 100
+    outline = SimpleNamespace(inner_points=())
 
     def __init__(self, x, components=2):
         self.x, self.steps = x, 0
@@ -82,7 +85,7 @@ class Mixture:
         return []
 
     def quadrature_drift(self, theta):
-        return 0, 0.0
+        return 0, 0.0, 0.0
 
 
 def sample(gap, count=300, seed=1):

@@ -12,7 +12,7 @@ import sympy
 from sympy import Expr
 
 from ...algebra import functions, nodes
-from ...algebra.logs import IMPOSSIBLE
+from ...algebra.functions import IMPOSSIBLE
 from ...algebra.nodes import Index, Ref
 from ...runtime.schema import LOG_ZERO
 
@@ -22,7 +22,7 @@ FREE = frozenset({"number", "position", "load", "neg"})
 
 _OPERATIONS = {
     sympy.exp: "exp",
-    sympy.log: "log",
+    functions.log: "log",
     sympy.sin: "sin",
     sympy.cos: "cos",
     sympy.atan2: "atan2",

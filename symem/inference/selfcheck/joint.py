@@ -182,6 +182,9 @@ def _between(free: Array, low: Array | float, high: Array | float) -> tuple[Arra
 
 def _log_tail(draw: Draw, branch: Branch, scene: Scene, old: Scene | None, at: At) -> Array:
     """The log of the mass beyond the recorded value; or Jensen's bound on it that is tight at the `old` parameters."""
+    if branch.family is None:
+        excess = scene.value(branch.arguments[0].value - draw.target, at) * (1 if draw.side == "right" else -1)
+        return np.where(excess >= 0, 0.0, LOG_ZERO)
     terms = _tail_terms(draw, branch, scene, at)
     if old is None:
         return log_sum_exp(terms, 0)

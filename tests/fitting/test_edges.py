@@ -1,0 +1,122 @@
+"""Fits at kinks, bounds and far tails."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import symem
+from symem.runtime.special import log_normal_between
+
+rng = np.random.default_rng(11)
+Y = rng.normal(size=41)
+
+
+def parse(source):
+    return symem.parse(source.replace(";", "\n"))
+
+
+def test_a_kink_written_with_if_gives_the_quantile():
+    loss = "(0.3 * (x - m) if x >= m else 0.7 * (m - x))"
+    model = parse(
+        f"dim N; param m : real; density Q(x : real | m : real) = 0.21 * exp(-{loss}); observed y[i in N] ~ Q(m)"
+    )
+    fit = model.fit({"y": Y})
+    assert fit.params["m"] == pytest.approx(np.sort(Y)[12], abs=1e-6) and not fit.warnings
+
+
+def test_a_dose_of_zero_does_not_stop_newton():
+    dose, y = np.array([0, 0, 1, 1, 1, 1.0]), [0, 0, 1, 0, 0, 0]
+    model = parse("dim N; input d[N] : real; param r : positive; observed y[i in N] ~ Bernoulli(1 - exp(-r * d[i]))")
+    assert model.fit({"d": dose, "y": y}).params["r"] == pytest.approx(-np.log(0.75))
+
+
+@pytest.mark.parametrize(("low", "high"), [(100, 101), (-3, -2), (-5, 5)])
+def test_a_uniform_prior_holds_the_estimate_at_its_bound(low, high):
+    model = parse(f"dim N; param m : real; prior m ~ Uniform({low}, {high}); observed y[i in N] ~ Normal(m, 1)")
+    fit = model.fit({"y": Y})
+    assert fit.params["m"] == pytest.approx(np.clip(Y.mean(), low, high), abs=1e-6) and fit.converged
+
+
+def test_a_censored_value_short_of_the_support_is_certain():
+    model = parse("dim N; input d[N] : real; observed t[i in N] ~ Uniform(1, 3) censored right if d[i] == 0")
+    assert model.fit({"t": [0.5, 2.5], "d": [0, 0]}).loglik == pytest.approx(np.log(0.25))
+
+
+@pytest.mark.parametrize(
+    ("body", "truth"),
+    [
+        ("t / a^2 * exp(-t^2 / (2 * a^2))", stats.rayleigh(scale=1.5)),
+        ("a / 2 * (1 + t / 2)^(-a - 1)", stats.lomax(1.5, scale=2)),
+        ("a * t^(a - 1) / (1 + t^a)^2", stats.fisk(1.5)),
+        ("a * t^(-a - 1) if t > 1 else 0", stats.pareto(1.5)),
+    ],
+)
+def test_a_survival_function_is_found_by_substitution(body, truth):
+    model = parse(
+        f"dim N; input d[N] : real; param a : positive; density F(t : positive | a : positive) = {body};"
+        "observed t[i in N] ~ F(a) censored right if d[i] == 0"
+    )
+    t = np.array([0.5, 2.0, 30.0])
+    fit = model.fit({"t": t, "d": 0 * t}, init={"a": 1.5}, max_iter=0)
+    assert fit.loglik == pytest.approx(truth.logsf(t).sum(), rel=1e-13)
+    assert "survival" not in str(model.derive().updates["a"].equation)
+
+
+def test_an_interval_keeps_its_digits_in_both_tails():
+    exact = special.log_ndtr(-40.0) + np.log1p(-np.exp(special.log_ndtr(-41.0) - special.log_ndtr(-40.0)))
+    np.testing.assert_allclose(log_normal_between([-41, 40, -1], [-40, 41, 1]), [exact, exact, np.log(0.682689492137)])
+
+
+def test_a_truncated_count_far_beyond_the_range_of_exp():
+    density = "density F(k : count | l : positive) = l^k / (factorial(k) * (exp(l) - 1)) if k > 0 else 0"
+    fit = parse(f"dim N; param l : positive; {density}; observed y[i in N] ~ F(l)").fit({"y": [880, 900, 920]})
+    assert fit.params["l"] == pytest.approx(900)
+
+
+def test_starts_find_data_that_lie_far_from_zero():
+    body = "(exp(-(x - a)^2 / 2) + exp(-(x - b)^2 / 2)) / sqrt(8 * pi)"
+    y = Y + 100 + 6 * (np.arange(41) % 2)
+    fit = parse(
+        f"dim N; param a, b : real; density M(x : real | a, b : real) = {body}; observed y[i in N] ~ M(a, b)"
+    ).fit({"y": y})
+    best = optimize.minimize(lambda m: -np.log(stats.norm.pdf(y[:, None], m).mean(axis=1)).sum(), [100, 106])
+    assert fit.loglik == pytest.approx(-best.fun)
+
+
+def test_starts_put_the_thresholds_of_many_items_in_order():
+    y = rng.permuted(np.tile(np.repeat([0, 1, 2], [2, 5, 3]), (15, 1)), axis=1).T
+    chances = "[logistic(b[j]), logistic(c[j]) - logistic(b[j]), 1 - logistic(c[j])]"
+    fit = parse(f"dim N, J; param b[J], c[J] : real; observed y[i in N, j in J] ~ Categorical({chances})").fit({"y": y})
+    np.testing.assert_allclose([fit.params["b"], fit.params["c"]], special.logit([[0.2] * 15, [0.7] * 15]), rtol=1e-6)
+    assert not fit.warnings
+
+
+def test_quadrature_says_how_much_a_second_mode_holds():
+    model = parse(
+        "dim N; param t : positive; latent u[i in N] ~ Normal(0, t); observed y[i in N] ~ Normal(u[i]^2, 0.1)"
+    )
+    warning, *_ = model.fit({"y": 4 + Y[:10] / 2}, identify=False).warnings
+    assert warning["code"] == "quadrature" and f"about {10 * np.log(2):.3g}" in warning["message"]
+
+
+def test_a_diagonal_can_be_fixed():
+    x = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 50)
+    model = parse(
+        "dim N, D; param R[D, D] : covariance; fix R[d in D, d] = 1; observed x[i in N, D] ~ MultivariateNormal(0, R)"
+    )
+    best = optimize.minimize_scalar(
+        lambda r: -stats.multivariate_normal([0, 0], [[1, r], [r, 1]]).logpdf(x).sum(), bounds=(-0.9, 0.9)
+    )
+    np.testing.assert_allclose(model.fit({"x": x}).params["R"], [[1, best.x], [best.x, 1]], atol=1e-4)
+    assert r"R_{dd} = 1" in model.derive().latex().replace("&", "").replace(" d", "d")
+
+
+def test_a_numeric_simplex_is_printed_with_its_multiplier():
+    model = parse("dim N, V; param p[V] : simplex; observed c[i in N, V] ~ Multinomial(0.7 * p + 0.3 / V)")
+    assert "= λ" in str(model.derive())
+
+
+def test_a_branch_that_divides_by_zero_is_refused():
+    model = parse("dim N; input k[N] : count; param s : positive; observed y[i in N] ~ Normal(0, s if k[i] > 0 else 0)")
+    with pytest.raises(symem.ModelError, match="use Delta"):
+        model.derive()
