@@ -14,14 +14,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from sympy import Expr, Symbol, Tuple, lambdify
+from sympy import Expr, Symbol, Tuple, exp, lambdify
 
 from ..algebra.nodes import Index, Ref, Var, free_indices, parts_of
+from ..lower.deviations import with_deviations_unstored
 from ..lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, Step, read_by, written_by
 from ..runtime import deviations, primitives, special, tensors
 from ..runtime.schema import LOG_ZERO, Array
-from .deviations import with_deviations_unstored
 from .printer import Code, FormulaPrinter
+from .reuse import disposable_arrays
 
 Compiled = Callable[..., tuple[Array, ...]]
 
@@ -32,7 +33,7 @@ NAMESPACE: dict[str, Any] = {
     if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
 } | {"np": np, "LOG_ZERO": LOG_ZERO}
 
-_LONGEST_INLINED = 60
+_LONGEST_INLINED = 80
 
 
 def identifier(name: str, taken: Iterable[str] = ()) -> str:
@@ -90,6 +91,7 @@ class _Writer:
             self.names[var] = identifier(plain, taken)
             taken.add(self.names[var])
         self._inlined: dict[Var, str] = {}
+        self._disposable = disposable_arrays(routine)
 
     def lines(self) -> list[tuple[Expr, Expr | None]]:
         """Each (name, value) in order, with (name, None) where an array as long as the data is done with."""
@@ -100,6 +102,9 @@ class _Writer:
         lines: list[tuple[Expr, Expr | None]] = []
         finished: list[Var] = []
         for step in steps:
+            awaited = (other for other in steps if written_by(other)[0] in self._inlined)
+            if any(self._disposable.get(step) in read_by(other) for other in awaited):
+                del self._disposable[step]  # a formula that was put off has yet to read it
             value, (target, *_) = self._value(step), written_by(step)
             finished += [
                 var
@@ -155,9 +160,10 @@ class _Writer:
                 return Code(f"np.arange(float(sizes[{part.dim!r}])){_subscript([part], axes, False)}")
             return part
 
-        formula = step.formula.xreplace(
-            {part: visit(part) for part in parts_of(step.formula) if isinstance(part, Ref | Index)}
-        )
+        codes = {part: visit(part) for part in parts_of(step.formula) if isinstance(part, Ref | Index)}
+        formula = step.formula.xreplace(codes)
+        if step in self._disposable:
+            return Code(_in_place(formula, codes[self._disposable[step].at(*axes)]))
         if free_indices(step.formula) != set(axes) or not any(
             isinstance(part, Ref | Index) for part in parts_of(step.formula)
         ):
@@ -212,6 +218,16 @@ class _Writer:
             self.names[p.var] if isinstance(p, Ref) else str(p) for p in ref.positions if not isinstance(p, Index)
         ]
         return ",".join(words), ", ".join(arrays)
+
+
+def _in_place(formula: Expr, array: Code) -> str:
+    """A sum, product or exponential, written over one of its operands."""
+    if isinstance(formula, exp):
+        return f"quick_exp({array}, reuse=True)"
+    rest = formula.func(*(arg for arg in formula.args if arg != array))
+    if formula.is_Add and rest.could_extract_minus_sign():
+        return f"in_place(np.subtract, {array}, {FormulaPrinter().doprint(-rest)})"
+    return f"in_place(np.{'add' if formula.is_Add else 'multiply'}, {array}, {FormulaPrinter().doprint(rest)})"
 
 
 def _subscript(present: Sequence[Index], axes: Sequence[Index], batched: bool) -> str:

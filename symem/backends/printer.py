@@ -51,7 +51,7 @@ class FormulaPrinter(NumPyPrinter):
 
     def _print_Select(self, node: Expr) -> str:
         condition, a, b = map(self._print, node.args)
-        return f"np.where({condition}, {a}, {b}.0)" if b.isdigit() else f"np.where({condition}, {a}, {b})"
+        return f"np.where({condition}, {a}, {b}.0)" if b.lstrip("-").isdigit() else f"np.where({condition}, {a}, {b})"
 
     def _print_Choose(self, node: Expr) -> str:
         return f"pick({self._listed(node.args)})"

@@ -8,7 +8,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from ..runtime.runner import Mapper
+from ..runtime.sharing import Mapper
 
 
 def threaded(threads: int | None) -> Mapper:

@@ -16,9 +16,11 @@ def contract(tape: Tape, weights: Sequence[Ref], others: Sequence[Ref], over: Co
     """Σ_over Π operands. The weights are multiplied first, in order, since most sums of a pass share their product."""
     operands = list(others)
     lead: Ref | None = None
-    for weight in weights:
+    for n, weight in enumerate(weights, 1):
         if lead is None:
             lead = weight
+        elif n == len(weights) and not others:
+            operands.append(weight)  # the last product need not be stored
         elif free_indices(weight) <= free_indices(lead) or free_indices(lead) <= free_indices(weight):
             lead = tape.map(lead * weight)
         else:

@@ -16,10 +16,11 @@ from ..derive.systems import entry_of
 from ..derive.walls import inner_points
 from ..runtime.program import Nudge, Outline
 from .checks import Fault, faults_of_data, faults_of_parameters
+from .deviations import is_unstored, with_deviations_unstored
 from .passes import Output, PassBuilder, PassPlan
 from .stability import finite_slope
 from .statistics import Statistics
-from .steps import written_by
+from .steps import Step, written_by
 from .tape import Names
 from .updates import LoweredUpdate, Updates, along_directions, barrier_formulas
 
@@ -65,7 +66,7 @@ class Schedule:
         derivation, tile = self.derivation, self._sweep.tile
         latent_of = derivation.states
         digits = {var for item in derivation.summaries for value in item.values.values() for var in variables(value)}
-        arrays = [var for step in tile.steps for var in written_by(step)]
+        stored = [step for step in with_deviations_unstored(tile).steps if not is_unstored(step)]
         return Outline(
             blocks=self.updates.blocks,
             stacks={stack.var.name: tuple(var.name for var in stack.members) for stack in derivation.stacks},
@@ -74,7 +75,8 @@ class Schedule:
             nodes={
                 stage.latents[0].name: _node_axes(stage) for stage in derivation.stages if stage.kind == "quadrature"
             },
-            widths=tuple(sorted({var.dims[:-1] for var in arrays if var.dims[-1:] and var.dims[-1] in tile.plates})),
+            widths=_widths(tile.steps, tile.plates),
+            stored_widths=_widths(stored, tile.plates),
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in derivation.stages if s.states),
             chains=tuple((tuple(latent_of[s].name for s in chain.states), len(chain.given)) for chain in self._chains),
             supports=tuple(check for check, _, _ in self._faults["supports"]),
@@ -185,6 +187,11 @@ class Schedule:
             given: Expr = log(total(posterior, *stage.states))
             builder.each(array(str(n), *message.positions, role="given"), given)
         return builder.plan()
+
+
+def _widths(steps: Iterable[Step], plates: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    arrays = (var for step in steps for var in written_by(step))
+    return tuple(sorted({var.dims[:-1] for var in arrays if var.dims[-1:] and var.dims[-1] in plates}))
 
 
 def _node_axes(stage: Stage) -> tuple[str, ...]:

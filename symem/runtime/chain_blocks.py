@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .schema import Array
+from .sharing import side_by_side
 from .special import quick_exp
 
 # With no transition below this, underflow changes no posterior by more than exp(EXP_CUTOFF) / TRANSITION_FLOOR³.
@@ -67,19 +68,23 @@ def blocked_sweeps(node: Array, transition: Array, first: Array) -> Sweeps:
     width = length * max(_STEP_CELLS // cells, 64)
     # Fresh memory is dear, so each run's emissions wait where its ratios will go.
     store = np.empty((n_slices, n_states, rows + -rows % length))
-    runs = [_block_run(node, link, first, slice(at, at + width), length, store) for at in range(0, rows, width)]
+    # A step shrinks a product by no more than the least transition.
+    period = max(int(np.log(TRANSITION_FLOOR) / np.log(np.fmin.reduce(link, axis=None, initial=1e-3))), 1)
 
-    before = after = np.full((n_slices, n_states, 1), 1 / n_states)
-    if length < rows:
-        # A step shrinks a product by no more than the least transition.
-        period = max(int(np.log(TRANSITION_FLOOR) / np.log(np.fmin.reduce(link, axis=None, initial=1e-3))), 1)
-        before, after = _entering_messages(np.concatenate([_run_products(run, period) for run in runs], axis=-1))
+    def prepare(at: int) -> tuple[_BlockRun, Array]:
+        run = _block_run(node, link, first, slice(at, at + width), length, store)
+        return run, _run_products(run, period) if length < rows else np.empty((n_slices, n_states, n_states, 1))
 
+    runs, products = zip(*side_by_side(prepare, range(0, rows, width)), strict=True)
+    before, after = _entering_messages(np.concatenate(products, axis=-1))
     result = np.empty((n_slices, rows)), np.empty(node.shape), np.empty(node.shape), store[..., :rows]
-    for run in runs:
+
+    def sweep(run: _BlockRun) -> None:
         parts = _sweep_run(run, before[..., run.blocks], after[..., run.blocks])
         for whole, part in zip(result, parts, strict=True):
             write_from_blocks(whole[..., run.rows], part)
+
+    side_by_side(sweep, runs)
     return result
 
 
@@ -108,8 +113,7 @@ def _block_run(node: Array, link: Array, first: Array, rows: slice, length: int,
     nodes = in_blocks(node[..., rows], length, 0.0)
     blocks = slice(rows.start // length, rows.stop // length)
     top, emission = nodes.max(axis=2), store[..., rows].reshape(*node.shape[:2], length, -1).transpose(2, 0, 1, 3)
-    nodes -= top[:, :, None]
-    emission[...] = quick_exp(nodes)
+    quick_exp(np.subtract(nodes, top[:, :, None], out=emission), reuse=True)
     link = link[..., 0] if link.shape[-1] == 1 else in_blocks(link[..., rows], length, 1.0)
     masks = [mask if np.count_nonzero(mask) else None for mask in in_blocks(first[rows], length, True)]
     return _BlockRun(rows, blocks, top, emission, link, masks)

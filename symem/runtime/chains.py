@@ -17,10 +17,11 @@ import numpy as np
 from .chain_blocks import TRANSITION_FLOOR, Sweeps, blocked_sweeps
 from .chain_logs import best_path, smooth_in_logs
 from .schema import LOG_ZERO, Array
+from .sharing import side_by_side
 from .special import quick_exp
 
 _LEAK_LIMIT = 1e-20
-_PAIR_TILE = 1 << 15
+_PAIR_TILE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,16 @@ class Chain:
         weight = np.broadcast_to(weight, (*np.shape(weight)[:-1], rows))
         totals = np.zeros((*np.broadcast_shapes(weight.shape[:-1], self.states.shape[:-2]), n_states, n_states))
         width = max(_PAIR_TILE * rows // self.states.size, 512)
-        for start in range(1, rows, width):
+
+        def over(start: int) -> Array:
             stop = min(start + width, rows)
             before = self.filtered[..., start - 1 : stop - 1]
             after = self.ratio[..., start:stop] * np.where(self.first[start:stop], 0, weight[..., None, start:stop])
             if self.transition.shape[-1] == 1:
-                totals += before @ after.mT * self.transition[..., 0]
-            else:
-                totals += np.einsum("...jt,...jkt,...kt->...jk", before, self.transition[..., start:stop], after)
+                return before @ after.mT * self.transition[..., 0]
+            return np.einsum("...jt,...jkt,...kt->...jk", before, self.transition[..., start:stop], after)
+
+        totals += sum(side_by_side(over, range(1, rows, width)))
         if self.in_logs:
             totals += np.einsum("...jkt,...t->...jk", self.in_logs[1], weight[..., self.in_logs[0]])
         return totals

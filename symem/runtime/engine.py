@@ -15,9 +15,10 @@ from .extents import MOST_NODES, node_count
 from .layout import Layout
 from .mstep import Blocks, MStep, as_params
 from .program import Program
-from .runner import Given, Mapper, Runner
+from .runner import Given, Runner
 from .sampling import sample_of
 from .schema import Array, Arrays, Fix
+from .sharing import Mapper
 from .tiles import can_be_cut
 
 _PART_ROWS = 1 << 16

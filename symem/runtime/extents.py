@@ -71,6 +71,7 @@ def known_arrays(outline: Outline, data: Dataset, sizes: dict[str, int]) -> Arra
     return known
 
 
-def width_of(outline: Outline, sizes: dict[str, int]) -> int:
-    """How many numbers a sweep's largest array has for each row."""
-    return max((math.prod(sizes[dim] for dim in dims) for dims in outline.widths), default=1)
+def width_of(outline: Outline, sizes: dict[str, int], stored: bool = False) -> int:
+    """How many numbers a sweep's largest array has for each row; or the largest that is usually `stored`."""
+    widths = outline.stored_widths if stored else outline.widths
+    return max((math.prod(sizes[dim] for dim in dims) for dims in widths), default=1)

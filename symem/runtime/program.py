@@ -100,6 +100,7 @@ class Outline:
     joint_states: dict[str, tuple[str, ...]]  # a discrete latent's axes that are enumerated together
     nodes: dict[str, tuple[str, ...]]  # the axes of each latent that is integrated by quadrature
     widths: tuple[tuple[str, ...], ...]  # the dims that the arrays of a sweep have beside their plate
+    stored_widths: tuple[tuple[str, ...], ...]  # those of the arrays that numpy stores unless digits would be lost
     states: tuple[tuple[str, ...], ...]  # the dims of each stage's joint states
     chains: tuple[tuple[tuple[str, ...], int], ...]  # each chain's latents, and how many states it is conditional on
     supports: tuple[Check, ...]

@@ -14,15 +14,17 @@ from .errors import ModelError
 from .extents import all_sizes, known_arrays, width_of
 from .program import Collected, Function, Pass, Program
 from .schema import Array, Arrays
+from .sharing import Mapper, lending, mapped_over
 from .tiles import Tile, cut_tiles
-
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
 _FEWEST_ROWS = 128
 _BATCH_NUMBERS = 1 << 18
 _CHUNKS = 16
 _KEPT_POSTERIOR_BYTES = 1 << 25
+
+# Once it has freed a block this large, glibc keeps smaller ones. Otherwise each pass gets its arrays as new pages.
+np.empty(24 << 20, np.uint8)
 
 
 @dataclass
@@ -45,7 +47,8 @@ class Runner:
         self.known = known_arrays(program.outline, data, self.sizes)
         width = width_of(program.outline, self.sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
-        short = max(_FEWEST_ROWS, max(_CACHED_NUMBERS, 4 * entries) // width)
+        usual = max(width_of(program.outline, self.sizes, stored=True), width // 4)
+        short = max(_FEWEST_ROWS, max(_CACHED_NUMBERS, 4 * entries) // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         long = max(short, min(1 << 15, (1 << 22) // width)) if fused else short
         self._rows = {False: short, True: long}
@@ -140,15 +143,12 @@ class Runner:
                 whole = [a if item.how == "same" else a + b for item, a, b in pairs] if whole else result
             return whole
 
-        def chunk(span: range) -> list[Any]:
-            with np.errstate(all="ignore"):  # the setting does not pass from one thread to another
-                np.setbufsize(_FEWEST_ROWS)  # or numpy copies each short row of a broadcast into a buffer
-                return merged(map(single, span))
-
         if n_tiles == 1:
-            return single(0)
+            with lending(self._mapper):
+                return mapped_over(map, single, [0])[0]
         step = -(-n_tiles // _CHUNKS)
-        return merged(self._mapper(chunk, [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]))
+        chunks = [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]
+        return merged(mapped_over(self._mapper, lambda chunk: merged(map(single, chunk)), chunks))
 
     def _joined(self, item: Collected, parts: list[Array], tiles: list[Tile]) -> Array:
         if len(parts) == 1:

@@ -25,17 +25,18 @@ _NOT_QUITE_ZERO = 2.0**-54 * 1.5
 def safe_log(x: ArrayLike) -> Array:
     """log x, with `LOG_ZERO` at 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.maximum(np.log(x), LOG_ZERO)
+        result = np.log(x)
+    return result if result.min(initial=0) > LOG_ZERO else np.maximum(result, LOG_ZERO)
 
 
-def quick_exp(x: ArrayLike) -> Array:
-    """exp x, with exactly 0 below `EXP_CUTOFF`."""
-    x = np.asarray(x)
-    result = np.asarray(x + _NOT_QUITE_ZERO)
+def quick_exp(x: ArrayLike, reuse: bool = False) -> Array:
+    """exp x, with exactly 0 below `EXP_CUTOFF`. With `reuse`, it is written over x."""
+    result = np.asarray(np.add(x, _NOT_QUITE_ZERO, out=np.asarray(x) if reuse else None))
     if result.min(initial=0) >= EXP_CUTOFF:
         return np.exp(result, out=result)
+    kept = result >= EXP_CUTOFF
     np.exp(np.maximum(result, EXP_CUTOFF, out=result), out=result)
-    result *= x >= EXP_CUTOFF
+    result *= kept
     return result
 
 

@@ -22,7 +22,16 @@ def arrange(signature: str, array: Array) -> Array:
 
 def spread(value: Array | float, *shape: int) -> Array:
     """A view of a value that is repeated along the last axes until they have this shape."""
-    return np.broadcast_to(value, (*np.shape(value)[: max(np.ndim(value) - len(shape), 0)], *shape))
+    value = np.asarray(value, float)
+    return np.broadcast_to(value, (*value.shape[: max(value.ndim - len(shape), 0)], *shape))
+
+
+def in_place(operation: np.ufunc, a: Array, b: Array | float) -> Array:
+    """operation(a, b), written over `a` if that has room."""
+    try:
+        return operation(a, b, out=a)
+    except ValueError:  # only b has the axis of starts
+        return operation(a, b)
 
 
 def pick(position: Array | int, *options: Array | float) -> Array:

@@ -174,3 +174,23 @@ def test_starts_on_a_long_table_come_from_a_sample():
     source = "dim N, C; param p[C] : simplex; observed c[i in N] ~ Categorical(p)"
     assert engine_for(source, {"c": codes}).for_seeding()[0].data.sizes["N"] < 40_000
     np.testing.assert_allclose(parse(source).fit({"c": codes}).params["p"], np.bincount(codes) / len(codes))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_threads_share_one_long_sequence_and_change_no_bit(backend):
+    source = (
+        "dim T; dim K = 2; param A[K, K] : simplex; param m[K] : real;"
+        "latent z[t in T] ~ Categorical([0.5, 0.5] if first(t) else A[z[t-1]]); observed y[t in T] ~ Normal(m[z[t]], 1)"
+    )
+    y, steps = np.random.default_rng(5).normal(size=700_001), []
+    for threads in (1, 2):
+        engine = engine_for(source, {"y": y}, backend, threads)
+        steps.append(engine.step(engine.layout.check_init({"A": [[0.5, 0.5]] * 2, "m": [-1, 2]})))
+    # With equal rows of A, the chain is a mixture.
+    joint = stats.norm.pdf(y[:, None], [-1, 2]) / 2
+    shares = joint / joint.sum(axis=1, keepdims=True)
+    pairs = shares[:-1].T @ shares[1:]
+    assert steps[0][0] == steps[1][0] == pytest.approx(np.log(joint.sum(axis=1)).sum(), rel=1e-12)
+    for name, truth in {"m": y @ shares / shares.sum(axis=0), "A": pairs / pairs.sum(axis=1, keepdims=True)}.items():
+        np.testing.assert_array_equal(steps[0][1][name], steps[1][1][name])
+        np.testing.assert_allclose(steps[0][1][name][0], truth, rtol=1e-10)

@@ -17,6 +17,7 @@ from llvmlite import ir
 
 from ...algebra.nodes import Var
 from ...runtime.schema import Array
+from ...runtime.sharing import side_by_side
 from . import jit
 from .jit import INT, INTS, REALS, Builder, compile_function, integer
 from .lookahead import Lookahead
@@ -28,6 +29,7 @@ from .tiling import MOST_VECTORS
 
 # (rows in a block, the most bytes that it may then take), in order of preference.
 _BLOCK_SIZES = ((256, 32 << 10), (128, 384 << 10), (64, 2 << 20), (32, 8 << 20))
+_PIECE_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Kernel:
         self._rows = statements[0].row.dim
         plates = [self._rows, *(layout.plate for layout in self._inputs + self._outputs)]
         self._plates = [plate for plate in dict.fromkeys(plates) if plate]
+        self._divisible = len(self._plates) == 1 and all(_keeps_to_its_row(s, shapes) for s in statements)
         self._words = struct.Struct(f"{2 + len(self._plates) + len(inputs) + len(outputs)}Q")
         builder = Builder(INTS)
         self._scratch_length = _write(builder, statements, inputs, outputs, self._plates, shapes) + LINE
@@ -81,6 +84,25 @@ class Kernel:
         arrays = [layout.readable(value, batch, sizes) for layout, value in zip(self._inputs, inputs, strict=True)]
         outputs = [np.empty(layout.shape(batch, sizes), layout.dtype) for layout in self._outputs]
         counts = [sizes[plate] for plate in self._plates]
+        if self._divisible and counts[0] > 2 * _PIECE_ROWS:
+            return self._in_pieces(batch, counts[0], arrays, outputs)
+        return self._run(batch, counts, arrays, outputs)
+
+    def _in_pieces(self, batch: int, rows: int, arrays: list[Array], outputs: list[Array]) -> tuple[Array, ...]:
+        """A long tile, which a sequence makes, is shared among threads."""
+        written = list(zip(self._outputs, outputs, strict=True))
+
+        def on_piece(start: int) -> tuple[Array, ...]:
+            span = slice(start, min(start + _PIECE_ROWS, rows))
+            reads = [a[..., span] if layout.plate else a for layout, a in zip(self._inputs, arrays, strict=True)]
+            writes = [a[..., span] if layout.plate else a.copy() for layout, a in written]
+            return self._run(batch, [span.stop - start], reads, writes)
+
+        pieces = zip(*side_by_side(on_piece, range(0, rows, _PIECE_ROWS)), strict=True)
+        results = zip(self._outputs, outputs, pieces, strict=True)
+        return tuple(whole if layout.plate else np.sum(parts, axis=0) for layout, whole, parts in results)
+
+    def _run(self, batch: int, counts: list[int], arrays: list[Array], outputs: list[Array]) -> tuple[Array, ...]:
         scratch = self._borrow_scratch()
         words = self._words.pack(scratch[1], batch, *counts, *map(id, arrays), *map(id, outputs))
         # The code reads position 0 in place of one that is out of bounds, so an empty plate must not reach it.
@@ -96,6 +118,12 @@ class Kernel:
         except IndexError:
             space = np.empty(self._scratch_length)
             return space, space.ctypes.data + -space.ctypes.data % (LINE * ITEM)
+
+
+def _keeps_to_its_row(statement: Statement, shapes: Shapes) -> bool:
+    """Whether it can be run on any pieces of the rows, with their totals added up."""
+    local = all(load.follows(statement.row) for load in statement.loads if shapes.has_plate(load.subject))
+    return local and (statement.is_rowwise or (statement.how == "sum" and not shapes.has_plate(statement.var)))
 
 
 def _write(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..algebra.nodes import Ref, Var
-from ..lower.steps import Call, Map, Reduce, Routine, Step, read_by
+from .steps import Call, Map, Reduce, Routine, Step, read_by
 
 
 def with_deviations_unstored(routine: Routine) -> Routine:
@@ -15,6 +15,11 @@ def with_deviations_unstored(routine: Routine) -> Routine:
             steps = (changes.get(step, step) for step in routine.steps)
             return with_deviations_unstored(replace(routine, steps=tuple(filter(None, steps))))
     return routine
+
+
+def is_unstored(step: Step) -> bool:
+    """Whether a step of that routine only stands for its array."""
+    return isinstance(step, Call) and step.function == "deviations"
 
 
 def _changes(first: Step, routine: Routine) -> dict[Step, Step | None] | None:
