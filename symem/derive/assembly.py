@@ -18,6 +18,7 @@ from ..runtime.schema import Fix
 from .barrier import log_slack
 from .derivation import Derivation, Gaps, Stack
 from .joint import expressions_of
+from .jumps import check_no_jumps
 from .maximisation import maximise
 from .planner import plan
 from .posterior import Posterior
@@ -33,7 +34,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     fixes = (*model.schema.fixes, *fixes)
     held = tuple(dict.fromkeys(model.variables[fix.param] for fix in fixes if all(at is None for at in fix.at)))
     declared = [var for var in model.variables.values() if var.role == "param" and var not in held]
-    _check_no_jumps(model, declared)
+    check_no_jumps(model, declared)
     stacks = find_stacks((expand_logs(e) for draw in model.draws for e in expressions_of(draw)), declared)
     stack_of = {member: stack.var for stack in stacks for member in stack.members}
     estimated = list(dict.fromkeys(stack_of.get(var, var) for var in declared))
@@ -98,17 +99,6 @@ def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:
             for guards, body in (term for piece in pieces for term in split(*piece, model.schema, stacks)):
                 terms += [contracted(Product(over=prior.plates) * term) for term in monomials(Mul(*guards, body))]
     return summed(terms)
-
-
-def _check_no_jumps(model: CheckedModel, estimated: Collection[Var]) -> None:
-    for draw in model.draws:
-        for var in (var for branch in draw.branches for var in estimated if var in variables(S(branch.guard))):
-            raise model.source.error(
-                f"'{var.name}' decides which distribution applies, so the likelihood jumps as it moves, and setting a "
-                "derivative to zero cannot find it",
-                draw.span,
-                hint="make it a const, or let a Bernoulli(logistic(...)) latent choose the branch",
-            )
 
 
 def _check_all_matter(model: CheckedModel, q: Expr, estimated: Iterable[Var]) -> None:

@@ -120,3 +120,12 @@ def test_a_branch_that_divides_by_zero_is_refused():
     model = parse("dim N; input k[N] : count; param s : positive; observed y[i in N] ~ Normal(0, s if k[i] > 0 else 0)")
     with pytest.raises(symem.ModelError, match="use Delta"):
         model.derive()
+
+
+def test_a_broken_stick_is_fitted_but_a_step_is_refused():
+    source = "dim N; input x[N] : real; param b, knot : real; observed y[i in N] ~ Normal({} if x[i] > knot else 0, 1)"
+    x = np.linspace(-2, 2, 41)
+    fit = parse(source.format("b * (x[i] - knot)")).fit({"x": x, "y": 3 * np.maximum(x - 0.45, 0)})
+    assert [fit.params["b"], fit.params["knot"]] == pytest.approx([3, 0.45])
+    with pytest.raises(symem.ModelError, match="'knot' decides"):
+        parse(source.format("b + x[i] - knot")).derive()
