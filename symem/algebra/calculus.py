@@ -125,6 +125,8 @@ def _lifted(product: Product, entry: Ref) -> Product:
             continue
         for index, position in (delta.args, delta.args[::-1]):
             if isinstance(index, Index) and index in entry.positions:
+                if not position.args and _reads_other_entries(product, entry, index, position):
+                    break  # 1 / (c[j] - c[0]) is no number at j = 0, though a delta discards it
                 renamed = (
                     factor if factor == delta else _reindexed(factor, position, index, entry)
                     for factor in product.factors
@@ -132,6 +134,12 @@ def _lifted(product: Product, entry: Ref) -> Product:
                 product = product.having(renamed)
                 break
     return product
+
+
+def _reads_other_entries(product: Product, entry: Ref, index: Index, position: Expr) -> bool:
+    axis = entry.positions.index(index)
+    refs = (ref for factor in product.factors for ref in factor.atoms(Ref) if ref.var == entry.var)
+    return any(ref.positions[axis] not in (index, position) for ref in refs)
 
 
 def _reindexed(expr: Expr, position: Expr, index: Index, entry: Ref) -> Expr:

@@ -91,8 +91,10 @@ def _log_of_sum(expr: Expr) -> Expr:
         return log(constant) + log_of(1 + rest / constant)
     if constant == -1 and isinstance(rest, exp):
         return rest.args[0] + log(1 - exp(-rest.args[0]))
-    if constant == 0 and len(rest.args) == 2:
-        return _log_of_difference(*sorted(rest.args, key=lambda term: term.could_extract_minus_sign()))
+    if ends := interval_of(expr):  # as a difference, its chance is lost in both tails
+        a, b = (end.args[0] for end in ends)
+        logistic = isinstance(ends[0], Logistic)
+        return -Softplus(a) - Softplus(-b) + log(1 - exp(a - b)) if logistic else LogNormalBetween(a, b)
     if constant == 1:
         if isinstance(rest, exp):
             return Softplus(rest.args[0])
@@ -103,15 +105,16 @@ def _log_of_sum(expr: Expr) -> Expr:
     return log(expr)
 
 
-def _log_of_difference(upper: Expr, less: Expr) -> Expr:
-    """The chance of an interval, which a difference of two distribution functions loses in both tails."""
-    lower = -less
-    if isinstance(upper, Logistic) and isinstance(lower, Logistic):
-        a, b = lower.args[0], upper.args[0]
-        return -Softplus(a) - Softplus(-b) + log(1 - exp(a - b))
-    if all(isinstance(end, exp) and isinstance(end.args[0], LogNormalCdf) for end in (lower, upper)):
-        return LogNormalBetween(lower.args[0].args[0], upper.args[0].args[0])
-    return log(upper - lower)
+def interval_of(expr: Expr) -> tuple[Expr, Expr] | None:
+    """The calls F(a) and F(b) in F(b) - F(a), where F is the logistic function or, in logs, the normal one."""
+    if not expr.is_Add or len(expr.args) != 2:
+        return None
+    for upper, less in (expr.args, expr.args[::-1]):
+        if isinstance(upper, Logistic) and isinstance(-less, Logistic):
+            return -less, upper
+        if all(isinstance(end, exp) and isinstance(end.args[0], LogNormalCdf) for end in (upper, -less)):
+            return (-less).args[0], upper.args[0]
+    return None
 
 
 def expand_logs(expr: Expr) -> Expr:

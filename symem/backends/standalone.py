@@ -33,6 +33,7 @@ _PURPOSES = {
     "nudges": "How far a nudge of the data moves each component's log-density, which reveals a collapse.",
     "supports": "Where a cell is outside the support of its distribution.",
     "needs": "Where a distribution's arguments are not valid.",
+    "walls": "The bounds that priors set, within which a start must lie.",
     "refined": "The log-likelihood, to be taken with more quadrature nodes.",
 }
 _RULES = {

@@ -97,7 +97,8 @@ def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:
                 (Both(branch.guard, Not(valid)), IMPOSSIBLE),
             ]
             for guards, body in (term for piece in pieces for term in split(*piece, model.schema, stacks)):
-                terms += [contracted(Product(over=prior.plates) * term) for term in monomials(Mul(*guards, body))]
+                guarded = Mul(stacked(Mul(*guards), stacks), body)
+                terms += [contracted(Product(over=prior.plates) * term) for term in monomials(guarded)]
     return summed(terms)
 
 

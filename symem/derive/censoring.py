@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sympy import Expr, Max, Min, S, Symbol, Tuple, exp, oo, sqrt
+from sympy import Expr, Max, S, Symbol, Tuple, exp, oo, sqrt
 
 from ..algebra.calculus import degree, gradient
 from ..algebra.functions import IMPOSSIBLE, ExponentialHeadMean, LogNormalCdf, NormalExcess, NormalTailVariance, log
+from ..algebra.logs import is_nonnegative, is_positive
 from ..algebra.nodes import Less, Not, Select, conjuncts, replace_entries, variables
 from ..algebra.tails import LogTail
-from ..model.checked import Branch, Family
+from ..model.checked import Branch, Draw, Family
 from .antiderivative import elementary_tail
 
 
@@ -24,7 +25,18 @@ class Tail:
     variance: Expr | None = None
 
 
-def tail_of(family: Family, upper: bool) -> Tail:
+def tail_of(branch: Branch, upper: bool) -> Tail:
+    """The tail of a branch's family. A formula holds only within the support, beyond which a bound may lie."""
+    assert branch.family is not None
+    tail, x, (low, high) = _tail_within(branch.family, upper), branch.family.x, support_of(branch.family)
+    known = tail.log_probability
+    if branch.support == 1 or isinstance(known, LogTail):
+        return tail
+    known = known if low == -oo else Select(Less(low, x), known, 0 if upper else IMPOSSIBLE)
+    return Tail(known if high == oo else Select(Less(x, high), known, IMPOSSIBLE if upper else 0))
+
+
+def _tail_within(family: Family, upper: bool) -> Tail:
     """Recognise a truncated normal or exponential by the degree of the log-density; else integrate."""
     x, (low, high) = family.x, support_of(family)
     order, slope = degree(family.log_density, [x.var]), gradient(family.log_density, x)
@@ -42,10 +54,14 @@ def tail_of(family: Family, upper: bool) -> Tail:
     if known is None:
         known = elementary_tail(family, upper, high if upper else low)
     if known is not None:
-        if low not in (0, -oo) or (low == 0 and x.var.domain == "real"):
-            known = Select(Less(low, x), known, 0 if upper else IMPOSSIBLE)
-        return Tail(known if high == oo else Select(Less(x, high), known, IMPOSSIBLE if upper else 0))
+        return Tail(known)
     return Tail(LogTail(Symbol(family.name), int(upper), Tuple(), low, high, x, *family.formals))
+
+
+def is_beyond(draw: Draw, value: Expr) -> Expr:
+    """Whether a certain value lies in a censored cell's tail. A limit in the condition, as in y <= 0, is part of it."""
+    recorded, true = (draw.target, value) if draw.side == "right" else (-draw.target, -value)
+    return Not(Less(true, recorded)) if S(draw.censored).has(draw.target) else Less(recorded, true)
 
 
 def _root(square: Expr) -> Expr:
@@ -57,15 +73,32 @@ def support_of(family: Family) -> tuple[Expr, Expr]:
     """The ends of the interval on which a density lies."""
     domain = family.x.var.domain
     low, high = -oo if domain == "real" else S.Zero, S.One if domain == "probability" else oo
-    for condition in conjuncts(S(family.support)):
-        strict = condition.args[0] if isinstance(condition, Not) else condition
-        if isinstance(strict, Less):
-            smaller, larger = strict.args[::-1] if isinstance(condition, Not) else strict.args
-            if larger == family.x:
-                low = Max(low, smaller) if smaller.is_Number else smaller
-            elif smaller == family.x:
-                high = Min(high, larger) if larger.is_Number else larger
+    for bound, is_lower in filter(None, (_bound(condition, family) for condition in conjuncts(S(family.support)))):
+        low, high = (_larger(low, bound), high) if is_lower else (low, -_larger(-high, -bound))
     return low, high
+
+
+def is_an_interval(family: Family) -> bool:
+    """Whether `support_of` says all there is to say of where a density lies."""
+    return all(_bound(condition, family) for condition in conjuncts(S(family.support)) if condition.has(family.x))
+
+
+def _bound(condition: Expr, family: Family) -> tuple[Expr, bool] | None:
+    """Where a condition is linear in x, the end that it sets, and whether that is the lower."""
+    strict, x = condition.args[0] if isinstance(condition, Not) else condition, family.x
+    if not isinstance(strict, Less):
+        return None
+    room = (strict.args[1] - strict.args[0]) * (1 if strict == condition else -1)
+    slope = gradient(room, x) if degree(room, [x.var]) == 1 else S.Zero
+    if not (is_positive(slope) or is_positive(-slope)):
+        return None
+    return -room.xreplace({x: S.Zero}) / slope, is_positive(slope)
+
+
+def _larger(a: Expr, b: Expr) -> Expr:
+    if a.is_number and b.is_number:
+        return Max(a, b)
+    return b if a == -oo or (a == 0 and is_nonnegative(b)) else Select(Less(a, b), b, a)
 
 
 def applied(template: Expr, branch: Branch, x: Expr) -> Expr:

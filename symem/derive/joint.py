@@ -12,7 +12,6 @@ from ..algebra.functions import IMPOSSIBLE, log
 from ..algebra.nodes import (
     Both,
     Index,
-    Less,
     Not,
     Ref,
     Same,
@@ -28,7 +27,7 @@ from ..algebra.nodes import (
 )
 from ..model.checked import Branch, CheckedModel, Draw, Family
 from .barrier import log_slack
-from .censoring import Tail, applied, tail_of
+from .censoring import Tail, applied, is_an_interval, is_beyond, tail_of
 from .derivation import Definition, Gaps, Stack, Stage
 from .latents import Choices, Latent, latent_of
 from .plates import Plates, array
@@ -151,12 +150,16 @@ class Joint:
 
     def _add_tail(self, draw: Draw, branch: Branch, mask: Expr) -> bool:
         """Add the terms of the censored rows, and say whether Q is to use their moments."""
-        if branch.family is None:  # a Delta, whose tail includes the limit itself
-            ends = (branch.arguments[0].value, draw.target)
-            short = Less(*ends) if draw.side == "right" else Less(*ends[::-1])
+        if branch.family is None:
+            short = Not(is_beyond(draw, branch.arguments[0].value))
             self.terms += self._terms(draw, Both(branch.guard, draw.censored, short), IMPOSSIBLE, mask)
             return False
-        tail = tail_of(branch.family, draw.side == "right")
+        if not is_an_interval(branch.family):
+            hint = "write its support as bounds on the value itself, as in 'if -1 < x and x < 1 else 0'"
+            raise self.model.source.error(
+                f"{branch.name} cannot be censored: its ends are unknown", draw.span, hint=hint
+            )
+        tail = tail_of(branch, draw.side == "right")
         self.families[branch.family.name] = branch.family
         log_probability = applied(tail.log_probability, branch, draw.target)
         # Moments that vary with another continuous latent would leave its posterior without a closed form.

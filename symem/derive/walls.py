@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sympy import S, oo
+from sympy import Expr, S
 
 from ..algebra.functions import log
 from ..algebra.nodes import variables
 from ..model.checked import Branch, CheckedModel, Draw
-from ..model.fixes import places_of
-from ..runtime.schema import Fix
 from .censoring import applied, support_of
 
 
@@ -23,11 +21,7 @@ def walled_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
                 yield prior, branch
 
 
-def inner_points(model: CheckedModel) -> Iterator[Fix]:
-    """For each such prior whose bounds are numbers, a value between them, from which a search can set out."""
-    for prior, branch in walled_priors(model):
-        assert branch.family is not None
-        low, high = (applied(end, branch, prior.target) for end in support_of(branch.family))
-        if low.is_number and high.is_number:
-            value = (low + high) / 2 if high - low < oo else low + 1 if low > -oo else high - 1
-            yield Fix(prior.var.name, places_of(prior.target.positions), float(value))
+def bounds_of(prior: Draw, branch: Branch) -> tuple[Expr, ...]:
+    """The lowest and highest value that such a prior allows, as far as its density states them."""
+    assert branch.family is not None
+    return tuple(applied(end, branch, prior.target) for end in support_of(branch.family))

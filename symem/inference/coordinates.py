@@ -11,6 +11,7 @@ from ..runtime.gaussian import invert_covariance
 from ..runtime.layout import Layout
 from ..runtime.schema import Array, is_sound
 
+_ON_A_WALL = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
 _NEAR_EDGE = 0.01  # of a probability
 _MOST_COST = 1e-6  # of going nearer to a boundary, for an entry that counts as on it
 _MOST_GAIN = 0.05  # a larger one means that the entry is simply not at its maximum
@@ -90,6 +91,10 @@ def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
     """
     layout = engine.layout
     boundary = outside_domains(layout, flat)
+    for name, low, high in engine.walls:
+        value = flat[layout.slices[name]]
+        room = np.minimum(value - low.ravel(), high.ravel() - value)
+        boundary[layout.slices[name]] |= room < _ON_A_WALL * (1 + np.abs(value))
     probes = [probe for probe in _probes(layout, flat) if not boundary[probe[0]].any()]
     (value,), _ = engine.evaluate(layout.unflatten(flat[None]))
     for batch in (probes[start : start + _BATCH] for start in range(0, len(probes), _BATCH)):

@@ -105,7 +105,7 @@ def _notes(layout: Layout, found: Information) -> Iterator[tuple[str, str]]:
             "the objective can still rise from these estimates, so their standard errors may be wrong",
         )
     causes = (
-        (found.boundary, "on a boundary of the domain. The other standard errors take that as known"),
+        (found.boundary, "on a boundary of the domain or of a prior. The other standard errors take that as known"),
         (found.undetermined, "not determined by these data"),
         (found.rough, "at a kink of the log-likelihood. --bootstrap does not need it to be smooth"),
     )

@@ -13,8 +13,10 @@ from ..algebra.nodes import Index, Ref, Var, total, variables
 from ..derive.derivation import Definition, Derivation, Probe, Solution, Stage
 from ..derive.plates import array
 from ..derive.systems import entry_of
-from ..derive.walls import inner_points
+from ..derive.walls import bounds_of, walled_priors
+from ..model.fixes import places_of
 from ..runtime.program import Nudge, Outline
+from ..runtime.schema import Fix
 from .checks import Fault, faults_of_data, faults_of_parameters
 from .deviations import is_unstored, with_deviations_unstored
 from .passes import Output, PassBuilder, PassPlan
@@ -36,6 +38,7 @@ class Schedule:
         self._faults = {"supports": list(faults_of_data(derivation)), "needs": list(faults_of_parameters(derivation))}
         self._chains = [stage for stage in derivation.stages if stage.kind == "chain"]
         self._estimated = list(dict.fromkeys(e.var for item in self.updates.lowered for e in item.update.entries))
+        self._walls = list(walled_priors(derivation.model))
         self.plans: dict[str, Callable[[], PassPlan]] = {
             "sweep": lambda: self._sweep,
             "loglik": lambda: self._with_loglik("loglik").plan(self._objective),
@@ -48,6 +51,7 @@ class Schedule:
             "q_gradient": partial(self._gradient, "q_gradient", given=True),
             "summaries": self._summaries,
             "nudges": self._nudges,
+            "walls": lambda: self._sums("walls", [(end, w[0].plates) for w in self._walls for end in bounds_of(*w)]),
             "paths": self._paths,
             **{name: partial(self._checks, name, faults) for name, faults in self._faults.items()},
         }
@@ -83,7 +87,7 @@ class Schedule:
             needs=tuple(check for check, _, _ in self._faults["needs"]),
             nudges=tuple(map(self._nudge, derivation.probes)),
             quadratic=derivation.quadratic,
-            inner_points=tuple(inner_points(derivation.model)),
+            walls=tuple(Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._walls),
         )
 
     def _builder(self, name: str, given: bool = False) -> PassBuilder:

@@ -1,13 +1,14 @@
 """`latent`, `observed` and `prior` statements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sympy import Expr, S
 
-from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, has_role, parts_of
+from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, parts_of
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
+from .atoms import off_atoms, vanishing_argument
 from .checked import Branch, Draw, Family
 from .distributions import STRUCTURED, Signature, Site, make_branch
 from .domains import DISCRETE, assured, membership
@@ -135,23 +136,18 @@ def draw_of(scope: Scope, statement: tree.Statement, cases: list[Case]) -> Draw:
     for case in cases:
         guard = Both(S.One, *(conditions[node] if holds else Not(conditions[node]) for node, holds in case.path))
         branches.append(make_branch(site, guard, case.signature, case.call))
+        if (n := vanishing_argument(branches[-1], (domain for _, domain, _ in case.signature.formals))) is not None:
+            message = f"{case.signature.name} needs this to be above 0 and finite, but it is not where a latent is 0"
+            raise scope.error(
+                message, case.call.arguments[n], hint="give that state a branch of its own, and use Delta"
+            )
     possible = tuple(branch for branch in branches if branch.guard != 0)
     if statement.keyword == "observed":
-        possible = tuple(_off_atoms(branch, possible, site.target) for branch in possible)
+        possible = tuple(off_atoms(branch, possible, site.target) for branch in possible)
     draw = Draw(site.target, site.plates, site.axes, possible, statement.span, *_censoring(site, statement, possible))
     if statement.keyword == "prior":
         _refuse_reading(scope, inputs_of(draw), ("latent", "observed", "input"), statement, "a prior")
     return draw
-
-
-def _off_atoms(branch: Branch, branches: tuple[Branch, ...], target: Ref) -> Branch:
-    """A value that a latent could make certain has probability 0 under a density, which must not be added to that."""
-    for atom in (other for other in branches if other.name == "Delta" and branch.continuous):
-        value, known = atom.arguments[0].value, [c for c in conjuncts(atom.guard) if not has_role(c, "latent")]
-        hidden = has_role(atom.guard, "latent") and not has_role(value, "latent") and not atom.arguments[0].axes
-        if hidden and S(branch.support).xreplace({target: value}) != 0:
-            branch = replace(branch, support=Both(branch.support, Not(Both(*known, atom.support))))
-    return branch
 
 
 def _condition(site: Site, node: tree.Node) -> Expr:

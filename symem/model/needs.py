@@ -8,7 +8,7 @@ from math import prod
 
 from sympy import Add, Expr, Rational, S, exp
 
-from ..algebra.logs import is_nonnegative, is_probability
+from ..algebra.logs import interval_of, is_nonnegative, is_probability
 from ..algebra.nodes import Both, Choose, Index, Less, LogSumExp, Not, Ref, Same, Select, Whole, free_indices, parts_of
 from ..algebra.nodes import either as any_of
 from .arithmetic import absolute, added, substitute, sum_over
@@ -70,6 +70,8 @@ def _above_zero(x: Expr) -> Expr:
 
 
 def _not_negative(x: Expr) -> Expr:
+    if ends := interval_of(x):  # far in a tail, rounding could turn the difference itself negative
+        x = ends[1].args[0] - ends[0].args[0]
     return S.One if is_nonnegative(x) else S.Zero if x.is_number else Not(Less(x, 0))
 
 

@@ -43,7 +43,7 @@ class Case:
         value = Vector.over(target, *draw.axes) if draw.axes else target
         off_atoms = [part for part in conjuncts(S(self.branch.support)) if isinstance(part, Not) and part.has(Same)]
         named = Density(Symbol(self.branch.name), value, *self.shown_arguments)
-        return Mul(named, *off_atoms) if self.branch.continuous and not draw.axes else named
+        return Mul(named, *off_atoms) if self.branch.continuous else named
 
     def tail(self, draw: Draw) -> Expr:
         """The probability of what a censored value records."""
@@ -143,6 +143,6 @@ def _pieces(derivation: Derivation, draw: Draw, branch: Branch) -> Iterator[tupl
         entries: dict[Var, Callable[..., Expr]] = {draw.var: uncensored(draw).var.at}
         yield guard, replace_entries(body, entries)
     elif branch.family is not None:
-        tail = tail_of(branch.family, draw.side == "right")
+        tail = tail_of(branch, draw.side == "right")
         yield Both(guard, Not(draw.censored)), body
         yield Both(guard, draw.censored), applied(tail.log_probability, branch, draw.target)

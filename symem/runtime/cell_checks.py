@@ -65,12 +65,12 @@ def check_gaps(variable: Variable, missing: Array, origin: Origin, *, fitting: b
         raise DataError(
             f"{origin.cell(origin.earliest(missing))} is missing. '{variable.name}' {why}, so it can have no gaps."
         )
-    if variable.joint and variable.domain in ("count", "simplex"):
+    if variable.joint and variable.family != "MultivariateNormal":
         partly = missing & ~missing.all(axis=-2, keepdims=True)
         if partly.any():
             raise DataError(
                 f"{origin.cell(origin.earliest(partly))} is missing, but the rest of the row is not. A row of "
-                f"'{variable.name}' is one draw with a fixed total, so it must be wholly filled or wholly missing."
+                f"'{variable.name}' is one draw, and not simply normal, so it must be wholly filled or wholly missing."
             )
     empty = missing.all(axis=-1)
     if fitting and empty.any():

@@ -23,7 +23,7 @@ def condensed(data: Dataset) -> Dataset | None:
     names = [variable.name for variable in data.schema.having("observed", "input")]
     columns = [data.arrays[name].reshape(-1, rows) for name in names]
     width, mass = sum(map(len, columns)), weights.sum()
-    if rows < _ROWS_FOR_EACH_COLUMN * width:
+    if rows < _ROWS_FOR_EACH_COLUMN * width or not mass:
         return None
     mean = np.concatenate([block @ weights for block in columns]) / mass
     root = _scatter_root(columns, mean, weights)

@@ -95,3 +95,20 @@ def constrain(domain: str, free: Array) -> Array:
         factor[..., index, index] = np.exp(factor[..., index, index])
         return factor @ factor.swapaxes(-1, -2)
     return np.exp(free)
+
+
+@np.errstate(all="ignore")
+def moved_between(domain: str, value: Array, low: Array, high: Array) -> Array:
+    """A value of the domain, with each entry that was outside its bounds put well inside them."""
+    low = low if domain in ("real", "covariance") else np.maximum(low, 0)
+    high = np.minimum(high, 1) if domain in ("probability", "simplex") else high
+    outside = (value <= low) | (value >= high)
+    inside = np.where(np.isinf(high), low + 1, np.where(np.isinf(low), high - 1, (low + high) / 2))
+    value = np.where(outside, inside, value)
+    if domain == "covariance":
+        return np.where(outside.mT, value.mT, value)
+    if domain == "simplex":
+        moved, others = ((value * mask).sum(axis=-1, keepdims=True) for mask in (outside, ~outside))
+        value = np.where(outside | (moved >= 1), value, value * (1 - moved) / others)
+        return value / value.sum(axis=-1, keepdims=True)
+    return value

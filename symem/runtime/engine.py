@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, singledispatch
 from typing import Any
 
@@ -99,6 +100,16 @@ class Engine:
             return MStep(runner, self._blocks, part, at.stop - at.start, given, None).run()
 
         return self._in_batches(on_batch, theta)
+
+    @cached_property
+    def walls(self) -> list[tuple[str, Array, Array]]:
+        """For each prior with hard bounds, its parameter and the lowest and highest value of every entry."""
+        ends = iter(self._pass("walls", self.layout.default(1))[1] if self.outline.walls else ())
+
+        def spread(wall: Fix, otherwise: float) -> Array:
+            return np.where(*self.layout.entries(replace(wall, value=next(ends)[0]), self.data), otherwise)
+
+        return [(wall.param, spread(wall, -np.inf), spread(wall, np.inf)) for wall in self.outline.walls]
 
     def marginals(self, theta: Arrays) -> dict[str, Arrays]:
         """For each latent, "probability" or else "mean" and "sd", laid out as the seeds are.

@@ -107,7 +107,7 @@ class Outline:
     needs: tuple[Check, ...]
     nudges: tuple[Nudge, ...]
     quadratic: bool  # every sum over the rows is at most quadratic in the data
-    inner_points: tuple[Fix, ...]  # values that lie within the bounds of priors
+    walls: tuple[Fix, ...]  # the entries that each prior bounds. The pass "walls" gives their low and high values
 
 
 @dataclass(frozen=True)

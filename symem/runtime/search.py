@@ -92,7 +92,8 @@ def _conclude(race: Race, starter: Starter) -> Outcome:
         raise FitError(_no_fit(race))
     engine, options, records = race.engine, race.options, _start_records(race)
     sums = state_sums(engine, race.climb.theta[best])
-    if not options.init and race.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
+    chose_starts = not options.init and not all(fixed.all() for fixed in engine.layout.fixed.values())
+    if chose_starts and race.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
         # Equal components are a stationary point, and seldom the maximum. A fresh start that beats it takes its place.
         rerun = Race(engine, options, starter.draw(4))
         rerun.run(lambda: None)

@@ -5,6 +5,7 @@ from functools import cached_property, singledispatch
 
 import numpy as np
 
+from .domains import moved_between
 from .engine import Engine
 from .partitions import is_random_turn
 from .schema import Array, Arrays, is_sound
@@ -146,9 +147,8 @@ class Starter:
             reals = sizes * rng.choice([1.0, 1.0, -1.0 if boldness % 2 else 1.0], free.shape) / 2
             free += np.log(sizes) * positive
         pivot = layout.from_free(np.where(real, reals, free))
-        for point in self.engine.outline.inner_points:
-            mask, values = layout.entries(point, self.engine.data)
-            pivot[point.param] = np.where(mask, values, pivot[point.param])
+        for name, low, high in self.engine.walls:
+            pivot[name] = moved_between(layout.domains[name], pivot[name], low, high)
         return layout.flatten(layout.hold(pivot))
 
     @cached_property

@@ -37,6 +37,44 @@ def test_a_uniform_prior_holds_the_estimate_at_its_bound(low, high):
     assert fit.params["m"] == pytest.approx(np.clip(Y.mean(), low, high), abs=1e-6) and fit.converged
 
 
+@pytest.mark.parametrize("prior", ["w[0] ~ Uniform(0.7, 0.9)", "w[k in K] ~ Uniform(low[k], 1)"])
+def test_a_bounded_prior_leaves_a_simplex_a_simplex(prior):
+    model = parse(
+        f"dim N; dim K = 2; const low[K] = [0.7, 0]; param w[K] : simplex; prior {prior}; observed y[i in N] ~ Categorical(w)"
+    )
+    assert model.fit({"y": [0, 0, 1, 1]}).params["w"] == pytest.approx([0.7, 0.3], abs=1e-6)
+
+
+def test_a_slope_on_a_priors_bound_has_no_standard_error():
+    model = parse(
+        "dim N; input x[N] : real; param a, b : real; prior b ~ Uniform(-1, 1); observed y[i in N] ~ Normal(a + b * x[i], 1)"
+    )
+    fit = model.fit({"x": Y, "y": 2 * Y}, stderr=True)
+    assert [fit.params["a"], fit.params["b"], fit.stderr["a"]] == pytest.approx([Y.mean(), 1, 41**-0.5], abs=1e-6)
+    assert [warning["code"] for warning in fit.warnings] == ["no_stderr"]
+
+
+def test_the_support_of_a_censored_density_is_solved_for_or_refused():
+    source = "dim N; density F(x : real | m : real) = {} else 0; observed t[i in N] ~ F(2) censored right if t[i] < 9"
+    assert parse(source.format("exp(m - x) if x - m > 0")).fit({"t": [-1, 3]}).loglik == pytest.approx(-1)
+    with pytest.raises(symem.ModelError, match="its ends are unknown"):
+        parse(source.format("1 / 2 if abs(x - m) < 1")).derive()
+
+
+@pytest.mark.parametrize(("condition", "chance"), [("left if y[i] <= 0", 0.75), ("left if c[i] == 1", 0.25)])
+def test_a_point_mass_at_the_limit_is_censored_only_by_a_threshold(condition, chance):
+    model = parse(
+        "dim N; input c[N] : count; latent z[i in N] ~ Bernoulli(0.5);"
+        f"observed y[i in N] ~ Normal(0, 1) if z[i] == 1 and c[i] > 0 else Delta(0) censored {condition}"
+    )
+    assert model.fit({"y": [0], "c": [1]}).loglik == pytest.approx(np.log(chance))
+
+
+def test_a_scale_that_a_latent_sets_to_zero_is_refused():
+    with pytest.raises(symem.ModelError, match="use Delta"):
+        parse("dim N; param s : positive; latent z[i in N] ~ Bernoulli(0.5); observed y[i in N] ~ Normal(0, s * z[i])")
+
+
 def test_a_censored_value_short_of_the_support_is_certain():
     model = parse("dim N; input d[N] : real; observed t[i in N] ~ Uniform(1, 3) censored right if d[i] == 0")
     assert model.fit({"t": [0.5, 2.5], "d": [0, 0]}).loglik == pytest.approx(np.log(0.25))

@@ -652,3 +652,42 @@ def components_so_far_apart_that_exp_overflows(y, v, w, m, s, sd):
     k = (y > 500).astype(int)
     cell = stats.norm.cdf(v + 0.5, 1000 * k, sd) - stats.norm.cdf(v - 0.5, 1000 * k, sd)
     return w[k] * stats.gumbel_r.pdf(y, m[k], s[k]) * cell
+
+
+@specimen(
+    "dim N; dim K = 3; param w[K] : simplex; param m : real; latent z[i in N] ~ Categorical(w);"
+    "observed y[i in N] ~ Normal(m, 1) if z[i] == 2 else Delta(z[i])",
+    {"y": np.where(BITS[:, 0], Y, BITS[:, 1])},
+    {"w": [0.2, 0.3, 0.5], "m": 0.4},
+)
+def point_masses_that_a_latent_places(y, w, m):
+    return np.select([y == 0, y == 1], w[:2], w[2] * stats.norm.pdf(y, m))
+
+
+@specimen(
+    "dim N, D; param p : probability; param m[D] : real; latent z[i in N] ~ Bernoulli(p);"
+    "observed x[i in N, D] ~ MultivariateNormal(m, identity(D)) if z[i] == 1 else Delta(0)",
+    {"x": POINTS * BITS[:, :1]},
+    {"p": 0.4, "m": [0.1, 0.2, 0.3]},
+)
+def point_mass_beside_a_vector(x, p, m):
+    return np.where(x.any(axis=1), p * stats.norm.pdf(x, m).prod(axis=1), 1 - p)
+
+
+@specimen(
+    GROUPS + "dim J = 2; param c[J] : real; param tau : positive; latent u[j in G] ~ Normal(0, tau);"
+    "let F[i in N, j in J] = normal_cdf(c[j] - u[g[i]]);"
+    "observed y[i in N] ~ Categorical([F[i, 0], F[i, 1] - F[i, 0], 1 - F[i, 1]])",
+    {"g": GROUP, "y": np.arange(N) // 4},
+    {"c": [-0.5, 0.6], "tau": 0.7},
+    numeric={"c"},
+    tolerance=1e-7,
+)
+def ordinal_probit_with_a_random_intercept(g, y, c, tau):
+    cuts = np.array([-np.inf, *c, np.inf])
+
+    def given(u):
+        rows = stats.norm.cdf(cuts[y + 1] - u) - stats.norm.cdf(cuts[y] - u)
+        return stats.norm.pdf(u, 0, tau) * np.array([rows[g == j].prod() for j in range(3)])
+
+    return integral(given, count=201)

@@ -1,7 +1,5 @@
 """The search, on a normal mixture written by hand so that nothing here depends on the compiler."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -26,7 +24,7 @@ SCHEMA = Schema("mixture", "N", {"N": Dim("N"), "K": Dim("K")}, {variable.name: 
 
 class Mixture:
     batch_limit = 100
-    outline = SimpleNamespace(inner_points=())
+    walls = ()
 
     def __init__(self, x, components=2):
         self.x, self.steps = x, 0

@@ -11,7 +11,7 @@ import numpy as np
 from sympy import Expr
 
 from ...algebra.nodes import Both
-from ...derive.censoring import support_of
+from ...derive.censoring import is_beyond, support_of
 from ...model.checked import Branch, CheckedModel, Draw
 from ...runtime.dataset import Dataset
 from ...runtime.schema import LOG_ZERO, Array, Arrays, is_sound
@@ -183,8 +183,7 @@ def _between(free: Array, low: Array | float, high: Array | float) -> tuple[Arra
 def _log_tail(draw: Draw, branch: Branch, scene: Scene, old: Scene | None, at: At) -> Array:
     """The log of the mass beyond the recorded value; or Jensen's bound on it that is tight at the `old` parameters."""
     if branch.family is None:
-        excess = scene.value(branch.arguments[0].value - draw.target, at) * (1 if draw.side == "right" else -1)
-        return np.where(excess >= 0, 0.0, LOG_ZERO)
+        return np.where(scene.value(is_beyond(draw, branch.arguments[0].value), at), 0.0, LOG_ZERO)
     terms = _tail_terms(draw, branch, scene, at)
     if old is None:
         return log_sum_exp(terms, 0)

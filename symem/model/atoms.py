@@ -1,0 +1,48 @@
+"""Point masses beside densities."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sympy import Expr, S, nan, zoo
+
+from ..algebra.nodes import Both, Less, Not, Ref, conjuncts, free_indices, fresh, has_role, parts_of, total
+from .checked import Branch
+
+
+def off_atoms(branch: Branch, branches: tuple[Branch, ...], target: Ref) -> Branch:
+    """A value that a latent could make certain has probability 0 under a density, which must not be added to that."""
+    for atom in (other for other in branches if other.name == "Delta" and branch.continuous):
+        value, guards = atom.arguments[0].value, conjuncts(S(atom.guard))
+        if not has_role(S(atom.guard), "latent") or S(branch.support).xreplace({target: value}) == 0:
+            continue
+        if has_role(value, "latent"):
+            there = _for_some_states(Both(atom.support, *(guard for guard in guards if _is_discrete(guard))))
+        else:
+            there = Both(atom.support, *(guard for guard in guards if not has_role(guard, "latent")))
+        branch = replace(branch, support=Both(branch.support, Not(there)))
+    return branch
+
+
+def vanishing_argument(branch: Branch, domains: Iterable[str]) -> int | None:
+    """The place of a positive argument that a discrete latent, as a factor, makes 0 or infinite."""
+    for n, domain in enumerate(domains):
+        value = S(branch.arguments[n].value)
+        for latent in (ref for ref in _latents(value) if ref.var.of and domain in ("positive", "covariance")):
+            at_zero = value.xreplace({latent: S.Zero})
+            if S(branch.guard).xreplace({latent: S.Zero}) != 0 and (at_zero == 0 or at_zero.has(zoo, nan)):
+                return n
+    return None
+
+
+def _latents(expr: Expr) -> list[Ref]:
+    return list(dict.fromkeys(part for part in parts_of(expr) if isinstance(part, Ref) and part.var.role == "latent"))
+
+
+def _is_discrete(condition: Expr) -> bool:
+    return all(ref.var.of for ref in _latents(condition))
+
+
+def _for_some_states(condition: Expr) -> Expr:
+    states = {ref: fresh(str(ref.var.of)) for ref in _latents(condition)}
+    chosen = condition.xreplace(states)
+    return Less(0, total(chosen, *(state for state in states.values() if state in free_indices(chosen))))
