@@ -18,7 +18,7 @@ import peers
 import workloads
 from threadpoolctl import threadpool_info, threadpool_limits
 
-ROUNDS = 3
+ROUNDS = 5
 BACKENDS = ("numpy", "native")
 # For each: its workload, its peers with the two iteration counts that they are timed at, and symem's own counts.
 PER_ITERATION = {

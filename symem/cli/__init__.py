@@ -1,5 +1,7 @@
 """The `symem` command. A command imports what it needs when it runs, so that help is quick."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -59,3 +61,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="symem")
 def main() -> None:
     """An EM compiler: declare a latent-variable model, read its derivation, run its fitter."""
+    # sympy's many long-lived objects make the collector take a fifth of a small fit, much of it at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
