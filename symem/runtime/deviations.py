@@ -28,7 +28,8 @@ class Deviations:
 
     def squares_over_columns(self, factor: Array) -> Array:
         """Σ_d factor[k, d] × the square: [..., k, n]."""
-        factor = np.broadcast_to(factor, np.broadcast_shapes(factor.shape, self._means.shape))
+        if factor.shape != self._means.shape:
+            factor = factor * np.ones(self._means.shape)
         if self._repays and (factor >= 0).all():
             powers, offset = self._centred
             slope = factor * offset
@@ -60,7 +61,7 @@ class Deviations:
     def _centred(self) -> tuple[Array, Array]:
         """The rows u², u and u⁰, one block above another, where u is x less the centre; and the means less it."""
         columns, rows = self._x.shape
-        centre = self._x[:, :_CENTRING_ROWS].mean(axis=1)
+        centre = self._x[:, :_CENTRING_ROWS].sum(axis=1) / min(rows, _CENTRING_ROWS)
         powers = np.empty((2 * columns + (1 if self._seen is None else columns), rows))
         plain = np.subtract(self._x, centre[:, None], out=powers[columns : 2 * columns])
         if self._seen is not None:
@@ -89,4 +90,5 @@ def squares_over_columns(arrays: Sequence[Any], axes: str) -> tuple[Array]:
 def deviations_over_rows(arrays: Sequence[Any], power: int, axes: str) -> tuple[Array]:
     """`arrays` are the deviations and a weight. The result keeps some of the axes "kd"."""
     held, weight = arrays
-    return (np.einsum(f"...kd->...{axes}", held.over_rows(weight, power)),)
+    sums = held.over_rows(weight, power)
+    return (sums if axes == "kd" else np.einsum(f"...kd->...{axes}", sums),)

@@ -18,7 +18,7 @@ from .sharing import Mapper, lending, mapped_over
 from .tiles import Tile, cut_tiles
 
 _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
-_FEWEST_ROWS = 128
+_FEWEST_ROWS, _MOST_ROWS = 128, 1 << 15
 _BATCH_NUMBERS = 1 << 18
 _CHUNKS = 16
 _KEPT_POSTERIOR_BYTES = 1 << 25
@@ -48,9 +48,9 @@ class Runner:
         width = width_of(program.outline, self.sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
         usual = max(width_of(program.outline, self.sizes, stored=True), width // 4)
-        short = max(_FEWEST_ROWS, max(_CACHED_NUMBERS, 4 * entries) // usual)
+        short = max(_FEWEST_ROWS, min(_CACHED_NUMBERS // usual, _MOST_ROWS), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
-        long = max(short, min(1 << 15, (1 << 22) // width)) if fused else short
+        long = max(short, min(_MOST_ROWS, (1 << 22) // width)) if fused else short
         self._rows = {False: short, True: long}
         self._tiles: dict[int, list[Tile]] = {}
         self._passes: dict[str, Pass] = {}

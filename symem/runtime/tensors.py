@@ -13,6 +13,7 @@ import numpy as np
 from .schema import Array
 
 _LONG_PRODUCT = 1 << 16
+_UNPACKED_PRODUCT = 1 << 19  # multiplications
 
 
 def arrange(signature: str, array: Array) -> Array:
@@ -54,13 +55,17 @@ def contract(signature: str, a: Array, b: Array) -> Array:
 
 @lru_cache(maxsize=1024)
 def _pieces(signature: str, a: tuple[int, ...], b: tuple[int, ...]) -> int:
-    """Into how many to cut a long sum. numpy lets other threads run only if a product's result has over 500 entries."""
+    """Into how many to cut a long sum with a small result.
+
+    numpy lets other threads run only if a product has over 500 entries, and BLAS repacks the operands of a large one.
+    """
     operands, result = signature.split("->")
     left, right = operands.split(",")
     if not left or left[-1] != right[-1:] or left[-1] in result or max(math.prod(a), math.prod(b)) < _LONG_PRODUCT:
         return 1
     sizes = dict(zip(left[::-1], a[::-1], strict=False)) | dict(zip(right[::-1], b[::-1], strict=False))
-    pieces = 1 << (500 // math.prod(sizes[axis] for axis in result)).bit_length()
+    entries = math.prod(sizes[axis] for axis in result)
+    pieces = 1 << max(500 // entries, entries * a[-1] // _UNPACKED_PRODUCT).bit_length() if entries <= 500 else 1
     return pieces if a[-1] % pieces == 0 and a[-1] >= 128 * pieces else 1
 
 
