@@ -2,6 +2,7 @@
 
 from sympy import Expr, exp
 
+from ..algebra.functions import log
 from ..algebra.nodes import Ref, Var, free_indices, parts_of
 from ..lower.steps import Map, Reduce, Routine, Step, read_by, written_by
 
@@ -32,7 +33,9 @@ def _operands(formula: Expr) -> list[Ref]:
 def _copies(step: Step) -> bool:
     """Whether a step gives a new array of floats."""
     if isinstance(step, Map):
-        arithmetic = step.formula.is_Add or step.formula.is_Mul or step.formula.is_Pow or isinstance(step.formula, exp)
+        arithmetic = (
+            step.formula.is_Add or step.formula.is_Mul or step.formula.is_Pow or step.formula.func in (exp, log)
+        )
         spread = free_indices(step.formula) != set(step.target.positions)
         return arithmetic and not spread and step.target.var.domain != "level"
     return isinstance(step, Reduce) and any(set(o.positions) - set(step.target.positions) for o in step.operands)

@@ -41,7 +41,7 @@ class Dataset:
     def take(self, start: int, stop: int) -> Dataset:
         """The units from `start` up to `stop`, with groups numbered afresh. Row arrays are views."""
         start, stop, _ = slice(start, max(start, stop)).indices(self.n_units)
-        held = self._held_by(start, stop)
+        held = self.held_by(start, stop)
         members = {plate: self.members[plate][part] for plate, part in held.items()}
         starts = self.unit_starts
         return replace(
@@ -85,7 +85,7 @@ class Dataset:
         place = self.members[dim][position] if dim in self.members else position
         return repr(self.levels[dim][place]) if dim in self.levels else str(place)
 
-    def _held_by(self, start: int, stop: int) -> dict[str, slice | Array]:
+    def held_by(self, start: int, stop: int) -> dict[str, slice | Array]:
         """For each plate, the members that lie in these units, ascending."""
         starts = self.unit_starts
         rows = slice(start, stop) if starts is None else slice(int(starts[start]), int(starts[stop]))

@@ -1,6 +1,7 @@
 """Elementwise special functions, accurate far into the tails. Outside its domain each gives NaN."""
 
 import math
+import re
 
 import numpy as np
 import scipy
@@ -20,6 +21,7 @@ _DEBYE_TERMS = (
 )
 # Every softmax has an exp(0), for which the C library takes a branch that is mispredicted. This is too small to show.
 _NOT_QUITE_ZERO = 2.0**-54 * 1.5
+_OWN_EXP = re.search("'current': '(AVX512|X86_V4)", str(np.lib.introspect.opt_func_info("^exp$", "float64")))
 
 
 def safe_log(x: ArrayLike) -> Array:
@@ -31,7 +33,9 @@ def safe_log(x: ArrayLike) -> Array:
 
 def quick_exp(x: ArrayLike, reuse: bool = False) -> Array:
     """exp x, with exactly 0 below `EXP_CUTOFF`. With `reuse`, it is written over x."""
-    result = np.asarray(np.add(x, _NOT_QUITE_ZERO, out=np.asarray(x) if reuse else None))
+    result = np.asarray(x) if reuse else np.array(x, float)
+    if not _OWN_EXP:  # with AVX-512, numpy does not call the C library
+        result += _NOT_QUITE_ZERO
     if result.min(initial=0) >= EXP_CUTOFF:
         return np.exp(result, out=result)
     kept = result >= EXP_CUTOFF

@@ -32,12 +32,7 @@ def cut_tiles(data: Dataset, sizes: dict[str, int], rows: int) -> list[Tile]:
     edges = np.append(marks, total) if starts is None else np.append(np.searchsorted(starts, marks), data.n_units)
     if starts is not None:
         edges = np.append(edges[:-1][starts[edges[:-1]] < total], data.n_units)
-    tiles = []
-    for start, stop in pairwise(np.unique(edges).tolist()):
-        part = data.take(start, stop)
-        span = slice(start, stop) if starts is None else slice(int(starts[start]), int(starts[stop]))
-        tiles.append(_tile(part, sizes, {**part.members, schema.rows: span}))
-    return tiles
+    return [_tile(data.take(*units), sizes, data.held_by(*units)) for units in pairwise(np.unique(edges).tolist())]
 
 
 def can_be_cut(schema: Schema) -> bool:

@@ -5,8 +5,10 @@ import pytest
 from scipy import optimize, stats
 
 import symem
+from symem.runtime import runner
 from symem.runtime.condensing import condensed
 from symem.runtime.errors import DataError, ModelError
+from symem.runtime.tiles import cut_tiles
 from tests.fitting.support import engine_for, single
 from tests.fitting.zoo import ZOO
 
@@ -194,3 +196,12 @@ def test_threads_share_one_long_sequence_and_change_no_bit(backend):
     for name, truth in {"m": y @ shares / shares.sum(axis=0), "A": pairs / pairs.sum(axis=1, keepdims=True)}.items():
         np.testing.assert_array_equal(steps[0][1][name], steps[1][1][name])
         np.testing.assert_allclose(steps[0][1][name][0], truth, rtol=1e-10)
+
+
+def test_the_groups_of_a_part_of_the_data_keep_their_places_among_tiles(monkeypatch):
+    specimen = ZOO["ordinal_probit_with_a_random_intercept"]
+    engine = engine_for(specimen.source, specimen.data)
+    theta = engine.layout.check_init(specimen.params)
+    whole = engine.unit_logliks(theta)
+    monkeypatch.setattr(runner, "cut_tiles", lambda data, sizes, _: cut_tiles(data, sizes, 2))
+    np.testing.assert_allclose(engine.on(engine.data.take(1, 3)).unit_logliks(theta), whole[:, 1:])
