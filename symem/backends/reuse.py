@@ -1,6 +1,6 @@
 """Which arrays a numpy step may write over. Working in place keeps a tile in the cache."""
 
-from sympy import Expr, exp
+from sympy import Add, Expr, Mul, Pow, exp
 
 from ..algebra.functions import log
 from ..algebra.nodes import Ref, Var, free_indices, parts_of
@@ -33,9 +33,7 @@ def _operands(formula: Expr) -> list[Ref]:
 def _copies(step: Step) -> bool:
     """Whether a step gives a new array of floats."""
     if isinstance(step, Map):
-        arithmetic = (
-            step.formula.is_Add or step.formula.is_Mul or step.formula.is_Pow or step.formula.func in (exp, log)
-        )
+        arithmetic = isinstance(step.formula, Add | Mul | Pow | exp | log)
         spread = free_indices(step.formula) != set(step.target.positions)
         return arithmetic and not spread and step.target.var.domain != "level"
     return isinstance(step, Reduce) and any(set(o.positions) - set(step.target.positions) for o in step.operands)

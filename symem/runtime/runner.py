@@ -48,7 +48,9 @@ class Runner:
         width = width_of(program.outline, self.sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
         usual = max(width_of(program.outline, self.sizes, stored=True), width // 4)
-        short = max(_FEWEST_ROWS, min(_CACHED_NUMBERS // usual, _MOST_ROWS), 4 * entries // usual)
+        # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
+        most = max(_MOST_ROWS, 8 * entries)
+        short = max(_FEWEST_ROWS, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         long = max(short, min(_MOST_ROWS, (1 << 22) // width)) if fused else short
         self._rows = {False: short, True: long}
