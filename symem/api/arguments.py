@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.cells import label_positions, some_names
+from ..runtime.data.cells import label_positions, some_names
 from ..runtime.errors import OptionError
-from ..runtime.layout import Layout
+from ..runtime.parameters.layout import Layout
 from .files import PathLike
 from .fit import Fit
 from .result_file import Estimate, estimates_of, is_result, read_init

@@ -14,9 +14,9 @@ from ..report.markup import tag
 from ..report.parts import Grid, fragment, model_html, tables_html, warnings_html
 from ..runtime.errors import OptionError
 from ..runtime.schema import Schema
+from .estimates_table import estimate_tables, summary_lines
 from .result_file import Result
 from .selection_table import label_of, selection_columns
-from .table import estimate_tables, summary_lines
 
 if TYPE_CHECKING:
     from .fit import Fit

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..runtime.errors import OptionError
-from ..runtime.options import SearchOptions, require_whole
+from ..runtime.search.options import SearchOptions, require_whole
 from .result_file import Result
 
 if TYPE_CHECKING:
     from ..inference.resampling import EngineMaker
     from ..model.checked import CheckedModel
     from ..runtime.engine import Engine
-    from ..runtime.outcome import Outcome
+    from ..runtime.search.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..runtime.domains import range_fault
 from ..runtime.errors import DataError, SymemError
+from ..runtime.parameters.domains import range_fault
 from ..runtime.schema import Array, Arrays
 from .files import PathLike, write_text
 from .posterior import Moments, posteriors
@@ -172,7 +172,7 @@ class Fit:
         write_text(path, self.to_json())
 
     def __str__(self) -> str:
-        from .table import estimates_text
+        from .estimates_table import estimates_text
 
         return estimates_text(self._result, self.model._checked.schema)
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..model import check_model, parse_fix
 from ..model.checked import CheckedModel
-from ..runtime.dimensions import checked_settings
+from ..runtime.data.dimensions import checked_settings
 from ..runtime.errors import ModelError, OptionError
-from ..runtime.options import SearchOptions, require_whole
 from ..runtime.schema import Fix
+from ..runtime.search.options import SearchOptions, require_whole
 from .arguments import Fixes, Init, fix_statements, matched_by_level, require_mapping, starting_values
 from .files import PathLike, check_writable, read_text, write_text
 from .finishing import Finishing
@@ -23,8 +23,8 @@ from .result_file import FORMAT, Result
 
 if TYPE_CHECKING:
     from ..inference.selfcheck import CheckReport
-    from ..runtime.outcome import Outcome
-    from ..runtime.search import Progress
+    from ..runtime.search.multistart import Progress
+    from ..runtime.search.outcome import Outcome
     from .derivation import Derivation
 
 BACKENDS = ("auto", "numpy", "native")
@@ -147,8 +147,8 @@ class Model:
         from ..backends import build_engine
         from ..data import ReadOptions
         from ..inference.criteria import criteria
-        from ..runtime.outcome import result_dict
-        from ..runtime.search import search
+        from ..runtime.search.multistart import search
+        from ..runtime.search.outcome import result_dict
         from .partitioned import opened
 
         options = SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate)

@@ -20,14 +20,14 @@ from ..derive import derive
 from ..report import plots
 from ..report.page import report_page
 from ..runtime.errors import DataError, OptionError
-from ..runtime.options import SearchOptions
 from ..runtime.schema import is_sound
+from ..runtime.search.options import SearchOptions
 from .display import estimate_grids
+from .estimates_table import summary_lines
 from .files import PathLike, check_writable, replacing
 from .finishing import Finishing
 from .result_file import Result
 from .selection_table import label_of
-from .table import summary_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

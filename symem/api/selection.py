@@ -16,7 +16,7 @@ from ..data import ReadOptions, load_dataset
 from ..inference import comparison
 from ..inference.resampling import written_out
 from ..runtime.errors import OptionError, SymemError
-from ..runtime.options import SearchOptions, require_whole
+from ..runtime.search.options import SearchOptions, require_whole
 from .arguments import fix_statements, require_mapping, starting_values
 from .files import PathLike, write_text
 from .fit import Fit

@@ -13,17 +13,17 @@ from ..data import ReadOptions, load_dataset
 from ..data.columns import Header
 from ..data.loading import open_table
 from ..model.checked import CheckedModel
-from ..runtime.binding import bind_arrays
-from ..runtime.cells import some_names
-from ..runtime.dataset import Dataset
+from ..runtime.data.binding import bind_arrays
+from ..runtime.data.cells import some_names
+from ..runtime.data.dataset import Dataset
+from ..runtime.data.grouping import leading_factors
 from ..runtime.errors import OptionError
-from ..runtime.grouping import leading_factors
-from ..runtime.layout import Layout
-from ..runtime.options import require_whole
+from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays, Dim, Fix, Schema, Variable
+from ..runtime.search.options import require_whole
 from ..simulation.ancestral import draw_variables
 from ..simulation.censoring import needs_recorded_values
-from ..simulation.scene import as_declared
+from ..simulation.evaluator import as_declared
 from ..simulation.units import MOST_ROWS, unweighted
 from .result_file import Result
 

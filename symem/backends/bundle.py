@@ -2,6 +2,7 @@
 
 import ast
 from importlib.resources import files
+from importlib.util import resolve_name
 
 
 def bundled_runtime(entry: str) -> tuple[list[str], str]:
@@ -10,19 +11,21 @@ def bundled_runtime(entry: str) -> tuple[list[str], str]:
     bodies: dict[str, str] = {}
 
     def visit(module: str) -> None:
-        text = (files("symem.runtime") / f"{module}.py").read_text(encoding="utf-8")
+        text = (files("symem.runtime") / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
         tree, lines = ast.parse(text), text.splitlines()
         header = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         for node in header:
             if isinstance(node, ast.Import) or not node.level:
                 imports[ast.unparse(node)] = None
-            elif node.module not in bodies:
-                visit(str(node.module))
+                continue
+            needed = resolve_name("." * node.level + str(node.module), f"runtime.{module}".rpartition(".")[0])
+            if (needed := needed.removeprefix("runtime.")) not in bodies:
+                visit(needed)
         about = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").splitlines())
         code = "\n".join(lines[(header or tree.body[:1])[-1].end_lineno :]).strip("\n")
         bodies[module] = f"# ---- {module} ----\n{about}\n\n{code}\n"
 
-    for module in (entry, "deviations", "primitives", "special", "tensors"):
+    for module in (entry, "arrays.deviations", "solvers.primitives", "arrays.special", "arrays.tensors"):
         if module not in bodies:
             visit(module)
     return _merged(list(imports)), "\n\n".join(bodies.values())

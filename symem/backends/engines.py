@@ -8,13 +8,13 @@ from functools import partial
 from ..derive import Gaps, derive
 from ..lower.schedule import Schedule
 from ..model.checked import CheckedModel
-from ..runtime import primitives
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
-from ..runtime.extents import all_sizes, node_count, width_of
+from ..runtime.passes.extents import all_sizes, node_count, width_of
 from ..runtime.program import Program
 from ..runtime.schema import Fix
+from ..runtime.solvers import primitives
 from .numpy_code import numpy_routine
 from .programs import program_of
 from .threads import threaded

@@ -19,8 +19,9 @@ from sympy import Expr, Symbol, Tuple, exp, lambdify
 from ..algebra.nodes import Index, Ref, Var, free_indices, parts_of
 from ..lower.deviations import with_deviations_unstored
 from ..lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, Step, read_by, written_by
-from ..runtime import deviations, primitives, special, tensors
+from ..runtime.arrays import deviations, special, tensors
 from ..runtime.schema import LOG_ZERO, Array
+from ..runtime.solvers import primitives
 from .printer import Code, FormulaPrinter
 from .reuse import disposable_arrays
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from ..runtime.sharing import Mapper
+from ..runtime.arrays.sharing import Mapper
 
 
 def threaded(threads: int | None) -> Mapper:

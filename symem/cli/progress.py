@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..runtime.search import Progress
+    from ..runtime.search.multistart import Progress
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def simulate_command(fit: str, output: str | None, **options: Any) -> None:
     """Draw data from a saved fit, as a table that can be fitted again with the same options."""
     from ..api.fit import load_fit
     from ..api.simulation import as_table
-    from ..api.tables import write_table
+    from ..api.table_files import write_table
 
     check_output(output, fit, options["like"] or fit)
     write_table(as_table(load_fit(fit).simulate(**options)), output)

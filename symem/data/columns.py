@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..runtime.cells import nearest_name_hint, some_names
+from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Schema, Variable
 from .table import Columns

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..runtime.cells import some_names
+from ..runtime.data.cells import some_names
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .columns import Header

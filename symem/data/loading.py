@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.binding import bind_arrays
-from ..runtime.cells import some_names
-from ..runtime.dataset import Dataset
-from ..runtime.dimensions import checked_settings
+from ..runtime.data.binding import bind_arrays
+from ..runtime.data.cells import some_names
+from ..runtime.data.dataset import Dataset
+from ..runtime.data.dimensions import checked_settings
+from ..runtime.data.grouping import has_row_cells
+from ..runtime.data.sources import data_variables
 from ..runtime.errors import DataError
-from ..runtime.grouping import has_row_cells
 from ..runtime.schema import Array, Arrays, Schema, Variable
-from ..runtime.sources import data_variables
 from .columns import Bind, Found, Header, check_bound_names, in_level_order, resolve_columns
 from .files import FilesTable
 from .memory import DictTable, FrameTable

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.cells import Origin, as_cells, cell_numbers
+from ..runtime.data.cells import Origin, as_cells, cell_numbers
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .table import Request

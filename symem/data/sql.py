@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.cells import MISSING_WORDS, NUMERAL_PATTERN, TRUTH_WORDS, not_a_number_words, short_quote
+from ..runtime.data.cells import MISSING_WORDS, NUMERAL_PATTERN, TRUTH_WORDS, not_a_number_words, short_quote
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .table import Kind, Request

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from itertools import accumulate, chain, islice, pairwise, starmap
 from pathlib import Path
 
-from ..runtime.cells import short_quote
+from ..runtime.data.cells import short_quote
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .sql import connect, fetch_columns

@@ -15,17 +15,17 @@ from ..algebra.products import Product, contracted, monomials, summed
 from ..algebra.tidy import tidy
 from ..model.checked import CheckedModel
 from ..runtime.schema import Fix
-from .barrier import log_slack
 from .derivation import Derivation, Gaps, Stack
-from .joint import expressions_of
-from .jumps import check_no_jumps
-from .maximisation import maximise
-from .planner import plan
-from .posterior import Posterior
-from .probes import probes
-from .stacking import find_stacks, stacked
-from .terms import is_binary_dim, split
-from .walls import walled_priors
+from .estep.collapse import probes
+from .estep.planner import plan
+from .estep.posterior import Posterior
+from .joint.barrier import log_slack
+from .joint.jumps import check_no_jumps
+from .joint.log_joint import expressions_of
+from .joint.stacking import find_stacks, stacked
+from .joint.support_bounds import walled_priors
+from .joint.terms import is_binary_dim, split
+from .mstep.maximisation import maximise
 
 
 def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = None) -> Derivation:

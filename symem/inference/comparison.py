@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import entr
 
 from ..model.checked import CheckedModel
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
-from ..runtime.options import SearchOptions
 from ..runtime.schema import Array, Arrays, is_sound
+from ..runtime.search.options import SearchOptions
 from ..simulation import simulate_dataset
 from .resampling import EngineMaker, refit, reweighted, unit_weights, written_out
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.domains import is_positive_definite
 from ..runtime.engine import Engine
-from ..runtime.gaussian import invert_covariance
-from ..runtime.layout import Layout
+from ..runtime.parameters.domains import is_positive_definite
+from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, is_sound
+from ..runtime.solvers.gaussian import invert_covariance
 
 _ON_A_WALL = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
 _NEAR_EDGE = 0.01  # of a probability

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..model.checked import CheckedModel
-from ..runtime.cells import some_names
-from ..runtime.dataset import Dataset
+from ..runtime.data.cells import some_names
+from ..runtime.data.dataset import Dataset
+from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import SymemError
-from ..runtime.outcome import Outcome
-from ..runtime.tiles import can_be_cut
+from ..runtime.search.outcome import Outcome
 from .directions import count_free
 from .identifiability import Identifiability, has_one_kind_of_unit, identify
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.schema import Array, Arrays
 from ..simulation.units import copied, rows_of
 

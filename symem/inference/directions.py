@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..runtime.domains import is_positive_definite
-from ..runtime.layout import Layout
+from ..runtime.parameters.domains import is_positive_definite
+from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays
 from .coordinates import free_directions
 

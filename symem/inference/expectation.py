@@ -15,20 +15,20 @@ from ..algebra.products import monomials
 from ..backends.engines import gaps_of
 from ..backends.numpy_code import numpy_routine
 from ..backends.programs import pass_of
-from ..derive.buckets import Integral
-from ..derive.joint import Joint
-from ..derive.latents import Choices, Replan
-from ..derive.planner import Plan
+from ..derive.estep.buckets import Integral
+from ..derive.estep.planner import Plan
+from ..derive.estep.posterior import Posterior
+from ..derive.joint.latents import Choices, Replan
+from ..derive.joint.log_joint import Joint
 from ..derive.plates import Place, Plates, array
-from ..derive.posterior import Posterior
 from ..lower.passes import PassBuilder
 from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
 from ..runtime.engine import Engine
-from ..runtime.extents import node_count
-from ..runtime.mstep import as_params
+from ..runtime.mstep.blocks import as_params
+from ..runtime.passes.extents import node_count
+from ..runtime.passes.runner import Runner
 from ..runtime.program import Program
-from ..runtime.runner import Runner
 from ..runtime.schema import Array, Arrays
 
 Case = tuple[Expr, Expr]  # a condition, and the value where it holds

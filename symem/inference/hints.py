@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from ..model.checked import CheckedModel
-from ..runtime.layout import Layout
+from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays
 
 _MOST_FIXES = 6

@@ -14,12 +14,12 @@ import numpy as np
 
 from ..backends import build_engine
 from ..model.checked import CheckedModel
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
+from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import DataError, FitError
-from ..runtime.extents import width_of
+from ..runtime.passes.extents import width_of
 from ..runtime.schema import Array, Arrays, is_sound
-from ..runtime.tiles import can_be_cut
 from ..simulation.ancestral import draw_variables, with_values
 from .designs import LONGEST_UNIT, covering_design, plain_design
 from .directions import interior_directions, stirred

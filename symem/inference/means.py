@@ -8,7 +8,7 @@ from sympy import Expr, S, Symbol, Tuple, cos, exp, nan, sin
 from ..algebra.functions import LogBesselI, LogGamma, log
 from ..algebra.nodes import Index, Less, Select, fresh, total
 from ..algebra.tails import LogTail
-from ..derive.censoring import applied, support_of
+from ..derive.joint.censoring import applied, support_of
 from ..model.checked import Branch, CheckedModel, Draw, Family
 
 # Closed forms only save time and digits: any other density is integrated or summed.

@@ -6,12 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
-from ..runtime.cells import nearest_name_hint, some_names
+from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
-from ..runtime.layout import Layout
-from ..runtime.outcome import Outcome
+from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays, Schema
+from ..runtime.search.outcome import Outcome
 
 _MOST_COMPLEMENTS = 3
 _NAMING_COMPONENTS = ("degenerate", "empty_component")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..model.checked import CheckedModel
-from ..runtime.cells import nearest_name_hint, some_names
+from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.engine import Engine
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.schema import Array, Arrays, Schema, Variable, is_sound

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import DataError, FitError, OptionError
-from ..runtime.options import SearchOptions
-from ..runtime.outcome import Outcome
 from ..runtime.schema import Array
-from ..runtime.search import search
+from ..runtime.search.multistart import search
+from ..runtime.search.options import SearchOptions
+from ..runtime.search.outcome import Outcome
 from ..simulation.units import unweighted
 
 EngineMaker = Callable[[Dataset], Engine]  # one model, with its fixes and back end, on any data

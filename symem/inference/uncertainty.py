@@ -10,10 +10,10 @@ from scipy.special import expit, logit, ndtri
 from ..model.checked import CheckedModel
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
-from ..runtime.layout import Layout
-from ..runtime.options import SearchOptions
+from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array
-from ..runtime.verdicts import listing
+from ..runtime.search.degeneracy import listing
+from ..runtime.search.options import SearchOptions
 from ..simulation import simulate_dataset
 from .coordinates import blocks, boundary_entries, entry_names, own_entries, with_forced_entries
 from .information import Information, inverse_information

@@ -6,7 +6,7 @@ from sympy import Expr, Mul, S
 
 from ..algebra.nodes import Both, Not, Var, either, free_indices, has_role, total
 from ..derive.derivation import Derivation
-from ..derive.stacking import stacked
+from ..derive.joint.stacking import stacked
 from ..model.checked import Draw
 from ..runtime.program import Check
 

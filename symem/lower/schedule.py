@@ -11,9 +11,9 @@ from ..algebra.calculus import gradient
 from ..algebra.functions import log
 from ..algebra.nodes import Index, Ref, Var, total, variables
 from ..derive.derivation import Definition, Derivation, Probe, Solution, Stage
+from ..derive.joint.support_bounds import bounds_of, walled_priors
+from ..derive.mstep.systems import entry_of
 from ..derive.plates import array
-from ..derive.systems import entry_of
-from ..derive.walls import bounds_of, walled_priors
 from ..model.fixes import places_of
 from ..runtime.program import Nudge, Outline
 from ..runtime.schema import Fix

@@ -11,7 +11,7 @@ from sympy import Abs, Add, Expr, Float, Mul, Pow, Rational, S, exp
 from ..algebra.functions import IMPOSSIBLE, Special, log
 from ..algebra.logs import is_nonnegative
 from ..algebra.nodes import Choose, Index, Size, free_indices, total
-from ..runtime import special
+from ..runtime.arrays import special
 
 MAX_PARTS = 100_000  # of one expression, with its lets written out
 MAX_EXPANSION = 1_000_000  # the parts that all the uses of lets bring in

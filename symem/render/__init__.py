@@ -13,16 +13,16 @@ import sympy
 
 from ..derive.derivation import Derivation, Stage, Update
 from .document import Block, Display
-from .e_step import stage_blocks
 from .export import exported
-from .latex import Latex
-from .m_step import Account, accounts
-from .notes import notes
-from .outline import outline
+from .formulas.latex import Latex
+from .formulas.text import spell
+from .formulas.writer import Writer
 from .pages import as_latex, as_markdown, as_text, display_text, formula_latex
-from .text import spell
-from .theory import Theory
-from .writer import Writer
+from .sections.e_step import stage_blocks
+from .sections.m_step import Account, accounts
+from .sections.notes import notes
+from .sections.outline import outline
+from .sections.theory import Theory
 
 __all__ = ["equation", "formula_text", "render", "stage_text", "update_text"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .boxes import EMPTY, WIDE, Box, Operator, Row
+from .formulas.boxes import EMPTY, WIDE, Box, Operator, Row
 
 Inline = str | Box
 

@@ -33,11 +33,11 @@ from ..algebra.nodes import (
 )
 from ..algebra.tails import LogTail
 from ..derive.derivation import Update
-from ..derive.stacking import unstacked
-from .rewriting import plain
-from .symbols import Letters
-from .text import spell
-from .writer import Writer, finite
+from ..derive.joint.stacking import unstacked
+from .formulas.rewriting import plain
+from .formulas.symbols import Letters
+from .formulas.text import spell
+from .formulas.writer import Writer, finite
 
 _FORMULAS = {
     functions.log: sympy.log,

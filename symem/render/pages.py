@@ -7,10 +7,10 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from . import latex, text
-from .boxes import EMPTY, Box
-from .breaking import Measure, lines_of
 from .document import Block, Display, Frame, Heading, Paragraph
+from .formulas import latex, text
+from .formulas.boxes import EMPTY, Box
+from .formulas.breaking import Measure, lines_of
 
 COLUMNS = 100
 _EMS = 41.0  # of a page's 43, which leaves room for the frame

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..algebra.nodes import Index, Previous, Ref
 from ..model.checked import CheckedModel
-from ..render.greek import GREEK
+from ..render.formulas.greek import GREEK
 from ..runtime.schema import Schema, Variable
 from .structure import reads
 

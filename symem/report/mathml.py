@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 from ..derive.derivation import Derivation
-from ..render import boxes, latex
 from ..render.document import Block, Display, Frame, Heading, Paragraph
-from ..render.outline import outline
+from ..render.formulas import boxes, latex
+from ..render.formulas.writer import Writer
 from ..render.pages import laid_out
-from ..render.theory import Theory
-from ..render.writer import Writer
+from ..render.sections.outline import outline
+from ..render.sections.theory import Theory
 from .markup import Child, tag
 
 _EMS = 44.0

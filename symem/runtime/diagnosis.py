@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .dataset import Dataset
-from .domains import cholesky_or_nan, first_position
+from .data.dataset import Dataset
 from .errors import DataError
-from .layout import Layout
+from .parameters.domains import cholesky_or_nan, first_position
+from .parameters.layout import Layout
 from .program import Check, Nudge
 from .schema import Array, Arrays, is_sound
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from .dataset import Dataset
+from .arrays.sharing import Mapper
+from .data.dataset import Dataset
+from .data.sampling import sample_of
+from .data.tiles import can_be_cut
 from .diagnosis import collapse_words, faults_in_values, first_fault, impossible_unit, nudge_sizes, require_possible
-from .extents import MOST_NODES, node_count
-from .layout import Layout
-from .mstep import Blocks, MStep, as_params
+from .mstep.blocks import Blocks, MStep, as_params
+from .parameters.layout import Layout
+from .passes.extents import MOST_NODES, node_count
+from .passes.runner import Given, Runner
 from .program import Program
-from .runner import Given, Runner
-from .sampling import sample_of
 from .schema import Array, Arrays, Fix
-from .sharing import Mapper
-from .tiles import can_be_cut
 
 _PART_ROWS = 1 << 16
 

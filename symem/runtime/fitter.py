@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .binding import bind_arrays
-from .dataset import Dataset
+from .data.binding import bind_arrays
+from .data.dataset import Dataset
 from .engine import Engine
 from .errors import DataError, OptionError
-from .options import SearchOptions
-from .outcome import result_dict
 from .program import Program
 from .schema import Fix, Schema
-from .search import search
+from .search.multistart import search
+from .search.options import SearchOptions
+from .search.outcome import result_dict
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..runtime.binding import Binder
-from ..runtime.cell_checks import check_weight_cells
-from ..runtime.cells import Origin, cell_numbers
-from ..runtime.dataset import Dataset
-from ..runtime.dimensions import DimBook, const_arrays
+from ..runtime.data.binding import Binder
+from ..runtime.data.cell_checks import check_weight_cells
+from ..runtime.data.cells import Origin, cell_numbers
+from ..runtime.data.dataset import Dataset
+from ..runtime.data.dimensions import DimBook, const_arrays
+from ..runtime.data.sources import data_variables, source_cells
 from ..runtime.schema import Array, Arrays, Schema
-from ..runtime.sources import data_variables, source_cells
 from .chunks import Chunk, Job
 
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from ..data.loading import Reading
-from ..runtime.cells import code_cells, short_quote
+from ..runtime.data.cells import code_cells, short_quote
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, Schema
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..model import check_model
 from ..model.checked import CheckedModel
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import FitError, OptionError, SymemError
 from .binding import Common, bind_chunk

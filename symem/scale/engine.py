@@ -13,12 +13,12 @@ from ..backends import build_engine
 from ..backends.native import native_available
 from ..backends.threads import threaded
 from ..model.checked import CheckedModel
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.diagnosis import impossible_unit
 from ..runtime.engine import Engine, over_parts
-from ..runtime.runner import Given, Runner, with_starts_axis
+from ..runtime.passes.runner import Given, Runner, with_starts_axis
 from ..runtime.schema import Array, Arrays, Fix
-from ..runtime.starts import pass_work
+from ..runtime.search.starts import pass_work
 from .binding import Common
 from .survey import Whole
 

@@ -16,9 +16,9 @@ from ..data.loading import plan_reading
 from ..data.memory import FrameTable
 from ..data.table import ReadOptions, Request
 from ..model.checked import CheckedModel
+from ..runtime.data.tiles import can_be_cut
 from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Array, Fix, Schema
-from ..runtime.tiles import can_be_cut
 from .chunks import Job
 from .cluster import Tasks, cluster_engine, connected
 from .engine import PartitionedEngine, Tuning

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..runtime.grouping import run_beginnings, unit_order
+from ..runtime.data.grouping import run_beginnings, unit_order
 from ..runtime.schema import Array
 from .binding import ChunkBinder
 from .chunks import Job

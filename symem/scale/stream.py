@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..model.checked import CheckedModel
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import DataError
 from ..runtime.schema import Array

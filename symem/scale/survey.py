@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..runtime.cells import label_positions, short_quote, sorted_labels
-from ..runtime.dataset import Dataset
+from ..runtime.data.cells import label_positions, short_quote, sorted_labels
+from ..runtime.data.dataset import Dataset
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .binding import ChunkBinder, is_declared

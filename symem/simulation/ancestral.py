@@ -14,13 +14,13 @@ from sympy import S
 from ..algebra.nodes import First
 from ..model.checked import Argument, Branch, CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
-from ..runtime.cell_checks import fill_gaps
-from ..runtime.dataset import Dataset
+from ..runtime.data.cell_checks import fill_gaps
+from ..runtime.data.dataset import Dataset
 from ..runtime.errors import DataError
 from ..runtime.schema import Arrays
 from .censoring import Recorder, lenient_recorder, recorder
+from .evaluator import At, Scene, as_declared, as_stored
 from .samplers import sampler_of
-from .scene import At, Scene, as_declared, as_stored
 from .units import unweighted
 
 _NUMBERS_AT_ONCE = 1 << 21

@@ -12,7 +12,7 @@ from ..model.checked import CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
-from .scene import At, Scene
+from .evaluator import At, Scene
 
 # Turns the true values that were just drawn at some places into the recorded ones, in the scene.
 Recorder = Callable[[At], None]

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..derive.censoring import support_of
+from ..derive.joint.censoring import support_of
 from ..model.checked import Family
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, is_sound
-from .scene import At, Scene
+from .evaluator import At, Scene
 
 _POWERS = np.array([1e-12, 1e-6, 1e-3, 0.1, 1, 10, 100, 1e3, 1e4, 1e6, 1e9, 1e12, 1e18, 1e30, 1e40])
 _LOGS = np.array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 700.0])

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..runtime.dataset import Dataset
+from ..runtime.data.dataset import Dataset
+from ..runtime.data.grouping import run_beginnings
+from ..runtime.data.tiles import can_be_cut
 from ..runtime.errors import DataError
-from ..runtime.grouping import run_beginnings
 from ..runtime.schema import Array, Arrays
-from ..runtime.tiles import can_be_cut
 
 MOST_ROWS = 100_000_000
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symem
-from symem.api.tables import write_table
+from symem.api.table_files import write_table
 
 MEANS = "dim N, D\nparam mu[D] : real\nobserved x[i in N, d in D] ~ Normal(mu[d], 1)"
 SIGNS = 'dim N\ndim Sign = ["+", "-"]\nparam p[Sign] : simplex\nobserved sign[i in N] ~ Categorical(p)'

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from symem import OptionError
-from symem.api.tables import write_table
+from symem.api.table_files import write_table
 
 COLUMNS = {
     "=name": np.array(["=1+1", "-2.5", "-x", "@a", 'a,"b"', "x\r=1", None], dtype=object),

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import symem
-from symem.runtime.special import log_normal_between
+from symem.runtime.arrays.special import log_normal_between
 
 rng = np.random.default_rng(11)
 Y = rng.normal(size=41)

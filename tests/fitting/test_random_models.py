@@ -6,8 +6,8 @@ import pytest
 from symem.backends import build_engine
 from symem.data import load_dataset
 from symem.model import check_model
-from symem.runtime.mstep import Blocks, MStep, as_params
-from symem.runtime.runner import Given
+from symem.runtime.mstep.blocks import Blocks, MStep, as_params
+from symem.runtime.passes.runner import Given
 from tests.fitting.support import slope_along
 
 ROWS = 120

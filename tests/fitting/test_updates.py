@@ -5,10 +5,10 @@ import pytest
 from scipy import optimize, stats
 
 import symem
-from symem.runtime import runner
-from symem.runtime.condensing import condensed
+from symem.runtime.data.condensing import condensed
+from symem.runtime.data.tiles import cut_tiles
 from symem.runtime.errors import DataError, ModelError
-from symem.runtime.tiles import cut_tiles
+from symem.runtime.passes import runner
 from tests.fitting.support import engine_for, single
 from tests.fitting.zoo import ZOO
 

@@ -8,8 +8,8 @@ import pytest
 import symem
 from symem.derive import derive
 from symem.model import check_model
-from symem.runtime import runner
-from symem.runtime.tiles import cut_tiles
+from symem.runtime.data.tiles import cut_tiles
+from symem.runtime.passes import runner
 from tests.fitting.support import engine_for, single, slope_along
 from tests.fitting.zoo import ZOO
 

@@ -9,8 +9,8 @@ import sympy
 
 from symem.algebra import functions, nodes
 from symem.render import equation
-from symem.render.rewriting import Named, gathered
-from symem.render.writer import Writer, finite
+from symem.render.formulas.rewriting import Named, gathered
+from symem.render.formulas.writer import Writer, finite
 
 SIZE = 2
 FUNCTIONS = {

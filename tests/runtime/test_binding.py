@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from symem.runtime.binding import bind_arrays
+from symem.runtime.data.binding import bind_arrays
 from symem.runtime.errors import DataError, OptionError
 from symem.runtime.schema import Dim, Schema, SizeRule, Variable
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from symem.runtime.binding import bind_arrays
+from symem.runtime.data.binding import bind_arrays
+from symem.runtime.data.grouping import unit_order
 from symem.runtime.errors import DataError
-from symem.runtime.grouping import unit_order
 from symem.runtime.schema import Dim, Schema, Variable
 
 X = Variable("x", "observed", ("N",), "real")

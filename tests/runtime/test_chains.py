@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from symem.runtime.chains import forward_backward, viterbi
+from symem.runtime.arrays.special import safe_log
 from symem.runtime.schema import LOG_ZERO, is_sound
-from symem.runtime.special import safe_log
+from symem.runtime.solvers.chains import forward_backward, viterbi
 
 pytestmark = pytest.mark.filterwarnings("error")
 

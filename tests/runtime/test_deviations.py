@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import symem
-from symem.runtime.deviations import Deviations
+from symem.runtime.arrays.deviations import Deviations
 
 
 @pytest.mark.parametrize(("origin", "apart"), [(0, 1), (1.7e9, 1), (0, 1e7)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from symem.runtime.gaussian import gaussian_chain, gaussian_posterior, invert_covariance
+from symem.runtime.solvers.gaussian import gaussian_chain, gaussian_posterior, invert_covariance
 
 pytestmark = pytest.mark.filterwarnings("error")
 

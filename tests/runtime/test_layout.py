@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symem.runtime.errors import ModelError, OptionError
-from symem.runtime.layout import Layout
+from symem.runtime.parameters.layout import Layout
 from symem.runtime.schema import Fix, Schema, Variable
 
 VARIABLES = [

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special
 
-from symem.runtime.quadrature import adaptive_nodes
-from symem.runtime.special import safe_log, softplus
+from symem.runtime.arrays.special import safe_log, softplus
+from symem.runtime.solvers.quadrature import adaptive_nodes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from symem.runtime import search as search_module
-from symem.runtime.dataset import Dataset
+from symem.runtime.data.dataset import Dataset
 from symem.runtime.errors import FitError, OptionError
-from symem.runtime.layout import Layout
-from symem.runtime.options import SearchOptions
+from symem.runtime.parameters.layout import Layout
 from symem.runtime.schema import Dim, Schema, Variable
-from symem.runtime.search import search
+from symem.runtime.search import multistart as search_module
+from symem.runtime.search.multistart import search
+from symem.runtime.search.options import SearchOptions
 
 VARIABLES = [
     Variable("w", "param", ("K",), "simplex"),

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from symem.model import check_model
-from symem.runtime.binding import bind_arrays
-from symem.runtime.seeds import Seeder
+from symem.runtime.data.binding import bind_arrays
+from symem.runtime.search.seeds import Seeder
 
 HEAD = "dim N\ndim K = 2\nparam w[K] : simplex\nparam mu[K] : real\n"
 MIXTURE = HEAD + "latent z[i in N] ~ Categorical(w)\nobserved x[i in N] ~ Normal(mu[z[i]], 1)"

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.algebra.functions import Special
-from symem.runtime import special
+from symem.runtime.arrays import special
 from symem.runtime.schema import LOG_ZERO
 
 pytestmark = pytest.mark.filterwarnings("error")

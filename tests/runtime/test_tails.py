@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import betaln, gammaln
 
 from symem.runtime.schema import LOG_ZERO
-from symem.runtime.tails import log_tail
+from symem.runtime.solvers.tails import log_tail
 
 pytestmark = pytest.mark.filterwarnings("error")
 

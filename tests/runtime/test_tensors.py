@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from symem.runtime.tensors import contract, gather, scatter
+from symem.runtime.arrays.tensors import contract, gather, scatter
 
 SIZES = {"k": 2, "d": 3, "e": 4, "i": 5}
 SIGNATURES = "ki,ki->k kd,kdi->ki di,kd->ki kde,kei->kdi kdi,kei->ked kdi,kdi->ki i,kdi->dk de,ed-> ki,di->k"

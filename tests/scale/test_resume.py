@@ -10,7 +10,7 @@ import pytest
 
 import symem
 
-COMMAND = "import symem.cli, symem.runtime.search as search; search.CHECKPOINT_SECONDS = 0.02; symem.cli.main()"
+COMMAND = "import symem.cli, symem.runtime.search.multistart as s; s.CHECKPOINT_SECONDS = 0.02; symem.cli.main()"
 
 
 def test_init_resumes_after_a_kill(models, frame, tmp_path):

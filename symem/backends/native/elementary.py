@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from ...runtime.arrays.special import EXP_CUTOFF
 from ...runtime.schema import LOG_ZERO
-from ...runtime.special import EXP_CUTOFF
 from .jit import INT, Builder, constant, like
 
 # log 2 in two parts. The first has 32 bits, so its product with any exponent is exact.

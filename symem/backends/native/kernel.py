@@ -16,8 +16,8 @@ import numpy as np
 from llvmlite import ir
 
 from ...algebra.nodes import Var
+from ...runtime.arrays.sharing import side_by_side
 from ...runtime.schema import Array
-from ...runtime.sharing import side_by_side
 from . import jit
 from .jit import INT, INTS, REALS, Builder, compile_function, integer
 from .lookahead import Lookahead

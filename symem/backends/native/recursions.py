@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...runtime.chain_blocks import Sweeps
-from ...runtime.chains import Chain, forward_backward, smooth_chain
-from ...runtime.gaussian import Moments, align_chain_blocks, gaussian_chain
 from ...runtime.schema import Array
+from ...runtime.solvers.chain_blocks import Sweeps
+from ...runtime.solvers.chains import Chain, forward_backward, smooth_chain
+from ...runtime.solvers.gaussian import Moments, align_chain_blocks, gaussian_chain
 from .recursions_discrete import exp_kernel, sweeps_kernel
 from .recursions_gaussian import smoother_kernel
 

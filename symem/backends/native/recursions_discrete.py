@@ -5,7 +5,7 @@ from functools import cache, reduce
 
 from llvmlite import ir
 
-from ...runtime.chain_blocks import TRANSITION_FLOOR
+from ...runtime.solvers.chain_blocks import TRANSITION_FLOOR
 from . import elementary
 from .jit import INT, REAL, REALS, Builder, Integer, compile_function, constant, host_lanes, vector
 from .recursions_buffers import Buffers

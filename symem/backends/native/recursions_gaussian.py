@@ -6,7 +6,7 @@ from functools import cache
 
 from llvmlite import ir
 
-from ...runtime.gaussian import HALF_LOG_TWO_PI
+from ...runtime.solvers.gaussian import HALF_LOG_TWO_PI
 from . import elementary
 from .jit import INT, INTS, REAL, REALS, Builder, Integer, compile_function
 from .recursions_buffers import Buffers

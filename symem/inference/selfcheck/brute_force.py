@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...runtime.schema import Array, Arrays
-from ...simulation.scene import log_sum_exp
+from ...simulation.evaluator import log_sum_exp
 from .joint import Joint
 
 MOST_POINTS = 6000  # for each unit

@@ -11,8 +11,8 @@ import numpy as np
 
 from ...model.checked import Branch, CheckedModel, Draw
 from ...runtime.schema import Array
+from ...simulation.evaluator import At, Scene
 from ...simulation.grid import total_mass
-from ...simulation.scene import At, Scene
 from .report import Finding
 
 _PLACES = 6

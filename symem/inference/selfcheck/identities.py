@@ -9,7 +9,7 @@ import numpy as np
 from ...derive.derivation import Derivation
 from ...runtime.engine import Engine
 from ...runtime.schema import Array, Arrays, is_sound
-from ...simulation.scene import as_declared
+from ...simulation.evaluator import as_declared
 from .brute_force import Points, posterior_points
 from .invention import random_move
 from .joint import Joint

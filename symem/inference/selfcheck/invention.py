@@ -12,12 +12,12 @@ from sympy import S
 from ...algebra.nodes import Ref, Same
 from ...model.checked import CheckedModel
 from ...model.draws import inputs_of
-from ...runtime.binding import bind_arrays
-from ...runtime.dataset import Dataset
-from ...runtime.domains import is_positive_definite
+from ...runtime.data.binding import bind_arrays
+from ...runtime.data.dataset import Dataset
+from ...runtime.data.grouping import leading_factors
 from ...runtime.errors import OptionError
-from ...runtime.grouping import leading_factors
-from ...runtime.layout import Layout
+from ...runtime.parameters.domains import is_positive_definite
+from ...runtime.parameters.layout import Layout
 from ...runtime.schema import Array, Arrays, Fix, Schema, Variable
 from ..directions import stirred
 

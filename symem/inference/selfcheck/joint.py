@@ -11,11 +11,11 @@ import numpy as np
 from sympy import Expr
 
 from ...algebra.nodes import Both
-from ...derive.censoring import is_beyond, support_of
+from ...derive.joint.censoring import is_beyond, support_of
 from ...model.checked import Branch, CheckedModel, Draw
-from ...runtime.dataset import Dataset
+from ...runtime.data.dataset import Dataset
 from ...runtime.schema import LOG_ZERO, Array, Arrays, is_sound
-from ...simulation.scene import COPY, At, Scene, as_declared, log_sum_exp
+from ...simulation.evaluator import COPY, At, Scene, as_declared, log_sum_exp
 
 _NUMBERS_AT_ONCE = 1 << 16
 _TAIL_STEP = 1 / 12

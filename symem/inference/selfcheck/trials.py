@@ -11,13 +11,13 @@ from ...backends import build_engine
 from ...backends.engines import gaps_of
 from ...derive import derive
 from ...model.checked import CheckedModel
-from ...runtime.dataset import Dataset
+from ...runtime.data.dataset import Dataset
 from ...runtime.errors import DataError, OptionError
-from ...runtime.layout import Layout
+from ...runtime.parameters.layout import Layout
 from ...runtime.schema import Array, Arrays, Fix
 from ...simulation.ancestral import draw_variables, with_values
+from ...simulation.evaluator import Scene, as_stored
 from ...simulation.grid import ImproperDensity
-from ...simulation.scene import Scene, as_stored
 from .brute_force import MOST_POINTS, is_within_reach
 from .densities import density_findings
 from .identities import Identities

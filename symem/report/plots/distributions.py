@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from ...runtime.errors import SymemError
 from ...runtime.schema import Array, Variable, is_sound
 from ...simulation.ancestral import draw_variables
-from ...simulation.scene import as_stored
+from ...simulation.evaluator import as_stored
 from ...simulation.units import copied, rows_of, unit_edges
 from ..structure import draw_of, is_continuous
 from .canvas import DATA, INK, MOST_PANELS, Chart, add_legend, colour, name_ticks, short

@@ -12,10 +12,10 @@ from sympy import S
 
 from ...inference.means import is_built_in, mean_of
 from ...model.checked import CheckedModel
-from ...runtime.dataset import Dataset
+from ...runtime.data.dataset import Dataset
 from ...runtime.engine import Engine
 from ...runtime.schema import Array, Arrays, Variable
-from ...simulation.scene import At, Scene, as_declared
+from ...simulation.evaluator import At, Scene, as_declared
 from ..structure import class_latent, draw_of
 
 

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.backends.native.recursions import native_forward_backward, native_gaussian_chain
-from symem.runtime.chains import forward_backward
-from symem.runtime.gaussian import gaussian_chain
+from symem.runtime.arrays.special import safe_log
 from symem.runtime.schema import LOG_ZERO, is_sound
-from symem.runtime.special import safe_log
+from symem.runtime.solvers.chains import forward_backward
+from symem.runtime.solvers.gaussian import gaussian_chain
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,0 +1,44 @@
+"""How a collapsed component is recognised: a nudge of the data, far below its resolution, moves its log-density."""
+
+from collections.abc import Collection, Iterator
+
+from sympy import Add, Expr, Mul
+
+from ...algebra.calculus import degree, gradient
+from ...algebra.nodes import Index, Var, conjuncts, fresh, variables
+from ...model.checked import Draw
+from ..derivation import Probe
+from ..joint.terms import Term
+from .posterior import Posterior
+
+
+def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
+    """One for each branch of an observation that has a density with something to estimate."""
+    branches: dict[int, list[Term]] = {}
+    for term in posterior.joint.terms:
+        used = variables(term.body)
+        relevant = term.draw.var.role == "observed" and term.draw.var in used and not used.isdisjoint(estimated)
+        if relevant and term.branch is not None and term.branch.continuous:
+            branches.setdefault(id(term.branch), []).append(term)
+    for terms in branches.values():
+        draw, branch = terms[0].draw, terms[0].branch
+        assert branch is not None
+        if draw.axes and any(degree(term.body, [draw.var]) > 2 for term in terms):
+            continue
+        columns = (*draw.plates[:-1], *(fresh(axis.dim) for axis in draw.axes))
+        changes = [Mul(*term.guards, _change(draw, term.body, columns)) for term in terms]
+        guard = Mul(*conjuncts(posterior.joint.local(branch.guard)))
+        # Nodes are no components: one far in a tail may have almost no mass.
+        states = tuple(s for s in posterior.joint.states_in(guard, *changes) if posterior.joint.states[s].discrete)
+        keep = (*states, *draw.plates[:-1])
+        change = Add(*(posterior.over_data(change, draw.plates, keep) for change in changes))
+        yield Probe(draw, states, columns, change, posterior.over_data(guard, draw.plates, keep))
+
+
+def _change(draw: Draw, body: Expr, columns: tuple[Index, ...]) -> Expr:
+    nudge = Var(draw.var.name, "nudge", tuple(index.dim for index in columns)).at(*columns)
+    x = draw.var.at(draw.plates[-1], *columns)
+    if draw.axes:
+        return nudge**2 * gradient(gradient(body, x), x) / 2
+    inwards = 1 - 2 * x if draw.var.domain == "probability" else 1
+    return body.xreplace({x: x + inwards * nudge}) - body

@@ -1,0 +1,1 @@
+"""The ways to eliminate a latent, one to a file."""

@@ -1,0 +1,1 @@
+"""Checked model -> the terms of the log joint."""

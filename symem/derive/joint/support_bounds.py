@@ -1,0 +1,27 @@
+"""Priors whose support ends where their density does not vanish, so that the maximum can lie on the edge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sympy import Expr, S
+
+from ...algebra.functions import log
+from ...algebra.nodes import variables
+from ...model.checked import Branch, CheckedModel, Draw
+from .censoring import applied, support_of
+
+
+def walled_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
+    """A stationary point knows nothing of such an edge."""
+    for prior in model.priors:
+        for branch in prior.branches:
+            repels = any(prior.var in variables(call) for call in S(branch.log_density).atoms(log))
+            if branch.family is not None and branch.support != 1 and not repels:
+                yield prior, branch
+
+
+def bounds_of(prior: Draw, branch: Branch) -> tuple[Expr, ...]:
+    """The lowest and highest value that such a prior allows, as far as its density states them."""
+    assert branch.family is not None
+    return tuple(applied(end, branch, prior.target) for end in support_of(branch.family))

@@ -1,0 +1,110 @@
+"""The log joint as guarded terms, in which no parameter hides behind an `if` or in a list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sympy import Expr, Mul, S
+
+from ...algebra.kinks import kinks_as_abs
+from ...algebra.logs import expand_logs
+from ...algebra.nodes import (
+    Both,
+    Choose,
+    First,
+    Index,
+    Not,
+    Same,
+    Select,
+    Var,
+    conjuncts,
+    free_indices,
+    has_role,
+    map_arguments,
+)
+from ...algebra.products import alternatives, monomials
+from ...model.checked import Branch, Draw
+from ...runtime.schema import Schema
+from ..derivation import Stack
+from ..plates import Place
+from .stacking import stacked
+
+# More selectors than this, side by side, are left in place: splitting doubles the terms for each.
+_MOST_SELECTORS = 4
+
+
+@dataclass(frozen=True)
+class Term:
+    """One addend, for each member of `place`: the product of the guards and the body."""
+
+    place: Place
+    guards: tuple[Expr, ...]
+    body: Expr
+    draw: Draw
+    branch: Branch | None = None  # set where it is part of that branch's log-density
+    in_likelihood: bool = True
+    in_q: bool = True
+
+    @property
+    def expr(self) -> Expr:
+        return Mul(*self.guards, self.body)
+
+
+def is_binary_dim(name: str, schema: Schema) -> bool:
+    """Whether a dim is the 0 and 1 of a Bernoulli latent."""
+    return any(latent.of == name and latent.domain == "binary" for latent in schema.having("latent"))
+
+
+def is_binary(index: Expr, schema: Schema) -> bool:
+    """Whether an index runs over such a dim."""
+    return isinstance(index, Index) and is_binary_dim(index.dim, schema)
+
+
+def split(
+    guard: Expr, body: Expr, schema: Schema, stacks: tuple[Stack, ...]
+) -> Iterator[tuple[tuple[Expr, ...], Expr]]:
+    """The guards and body of each term. All uses of one selector are split together."""
+    if guard == 0 or body == 0:
+        return
+    first = next(iter(guard.atoms(First) | body.atoms(First)), None)
+    if first is not None and not {first, Not(first)} & set(conjuncts(guard)):
+        for value, condition in ((S.One, first), (S.Zero, Not(first))):
+            known = {first: value}
+            yield from split(Both(condition, guard.xreplace(known)), body.xreplace(known), schema, stacks)
+        return
+    if first is not None:
+        body = body.xreplace({first: S(int(first in conjuncts(guard)))})
+    selections = list({selection.args[0]: selection for selection in _selections(body, free_indices(body))}.values())
+    if 0 < len(selections) <= _MOST_SELECTORS:
+        for n, (condition, _) in enumerate(alternatives(selections[0])):
+            yield from split(Both(guard, condition), _taking(body, selections[0], n), schema, stacks)
+        return
+    guards = conjuncts(Both(*(_positive(condition, schema) for condition in conjuncts(guard))))
+    for product in monomials(stacked(kinks_as_abs(expand_logs(body)), stacks)) if S.Zero not in guards else ():
+        yield guards, product.expr
+
+
+def _selections(expr: Expr, free: frozenset[Index]) -> Iterator[Expr]:
+    if not has_role(expr, "param", "unknown", "before") or isinstance(expr, Var):
+        return
+    if isinstance(expr, Select | Choose) and free_indices(expr.args[0]) <= free and not has_role(expr.args[0], "param"):
+        yield expr
+    else:
+        for arg in expr.args:
+            yield from _selections(arg, free)
+
+
+def _taking(expr: Expr, selection: Expr, n: int) -> Expr:
+    if expr.func == selection.func and expr.args[0] == selection.args[0]:
+        return _taking(expr.args[1 + n], selection, n)
+    return map_arguments(expr, lambda part: _taking(part, selection, n)) if expr.has(selection.func) else expr
+
+
+def _positive(condition: Expr, schema: Schema) -> Expr:
+    """z ≠ 1 as z = 0, for a Bernoulli latent, so that a sum over z can be eliminated."""
+    if isinstance(condition, Not) and isinstance(condition.args[0], Same):
+        index, value = condition.args[0].args
+        if is_binary(index, schema) and value in (0, 1):
+            return Same(index, 1 - value)
+    return condition

@@ -1,0 +1,1 @@
+"""Q -> the update of each block of parameters."""

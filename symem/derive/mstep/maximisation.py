@@ -1,0 +1,86 @@
+"""The M-step: which parameters form a block, which rule solves each block, and in what order they run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from sympy import Add, Expr
+
+from ...algebra.calculus import degree
+from ...algebra.nodes import Var, addends, variables
+from ..derivation import Update
+from ..groups import connected
+from .covariance import covariance_update
+from .roots import Tidy, root_update, simplex_update
+from .systems import entry_of, linear_update, newton_update
+
+
+def maximise(
+    q: Expr,
+    needs: Expr,
+    barrier: Expr,
+    params: Sequence[Var],
+    partly_fixed: Collection[Var],
+    walled: Collection[Var],
+    tidy: Tidy,
+) -> tuple[Update, ...]:
+    """The updates, in order. `needs` is 0 where every distribution's arguments are valid, and `barrier` finite.
+
+    A prior bounds the `walled` parameters, so no closed form will do for them.
+    """
+    terms = addends(q)
+    links = [variables(term) for term in terms]
+    blocks = _linear_blocks(terms, [var for var in params if var not in walled])
+    closed = []
+    for block in blocks:
+        all_free = all(var.domain == "real" and var not in partly_fixed for var in block)
+        closed.append(linear_update(_holding(q, block), block, all_free, tidy))
+    numeric = []
+    for var in (var for var in params if not any(var in block for block in blocks)):
+        update = None if var in walled else _closed_form(_holding(q, [var]), var, var in partly_fixed, tidy)
+        closed += [update] if update else []
+        numeric += [] if update else [var]
+
+    steps = []
+    # A closed form that shares a term with a numeric parameter is substituted into that one's problem.
+    for group in connected(params, links):
+        own = [update for update in closed if update.entries[0].var in group]
+        block = [var for var in numeric if var in group]
+        if block:
+            objective = _holding(q, group) + _holding(needs, group)
+            update = newton_update(_holding(q, group), objective, block, own, tidy)
+            steps.append(replace(update, barrier=_holding(barrier, block) or None))
+        else:
+            steps += own
+    return tuple(steps)
+
+
+def _holding(expr: Expr, block: Collection[Var]) -> Expr:
+    return Add(*(term for term in addends(expr) if not variables(term).isdisjoint(block)))
+
+
+def _linear_blocks(terms: Sequence[Expr], params: Sequence[Var]) -> list[list[Var]]:
+    """The sets of coupled parameters in which Q is jointly quadratic."""
+
+    def highest(block: Collection[Var]) -> float:
+        return max((degree(term, block) for term in terms), default=0)
+
+    blocks: list[list[Var]] = []
+    for var in params:
+        if var.domain in ("simplex", "covariance") or highest([var]) != 2:
+            continue
+        block = [var]
+        for other in list(blocks):
+            coupled = any(var in used and not used.isdisjoint(other) for used in map(variables, terms))
+            if coupled and highest(other + block) == 2:
+                blocks.remove(other)
+                block = other + block
+        blocks.append(block)
+    return blocks
+
+
+def _closed_form(q: Expr, var: Var, partly_fixed: bool, tidy: Tidy) -> Update | None:
+    if var.domain == "covariance":
+        return None if partly_fixed else covariance_update(q, entry_of(var), tidy)
+    return (simplex_update if var.domain == "simplex" else root_update)(q, entry_of(var), tidy)

@@ -1,0 +1,1 @@
+"""sympy expressions -> boxes -> Unicode text or LaTeX."""

@@ -1,0 +1,257 @@
+"""What everything is called: the user's names first, then made-up symbols that differ from all of them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from ...algebra.nodes import Index, Ref, Total, Var, parts_of
+from ...derive.derivation import Derivation, Solution, Stage
+from .boxes import Box, Letter
+from .greek import GREEK
+from .text import SUBSCRIPTS
+
+Letters = dict[Index, Box]
+
+_INDEX_LETTERS = "kjlhnmsiepoauvdcgqb"
+# The symbols that each kind of stage needs, each with the letters that it would like, best first.
+_STAGE_LETTERS = {
+    "enumeration": {"posterior": "rρRτ", "joint": "fgφF", "message": "LMZ"},
+    "quadrature": {"posterior": "rρRτ", "nodes": "ζηχ", "log_weights": "ωΩϖ", "joint": "fgφF", "message": "LMZ"},
+    "chain": {
+        "posterior": "γΓρ",
+        "pairs": "ξΞζ",
+        "forward": "αaf",
+        "backward": "βBg",
+        "emission": "beε",
+        "message": "cκC",
+    },
+    "gaussian": {"mean": "mνη", "covariance": "VSU", "precision": "PΛJ", "shift": "hηg", "message": "LMZ"},
+    "gaussian_chain": {
+        "mean": "mνη",
+        "covariance": "VSU",
+        "cross": "XUW",
+        "precision": "PΛΩ",
+        "shift": "hηκ",
+        "precision_before": "BΔE",
+        "coupling": "CDΓ",
+        "shift_before": "bδε",
+        "filtered_precision": "JΦΨ",
+        "filtered_shift": "gφχ",
+        "gain": "GKH",
+        "message": "LMZ",
+    },
+    "conjugate": {"first": "αaA", "second": "βbB", "message": "LMZ"},
+    "truncation": {"mean": "mνη", "covariance": "vVS"},
+}
+_GENERAL_LETTERS = {
+    "density": "pPfπ",
+    "parameters": "θΘψϑ",
+    "objective": "Q𝒬",
+    "iteration": "tnsmτ",
+    "multiplier": "λνηκ",
+    "identity": "I",
+    "pi": "πϖ",
+    "firsts": "ℱ",
+    "loglik": "ℓ",
+}
+_FUNCTION_LETTERS = {"gamma": "Γ", "digamma": "ψ", "normal_cdf": "Φ", "normal_pdf": "φ", "besseli": "I"}
+
+
+@dataclass(frozen=True)
+class Array:
+    """How an array is written."""
+
+    symbol: Letter
+    order: tuple[int, ...] | None = None  # its axes as they are shown, with the rows first
+    symmetric: bool = False
+    logged: bool = False  # the symbol stands for its exponential
+    binary: bool = False  # the posterior of one Bernoulli latent, whose symbol is the probability of 1
+
+
+class Symbols:
+    """The notation of one derivation."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation, self.schema = derivation, derivation.model.schema
+        self._taken: set[Letter] = set()
+        self._declared = {*self.schema.variables, *(dim for dim in self.schema.dims if not dim.startswith("#"))}
+        self._users = {name: self._take(self._spelt(name)) for name in sorted(self._declared, key=_ascii_last)}
+        self._indices: dict[str, Letter] = {}
+        for dim, name in derivation.model.index_names.items():
+            if self._spelt(name) not in self._taken:
+                self._indices[dim] = self._take(self._spelt(name))
+        self.arrays: dict[Var, Array] = {}
+        self._of_stage: dict[tuple[int, str], Letter] = {}
+        self._name_stages(first_only=True)
+        for dim in [dim for dim in self._dims() if dim not in self._indices]:
+            self._indices[dim] = self.invent(self._initial(dim) + _INDEX_LETTERS)
+        self.general = {meaning: self.invent(letters) for meaning, letters in _GENERAL_LETTERS.items()}
+        for stack in derivation.stacks:
+            self.arrays[stack.var] = Array(self.invent("βηδαω"))
+        self.general["design"] = self.invent("uxvφX")
+        self._name_stages(first_only=False)
+        for stage in derivation.stages:
+            self._describe(stage)
+        self.vector_dims = frozenset(self._vector_dims()) - set(self.schema.plates)
+
+    def user(self, name: str) -> Letter:
+        """A declared name, or the name of a density's argument."""
+        return self._users.get(name) or self._spelt(name)
+
+    def function(self, name: str) -> Letter | None:
+        """The usual letter of a special function, unless it is spoken for."""
+        letter = Letter(_FUNCTION_LETTERS.get(name, ""))
+        free = letter not in self._taken or letter == self.general["identity"]
+        return letter if letter.stem and free else None
+
+    def invent(self, stems: str, tag: str = "") -> Letter:
+        """A new symbol: the first of some letters that is free, or else the first with primes."""
+        options = (Letter(stem, tag) for stem in stems)
+        primed = (Letter(stems[0] + "′" * n, tag) for n in itertools.count(1))
+        return self._take(next(letter for letter in itertools.chain(options, primed) if self._is_free(letter)))
+
+    def of(self, stage: Stage, meaning: str) -> Letter:
+        """A symbol of a stage."""
+        return self._of_stage[id(stage), meaning]
+
+    def array(self, var: Var) -> Array:
+        if var not in self.arrays:
+            if var.role in ("seen", "label"):
+                letters = "oδ" if var.role == "seen" else "cκ"
+                several = len(self.derivation.gaps.missing | self.derivation.gaps.labelled) > 1
+                self.arrays[var] = Array(self.invent(letters, var.name * several))
+            elif var.role == "posterior":
+                self.arrays[var] = Array(self.invent("aAη"))
+            else:
+                self.arrays[var] = Array(self.user(var.name), symmetric=var.domain == "covariance")
+        return self.arrays[var]
+
+    def made_up(self, symbol: Letter, *indices: Index, domain: str = "real", symmetric: bool = False) -> Ref:
+        """An array that only the text has."""
+        var = Var(f"{symbol.stem} {symbol.tag}", "shown", tuple(index.dim for index in indices), domain)
+        self.arrays[var] = Array(symbol, symmetric=symmetric)
+        return var.at(*indices)
+
+    def letters(self, indices: Iterable[Index], known: Letters | None = None) -> Letters:
+        """The known letters, and one that differs from them for each further index."""
+        letters = dict(known or {})
+        for index in indices:
+            if index not in letters:
+                letters[index] = next(one for one in self._options(index.dim) if one not in letters.values())
+        return letters
+
+    def is_vector_axis(self, position: object) -> bool:
+        return isinstance(position, Index) and position.dim in self.vector_dims
+
+    def index(self, dim: str) -> Letter:
+        """The letter that runs over a dim."""
+        return next(self._options(dim))
+
+    def _options(self, dim: str) -> Iterator[Letter]:
+        first = self._indices.get(dim)
+        if first is not None:
+            yield first
+        following = chr(ord(first.stem[0]) + 1) if first else ""
+        for stem in [following] * (following in SUBSCRIPTS) + list(_INDEX_LETTERS):
+            if self._is_free(Letter(stem)):
+                yield Letter(stem)
+        primed = (Letter((first or Letter("k")).stem + "′" * n) for n in itertools.count(1))
+        yield from filter(self._is_free, primed)
+
+    def _is_free(self, letter: Letter) -> bool:
+        # b₁ would be read as an entry of b, and b as the vector of b₁ and b₂.
+        bare = not letter.tag and any(other.stem == letter.stem for other in self._taken)
+        return letter not in self._taken and not bare
+
+    def _take(self, letter: Letter) -> Letter:
+        self._taken.add(letter)
+        return letter
+
+    def _spelt(self, name: str) -> Letter:
+        """Greek where the name spells it, and with an ending such as `0` or `_age` as a subscript."""
+        options = [Letter(GREEK.get(name, name))]
+        parts = re.fullmatch(r"([^\W\d_]+)(?:([0-9]+)|_([^\W_]+))", name)
+        if parts and parts[1] not in self._declared and len(stem := GREEK.get(parts[1], parts[1])) == 1:
+            options.insert(0, Letter(stem, parts[2] or parts[3]))
+        return next((letter for letter in options if letter not in self._taken), Letter(name))
+
+    def _dims(self) -> list[str]:
+        used = {dim for variable in self.schema.variables.values() for dim in variable.dims}
+        declared = [dim for dim in self.schema.dims if dim in used and not dim.startswith("#")]
+        states = [state.dim for state in self.derivation.states if not self._is_binary(state)]
+        return sorted(dict.fromkeys([*declared, *states]), key=lambda dim: len(dim) > 1)
+
+    def _is_binary(self, state: Index) -> bool:
+        latent = self.derivation.states[state]
+        return latent.domain == "binary" and latent.of == state.dim
+
+    def _initial(self, dim: str) -> str:
+        if dim == self.schema.rows:
+            return "ti" if self.schema.sequential else "in"
+        if len(dim) > 1 and sum(state.dim == dim for state in self.derivation.states) > 1:
+            return ""
+        initial = dim[0].lower()
+        return initial * (initial.isascii() and initial.isalpha() and (len(dim) == 1 or initial in SUBSCRIPTS))
+
+    def _name_stages(self, first_only: bool) -> None:
+        for stage in self.derivation.stages:
+            for meaning, letters in list(_STAGE_LETTERS[stage.kind].items())[: 1 if first_only else None]:
+                if (id(stage), meaning) not in self._of_stage:
+                    self._of_stage[id(stage), meaning] = self.invent(letters)
+
+    def _describe(self, stage: Stage) -> None:
+        def add(ref: Ref, symbol: Letter, **traits: bool) -> None:
+            front = [n for plate in stage.plates[::-1] for n, index in enumerate(ref.positions) if index == plate]
+            order = (*front, *(n for n in range(len(ref.positions)) if n not in front))
+            self.arrays[ref.var] = Array(symbol, order, **traits)
+
+        for meaning, refs in stage.arrays.items():
+            for n, ref in enumerate(refs):
+                if meaning == "parameters":
+                    add(ref, self.of(stage, ("first", "second")[n]))
+                elif meaning == "moments":
+                    add(ref, Letter("E", f"{stage.latents[0].name}{n + 1}"))
+                elif stage.kind.startswith("gaussian") and meaning != "message":
+                    symbol, symmetric = self._block(stage, meaning, n)
+                    add(ref, symbol, symmetric=symmetric)
+                elif (id(stage), meaning) in self._of_stage:
+                    add(ref, self.of(stage, meaning), logged=meaning in ("message", "log_weights"))
+        if stage.kind == "enumeration" and not stage.given and len(stage.states) == 1:
+            var = stage.arrays["posterior"][0].var
+            self.arrays[var] = replace(self.arrays[var], binary=self._is_binary(stage.states[0]))
+        solution = self.derivation.definitions.get(stage.arrays["mean"][0].var) if "mean" in stage.arrays else None
+        if isinstance(solution, Solution):
+            add(solution.results[0], self.invent("κZΔ"), logged=True)
+
+    def _block(self, stage: Stage, meaning: str, n: int) -> tuple[Letter, bool]:
+        """The symbol of the n-th block of a Gaussian stage's vector or matrix, and whether that block is symmetric."""
+        count = len(stage.latents)
+        slots = count * (2 if stage.kind == "gaussian_chain" and meaning in ("shift", "precision") else 1)
+        at = (n,) if meaning in ("shift", "mean") else divmod(n, slots)
+        before = sum(slot < slots - count for slot in at)
+        if before:
+            meaning = f"{meaning}_before" if before == len(at) else "coupling"
+        tag = ",".join(dict.fromkeys(stage.latents[slot % count].name for slot in at)) if count > 1 else ""
+        symbol = self.of(stage, meaning)
+        return Letter(symbol.stem, symbol.tag + tag), len(at) == 2 and at[0] == at[1] and meaning != "cross"
+
+    def _vector_dims(self) -> Iterator[str]:
+        """The axes that the model multiplies along, as against those that it repeats over."""
+        yield from (stack.var.dims[-1] for stack in self.derivation.stacks)
+        for draw in (*self.derivation.model.draws, *self.derivation.model.priors):
+            if draw.var.domain in ("real", "covariance"):
+                yield from (axis.dim for axis in draw.axes)
+            for argument in (argument for branch in draw.branches for argument in branch.arguments):
+                sums = (part for part in parts_of(argument.value) if isinstance(part, Total))
+                yield from (index.dim for part in sums for index in part.args[1:])
+        for stage in self.derivation.stages:
+            for ref in stage.arrays.get("shift", ()):
+                yield from (index.dim for index in ref.positions if index not in stage.given + stage.plates)
+
+
+def _ascii_last(name: str) -> tuple[bool, str]:
+    """Where a model has both `μ` and `mu`, the first keeps the letter."""
+    return name.isascii(), name

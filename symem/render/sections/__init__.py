@@ -1,0 +1,1 @@
+"""The sections of a derivation, as prose and displayed formulas."""

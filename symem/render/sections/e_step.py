@@ -1,0 +1,46 @@
+"""The E-step, stage by stage: what each one's posterior is, and how it is computed."""
+
+from __future__ import annotations
+
+from ...derive.derivation import Stage
+from ..document import Block, heading, names, say
+from .continuous import conjugate, gaussian, truncation
+from .discrete import chain, enumeration
+from .kalman import gaussian_chain
+from .notes import notes
+from .setting import Setting
+from .theory import Theory
+
+_WRITERS = {
+    "enumeration": enumeration,
+    "quadrature": enumeration,
+    "chain": chain,
+    "gaussian": gaussian,
+    "gaussian_chain": gaussian_chain,
+    "conjugate": conjugate,
+    "truncation": truncation,
+}
+
+
+def stage_blocks(theory: Theory, stage: Stage) -> tuple[list[Block], list[Block]]:
+    """A stage in full, and as it stands in the algorithm."""
+    setting = Setting(theory, stage)
+    blocks = [*_WRITERS[stage.kind](setting), *notes(theory.writer)]
+    return blocks, setting.summary
+
+
+def e_step_section(theory: Theory) -> tuple[list[Block], list[Block]]:
+    """The section, and its part of the algorithm."""
+    stages = theory.writer.derivation.stages
+    lead = say("Throughout this step the parameters are held at {}.", theory.old)
+    if len(stages) > 1:
+        lead = say("{} The hidden variables are removed in turn, each given those that remain.", lead)
+    blocks: list[Block] = [heading(1, "E-step"), lead]
+    summary: list[Block] = []
+    for stage in stages:
+        if len(stages) > 1:
+            blocks.append(heading(2, "The posterior of {}", names(theory.hidden_name(var) for var in stage.latents)))
+        full, brief = stage_blocks(theory, stage)
+        blocks += full
+        summary += brief
+    return blocks, summary

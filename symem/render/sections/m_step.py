@@ -1,0 +1,219 @@
+"""The M-step: for each block of parameters, its derivative, set to zero, and what follows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sympy import Add, Expr, Mul, S
+
+from ...algebra.nodes import Inverse, Matrix, Ref, fresh, parts_of, replace_entries, total
+from ...algebra.products import Product, contracted
+from ...derive.derivation import Update
+from ..document import Block, Line, Paragraph, display, heading, line, names, say
+from ..formulas.boxes import MINUS, ONE, PLUS, ZERO, Box, Fenced, Fraction, Glyph, added, inverted, row, times
+from ..formulas.symbols import Letters
+from ..formulas.writer import finite
+from .notes import notes
+from .theory import Theory
+
+_MOST_NAMES = 6  # in a heading
+_MOST_PARTS = 300
+
+
+class Account:
+    """What is said of one update."""
+
+    def __init__(self, theory: Theory, update: Update) -> None:
+        self.theory, self.update, self.writer = theory, update, theory.writer
+        derivation = self.writer.derivation
+        members = {stack.var: stack.members for stack in derivation.stacks}
+        self.params = [var for ref in update.entries for var in members.get(ref.var, (ref.var,))]
+        self._partly_fixed = any(fix.param == var.name for fix in self.writer.fixes for var in self.params)
+        self._letters: Letters = self.writer.symbols.letters(update.batch)
+
+    @property
+    def subject(self) -> Paragraph:
+        shown: list[Box | str] = [self.writer.entry(var) for var in self.params]
+        return names(shown if len(shown) <= _MOST_NAMES else [*shown[:3], "the other coefficients"])
+
+    def _sides(self, ref: Ref, *exprs: Expr) -> list[Box]:
+        return self.writer.equation(ref, *map(finite, exprs), letters=self._letters)
+
+    def _slope(self, by: Box, of: Box | None = None) -> Box:
+        return Fraction(row(Glyph("∂"), of or self.theory.objective), row(Glyph("∂"), by))
+
+    def _derivatives(self) -> list[Line]:
+        sides = (self._sides(*pair) for pair in zip(self.update.entries, self.update.gradients, strict=False))
+        lines = zip(sides, self.update.entries, strict=True)
+        return [line(self._slope(name), "=", slope, "=", self._level(ref)) for (name, slope), ref in lines]
+
+    def _level(self, ref: Ref) -> Box:
+        """What a derivative equals at the maximum."""
+        return self.writer.symbols.general["multiplier"] if ref.var.domain == "simplex" else ZERO
+
+    def result(self) -> list[Line]:
+        """The update's formula, or the equations that it solves."""
+        update = self.update
+        value = update.value if update.value is not None else self._solved()
+        if value is not None:
+            name, formula = self._sides(update.entries[0], value)
+            return [line(name, "←", formula)]
+        if update.rule == "linear":
+            sides = (
+                self._sides(ref, *pair) for ref, pair in zip(update.entries, self._normal_equations(), strict=True)
+            )
+            return [line(left, "=", right) for _, left, right in sides]
+        equations = update.equations if self._shows_substituted else update.gradients
+        sides = (self._sides(*pair) for pair in zip(update.entries, equations, strict=False))
+        return [line(left, "=", self._level(ref)) for (_, left), ref in zip(sides, update.entries, strict=True)]
+
+    @property
+    def _shows_substituted(self) -> bool:
+        """With the closed forms written into them, a numeric update's equations can be too long to read."""
+        return self.update.rule != "newton" or sum(1 for e in self.update.equations for _ in parts_of(e)) <= _MOST_PARTS
+
+    def _constant(self, equation: Expr) -> Expr:
+        return replace_entries(equation, {ref.var: lambda *_: S.Zero for ref in self.update.entries})
+
+    def _normal_equations(self) -> Iterator[tuple[Expr, Expr]]:
+        update = self.update
+        for equation, slopes in zip(update.equations, update.hessian, strict=True):
+            terms = []
+            for slope, twin in zip(slopes, update.twins, strict=True):
+                over = tuple(index for index in twin.positions if index not in update.batch)
+                if slope != 0:
+                    terms.append(contracted(Product.of(Mul(-slope, twin), over)).expr)
+            yield Add(*terms), self._constant(equation)
+
+    def _solved(self) -> Expr | None:
+        """The solution of one block's normal equations along a vector axis, with the inverse of their matrix."""
+        update = self.update
+        if update.rule != "linear" or len(update.entries) > 1 or self._partly_fixed:
+            return None
+        pairs = [
+            pair
+            for pair in zip(update.entries[0].positions, update.twins[0].positions, strict=True)
+            if pair[0] not in update.batch
+        ]
+        if len(pairs) != 1 or pairs[0][0].dim not in self.writer.symbols.vector_dims:
+            return None
+        ((axis, twin),) = pairs
+        inverse = Inverse(Matrix.over(-update.hessian[0][0], axis, twin), axis, twin)
+        return total(inverse * self._constant(update.equations[0]).xreplace({axis: twin}), twin)
+
+    def blocks(self) -> Iterator[Block]:
+        """The whole argument."""
+        rules = {"simplex": self._simplex, "covariance": self._covariance, "newton": self._newton}
+        yield from rules.get(self.update.rule, self._root)()
+        if self._partly_fixed:
+            sharing = (
+                "share what they leave, in these proportions"
+                if self.update.rule == "simplex"
+                else "solve their own equations"
+            )
+            yield say("The fixed entries keep their values, and the others " + sharing + ".")
+        yield from notes(self.writer)
+
+    def _root(self) -> Iterator[Block]:
+        update = self.update
+        yield say("At the maximum,")
+        yield display(*self._derivatives())
+        yield from notes(self.writer)
+        if update.value is not None:
+            yield say("which gives")
+        elif self._solved() is not None:
+            yield say("These normal equations are linear, and their solution is")
+        else:
+            each = [self._letters[index] for index in update.batch if not self.writer.symbols.is_vector_axis(index)]
+            systems = say(", one system for each {}", names(each)) if each else ""
+            yield say("These are linear, so the update solves the normal equations{}:", systems)
+        yield display(*self.result())
+
+    def _simplex(self) -> Iterator[Block]:
+        update, (ref,) = self.update, self.update.entries
+        letters = self.writer.symbols.letters(ref.positions)
+        multiplier, other = self.writer.symbols.general["multiplier"], fresh(ref.positions[-1].dim)
+        sums = total(ref.xreplace({ref.positions[-1]: other}), other)
+        name, whole, slope, normaliser = (
+            self.writer.write(e, letters) for e in (ref, sums, update.gradients[0], update.normaliser)
+        )
+        penalised = Fenced(
+            row(self.theory.objective, PLUS, times(multiplier, added([(False, ONE), (True, whole)]))), "[]"
+        )
+        each = (
+            say(" for each {}", names(letters[index] for index in ref.positions[:-1]))
+            if ref.positions[:-1]
+            else say("")
+        )
+        yield say(
+            "With a Lagrange multiplier {} for the constraint {}{},", multiplier, line(whole, "=", ONE).inline, each
+        )
+        yield display(
+            line(
+                times(Fraction(Glyph("∂"), row(Glyph("∂"), name)), penalised), "=", slope, MINUS, multiplier, "=", ZERO
+            )
+        )
+        yield from notes(self.writer)
+        yield say(
+            "Multiplying by {} and summing over {} gives the multiplier, and so the update:",
+            name,
+            letters[ref.positions[-1]],
+        )
+        yield display(line(multiplier, "=", normaliser), *self.result())
+
+    def _covariance(self) -> Iterator[Block]:
+        name, slope = self._sides(self.update.entries[0], self.update.gradients[0])
+        yield say("It is easiest to differentiate by the inverse:")
+        yield display(line(self._slope(inverted(name)), "=", slope, "=", ZERO))
+        yield say("which gives")
+        yield display(*self.result())
+
+    def _newton(self) -> Iterator[Block]:
+        update = self.update
+        yield say("At the maximum,")
+        yield display(*self._derivatives())
+        yield from notes(self.writer)
+        if any(ref.var.domain == "simplex" for ref in update.entries):
+            multiplier = self.writer.symbols.general["multiplier"]
+            yield say("Each simplex has its own Lagrange multiplier {}, which keeps its sum at 1.", multiplier)
+        yield say(
+            "This has no closed-form solution, so the update is numeric: Newton's method solves it, with steps "
+            "that stay in the domain and never lower {}.{}",
+            self.theory.objective,
+            self._substitution(),
+        )
+        if self._shows_substituted and update.equations != update.gradients[: len(update.equations)]:
+            yield say("The equation that it solves is then")
+            yield display(*self.result())
+
+    def _substitution(self) -> Paragraph:
+        others = [Account(self.theory, update).subject for update in self.update.profiled]
+        return (
+            say(" At every trial value, the closed form for {} (below) is substituted.", names(others))
+            if others
+            else say("")
+        )
+
+    def summary(self) -> Iterator[Block]:
+        """The update as it stands in the algorithm."""
+        lines = self.result()
+        if self.update.rule == "newton":
+            yield say("Solve for {} by Newton's method:", self.subject)
+        elif self.update.value is None and self._solved() is None:
+            yield say("Solve for {}:", self.subject)
+        yield display(*lines)
+
+
+def accounts(theory: Theory) -> list[Account]:
+    return [Account(theory, update) for step in theory.writer.derivation.steps for update in (step, *step.profiled)]
+
+
+def m_step_section(theory: Theory) -> Iterator[Block]:
+    yield heading(1, "M-step" if theory.is_em else "The estimates")
+    yield say(
+        "Set each derivative of {} to zero. Each update uses the newest values of the other parameters.",
+        theory.objective,
+    )
+    for account in accounts(theory):
+        yield heading(2, "Updating {}", account.subject)
+        yield from account.blocks()

@@ -1,0 +1,85 @@
+"""Explaining the symbols that the formulas so far have brought in."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from ...algebra.nodes import Choose, Ref, Var, fresh
+from ..document import Block, Line, Paragraph, display, line, names, say
+from ..formulas.boxes import EQUALS, GIVEN, MINUS, ONE, Box, Fenced, Glyph, Letter, Operator, Word, call, indexed, row
+from ..formulas.writer import Writer
+
+
+def notes(writer: Writer) -> list[Block]:
+    """`Here ψ is the digamma function`, and the like, for what has not been explained yet."""
+    lines: list[Line] = []
+    clauses: list[Paragraph] = []
+    while new := writer.glossary.take_new():
+        lines += filter(None, (_definition(writer, key) for key in new))
+        clauses += filter(None, (_clause(writer, key) for key in new))
+    blocks: list[Block] = [say("where"), display(*lines)] if lines else []
+    return [*blocks, say("Here {}.", names(clauses))] if clauses else blocks
+
+
+def _definition(writer: Writer, key: Hashable) -> Line | None:
+    for stack in writer.derivation.stacks:
+        if key == stack.var:
+            *leading, member = map(fresh, stack.var.dims)
+            members = Choose(member, *(var.at(*leading) for var in stack.members))
+            name, value = writer.equation(stack.var.at(*leading, member), members)
+            return line(name, "=", value)
+    if isinstance(key, Var) and key in writer.glossary.designs:
+        ref, entries = writer.glossary.designs[key]
+        letters = writer.symbols.letters(ref.positions[:-1])
+        name, value = (writer.form(side, letters, ref.positions[-1:]) for side in (ref, writer.readable(entries)))
+        return line(name, "=", value)
+    return None
+
+
+def _clause(writer: Writer, key: Hashable) -> Paragraph | None:
+    if isinstance(key, Var):
+        return _mask_clause(writer, key.at(*map(fresh, key.dims)))
+    if key == "pi":
+        circle = writer.symbols.general["pi"]
+        return None if circle == Letter("π") else say("{}", row(circle, EQUALS, Glyph("3.14159…")))
+    if key == "firsts":
+        return say("{} is the set of the sequences' first rows", writer.symbols.general["firsts"])
+    return _function_clause(str(key), writer.glossary.function(str(key)))
+
+
+def _mask_clause(writer: Writer, ref: Ref) -> Paragraph | None:
+    if ref.var.role == "digits":
+        letters = writer.symbols.letters(ref.positions)
+        state, latent = letters[ref.positions[0]], writer.symbols.user(ref.var.name)
+        return say("{} runs over the joint values of {}, with entries {}", state, latent, writer.write(ref, letters))
+    if ref.var.role not in ("seen", "label", "uncensored"):
+        return None
+    source = writer.derivation.model.variables[ref.var.name]
+    letters = writer.symbols.letters(ref.positions)
+    own, cell = writer.write(ref, letters), indexed(writer.symbols.user(source.name), *letters.values())
+    if ref.var.role == "seen":
+        return say("{} is 1 where the data give {}, and 0 elsewhere", own, cell)
+    return say("{} is the " + ("given" if ref.var.role == "label" else "true") + " value of {}", own, cell)
+
+
+def _function_clause(name: str, symbol: Box) -> Paragraph | None:
+    a, x = Letter("a"), Letter("X")
+
+    def beyond(moment: Box, value: Box, relation: str, bound: Box) -> Box:
+        given = Fenced(row(value, GIVEN, x, Operator(relation), bound), "[]")
+        return row(call(symbol, a), EQUALS, moment, given)
+
+    meanings = {
+        "digamma": "the digamma function",
+        "normal_cdf": "the standard normal distribution function",
+        "besseli": "the modified Bessel function of the first kind",
+    }
+    if name in meanings:
+        return say("{} is " + meanings[name], symbol)
+    if name == "normal_excess":
+        return say("{} for a standard normal {}", beyond(Glyph("𝔼"), row(x, MINUS, a), ">", a), x)
+    if name == "normal_tail_variance":
+        return say("{} for a standard normal {}", beyond(Word("Var"), x, ">", a), x)
+    if name == "exponential_head_mean":
+        return say("{} for an exponential {} of rate {}", beyond(Glyph("𝔼"), x, "<", ONE), x, a)
+    return None

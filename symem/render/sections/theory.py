@@ -1,0 +1,202 @@
+"""The sections on the likelihood, its lower bound, and the proof that it rises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...algebra.nodes import Choose, Var
+from ...model.checked import Draw
+from ..document import Block, Paragraph, display, heading, line, names, say
+from ..formulas.boxes import (
+    MINUS,
+    ONE,
+    PLUS,
+    THIN,
+    ZERO,
+    Binding,
+    Box,
+    Fenced,
+    Fraction,
+    Glyph,
+    Row,
+    Series,
+    Word,
+    added,
+    applied,
+    call,
+    joined,
+    raised,
+    row,
+)
+from ..formulas.rewriting import Density, gathered
+from ..formulas.writer import Writer, finite
+from .densities import is_imputed, named_log_density, written_log_density
+from .notes import notes
+
+
+class Theory:
+    """The symbols in which the general argument is made: y, z, θ and Q, or what stands in for them in this model."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.writer, derivation, symbols = writer, writer.derivation, writer.symbols
+        model, general = derivation.model, symbols.general
+        self.is_em, self.has_prior = bool(derivation.stages), bool(model.priors)
+        self._hidden = list(dict.fromkeys(var for stage in derivation.stages for var in stage.latents))
+        self._abbreviations: list[Paragraph] = []
+        self.data = self._collective(
+            [symbols.user(v.name) for v in writer.schema.having("observed")], "yYD", "the data"
+        )
+        self.hidden = self._collective([self.hidden_name(var) for var in self._hidden], "zZH", "all that is hidden")
+        self.now = general["parameters"]
+        step = general["iteration"]
+        self.old, self.new = (raised(self.now, Fenced(mark)) for mark in (step, row(step, PLUS, ONE)))
+        self.objective: Box = general["objective" if self.is_em else "loglik"]
+
+    def hidden_name(self, var: Var) -> Box:
+        name = self.writer.symbols.user(var.name)
+        if var.role == "latent":
+            return name
+        censored = any(
+            draw.var == var and is_imputed(self.writer.derivation, draw) for draw in self.writer.derivation.draws
+        )
+        return raised(name, Glyph("*") if censored else Word("missing"))
+
+    def _collective(self, members: list[Box], stems: str, meaning: str) -> Box:
+        if not members or (len(members) == 1 and len(getattr(members[0], "stem", "..")) == 1):
+            return members[0] if members else ZERO
+        symbol = self.writer.symbols.invent(stems)
+        self._abbreviations.append(say("{} for " + meaning + " ({})", symbol, names(members)))
+        return symbol
+
+    def density(self, *of: Box, given: tuple[Box, ...] = ()) -> Box:
+        return call(self.writer.symbols.general["density"], *of, given=given)
+
+    def q(self, at: Box | None = None) -> Box:
+        """Q(θ, θ⁽ᵗ⁾), or with no latents ℓ(θ)."""
+        return call(self.objective, at or self.now, *[self.old] * self.is_em)
+
+    def loglik(self, at: Box) -> Box:
+        return call(self.writer.symbols.general["loglik"], at)
+
+    def _joint(self, at: Box) -> Box:
+        return self.density(self.data, *[self.hidden] * self.is_em, given=(at,))
+
+    def _posterior(self, at: Box) -> Box:
+        return self.density(self.hidden, given=(self.data, at))
+
+    def _prior(self, at: Box) -> list[Box]:
+        return [PLUS, applied("log", self.density(at))] if self.has_prior else []
+
+    def _over_hidden(self, *factors: Box) -> Box:
+        """A sum over the hidden values, or an integral if any is continuous."""
+        if all(var.of is not None and var.role == "latent" for var in self._hidden):
+            return Row((*joined([Series("Σ", self.hidden), *factors], THIN),), Binding.SERIES)
+        return Row((*joined([Glyph("∫"), *factors, row(Word("d"), self.hidden)], THIN),), Binding.SERIES)
+
+    def likelihood_section(self) -> Iterator[Block]:
+        writer, derivation = self.writer, self.writer.derivation
+        yield heading(1, "The complete-data log-likelihood" if self.is_em else "The log-likelihood")
+        meanings = names([say("{} for the parameters", self.now), *self._abbreviations])
+        lead = "If nothing were hidden, the log-likelihood would be" if self.is_em else "The log-likelihood is"
+        yield say("Write {}. " + lead, meanings)
+        yield self._expansion(applied("log", self._joint(self.now)), derivation.model.draws)
+        yield from notes(writer)
+        if self.has_prior:
+            yield say("The log-density of the prior is")
+            yield self._expansion(applied("log", self.density(self.now)), derivation.model.priors)
+            yield from notes(writer)
+        yield say(
+            "Where the data have frequency weights, each term of a sum over the data is multiplied by its weight."
+        )
+
+    def _expansion(self, name: Box, draws: tuple[Draw, ...]) -> Block:
+        writer = self.writer
+        terms = named_log_density(writer.derivation, draws)
+        lines = [line(name, "=", added((False, writer.write(term)) for term in terms))]
+        if any(term.has(Density, Choose) for term in terms):
+            written = written_log_density(writer.derivation, draws)
+            lines.append(line(None, "=", writer.write(gathered(written, writer.symbols))))
+        return display(*lines)
+
+    def bound_section(self) -> Iterator[Block]:
+        now, old = self.now, self.old
+        posterior, ratio = self._posterior(old), Fraction(self._joint(now), self._posterior(old))
+        log_ratio, entropy = _log_ratio(self._joint(now), posterior), applied("log", posterior)
+        yield heading(1, "A lower bound")
+        aim = "the log-likelihood of the observed data" + " plus the log prior" * self.has_prior
+        yield say(
+            "The aim is to maximise {}, {}. Let {} be the current estimate. The logarithm is concave, so by "
+            "Jensen's inequality",
+            self.loglik(now),
+            aim,
+            old,
+        )
+        yield display(
+            line(self.loglik(now), "=", row(Word("log"), THIN, self._over_hidden(self._joint(now))), *self._prior(now)),
+            line(None, "=", row(Word("log"), THIN, self._over_hidden(posterior, ratio)), *self._prior(now)),
+            line(None, "≥", self._over_hidden(posterior, log_ratio), *self._prior(now)),
+            line(None, "=", self.q(), MINUS, self._over_hidden(posterior, entropy)),
+        )
+        yield say(
+            "with equality at {}. The last term does not depend on {}, so to raise the bound is to raise",
+            line(now, "=", old).inline,
+            now,
+        )
+        expected = self._over_hidden(posterior, applied("log", self._joint(now)))
+        yield display(line(self.q(), "=", expected, *self._prior(now)))
+        if len({var.of is None for var in self._hidden}) > 1:
+            yield say("Over the discrete latents, the integral is a sum.")
+        yield say("The E-step finds the posterior {}, and the M-step maximises {}.", posterior, self.objective)
+
+    def objective_section(self) -> Iterator[Block]:
+        writer = self.writer
+        if self.is_em:
+            yield heading(1, "The expected log-likelihood")
+            lead = "Take the expectation under that posterior" + ", add the log prior" * self.has_prior
+            yield say(lead + ", and drop the terms that are free of {}:", self.now)
+        else:
+            lead = "Nothing is hidden, so this is plain maximum " + ("a posteriori" if self.has_prior else "likelihood")
+            yield say(lead + " estimation. Without the terms that are free of {}, the objective is", self.now)
+        yield display(line(self.q(), "=", writer.write(gathered(finite(writer.derivation.q), writer.symbols))))
+        yield from notes(writer)
+
+    def proof_section(self) -> Iterator[Block]:
+        now, old, new = self.now, self.old, self.new
+        gain = row(self.loglik(new), MINUS, self.loglik(old))
+        yield heading(1, "Why the likelihood rises")
+        if not self.is_em:
+            yield say("{}, so {}.", self._ascent(), line(gain, "≥", ZERO).inline)
+            return
+        yield say("By Bayes' rule, for every value of {},", self.hidden)
+        logs = [applied("log", self._joint(now)), MINUS, applied("log", self._posterior(now))]
+        yield display(line(self.loglik(now), "=", *logs, *self._prior(now)))
+        yield say("Average both sides under {}, which leaves the left side as it is:", self._posterior(old))
+        h = self.writer.symbols.invent("HGK")
+        yield display(
+            line(self.loglik(now), "=", self.q(), MINUS, call(h, now, old)),
+            line(call(h, now, old), "=", self._over_hidden(self._posterior(old), applied("log", self._posterior(now)))),
+        )
+        yield say("By Jensen's inequality, no {} makes {} larger than {} does:", now, h, old)
+        ratio = _log_ratio(self._posterior(now), self._posterior(old))
+        yield display(
+            line(row(call(h, now, old), MINUS, call(h, old, old)), "=", self._over_hidden(self._posterior(old), ratio)),
+            line(None, "≤", Word("log"), THIN, self._over_hidden(self._posterior(now)), "=", ZERO),
+        )
+        yield say("{}. Therefore", self._ascent())
+        yield display(line(gain, "≥", self.q(new), MINUS, self.q(old), "≥", ZERO))
+        if any(stage.kind == "quadrature" for stage in self.writer.derivation.stages):
+            yield say("The integrals are taken by quadrature, so in practice this holds to within its error.")
+
+    def _ascent(self) -> Paragraph:
+        user, updates = self.writer.symbols.user, self.writer.derivation.updates
+        exact = [user(name) for name, update in updates.items() if update.method == "closed_form"]
+        numeric = [user(name) for name, update in updates.items() if update.method == "numeric"]
+        clauses = [
+            say("maximises {} over {}, each time with the other parameters held", self.objective, names(exact))
+        ] * bool(exact)
+        clauses += [say("moves {} only where that does not lower {}", names(numeric), self.objective)] * bool(numeric)
+        return say("Each iteration {}", say(", and ".join(["{}"] * len(clauses)) or "changes nothing", *clauses))
+
+
+def _log_ratio(top: Box, bottom: Box) -> Box:
+    return row(Word("log"), THIN, Fraction(top, bottom, leading=True))

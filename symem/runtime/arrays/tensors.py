@@ -1,0 +1,195 @@
+"""Contractions, gathers and scatters for generated code.
+
+A signature names axes as `numpy.einsum` does. Any array of floats may have further leading axes, which broadcast.
+"""
+
+import math
+import string
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+import numpy as np
+
+from ..schema import Array
+
+_LONG_PRODUCT = 1 << 16
+_UNPACKED_PRODUCT = 1 << 19  # multiplications
+
+
+def arrange(signature: str, array: Array) -> Array:
+    """A view with its axes in another order: `arrange("ab->ba", x)`."""
+    return np.einsum("..." + signature.replace("->", "->..."), array)
+
+
+def spread(value: Array | float, *shape: int) -> Array:
+    """A view of a value that is repeated along the last axes until they have this shape."""
+    value = np.asarray(value, float)
+    return np.broadcast_to(value, (*value.shape[: max(value.ndim - len(shape), 0)], *shape))
+
+
+def in_place(operation: np.ufunc, a: Array, b: Array | float) -> Array:
+    """operation(a, b), written over `a` if that has room."""
+    try:
+        return operation(a, b, out=a)
+    except ValueError:  # only b has the axis of starts
+        return operation(a, b)
+
+
+def pick(position: Array | int, *options: Array | float) -> Array:
+    """For each entry, the option that its position names."""
+    chosen = np.asarray(options[0], dtype=float)
+    for n, option in enumerate(options[1:], 1):
+        chosen = np.where(position == n, option, chosen)
+    return chosen
+
+
+def contract(signature: str, a: Array, b: Array) -> Array:
+    """A sum of products of two arrays, by matrix multiplication where that is quicker than einsum."""
+    pieces = _pieces(signature, a.shape, b.shape)
+    if pieces == 1:
+        return _contraction(signature)(a, b)
+    a, b = (array.reshape(*array.shape[:-1], pieces, -1) for array in (a, b))
+    piecewise, axis = _in_pieces(signature)
+    return _contraction(piecewise)(a, b).sum(axis=axis)
+
+
+@lru_cache(maxsize=1024)
+def _pieces(signature: str, a: tuple[int, ...], b: tuple[int, ...]) -> int:
+    """Into how many to cut a long sum with a small result.
+
+    numpy lets other threads run only if a product has over 500 entries, and BLAS repacks the operands of a large one.
+    """
+    operands, result = signature.split("->")
+    left, right = operands.split(",")
+    if not left or left[-1] != right[-1:] or left[-1] in result or max(math.prod(a), math.prod(b)) < _LONG_PRODUCT:
+        return 1
+    sizes = dict(zip(left[::-1], a[::-1], strict=False)) | dict(zip(right[::-1], b[::-1], strict=False))
+    entries = math.prod(sizes[axis] for axis in result)
+    pieces = 1 << max(500 // entries, entries * a[-1] // _UNPACKED_PRODUCT).bit_length() if entries <= 500 else 1
+    return pieces if a[-1] % pieces == 0 and a[-1] >= 128 * pieces else 1
+
+
+@cache
+def _in_pieces(signature: str) -> tuple[str, int]:
+    """The signature with an axis of pieces before the summed one, and where that stands in the result."""
+    operands, result = signature.split("->")
+    piece = next(letter for letter in string.ascii_letters if letter not in signature)
+    left, right = (axes[:-1] + piece + axes[-1] for axes in operands.split(","))
+    at = len(result) if left == right else 0
+    return f"{left},{right}->{result[:at]}{piece}{result[at:]}", at - len(result) - 1
+
+
+@cache
+def _contraction(signature: str) -> Callable[[Array, Array], Array]:
+    operands, result = signature.split("->")
+    left, right = operands.split(",")
+    summed = "".join(axis for axis in left if axis in right and axis not in result)
+    shared = "".join(axis for axis in result if axis in left and axis in right)
+    rows = "".join(axis for axis in result if axis not in right)
+    columns = "".join(axis for axis in result if axis not in left)
+    if left == right == result + summed and len(summed) == 1:
+        return np.vecdot
+    if (
+        left[-1:] in shared
+        or right[-1:] in shared
+        or len(shared + rows + summed) != len(left)
+        or len(shared + columns + summed) != len(right)
+    ):
+        return lambda a, b: np.einsum(f"...{left},...{right}->...{result}", a, b)
+    if rows and rows[-1] == result[-1] and columns:
+        return lambda a, b: _contraction(f"{right},{left}->{result}")(b, a)
+
+    def multiply(a: Array, b: Array) -> Array:
+        a, (row_shape, _) = _as_matrices(a, left, shared, rows, summed)
+        b, (_, column_shape) = _as_matrices(b, right, shared, summed, columns)
+        product = a @ b
+        product = product.reshape((*product.shape[:-2], *row_shape, *column_shape))
+        return product if shared + rows + columns == result else arrange(f"{shared}{rows}{columns}->{result}", product)
+
+    return multiply
+
+
+def _as_matrices(
+    array: Array, axes: str, shared: str, rows: str, columns: str
+) -> tuple[Array, tuple[tuple[int, ...], ...]]:
+    if axes != shared + rows + columns:
+        array = arrange(f"{axes}->{shared}{rows}{columns}", array)
+    split = array.ndim - len(columns)
+    lead, row_shape, column_shape = (
+        array.shape[: split - len(rows)],
+        array.shape[split - len(rows) : split],
+        array.shape[split:],
+    )
+    return array.reshape(*lead, math.prod(row_shape), math.prod(column_shape)), (row_shape, column_shape)
+
+
+class _Indexing:
+    """An array at positions such as "k,j,[ji]", where brackets hold the axes of an array of positions.
+
+    Its `free` axes are untouched. The others are flattened into one, and addressed by offsets along `along`.
+    """
+
+    def __init__(self, positions: str) -> None:
+        self.positions = positions.split(",")
+        self.along = "".join(
+            dict.fromkeys(axis for position in self.positions if position[0] == "[" for axis in position[1:-1])
+        )
+        self.along += "".join(
+            dict.fromkeys(
+                p for p in self.positions if self.positions.count(p) > 1 and p[0] != "[" and p not in self.along
+            )
+        )
+        self.free = [
+            n for n, position in enumerate(self.positions) if position[0] != "[" and position not in self.along
+        ]
+        self.flat = [n for n in range(len(self.positions)) if n not in self.free]
+        self.free_axes = "".join(self.positions[n] for n in self.free)
+
+    def offsets(self, shape: tuple[int, ...], arrays: tuple[Array, ...]) -> Array:
+        given, offsets = iter(arrays), None
+        for n in self.flat:
+            position = self.positions[n]
+            at = np.asarray(next(given)) if position[0] == "[" else np.arange(shape[n])
+            at = aligned(at, position.strip("[]"), self.along)
+            offsets = at if offsets is None else offsets * shape[n] + at
+        return np.asarray(offsets)
+
+
+_indexing = cache(_Indexing)
+
+
+def aligned(array: Array, axes: str, wanted: str) -> Array:
+    """A view that broadcasts against an array with the `wanted` axes."""
+    if axes == wanted:
+        return array
+    array = arrange(f"{axes}->{''.join(axis for axis in wanted if axis in axes)}", array)
+    return array[(..., *(slice(None) if axis in axes else None for axis in wanted))]
+
+
+def gather(signature: str, source: Array, *positions: Array) -> Array:
+    """Entries chosen by arrays of positions: `gather("k,j,[ji]->kji", p, y)` is p[k, j, y[j, i]]."""
+    at, result = signature.split("->")
+    indexing = _indexing(at)
+    lead = source.ndim - len(indexing.positions)
+    moved = source.transpose(*range(lead), *(lead + n for n in indexing.free + indexing.flat))
+    flat = moved.reshape(*moved.shape[: lead + len(indexing.free)], -1)
+    taken = np.take(flat, indexing.offsets(source.shape[lead:], positions), axis=-1)
+    return aligned(taken, indexing.free_axes + indexing.along, result)
+
+
+def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: Array) -> Array:
+    """The transpose of `gather`: `scatter("ki->k,[i]", r, (K, C), y)` adds each r[k, i] to entry [k, y[i]]."""
+    axes, at = signature.split("->")
+    indexing = _indexing(at)
+    offsets = indexing.offsets(shape, positions)
+    values = aligned(values, axes, indexing.free_axes + indexing.along)
+    lead = values.shape[: values.ndim - offsets.ndim]
+    size, count = math.prod(shape[n] for n in indexing.flat), math.prod(lead)
+    weights = np.broadcast_to(values, (*lead, *offsets.shape)).reshape(count, offsets.size)
+    if offsets.size >= 1024:
+        sums = np.stack([np.bincount(offsets.ravel(), row, size) for row in weights])
+    else:
+        sums = np.bincount((size * np.arange(count)[:, None] + offsets.ravel()).ravel(), weights.ravel(), count * size)
+    sums = sums.reshape((*lead, *(shape[n] for n in indexing.flat)))
+    outer = sums.ndim - len(shape)
+    return sums.transpose(*range(outer), *(outer + np.argsort(indexing.free + indexing.flat)))

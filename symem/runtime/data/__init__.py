@@ -1,0 +1,1 @@
+"""Arrays by variable name -> a checked `Dataset`, and its tiles and samples."""

@@ -1,0 +1,107 @@
+"""Data bound to a model: checked, coded and ordered so that a pass needs to check nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..schema import Array, Arrays, Schema
+from .cells import cell_words, number_words
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The arrays of one table, or of one tile of it.
+
+    A unit is the largest group of `schema.nesting`; with none, a sequence; with none, a row. The rows of a unit are
+    adjacent, and so are those of a sequence, in file order. For a fit, units of weight 0 are left out, as if
+    their rows were not in the table. A declared level with no rows is still a group: it is empty, and has weight 0.
+    """
+
+    schema: Schema
+    sizes: dict[str, int]  # of every dim; of a plate, what this dataset holds
+    levels: dict[str, list[str]]  # of each dim that has named levels, or whose levels the data gave
+    # Each const, input, observed variable and labelled latent. Axes are as declared, but that a first axis of an input,
+    # observation or latent that is in `schema.plates` is moved last. Levels are intp positions; the rest is float64.
+    # A missing cell holds some valid value: its column's mean where the domain is continuous.
+    arrays: Arrays
+    seen: Arrays  # float64, 1 where the cell is filled: for each labelled latent, and each observed variable with a gap
+    weights: Arrays  # for each plate, the weight of the unit that each member lies in
+    first: Array | None  # float64, 1 on the first row of each sequence; None unless the schema is sequential
+    unit_starts: Array | None  # the first row of each unit, and the row count last; None where each row is a unit
+    # For each plate, where its members came from: a row's place in the input, from 0, and a group's place in `levels`.
+    members: Arrays
+    columns: dict[str, list[str]]  # the columns that each variable was read from
+
+    @property
+    def n_units(self) -> int:
+        return self.sizes[self.schema.rows] if self.unit_starts is None else len(self.unit_starts) - 1
+
+    def take(self, start: int, stop: int) -> Dataset:
+        """The units from `start` up to `stop`, with groups numbered afresh. Row arrays are views."""
+        start, stop, _ = slice(start, max(start, stop)).indices(self.n_units)
+        held = self.held_by(start, stop)
+        members = {plate: self.members[plate][part] for plate, part in held.items()}
+        starts = self.unit_starts
+        return replace(
+            self,
+            sizes=self.sizes | {plate: len(places) for plate, places in members.items()},
+            arrays={name: self._part_of(name, held) for name in self.arrays},
+            seen={name: seen[..., held.get(self._first_dim(name), slice(None))] for name, seen in self.seen.items()},
+            weights={plate: self.weights[plate][part] for plate, part in held.items()},
+            first=None if self.first is None else self.first[held[self.schema.rows]],
+            unit_starts=None if starts is None else starts[start : stop + 1] - starts[start],
+            members=members,
+        )
+
+    def describe_cell(self, variable: str, position: tuple[int, ...]) -> str:
+        """Words for a message, such as "column 'dead', row 12: 14". `position` indexes `arrays[variable]`."""
+        declared = self.schema.variables[variable]
+        value = self.arrays[variable][position]
+        if variable in self.seen and not self.seen[variable][position]:
+            shown = "missing"
+        elif declared.domain == "level":
+            shown = self._level_words(str(declared.of), int(value))
+        else:
+            shown = number_words(value)
+        plate, columns = self._first_dim(variable), self.columns.get(variable, [])
+        if plate == self.schema.rows:
+            return (
+                f"{cell_words(variable, columns, position[:-1])}, row {self.members[plate][position[-1]] + 1}: {shown}"
+            )
+        if plate in self.schema.plates:
+            group = self._level_words(plate, position[-1])
+            return f"{cell_words(variable, columns, position[:-1])}, {plate} {group}: {shown}"
+        at = ", ".join(self._level_words(dim, place) for dim, place in zip(declared.dims, position, strict=True))
+        return f"{variable}[{at}]: {shown}" if at else f"{variable}: {shown}"
+
+    def _first_dim(self, name: str) -> str:
+        """The dim of a variable's first declared axis; "" for a const, whose axes never move."""
+        variable = self.schema.variables[name]
+        return variable.dims[0] if variable.dims and variable.role != "const" else ""
+
+    def _level_words(self, dim: str, position: int) -> str:
+        place = self.members[dim][position] if dim in self.members else position
+        return repr(self.levels[dim][place]) if dim in self.levels else str(place)
+
+    def held_by(self, start: int, stop: int) -> dict[str, slice | Array]:
+        """For each plate, the members that lie in these units, ascending."""
+        starts = self.unit_starts
+        rows = slice(start, stop) if starts is None else slice(int(starts[start]), int(starts[stop]))
+        held: dict[str, slice | Array] = {self.schema.rows: rows}
+        for factor, plate in zip(self.schema.nesting[:-1], self.schema.plates[1:], strict=False):
+            held[plate] = np.unique(self.arrays[factor][held[self._first_dim(factor)]])
+        if self.schema.nesting:
+            held[self.schema.plates[-1]] = slice(start, stop)
+        return held
+
+    def _part_of(self, name: str, held: dict[str, slice | Array]) -> Array:
+        plate = self._first_dim(name)
+        if plate not in held:
+            return self.arrays[name]
+        part = self.arrays[name][..., held[plate]]
+        groups = held.get(self.schema.variables[name].of or "")
+        if groups is None:
+            return part
+        return part - groups.start if isinstance(groups, slice) else np.searchsorted(groups, part)

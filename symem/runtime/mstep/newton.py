@@ -1,0 +1,123 @@
+"""Safeguarded Newton steps on Q, for several values of the parameters side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..schema import Array, Arrays, is_sound
+from .ascent import Ascent
+from .systems import System
+
+_NEWTON_STEPS = 100
+_BACKTRACKS = 25
+_LONGEST_STEP = 1e13  # relative to the value: the backtracks could not bring a longer one home
+_RESOLUTION = 1e-14  # of Q, relative to its size
+_STALLED_GAIN = 1e-6
+_BARRIER_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
+
+
+@dataclass(frozen=True)
+class Point:
+    """Parameters, with the objective there, its gradient [S, batch, P] and minus its Hessian."""
+
+    theta: Arrays
+    height: Array
+    gradient: Array
+    matrix: Array
+
+    def unless(self, chosen: Array, other: Point) -> Point:
+        """This point, but the other for the chosen ones of the S."""
+
+        def where(old: Array, new: Array) -> Array:
+            return new if new is old else np.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+        theta = {name: where(value, other.theta[name]) for name, value in self.theta.items()}
+        return Point(
+            theta,
+            where(self.height, other.height),
+            where(self.gradient, other.gradient),
+            where(self.matrix, other.matrix),
+        )
+
+
+@dataclass(frozen=True)
+class Newton:
+    """`visit(theta, weight)` makes the closed-form updates and evaluates Q plus that weight of the barrier.
+
+    `along(theta, directions)` is minus Q's Hessian times some directions.
+    """
+
+    system: System
+    ascent: Ascent
+    visit: Callable[[Arrays, float], Point]
+    along: Callable[[Arrays, Array], Array]
+    has_barrier: bool
+
+    def maximise(self, theta: Arrays) -> tuple[Arrays, Array]:
+        """Parameters at which Q is no lower, and which of the S stopped short of a maximum."""
+        start = self.visit(theta, 0.0)
+        point, stalled = self._climb(start, is_sound(start.height), 0.0)
+        if self.has_barrier and stalled.any():
+            # The steps ran into the edge of what is valid. A fading barrier lets them slide along it.
+            inner, blocked = start, stalled
+            for weight in _BARRIER_WEIGHTS:
+                inner, stalled = self._climb(self.visit(inner.theta, weight), blocked, weight)
+            inner = self.visit(inner.theta, 0.0)
+            point = point.unless(blocked & (inner.height > point.height), inner)
+        return point.theta, stalled
+
+    def _climb(self, point: Point, active: Array, weight: float) -> tuple[Point, Array]:
+        """Each of the S has its own step length, and stops when it has nothing left to gain."""
+        system, stalled = self.system, np.zeros_like(active)
+        for _ in range(_NEWTON_STEPS):
+            vector, height = system.packed(point.theta), point.height
+            step, gain = self._step(point, vector, exact=not weight)
+            noise = _RESOLUTION * (1 + np.abs(height))
+            stalled = np.where(active, ~(gain < _STALLED_GAIN + 1e4 * noise), stalled)
+            trying = active = active & (gain > noise)
+            length = system.longest(step)
+            for _ in range(_BACKTRACKS):
+                if not trying.any():
+                    break
+                moved = system.unpacked(system.moved(vector, step * (length * trying)[:, None, None]))
+                trial = self.visit(point.theta | moved, weight)
+                rose = trying & is_sound(trial.height) & (trial.height >= height - noise)
+                point, length = point.unless(rose, trial), length / 4
+                trying = trying & ~rose & (gain * length > noise)
+            active = active & (point.height > height + noise)
+            if not active.any():
+                break
+        return point, stalled
+
+    def _step(self, point: Point, vector: Array, exact: bool) -> tuple[Array, Array]:
+        """The step in the system's coordinates, and the gain that it promises: NaN if a derivative is no number."""
+        system, gradient = self.system, point.gradient
+        if system.is_real:
+            gradient = np.where(system.free, gradient, 0)
+            matrix = np.where(system.free[..., None] & system.free[:, None], point.matrix, 0)
+
+            def along(basis: Array) -> Array:
+                return self.along(point.theta, basis)
+        else:
+            jacobian = system.jacobian(vector)
+            # On a boundary a derivative can be 0 / 0, but there the entry cannot move.
+            moves = (jacobian != 0).any(axis=-1)
+            gradient = (np.where(moves, gradient, 0)[..., None, :] @ jacobian)[..., 0, :]
+            bend = system.bend(gradient, vector)[..., None]
+            matrix = jacobian.mT @ np.where(moves[..., None] & moves[..., None, :], point.matrix, 0) @ jacobian
+            matrix = matrix + bend * np.eye(system.size)
+
+            def along(basis: Array) -> Array:
+                product = np.where(moves[..., None], self.along(point.theta, jacobian @ basis), 0)
+                return jacobian.mT @ product + bend * basis
+
+        # On a straight stretch of Q, try a step about as long as the value is large.
+        modest = np.abs(gradient) / (1 + np.abs(vector))
+        straight = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)) * _LONGEST_STEP < modest
+        if (straight := straight & (np.abs(gradient) > _STALLED_GAIN)).any():
+            matrix = matrix + np.where(straight, modest, 0)[..., None] * np.eye(system.size)
+        step = self.ascent.step(matrix, gradient, along if exact else None)
+        return step, (step * gradient).sum(axis=(1, 2)) + 0 * matrix.sum(axis=(1, 2, 3))

@@ -1,0 +1,1 @@
+"""The domains of parameters, and their layout on one dataset."""

@@ -1,0 +1,1 @@
+"""Running a compiled pass over the tiles of a dataset."""

@@ -1,0 +1,184 @@
+"""Running a pass: a map over tiles, and a sum of what they give, in an order that threads do not change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..arrays.sharing import Mapper, lending, mapped_over
+from ..data.condensing import condensed
+from ..data.dataset import Dataset
+from ..data.tiles import Tile, cut_tiles
+from ..errors import ModelError
+from ..program import Collected, Function, Pass, Program
+from ..schema import Array, Arrays
+from .extents import all_sizes, known_arrays, width_of
+
+_CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
+_FEWEST_ROWS, _MOST_ROWS = 128, 1 << 15
+_BATCH_NUMBERS = 1 << 18
+_CHUNKS = 16
+_KEPT_POSTERIOR_BYTES = 1 << 25
+
+# Once it has freed a block this large, glibc keeps smaller ones. Otherwise each pass gets its arrays as new pages.
+np.empty(24 << 20, np.uint8)
+
+
+@dataclass
+class Given:
+    """Where the M-step's posterior comes from: the pass of this name, on these arrays."""
+
+    name: str
+    arrays: Arrays
+    by_member: dict[str, tuple[str, Array]] = field(default_factory=dict)  # arrays along a plate, to be cut with it
+    kept: dict[int, Arrays] = field(default_factory=dict)
+
+
+class Runner:
+    """One program on one dataset. Every array that varies with the parameters has a leading axis of `count` values."""
+
+    def __init__(self, program: Program, data: Dataset, nodes: int, mapper: Mapper = map, fused: bool = False) -> None:
+        """With `fused`, the passes of an iteration store few intermediate arrays, so take longer tiles."""
+        self.program, self.data, self._mapper = program, data, mapper
+        self.sizes = all_sizes(program.outline, data, nodes)
+        self.known = known_arrays(program.outline, data, self.sizes)
+        width = width_of(program.outline, self.sizes)
+        entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
+        usual = max(width_of(program.outline, self.sizes, stored=True), width // 4)
+        # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
+        most = max(_MOST_ROWS, 8 * entries)
+        short = max(_FEWEST_ROWS, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
+        short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
+        long = max(short, min(_MOST_ROWS, (1 << 22) // width)) if fused else short
+        self._rows = {False: short, True: long}
+        self._tiles: dict[int, list[Tile]] = {}
+        self._passes: dict[str, Pass] = {}
+        few = condensed(data) if program.outline.quadratic else None
+        self._condensed = cut_tiles(few, self.sizes, short) if few else []
+        self.batch_limit = max(1, _BATCH_NUMBERS // (width * (few or data).sizes[data.schema.rows] + entries))
+
+    def run(
+        self, name: str, arrays: Arrays, count: int, given: Given | None = None, sizes: dict[str, int] | None = None
+    ) -> tuple[Arrays, tuple[Array, ...]]:
+        """What the tiles give, by name, and the results that the pass computes from it."""
+        work, extra = self._pass(name), sizes or {}
+        shared, collected = self._before(work, arrays, extra), {}
+        if work.collected:
+            tiles = self._tiles_for(name, work, given)
+            posterior = self._posterior(given, count) if given else None
+
+            def on_tile(n: int) -> list[Array]:
+                return _on_tile(work, tiles[n], shared | posterior(n, tiles) if posterior else shared, extra)
+
+            parts = self._map_reduce(on_tile, len(tiles), work.collected)
+            for item, part in zip(work.collected, parts, strict=True):
+                collected[item.name] = with_starts_axis(
+                    self._joined(item, part, tiles) if item.how == "join" else part, item.rank, count
+                )
+        results = work.after(self.sizes | extra, shared | collected) if work.after else ()
+        return collected, tuple(
+            with_starts_axis(result, rank, count) for result, rank in zip(results, work.ranks, strict=True)
+        )
+
+    def with_nodes(self, nodes: int) -> Runner:
+        """The same, with another number of quadrature nodes."""
+        return Runner(self.program, self.data, nodes, self._mapper)
+
+    def _pass(self, name: str) -> Pass:
+        if name not in self._passes:
+            work = self.program.passes[name]
+            for dim, position in work.reach:
+                if position >= self.sizes[dim]:
+                    raise ModelError(
+                        f"the model uses position {position} of {dim}, which runs from 0 to {self.sizes[dim] - 1}"
+                    )
+            self._passes[name] = work
+        return self._passes[name]
+
+    def _tiles_for(self, name: str, work: Pass, given: Given | None) -> list[Tile]:
+        only_sums = all(item.how != "join" for item in work.collected) and not (given and given.by_member)
+        if only_sums and self._condensed:
+            return self._condensed
+        return self._tiles_of(self._rows[given is not None or name in ("sweep", "loglik")])
+
+    def _tiles_of(self, rows: int) -> list[Tile]:
+        if rows not in self._tiles:
+            self._tiles[rows] = cut_tiles(self.data, self.sizes, rows)
+        return self._tiles[rows]
+
+    def _before(self, work: Pass, arrays: Arrays, sizes: dict[str, int]) -> Arrays:
+        shared = self.known | arrays
+        if work.before:
+            _apply(work.before, self.sizes | sizes, shared, shared)
+        return shared
+
+    def _posterior(self, given: Given, count: int) -> Callable[[int, list[Tile]], Arrays]:
+        work = self._pass(given.name)
+        shared = self._before(work, given.arrays, {}) if work.collected else {}
+
+        def of_tile(n: int, tiles: list[Tile]) -> Arrays:
+            if n in given.kept:
+                return given.kept[n]
+            cut = {key: array[..., tiles[n].places[plate]] for key, (plate, array) in given.by_member.items()}
+            parts = zip(work.collected, _on_tile(work, tiles[n], shared | cut, {}), strict=True)
+            posterior = {item.name: with_starts_axis(part, item.rank, count) for item, part in parts}
+            if (
+                len(tiles) == 1
+                or len(tiles) * sum(array.nbytes for array in posterior.values()) < _KEPT_POSTERIOR_BYTES
+            ):
+                given.kept[n] = posterior
+            return posterior
+
+        return of_tile
+
+    def _map_reduce(self, on_tile: Callable[[int], list[Array]], n_tiles: int, items: Sequence[Collected]) -> list[Any]:
+        def single(n: int) -> list[Any]:
+            return [[part] if item.how == "join" else part for item, part in zip(items, on_tile(n), strict=True)]
+
+        def merged(results: Iterable[list[Any]]) -> list[Any]:
+            whole: list[Any] = []
+            for result in results:
+                pairs = zip(items, whole, result, strict=False)
+                whole = [a if item.how == "same" else a + b for item, a, b in pairs] if whole else result
+            return whole
+
+        if n_tiles == 1:
+            with lending(self._mapper):
+                return mapped_over(map, single, [0])[0]
+        step = -(-n_tiles // _CHUNKS)
+        chunks = [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]
+        return merged(mapped_over(self._mapper, lambda chunk: merged(map(single, chunk)), chunks))
+
+    def _joined(self, item: Collected, parts: list[Array], tiles: list[Tile]) -> Array:
+        if len(parts) == 1:
+            return parts[0]
+        whole = np.zeros((*parts[0].shape[:-1], self.sizes[item.plate]))
+        for tile, part in zip(tiles, parts, strict=True):
+            whole[..., tile.places[item.plate]] = part
+        return whole
+
+
+def _apply(function: Function, sizes: dict[str, int], arrays: Arrays, into: Arrays) -> None:
+    into.update(zip(function.outputs, function(sizes, arrays), strict=True))
+
+
+def _on_tile(work: Pass, tile: Tile, shared: Arrays, extra: dict[str, int]) -> list[Array]:
+    sizes = tile.sizes | extra if extra else tile.sizes
+    if work.fixed and not all(name in tile.arrays for name in work.fixed.outputs):
+        _apply(work.fixed, sizes, shared | tile.arrays, tile.arrays)
+    arrays = tile.arrays | shared
+    if work.tile:
+        _apply(work.tile, sizes, arrays, arrays)
+    return [arrays[item.source] for item in work.collected]
+
+
+def with_starts_axis(array: Array, rank: int, count: int) -> Array:
+    """What does not vary with the parameters is given their leading axis too."""
+    return (
+        array
+        if np.ndim(array) > rank and len(array) == count
+        else np.broadcast_to(array, (count, *np.shape(array)[np.ndim(array) - rank :]))
+    )

@@ -1,0 +1,1 @@
+"""The search for the maximum: starts, iterations, stopping rules and warnings."""

@@ -1,0 +1,181 @@
+"""EM from many starts side by side, with the rules that stop each one."""
+
+from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
+
+from ..engine import Engine
+from ..schema import Array, is_sound
+from .options import SearchOptions
+from .squarem import Extrapolator
+
+_SLOW_AFTER = 60  # iterations
+
+
+class Status(IntEnum):
+    """How a start stands. Results give the name, in lower case."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    MAX_ITER = 2
+    SET_ASIDE = 3  # too far behind the best to be worth finishing
+    BOUNDARY = 4  # creeping towards a variance of zero
+    FELL = 5  # it rests at the last point before the fall
+    UNSOUND = 6  # `mapped` is the point whose objective is not sound
+    DISCARDED = 7
+
+
+class Climb:
+    """The state of every start, one row each. Methods take `ids`, the rows to act on.
+
+    With acceleration, iterations alternate between a plain EM step and a jump that ends in one.
+    """
+
+    def __init__(self, engine: Engine, options: SearchOptions, starts: Array) -> None:
+        self.engine, self.layout, self.options = engine, engine.layout, options
+        count = len(starts)
+        self.origin, self.theta = starts, starts.copy()
+        if options.iteration_limit:
+            self.value, self.mapped = self._step(starts)
+        else:
+            self.value, self.mapped = np.array(engine.evaluate(self.layout.unflatten(starts))[0]), starts.copy()
+        self.n_iter = np.zeros(count, dtype=int)
+        self.history = self.value[:, None].copy()  # the objective after each iteration
+        self.status = np.full(count, Status.RUNNING if options.iteration_limit else Status.MAX_ITER)
+        self.fall = np.zeros(count)
+        unsound = ~is_sound(self.value)
+        self.status[unsound], self.mapped[unsound] = Status.UNSOUND, starts[unsound]
+
+        self._jumps = None if options.accelerate == "none" else Extrapolator(self.layout, count)
+        self._earlier = starts.copy()  # theta when `advance` last began
+        self._last_gain = np.full(count, np.nan)  # of the last plain step
+        self._slowness = np.ones(count)  # the longest jump of late, which estimates 1 / (1 - the rate of convergence)
+        self._total_weight = float(engine.data.weights[engine.data.schema.rows].sum())
+        self._shares = self.layout.mask_of("probability", "simplex")
+        self._probabilities = self.layout.mask_of("probability")
+
+    def trace(self, start: int) -> Array:
+        return self.history[start, : self.n_iter[start] + 1].copy()
+
+    def advance(self, ids: Array, until: int, tick: Callable[[], None]) -> None:
+        """Iterate until each start has stopped, or has had `until` iterations in all."""
+        until = min(until, self.options.iteration_limit)
+        if until >= self.history.shape[1]:
+            self.history = np.pad(self.history, ((0, 0), (0, until + 1)))
+        if self._jumps is not None and (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
+            self._follow_drift(ids[slow], self._jumps)
+        self._earlier[ids] = self.theta[ids]
+        while len(ids := ids[self._may_move(ids, until)]):
+            before = self.theta[ids]
+            self._plain_step(ids)
+            if self._jumps is not None and (going := self._may_move(ids, until)).any():
+                self._jump(ids[going], before[going], self._jumps)
+            tick()
+        self.status[(self.status == Status.RUNNING) & (self.n_iter >= self.options.iteration_limit)] = Status.MAX_ITER
+
+    def _may_move(self, ids: Array, until: int) -> Array:
+        return (self.status[ids] == Status.RUNNING.value) & (self.n_iter[ids] < until)
+
+    def _step(self, flat: Array) -> tuple[Array, Array]:
+        value, mapped = self.engine.step(self.layout.unflatten(flat))
+        return np.array(value), self.layout.flatten(mapped)
+
+    def _plain_step(self, ids: Array) -> None:
+        theta = self.mapped[ids]
+        value, mapped = self._step(theta)
+        gain = value - self.value[ids]
+        if self.options.gain_tol:
+            done = self._little_remains(ids, gain)
+            if done.any():
+                done &= ~self._is_leaving_boundary(theta, mapped)
+            self.status[ids[done]] = Status.CONVERGED
+        self._last_gain[ids] = gain
+        self._move(ids, theta, value, mapped)
+
+    def _jump(self, ids: Array, before: Array, jumps: Extrapolator) -> None:
+        plain = self.mapped[ids]
+        jump, length = jumps.propose(ids, np.stack([before, self.theta[ids], plain]))
+        theta, tried = plain.copy(), length > 1
+        if tried.any():
+            height, landing = self._step(jump[tried])
+            theta[tried] = np.where(is_sound(height)[:, None], landing, plain[tried])
+        value, mapped = self._step(theta)
+        failed = tried & ~(is_sound(value) & (value >= self.value[ids]))
+        if failed.any():
+            theta[failed] = plain[failed]
+            value[failed], mapped[failed] = self._step(plain[failed])
+        jumps.learn(ids, length, ~failed & ~(tried & (theta == plain).all(axis=1)))
+        self._slowness[ids] = np.maximum(0.9 * self._slowness[ids], length)
+        self._move(ids, theta, value, mapped)
+
+    def _follow_drift(self, ids: Array, jumps: Extrapolator) -> None:
+        """Jump along the way that each start has come lately, as far as pays.
+
+        Single steps hide a direction that is far slower than the rest, as near a boundary. A long run shows it.
+        """
+        theta, value, mapped = self.theta[ids], self.value[ids], self.mapped[ids]
+        rising = np.arange(len(ids))
+        for stretch in (1, 2, 4, 8, 16, 32, 64):
+            landing = jumps.prolong(self._earlier[ids[rising]], self.theta[ids[rising]], stretch)
+            for _ in range(3):  # the fast directions settle
+                trial = landing
+                height, landing = self._step(trial)
+            rose = is_sound(height) & (height > value[rising])
+            rising = rising[rose]
+            theta[rising], value[rising], mapped[rising] = trial[rose], height[rose], landing[rose]
+            if not len(rising):
+                break
+        rose = value > self.value[ids]
+        self._move(ids[rose], theta[rose], value[rose], mapped[rose])
+
+    def _move(self, ids: Array, theta: Array, value: Array, mapped: Array) -> None:
+        """Make one iteration of each start, unless it would go down."""
+        rose = is_sound(value) & (value >= self.value[ids])
+        if not rose.all():
+            moves = rose | self._judge_falls(ids, value, ~rose)
+            ids, theta, value, mapped = ids[moves], theta[moves], value[moves], mapped[moves]
+        if self.options.param_tol:
+            still = (np.abs(theta - self.theta[ids]) < self.options.param_tol).all(axis=1)
+            self.status[ids[still]] = Status.CONVERGED
+        count = self.n_iter[ids] + 1
+        self.history[ids, count] = value
+        self.theta[ids], self.mapped[ids], self.value[ids], self.n_iter[ids] = theta, mapped, value, count
+
+    def _judge_falls(self, ids: Array, value: Array, fell: Array) -> Array:
+        """Stop the starts that did not rise, but for those whose fall is noise and that must go on, which it returns.
+
+        Exact EM cannot fall. A tiny fall is rounding or quadrature error, so nothing measurable is left to gain.
+        """
+        drop, scale, sound = self.value[ids] - value, self._scale(ids), is_sound(value)
+        noise = fell & sound & (drop <= 1e-6 * scale)
+        real = fell & sound & ~noise
+        self.status[ids[fell & ~sound]] = Status.UNSOUND
+        self.status[ids[real]], self.fall[ids[real]] = Status.FELL, drop[real]
+        if not self.options.gain_tol:
+            return noise
+        rounding = noise & (drop <= 1e-15 * scale) & self._is_leaving_boundary(self.theta[ids], self.mapped[ids])
+        self.status[ids[noise & ~rounding]] = Status.CONVERGED
+        return rounding
+
+    def _scale(self, ids: Array) -> Array:
+        """The size of the sum that makes the objective, whose terms may cancel."""
+        return np.abs(self.value[ids]) + self._total_weight
+
+    def _little_remains(self, ids: Array, gain: Array) -> Array:
+        """Whether the gain that is left, by Aitken's estimate, is below the tolerance or lost in rounding."""
+        if self._jumps is None:
+            rate = gain / self._last_gain[ids]
+            remaining = np.where(rate < 1, gain / (1 - rate), np.inf)
+        else:
+            # A step after a jump shows the fast directions only. The jumps themselves tell how slow the slowest is.
+            count = self.n_iter[ids]
+            lately = np.where(count >= 4, self.value[ids] - self.history[ids, np.maximum(count - 4, 0)], np.inf)
+            remaining = np.maximum(gain * self._slowness[ids], lately)
+        return (remaining < self.options.gain_tol) | (gain <= 4e-16 * self._scale(ids))
+
+    def _is_leaving_boundary(self, theta: Array, mapped: Array) -> Array:
+        """Whether a probability is multiplying itself. While it is tiny, the objective shows no sign of that."""
+        from_zero = self._shares & (theta > 1e-100) & (mapped > 1.02 * theta)
+        from_one = self._probabilities & (1 - theta > 1e-13) & (1 - mapped > 1.02 * (1 - theta))
+        return (from_zero | from_one).any(axis=1)

@@ -1,0 +1,34 @@
+"""What a search found, and the same as plain data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..data.dataset import Dataset
+from ..schema import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The winning run. `trace` ends with the objective at exactly these `params`."""
+
+    params: Arrays  # with the axes as declared
+    loglik: float
+    trace: Array
+    converged: bool
+    starts: list[dict[str, Any]]  # each has status, objective, n_iter, trace, and a reason if it fell or was discarded
+    warnings: list[dict[str, str]]  # each has a code and a message
+
+
+def result_dict(outcome: Outcome, data: Dataset) -> dict[str, Any]:
+    """The part of a result that comes from the search, ready for JSON."""
+    return {
+        "dims": {dim: int(size) for dim, size in data.sizes.items() if not dim.startswith("#")},
+        "levels": {dim: list(levels) for dim, levels in data.levels.items() if not dim.startswith("#")},
+        "params": {name: value.tolist() for name, value in outcome.params.items()},
+        "loglik": outcome.loglik,
+        "trace": outcome.trace.tolist(),
+        "n_iter": len(outcome.trace) - 1,
+        "converged": outcome.converged,
+        "starts": outcome.starts,
+        "warnings": outcome.warnings,
+    }

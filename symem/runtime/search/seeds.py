@@ -1,0 +1,105 @@
+"""Guessed posteriors, from which one M-step makes a start for any model."""
+
+import math
+from functools import cache, partial
+
+import numpy as np
+
+from ..data.dataset import Dataset
+from ..schema import Array, Arrays, Variable
+from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points
+from .partitions import partition, partition_by_labels
+
+
+class Seeder:
+    """Draws the `seeds` of `Engine.from_seeds`. A start's turn decides in which way."""
+
+    def __init__(self, data: Dataset, rng: np.random.Generator) -> None:
+        self.data, self.rng = data, rng
+        self.latents = data.schema.having("latent")
+        self._points = cache(partial(plate_points, data, rng=rng))
+        self._cells = cache(lambda name: cell_points(data, data.schema.variables[name], rng))
+        self._smooth = any(variable.domain in CONTINUOUS_DOMAINS for variable in data.schema.having("observed"))
+
+    @property
+    def size(self) -> int:
+        """How many numbers the seeds of one start hold."""
+        return sum(math.prod(self._shape(latent)) for latent in self.latents)
+
+    def draw(self, turns: Array, even: bool = False) -> Arrays:
+        """With `even`, every state is as likely as the next, so that the M-step pools the components."""
+        seeds = {latent.name: np.empty((len(turns), *self._shape(latent))) for latent in self.latents}
+        for start, turn in enumerate(turns):
+            used = 0  # principal components that earlier latents took
+            for latent in self.latents:
+                seed = seeds[latent.name][start]
+                if latent.of is None:
+                    seed[...] = self._values(latent, int(turn), used)
+                    used += seed.size // seed.shape[-1]
+                elif even:
+                    seed[...] = 1 / len(seed)
+                else:
+                    self._fill_probabilities(seed, latent, int(turn))
+        return seeds
+
+    def _shape(self, latent: Variable) -> tuple[int, ...]:
+        dims = (*([latent.of] if latent.of else []), *latent.dims[1:], *latent.dims[:1])
+        return tuple(self.data.sizes[dim] for dim in dims)
+
+    def _fill_probabilities(self, seed: Array, latent: Variable, turn: int) -> None:
+        count = len(seed)
+        classes = self._classes(latent, count, turn).reshape(seed.shape[1:])
+        # Hard classes of discrete data give probabilities near 0, which EM is slow to leave.
+        doubt = min(1 / seed.shape[-1], 0.1) if self._smooth and turn % 3 != 2 else self.rng.uniform(0.05, 0.4)
+        if latent.name in self.data.seen:
+            known = self.data.seen[latent.name] > 0
+            classes, doubt = np.where(known, self.data.arrays[latent.name], classes), np.where(known, 0.0, doubt)
+        for state in range(count):
+            seed[state] = (classes == state) * (1 - doubt) + doubt / count
+
+    def _classes(self, latent: Variable, count: int, turn: int) -> Array:
+        entries = math.prod(self.data.sizes[dim] for dim in latent.dims[1:])
+        twins = [variable.name for variable in self.data.schema.having("observed") if variable.dims == latent.dims]
+        if entries > 1 and twins:  # a latent for each cell: its states should mean the same in every column
+            points, entries = self._cells(twins[0]), 1
+        else:
+            points = self._points(latent.dims[0])
+        if latent.name in self.data.seen and turn % 2 == 0:
+            labels = self.data.arrays[latent.name].reshape(entries, -1)
+            known = self.data.seen[latent.name].reshape(entries, -1) > 0
+            pairs = zip(labels, known, strict=True)
+            return np.array([partition_by_labels(points, count, *pair, self.rng) for pair in pairs])
+        # Latents that all took the same way would all find the same partition.
+        place = [other for other in self.latents if other.of].index(latent)
+        turns = [turn + (place + entry) * (1 + turn // 8) for entry in range(entries)]
+        return np.array([partition(points, count, own, self.rng) for own in turns])
+
+    def _values(self, latent: Variable, turn: int, used: int) -> Array:
+        """Principal-component scores, moved into the latent's domain. Turns vary their scale, which is unknown."""
+        shape, points = self._shape(latent), self._points(latent.dims[0])
+        scores = _principal_scores(points, used, math.prod(shape[:-1]))
+        # Without noise the latent could explain the data exactly, and a variance would start at zero.
+        noise = 0.4 if turn < 3 else self.rng.uniform(0.3, 0.9)
+        scores = math.sqrt(1 - noise**2) * scores + noise * self.rng.standard_normal(scores.shape)
+        centre, spread = points.centre[points.observed, None], points.spread[points.observed, None]
+        if len(scores) != len(centre):
+            centre, spread = centre[0] * (np.arange(len(scores)) == 0)[:, None], spread[:1]
+        if latent.domain == "real":
+            return (scores, spread * scores, centre + spread * scores)[turn % 3].reshape(shape)
+        odds = np.exp(0.5 * np.clip(scores, -4, 4))
+        if latent.domain == "probability":
+            return (odds / (1 + odds)).reshape(shape)
+        if latent.domain == "simplex":
+            return odds.reshape(shape) / odds.reshape(shape).sum(axis=-2, keepdims=True)
+        return (odds * (1.0, np.hypot(centre, spread), spread**2)[turn % 3]).reshape(shape)
+
+
+def _principal_scores(points: Points, skipped: int, count: int) -> Array:
+    """[count, member], each of variance 1 and rising with the data; zeros where the components run out."""
+    sample = points.sample[points.observed] * np.sqrt(points.share)
+    vectors, roots, _ = np.linalg.svd(sample, full_matrices=False)
+    chosen = np.flatnonzero(roots > 1e-6)[skipped : skipped + count]
+    axes = np.zeros((count, len(sample)))
+    axes[: len(chosen)] = (vectors[:, chosen] / roots[chosen]).T
+    axes *= np.where(axes @ np.linspace(1.1, 1, len(sample)) < 0, -1, 1)[:, None]
+    return np.concatenate([axes @ block[points.observed] for block in points.blocks()], axis=1)

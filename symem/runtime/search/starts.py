@@ -1,0 +1,168 @@
+"""Where the climbs begin."""
+
+import math
+from functools import cached_property, singledispatch
+
+import numpy as np
+
+from ..engine import Engine
+from ..parameters.domains import moved_between
+from ..schema import Array, Arrays, is_sound
+from .partitions import is_random_turn
+from .seeds import Seeder
+
+_SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
+_START_ATTEMPTS = 16
+_DOUBT = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
+
+
+@singledispatch
+def pass_work(engine: Engine) -> int:
+    """A rough count of the arithmetic in one pass over the data, for one start."""
+    data = engine.data
+    cells = sum(data.arrays[variable.name].size for variable in data.schema.having("observed"))
+    widths = [
+        data.sizes[latent.of] if latent.of else 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
+        for latent in data.schema.having("latent")
+    ]
+    return max(1, cells * max(1, sum(widths)) * (4 if data.schema.sequential else 1))
+
+
+class Starter:
+    """Makes starts, as flat rows. Each takes the next turn, and so is seeded in another way than the last."""
+
+    def __init__(self, engine: Engine, seed: int | None) -> None:
+        self.engine, self.layout = engine, engine.layout
+        self.rng = np.random.default_rng(seed or 0)
+        self._turn = 0
+
+    @cached_property
+    def _seeding(self) -> tuple[Engine, bool]:
+        return self.engine.for_seeding()
+
+    @cached_property
+    def _seeder(self) -> Seeder:
+        return Seeder(self._seeding[0].data, self.rng)
+
+    def by_default(self) -> Array:
+        """As many starts as the model needs and the size of the work allows."""
+        latents, affordable = self._seeder.latents, 2_000_000 // pass_work(self.engine)
+        if any(latent.of for latent in latents):
+            return self.draw(min(max(affordable, 4), 32))
+        if latents:
+            return self.draw(min(max(affordable, 3), 6))
+        pair = self.draw(2)
+        if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0):  # the M-step does not depend on where it begins
+            return pair[:1]
+        return np.concatenate([pair, self.draw(min(max(affordable, 2), 10))])
+
+    def draw(self, count: int) -> Array:
+        """Starts whose objective is sound, as far as a few attempts can find them."""
+        turns = self._turn + np.arange(count)
+        self._turn += count
+        flat, wanted = np.empty((count, self.layout.size)), np.arange(count)
+        for attempt in range(_START_ATTEMPTS):
+            flat[wanted] = self._seeded(turns[wanted] + attempt, attempt)
+            wanted = wanted[~is_sound(self.engine.evaluate(self.layout.unflatten(flat[wanted]))[0])]
+            if not len(wanted) or (attempt >= 3 and len(wanted) <= count // 2):
+                break
+        return flat
+
+    def around(self, given: Arrays) -> Array:
+        """One start with the given values, and with the others chosen to suit them.
+
+        A usual start may number its components otherwise than the user did. So several are tried, each is left to
+        settle about the given values for a few steps, and the best is taken.
+        """
+        layout = self.layout
+        if given.keys() == layout.shapes.keys():
+            return layout.flatten(given)
+        usual = self.draw(min(max(500_000 // pass_work(self.engine), 2), 8))
+        flat = np.concatenate([self._seeded(np.arange(1), 0, even=True), usual])
+        best, height = flat[:1], -np.inf  # a view, so it takes the given values too
+        for _ in range(4):
+            for name, value in given.items():
+                flat[:, layout.slices[name]] = value.reshape(1, -1)
+            values, mapped = self.engine.step(layout.unflatten(flat))
+            for index in np.argsort(-np.where(is_sound(values), values, -np.inf), kind="stable"):
+                if not (is_sound(values[index]) and values[index] > height):
+                    break
+                if self.engine.collapsed(layout.unflatten(flat[index, None]))[0] is None:
+                    best, height = flat[index, None], values[index]
+            flat = np.where(is_sound(values)[:, None], layout.flatten(mapped), flat)
+        return best
+
+    def _seeded(self, turns: Array, attempt: int, even: bool = False) -> Array:
+        step = max(1, _SEED_CELLS // max(1, self._seeder.size))
+        batches = [turns[start : start + step] for start in range(0, len(turns), step)]
+        return np.concatenate([self._from_seeds(batch, attempt, even) for batch in batches])
+
+    def _from_seeds(self, turns: Array, attempt: int, even: bool) -> Array:
+        layout, seeds = self.layout, self._seeder.draw(turns, even)
+        engine, is_sample = self._seeding
+        # With no latent to seed, only the pivots can make the starts differ.
+        pivot = np.concatenate([self._pivot(attempt if seeds else int(turn)) for turn in turns])
+        first = layout.flatten(engine.from_seeds(layout.unflatten(pivot), seeds))
+        # About a pivot far from the data the statistics cancel, so repeat from whatever the first step got right.
+        spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
+        pivot = np.where(spoilt & layout.mask_of("real", "positive", "covariance"), pivot, first)
+        theta = engine.from_seeds(layout.unflatten(pivot), seeds)
+        flat = layout.flatten(self._with_doubt(theta) if is_sample else theta)
+        shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)
+        if shaken.any():  # classes drawn at random are all alike, which is a saddle point
+            free = layout.to_free(layout.unflatten(flat[shaken]))
+            free += self.rng.standard_normal(free.shape) * layout.mask_of("probability", "simplex")
+            flat[shaken] = layout.flatten(layout.from_free(free))
+        return flat
+
+    def _with_doubt(self, theta: Arrays) -> Arrays:
+        """What a sample never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
+        neutral = self.layout.default(1)
+        for name, domain in self.layout.domains.items():
+            if domain in ("probability", "simplex"):
+                theta[name] = (1 - _DOUBT) * theta[name] + _DOUBT * neutral[name]
+            elif domain == "positive":
+                usual = np.mean(theta[name], axis=tuple(range(1, theta[name].ndim)), keepdims=True)
+                theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, _DOUBT))
+        return self.layout.hold(theta)
+
+    def _pivot(self, boldness: int) -> Array:
+        """Jittered defaults. Bolder ones look for where an expression such as Poisson(a + b * x) is valid."""
+        layout, rng = self.layout, self.rng
+        free = layout.to_free(layout.default(1))
+        real, positive = layout.mask_of("real"), layout.mask_of("positive")
+        jitter = 0.1 * rng.standard_normal(free.shape)
+        free += jitter * layout.mask_of("positive", "probability", "simplex")
+        input_size, output_size = self._magnitudes
+        if boldness < 2:
+            reals = (np.abs(jitter) if boldness else jitter) / max(input_size, 1.0)
+        elif boldness % 6 in (2, 3):  # in order, up or down, as the thresholds of an ordinal response must be
+            reals = np.sort(10 * jitter) * (1 if boldness % 2 else -1) / max(input_size, 1.0)
+        elif boldness % 6 == 4 and len(cells := self._observed_numbers):  # as locations and scales
+            reals = rng.choice(cells, free.shape)
+            free += np.log(cells.std() or 1.0) * positive
+        else:
+            scales = np.array([1.0, 1 / input_size, input_size, output_size, output_size / input_size])
+            sizes = rng.choice(scales, free.shape) * np.exp(5 * jitter)
+            reals = sizes * rng.choice([1.0, 1.0, -1.0 if boldness % 2 else 1.0], free.shape) / 2
+            free += np.log(sizes) * positive
+        pivot = layout.from_free(np.where(real, reals, free))
+        for name, low, high in self.engine.walls:
+            pivot[name] = moved_between(layout.domains[name], pivot[name], low, high)
+        return layout.flatten(layout.hold(pivot))
+
+    @cached_property
+    def _observed_numbers(self) -> Array:
+        data = self.engine.data
+        arrays = [data.arrays[v.name] for v in data.schema.having("observed") if v.domain != "level"]
+        return np.concatenate([np.empty(0), *(array.flat[:: 1 + array.size // 1000] for array in arrays)])
+
+    @cached_property
+    def _magnitudes(self) -> tuple[float, float]:
+        return self._largest("input"), self._largest("observed")
+
+    def _largest(self, role: str) -> float:
+        """The size of the numbers in the inputs, or in the observations."""
+        data = self.engine.data
+        arrays = [data.arrays[v.name] for v in data.schema.having(role) if v.domain != "level"]
+        return max((float(max(array.max(), -array.min())) for array in arrays if array.size), default=1.0) or 1.0

@@ -1,0 +1,1 @@
+"""The numerical routines of the E-step: chains, Gaussian posteriors, quadrature and tail masses."""

@@ -1,0 +1,178 @@
+"""The numerical routines as generated code calls them: on arrays with the axes that the derivation gave them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..schema import Array
+from .chains import Chain, forward_backward, viterbi
+from .gaussian import gaussian_chain, gaussian_posterior, invert_covariance
+from .quadrature import adaptive_nodes
+from .tails import log_tail
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A generated function, with all but its first inputs given."""
+
+    code: Callable[..., tuple[Array, ...]]
+    sizes: dict[str, int]
+    rest: tuple[Array, ...]
+
+    def __call__(self, *holes: Array, resized: dict[str, int] | None = None) -> Array:
+        return self.code(self.sizes | (resized or {}), *holes, *self.rest)[0]
+
+
+def inverted(arrays: Sequence[Array], plates: int) -> tuple[Array, Array]:
+    """The inverse and log-determinant of a covariance, which has a last axis of rows if `plates` is 1."""
+    (matrix,) = arrays
+    if not plates:
+        return invert_covariance(matrix)
+    inverse, log_det = invert_covariance(np.moveaxis(matrix, -1, -3))
+    return np.moveaxis(inverse, -3, -1), log_det
+
+
+def _regrouped(array: Array, rank: int, *shape: int) -> Array:
+    """Reshape the `rank` axes before the last."""
+    return array.reshape(*array.shape[: array.ndim - rank - 1], *shape, array.shape[-1])
+
+
+def _own_shape(array: Array, rank: int) -> tuple[int, ...]:
+    return array.shape[array.ndim - rank - 1 : -1]
+
+
+def _joined(arrays: Sequence[Array], axis: int) -> Array:
+    if len(arrays) == 1:
+        return arrays[0]
+    lead = np.broadcast_shapes(*(array.shape[:axis] for array in arrays))
+    return np.concatenate([np.broadcast_to(array, (*lead, *array.shape[axis:])) for array in arrays], axis=axis)
+
+
+class _Members:
+    """Several Gaussian latents as one vector. `arrays` are their shifts, then the blocks of their precision."""
+
+    def __init__(self, arrays: Sequence[Array], ranks: Sequence[int], each: bool) -> None:
+        count, self.each = len(ranks), each
+        self.shapes = [_own_shape(shift, rank) for shift, rank in zip(arrays, ranks, strict=False)]
+        self.sizes = [math.prod(shape) for shape in self.shapes]
+        self.shift = _joined([_regrouped(arrays[a], ranks[a], self.sizes[a]) for a in range(count)], -2)
+        blocks = iter(block if each else block[..., None] for block in arrays[count:])
+        rows = [
+            _joined(
+                [
+                    _regrouped(next(blocks), ranks[a] + ranks[b], self.sizes[a], self.sizes[b]).swapaxes(-3, -2)
+                    for b in range(count)
+                ],
+                -3,
+            )
+            for a in range(count)
+        ]
+        self.precision = _joined([row.swapaxes(-3, -2) for row in rows], -3)
+        ends = np.cumsum(self.sizes)
+        self._parts = [
+            (slice(end - size, end), shape) for end, size, shape in zip(ends, self.sizes, self.shapes, strict=True)
+        ]
+
+    def vectors(self, vector: Array, count: int) -> list[Array]:
+        return [_regrouped(vector[..., part, :], 1, *shape) for part, shape in self._parts[:count]]
+
+    def matrices(self, matrix: Array, count: int) -> list[Array]:
+        parts = self._parts[:count]
+        blocks = [_regrouped(matrix[..., a, b, :], 2, *rows, *columns) for a, rows in parts for b, columns in parts]
+        return blocks if self.each else [block[..., 0] for block in blocks]
+
+
+def gaussian_blocks(arrays: Sequence[Array], each: int, *ranks: int) -> tuple[Array, ...]:
+    """The log-volume, means and covariances. Unless they are for `each` unit, the precisions have no plate."""
+    members = _Members(arrays, ranks, bool(each))
+    mean, covariance, volume = gaussian_posterior(members.precision, members.shift)
+    return (
+        volume if each else volume[..., 0],
+        *members.vectors(mean, len(ranks)),
+        *members.matrices(covariance, len(ranks)),
+    )
+
+
+def gaussian_chain_blocks(
+    arrays: Sequence[Array], each: int, *ranks: int, smoother: Callable[..., tuple[Array, ...]] = gaussian_chain
+) -> tuple[Array, ...]:
+    """The same along a chain, and the covariances across a step. `arrays` cover the row before, then this one."""
+    members, count = _Members(arrays, ranks * 2, bool(each)), len(ranks)
+    size = sum(members.sizes[:count])
+    precision, shift = members.precision[..., size:, size:, :].copy(), members.shift[..., size:, :].copy()
+    precision[..., :-1] += members.precision[..., :size, :size, 1:]
+    shift[..., :-1] += members.shift[..., :size, 1:]
+    mean, covariance, cross, volume = smoother(precision, members.precision[..., :size, size:, :], shift)
+    return volume, *members.vectors(mean, count), *members.matrices(covariance, count), *members.matrices(cross, count)
+
+
+def _joint_chain(arrays: Sequence[Array], count: int, varies: int) -> tuple[Array, Array, tuple[int, ...]]:
+    shape = _own_shape(arrays[0], count)
+    size, pair = math.prod(shape), arrays[1] if varies else arrays[1][..., None]
+    return _regrouped(arrays[0], count, size), _regrouped(pair, 2 * count, size, size), shape
+
+
+def chain_states(
+    arrays: Sequence[Array], count: int, varies: int, recursions: Callable[..., Chain] = forward_backward
+) -> tuple[Array, Array, tuple[Chain, tuple[int, ...]]]:
+    """Forward-backward over `count` latents together: the evidence, the posterior, and what pairs come from."""
+    node, pair, shape = _joint_chain(arrays, count, varies)
+    chain = recursions(node, pair, arrays[2])
+    return chain.evidence, _regrouped(chain.states, 1, *shape), (chain, shape)
+
+
+def chain_pairs(arrays: Sequence[Any]) -> tuple[Array]:
+    """The posterior of each row's state together with the one before."""
+    ((chain, shape),) = arrays
+    return (_regrouped(chain.pairs(), 2, *shape, *shape),)
+
+
+def chain_pair_totals(arrays: Sequence[Any]) -> tuple[Array]:
+    """The weighted sum of that over the rows."""
+    (chain, shape), weight = arrays
+    totals = chain.pair_totals(weight)
+    return (totals.reshape(*totals.shape[:-2], *shape, *shape),)
+
+
+def chain_path(arrays: Sequence[Array], count: int, varies: int) -> tuple[Array, ...]:
+    """Terms that add up to the log posterior probability of the best path, and each latent's state on that path."""
+    node, pair, shape = _joint_chain(arrays, count, varies)
+    first, evidence = arrays[2:]
+    path = viterbi(node, pair, first)
+    size = node.shape[-2]
+
+    def at(array: Array, states: Array) -> Array:
+        array = np.broadcast_to(array, (*path.shape[:-1], array.shape[-2], path.shape[-1]))
+        return np.take_along_axis(array, states[..., None, :], axis=-2)[..., 0, :]
+
+    moves = at(_regrouped(pair, 2, size * size), np.roll(path, 1, axis=-1) * size + path)
+    return at(node, path) + np.where(first, 0.0, moves) - evidence, *np.unravel_index(path, shape)
+
+
+def place_nodes(_: Sequence[Array], integrand: Closure, node_dim: str, rank: int, *dims: str) -> tuple[Array, Array]:
+    """Quadrature nodes with these `dims`, and their log weights. The latent has `rank` axes, just before the nodes'."""
+    shape = [integrand.sizes[dim] for dim in dims]
+    given, own = shape[: -2 - rank], shape[-2 - rank : -2]
+    dimension = math.prod(own)
+
+    def potential(points: Array) -> Array:
+        full = np.broadcast_shapes(points.shape, (*given, 1, 1, shape[-1]))
+        points = _regrouped(np.broadcast_to(points, full), 2, *own, full[-2])
+        return integrand(points, resized={node_dim: full[-2]})
+
+    count, survey = round(shape[-2] ** (1 / dimension)), "#survey" in integrand.sizes
+    nodes, log_weights = adaptive_nodes(potential, dimension, count, survey)
+    return _regrouped(nodes, 2, *own, shape[-2]), log_weights
+
+
+def tail_log_probability(arrays: Sequence[Array], log_density: Closure, upper: int, *orders: int) -> tuple[Array]:
+    """`arrays` are the ends of the support, the bound, and the distribution's arguments."""
+    arrays = np.broadcast_arrays(*arrays)
+    wanted, result = np.isfinite(arrays[2]), np.full(arrays[2].shape, np.nan)
+    if wanted.any():
+        low, high, bound, *arguments = (array[wanted] for array in arrays)
+        result[wanted] = log_tail(log_density, low, high, bool(upper), bound, *arguments, orders=orders)
+    return (result,)
