@@ -3,11 +3,12 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from ..runtime.errors import OptionError, SymemError
+from ..runtime.errors import DataError, OptionError, SymemError
 
 PathLike = str | os.PathLike[str]
 
@@ -23,7 +24,9 @@ def read_text(path: PathLike, what: str, refusal: type[SymemError]) -> str:
         raise refusal(f"cannot read {what} {os.fspath(path)}: {error.strerror}") from None
 
 
-def write_text(path: PathLike, text: str) -> None:
+def write_text(path: PathLike, text: str, inputs: Iterable[Path] = ()) -> None:
+    """Write UTF-8 text, but never over one of `inputs`."""
+    _protect(path, inputs)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
@@ -45,8 +48,27 @@ def replacing(path: PathLike) -> Iterator[Path]:
             draft.replace(target)
 
 
-def check_writable(path: PathLike) -> None:
+def input_files(*sources: Any) -> tuple[Path, ...]:
+    """The files behind each source that is a path, a folder or a glob. Frames, dicts and None have none."""
+    from ..data.files import data_files
+
+    files: list[Path] = []
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            with suppress(DataError):  # whatever reads the source will say that it is absent
+                files += [path.absolute() for path in data_files(os.fspath(source))]
+    return tuple(files)
+
+
+def _protect(path: PathLike, inputs: Iterable[Path]) -> None:
+    with _refusing(path):
+        if os.path.isfile(path) and any(file.exists() and file.samefile(path) for file in inputs):
+            raise OptionError(f"writing {os.fspath(path)} would overwrite a file that symem reads. Choose another name")
+
+
+def check_writable(path: PathLike, inputs: Iterable[Path] = ()) -> None:
     """Refuse now what `write_text` would refuse after a long wait."""
+    _protect(path, inputs)
     with _refusing(path):
         if not _is_stream(path):
             with _draft_beside(Path(path).resolve()):

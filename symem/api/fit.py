@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ..runtime.errors import DataError, SymemError
 from ..runtime.parameters.domains import range_fault
 from ..runtime.schema import Array, Arrays
-from .files import PathLike, write_text
+from .files import PathLike, check_writable, input_files, write_text
 from .posterior import Moments, posteriors
 from .result_file import Result, read_result, result_json
 from .uncertainty import covariance_of, has_sound_uncertainty, intervals_of, stderr_of
@@ -46,7 +47,7 @@ def load_fit(path: PathLike) -> Fit:
             raise DataError(f"{path} is damaged: its values of {param.name} are outside the domain {param.domain}")
     if not has_sound_uncertainty(result):
         raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
-    return Fit(result, model)
+    return Fit(result, model, saved_at=Path(path).absolute())
 
 
 class Fit:
@@ -55,8 +56,11 @@ class Fit:
     Each attribute means what the key of that name does in the result file.
     """
 
-    def __init__(self, result: Result, model: Model) -> None:
+    def __init__(
+        self, result: Result, model: Model, inputs: tuple[Path, ...] = (), saved_at: Path | None = None
+    ) -> None:
         self._result = result
+        self._inputs, self._saved_at = inputs, saved_at  # no output replaces these, but a fit may be saved again
         self.model = model
         self.params: Arrays = {name: np.array(value, dtype=float) for name, value in result["params"].items()}
         self.loglik = np.float64(result["loglik"])
@@ -73,23 +77,13 @@ class Fit:
         # None unless they were asked for. Each interval is a pair of arrays, and NaN stands for null.
         self.stderr, self.intervals, self.covariance = stderr_of(result), intervals_of(result), covariance_of(result)
 
-    def posterior(
-        self,
-        data: Any,
-        *,
-        bind: Mapping[str, str | Sequence[str]] | None = None,
-        sep: str | None = None,
-        decimal: str | None = None,
-        encoding: str | None = None,
-        skip_rows: int | None = None,
-    ) -> dict[str, Array | Moments]:
+    def posterior(self, data: Any, **reading: Any) -> dict[str, Array | Moments]:
         """Each latent's posterior, with an entry for each row in the order given, or for each group in level order.
 
         A discrete latent has probabilities, its states on the last axis. A continuous one has `.mean` and `.sd`.
+        `reading` takes `bind` and the options of `Model.fit` that say how to read a file.
         """
-        from ..data import ReadOptions
-
-        return posteriors(*self._engine_on(data, bind, ReadOptions(sep, decimal, encoding, skip_rows)))
+        return posteriors(*self._engine_on(data, reading.pop("bind", None), self._read_options(reading)))
 
     def predict(self, data: Any, *, latent: str | None = None, by_row: bool = False, **reading: Any) -> Arrays:
         """The columns that `symem predict` writes: posteriors, log-likelihoods and imputed cells.
@@ -119,20 +113,16 @@ class Fit:
         total: int | None = None,
         latents: bool = False,
         bind: Mapping[str, str | Sequence[str]] | None = None,
-        sep: str | None = None,
-        decimal: str | None = None,
-        encoding: str | None = None,
-        skip_rows: int | None = None,
+        **read_options: Any,
     ) -> Arrays:
         """Draw `n` rows, or data with the inputs, groups and sequence lengths of `like`, in the fit's own columns.
 
         `total` is that of each Multinomial draw, and `latents` adds their columns. The rest say how to read `like`.
         """
-        from ..data import ReadOptions
         from .simulation import simulated_columns, template
 
         checked, result = self.model._checked, self._result
-        rows = template(checked, result, n, like, total, bind, ReadOptions(sep, decimal, encoding, skip_rows))
+        rows = template(checked, result, n, like, total, bind, self._read_options(read_options))
         return simulated_columns(checked, result, self.model._fixes(result["fix"]), rows, seed, total, latents)
 
     def report(self, data: Any, output: PathLike | None = None, **reading: Any) -> str:
@@ -142,6 +132,8 @@ class Fit:
         """
         from .reporting import report_html
 
+        if output is not None:
+            check_writable(output, (*self._inputs, *input_files(data, self._saved_at)))
         page = report_html(self, data, reading)
         if output is not None:
             write_text(output, page)
@@ -169,7 +161,7 @@ class Fit:
 
     def save(self, path: PathLike) -> None:
         """Write the result, which `symem.load_fit` reads and `init` can start from."""
-        write_text(path, self.to_json())
+        write_text(path, self.to_json(), self._inputs)
 
     def __str__(self) -> str:
         from .estimates_table import estimates_text
@@ -185,11 +177,16 @@ class Fit:
         state = "converged" if self.converged else "not converged"
         return f"<Fit of {self.model.name}: loglik {self.loglik:.4f}, {state}>"
 
-    def _predictor(self, data: Any, bind: Mapping[str, Any] | None = None, **read: Any) -> Predictor:
+    def _read_options(self, given: Mapping[str, Any]) -> ReadOptions:
+        """The options that were given, with those of the fit's own file behind them."""
         from ..data import ReadOptions
+
+        return ReadOptions.of(given, self._result.get("read"))
+
+    def _predictor(self, data: Any, bind: Mapping[str, Any] | None = None, **read: Any) -> Predictor:
         from ..inference.prediction import Predictor
 
-        engine, theta = self._engine_on(data, bind, ReadOptions.of(read))
+        engine, theta = self._engine_on(data, bind, self._read_options(read))
         return Predictor(self.model._checked, engine, theta, lambda note: warnings.warn(note, stacklevel=4))
 
     def _engine_on(self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions) -> tuple[Engine, Arrays]:

@@ -16,10 +16,10 @@ from ..runtime.errors import ModelError, OptionError
 from ..runtime.schema import Fix
 from ..runtime.search.options import SearchOptions, require_whole
 from .arguments import Fixes, Init, fix_statements, matched_by_level, require_mapping, starting_values
-from .files import PathLike, check_writable, read_text, write_text
+from .files import PathLike, check_writable, input_files, read_text, write_text
 from .finishing import Finishing
 from .fit import Fit
-from .result_file import FORMAT, Result
+from .result_file import FORMAT, Result, is_fit_of
 
 if TYPE_CHECKING:
     from ..inference.selfcheck import CheckReport
@@ -34,7 +34,8 @@ def load(path: PathLike) -> Model:
     """Read and check a model file."""
     if isinstance(path, str) and "\n" in path:
         raise ModelError("this looks like a model's text, and not a path. Use symem.parse")
-    return Model(check_model(read_text(path, "the model", ModelError), os.fspath(path), Path(path).stem))
+    checked = check_model(read_text(path, "the model", ModelError), os.fspath(path), Path(path).stem)
+    return Model(checked, (Path(path).absolute(),))
 
 
 def parse(text: str) -> Model:
@@ -50,10 +51,11 @@ class Model:
     Each method imports the stages that it needs, so that no command waits for those of another.
     """
 
-    def __init__(self, checked: CheckedModel) -> None:
+    def __init__(self, checked: CheckedModel, inputs: tuple[Path, ...] = ()) -> None:
         if not isinstance(checked, CheckedModel):
             raise ModelError("a Model comes from symem.load(path) or symem.parse(text)")
         self._checked = checked
+        self._inputs = inputs  # the files that no output may replace
 
     @property
     def name(self) -> str:
@@ -88,7 +90,7 @@ class Model:
 
         source = standalone_module(self._checked, self._settings(set), self._fixes(fix_statements(fix)))
         if output is not None:
-            write_text(output, source)
+            write_text(output, source, self._inputs)
         return source
 
     def check(
@@ -129,12 +131,9 @@ class Model:
         bootstrap: int | None = None,
         stream: bool = False,
         scheduler: Any = None,
-        sep: str | None = None,
-        decimal: str | None = None,
-        encoding: str | None = None,
-        skip_rows: int | None = None,
         output: PathLike | None = None,
         progress: Callable[[Progress], None] | None = None,
+        **read_options: Any,
     ) -> Fit:
         """Fit to a path, a data frame, or a dict of arrays by variable name. The options are those of `symem fit`.
 
@@ -142,7 +141,8 @@ class Model:
         `fix` is a dict such as {"A[1, 0]": 0}, or statements. The result is saved to `output`, at the end and at
         intervals before it. `progress` is called as the iterations go by. Ctrl-C returns the best fit so far.
         `stream` reads a path in chunks. `scheduler` is an address, "local", or a Dask client or cluster, which then
-        holds the partitions of a path or a Dask frame.
+        holds the partitions of a path or a Dask frame. `read_options` are `sep`, `decimal`, `encoding`, `skip_rows`,
+        `sheet`, `names`, `missing` and `drop_incomplete`.
         """
         from ..backends import build_engine
         from ..data import ReadOptions
@@ -153,15 +153,17 @@ class Model:
 
         options = SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate)
         settings, statements = self._settings(set), fix_statements(fix)
-        fixes, read = self._fixes(statements), ReadOptions(sep, decimal, encoding, skip_rows)
+        fixes, read = self._fixes(statements), ReadOptions.of(read_options)
         require_mapping("bind", bind, "{'x': 'waiting'}")
         _check_engine_options(backend, threads, nodes)
         if identify not in (None, True, False):
             raise OptionError(f"identify must be True, False or None, not {identify!r}")
         if progress is not None and not callable(progress):
             raise OptionError(f"progress must be a function, such as print, not {progress!r}")
+        starting = [file for file in input_files(init) if file.is_file() and not is_fit_of(file, self.source)]
+        inputs = (*self._inputs, *input_files(data), *starting)
         if output is not None:
-            check_writable(output)
+            check_writable(output, inputs)
 
         reading = {"settings": settings, "bind": bind, "weights": weights, "read": read}
         tuning: dict[str, Any] = {"fixes": fixes, "backend": backend, "threads": threads, "nodes": nodes}
@@ -178,12 +180,13 @@ class Model:
                 "fix": statements,
                 "bind": engine.data.columns,
                 "weights": weights if isinstance(weights, str) else None,
+                "read": read.as_saved(),
                 "nodes": None if nodes is None else int(nodes),
                 "backend": engine.backend,
             }
 
             def saved(result: Result) -> Fit:
-                fit = Fit(result, self)
+                fit = Fit(result, self, inputs)
                 if output is not None:
                     fit.save(output)
                 return fit

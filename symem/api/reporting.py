@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backends import build_engine
-from ..data import ReadOptions, load_dataset
-from ..data.columns import Header
-from ..data.loading import open_table
+from ..data import load_dataset
 from ..derive import derive
 from ..report import plots
 from ..report.page import report_page
@@ -77,10 +75,9 @@ def save_figure(figure: Figure, path: PathLike) -> None:
 
 def _on_data(fit: Fit, data: Any, bind: Any = None, weights: Any = None, **read: Any) -> plots.Fitted:
     """With the fit's own column of weights, where the data have it."""
-    checked, result, options = fit.model._checked, fit._result, ReadOptions.of(read)
-    if weights is None and result["weights"] is not None and result["weights"] in Header(open_table(data, options)):
-        weights = result["weights"]
+    checked, result, options = fit.model._checked, fit._result, fit._read_options(read)
     known = {"settings": result["set"], "saved_bind": result["bind"], "known_levels": fit.levels}
+    known["saved_weights"] = result["weights"]
     dataset = load_dataset(
         checked.schema, data, bind=bind, weights=weights, read=options, known_sizes=fit.dims, **known
     )

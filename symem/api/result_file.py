@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.table import READ_KEYWORDS
 from ..runtime.errors import DataError, OptionError, SymemError
 from .files import PathLike, read_text
 
@@ -46,6 +47,12 @@ def read_init(path: PathLike) -> Mapping[str, Any]:
     return estimates_of(_checked(content, os.fspath(path))) if is_result(content) else content
 
 
+def is_fit_of(path: PathLike, model: str) -> bool:
+    """Whether a file of starting values is a saved fit of the model with this text, which a fit may resume in place."""
+    content = _read_object(path, "the starting values", OptionError)
+    return is_result(content) and content.get("model") == model
+
+
 def is_result(content: Mapping[str, Any]) -> bool:
     """No parameter's value is a mapping, so a parameter called `params` cannot mislead this."""
     return "format" in content and isinstance(content.get("params"), Mapping)
@@ -73,6 +80,8 @@ def _checked(content: Result, name: str) -> Result:
             raise DataError(f"{name} is damaged: it has no {key!r}")
         if not test(content[key]):
             raise DataError(f"{name} is damaged: its {key!r} is not as symem writes it")
+    if not isinstance(content.get("read", {}), dict) or content.get("read", {}).keys() - set(READ_KEYWORDS):
+        raise DataError(f"{name} is damaged: its 'read' is not as symem writes it")
     traces = [start.get("trace", []) for start in content["starts"]]
     if not _list_of(_list_of(lambda point: _list_of(_is_number)(point) and len(point) == 2))(traces):
         raise DataError(f"{name} is damaged: the traces of its starts are not as symem writes them")

@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import islice, pairwise, product
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..backends import build_engine
 from ..data import ReadOptions, load_dataset
+from ..data.table import READ_KEYWORDS
 from ..inference import comparison
 from ..inference.resampling import written_out
 from ..runtime.errors import OptionError, SymemError
 from ..runtime.search.options import SearchOptions, require_whole
 from .arguments import fix_statements, require_mapping, starting_values
-from .files import PathLike, write_text
+from .files import PathLike, input_files, write_text
 from .fit import Fit
 from .model import Model, load
 from .result_file import FORMAT, result_json
@@ -38,7 +40,10 @@ class Selection:
     one that failed, and `best` is the `Fit` of lowest BIC.
     """
 
-    def __init__(self, table: list[Record], fits: list[Fit | None], warnings: list[dict[str, str]]) -> None:
+    def __init__(
+        self, table: list[Record], fits: list[Fit | None], warnings: list[dict[str, str]], inputs: tuple[Path, ...] = ()
+    ) -> None:
+        self._inputs = inputs  # the files that no output may replace
         self.table, self.fits, self.warnings = table, fits, warnings
         ranked = [(record["bic"], n, fit) for n, (record, fit) in enumerate(zip(table, fits, strict=True)) if fit]
         _, self._best, self.best = min(ranked)
@@ -55,7 +60,7 @@ class Selection:
 
     def save(self, path: PathLike) -> None:
         """Write the comparison as JSON. To keep a fit, save `best`."""
-        write_text(path, self.to_json())
+        write_text(path, self.to_json(), self._inputs)
 
     def plot(self) -> Figure:
         """The criteria of each fit, as a matplotlib figure."""
@@ -124,7 +129,10 @@ def select(
     if not any(entry.fit for entry in entries):
         raise entries[0].refusals[0]
     warnings += [{"code": code, "message": message} for code, message in _cautions(entries)]
-    return Selection([entry.record for entry in entries], [entry.fit for entry in entries], warnings)
+    inputs = (*{file for entry in entries for file in entry.model._inputs}, *input_files(data, options.get("init")))
+    for fit in filter(None, (entry.fit for entry in entries)):
+        fit._inputs = inputs
+    return Selection([entry.record for entry in entries], [entry.fit for entry in entries], warnings, inputs)
 
 
 def _loaded(models: Any) -> list[Model]:
@@ -182,7 +190,7 @@ def _fit(entry: _Entry, data: Any, folds: int | None, bootstrap: int | None) -> 
     model, options = entry.model, entry.options
     entry.record |= dict.fromkeys(("loglik", "n_params", "aic", "bic", "icl", "entropy", "relative_entropy"))
     try:
-        read = ReadOptions(*(options.get(f.name) for f in fields(ReadOptions)))
+        read = ReadOptions.of({name: options.get(name) for name in READ_KEYWORDS})
         given = {"settings": options["set"], "bind": options["bind"], "weights": options.get("weights")}
         dataset = load_dataset(model._checked.schema, data, read=read, **given)
         fit = model.fit(data, **options)

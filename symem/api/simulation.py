@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..data import ReadOptions, load_dataset
-from ..data.columns import Header
-from ..data.loading import open_table
 from ..model.checked import CheckedModel
 from ..runtime.data.binding import bind_arrays
 from ..runtime.data.cells import some_names
@@ -51,14 +49,13 @@ def template(
     known = {"settings": result["set"], "known_levels": result["levels"], "known_sizes": result["dims"]}
     if n is not None:
         return _blank(model.schema, schema, n, known)
-    has_weights = result["weights"] is not None and result["weights"] in Header(open_table(like, read))
     data = load_dataset(
         schema,
         like,
         bind=bind,
         read=read,
         saved_bind=result["bind"],
-        weights=result["weights"] if has_weights else None,
+        saved_weights=result["weights"],
         observed=(counted and total is None) or any(map(needs_recorded_values, model.draws)),
         **known,
     )

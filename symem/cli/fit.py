@@ -1,10 +1,11 @@
 """`symem fit`."""
 
+import os
 from typing import Any
 
 import click
 
-from .options import data_options, fit_options, model_options
+from .options import data_options, fit_options, init_files, model_options
 from .progress import progress_bar
 from .terminal import check_output, complain, deliver
 
@@ -30,10 +31,14 @@ def fit_command(model: str, data: str, output: str | None, as_json: bool, **opti
     keeps the best fit so far.
     """
     from ..api.model import load
+    from ..api.result_file import is_fit_of
 
-    check_output(output, model, data)
+    loaded = load(model)
+    check_output(
+        output, *(file for file in init_files() if os.path.isfile(file) and not is_fit_of(file, loaded.source))
+    )
     with progress_bar() as progress:
-        fit = load(model).fit(data, output=output, progress=progress, **options)
+        fit = loaded.fit(data, output=output, progress=progress, **options)
     deliver(fit.to_json() if as_json else str(fit), None)
     for warning in fit.warnings:
         complain("warning", f"{warning['message']} [{warning['code']}]")

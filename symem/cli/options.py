@@ -43,7 +43,13 @@ def _starting_values(ctx: click.Context, option: click.Parameter, items: tuple[s
             from ..api.result_file import read_init
 
             values.update(read_init(item))
+            init_files().append(item)
     return values or None
+
+
+def init_files() -> list[str]:
+    """The files that `--init` has read in this command."""
+    return click.get_current_context().meta.setdefault("symem.init_files", [])
 
 
 def _numbers(name: str, text: str) -> Any:
@@ -72,6 +78,18 @@ data_options = _stack(
     click.option("--decimal", metavar="CHAR", help="The decimal mark of a text file."),
     click.option("--encoding", metavar="NAME", help="The encoding of a text file, if it is not UTF-8."),
     click.option("--skip-rows", type=int, metavar="N", help="Lines to skip above the header."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by its name or its number from 1."),
+    click.option("--names", metavar="A,B,C", help="The columns' names, for a file with no header."),
+    click.option(
+        "--missing",
+        multiple=True,
+        metavar="[COLUMN=]CODE",
+        callback=lambda ctx, option, codes: codes or None,
+        help="A code for a missing cell, such as -99, in every column or in one.",
+    ),
+    click.option(
+        "--drop-incomplete/--no-drop-incomplete", default=None, help="Leave out the rows that have a gap in an input."
+    ),
 )
 
 fit_options = _stack(

@@ -1,5 +1,6 @@
 """`symem select`."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ import click
 
 from ..api.text import printable
 from ..runtime.errors import OptionError
-from .options import data_options, fit_options, model_options
+from .options import data_options, fit_options, init_files, model_options
 from .terminal import check_output, complain, deliver
 
 
@@ -67,8 +68,11 @@ def select_command(
     """
     from ..api.selection import select
 
-    for path in (output, save_best, plot):
-        check_output(path, *models, data)
+    outputs = [path for path in (output, save_best, plot) if path is not None]
+    for path in outputs:
+        check_output(path, *models, data, *init_files())
+    if len(set(map(os.path.realpath, outputs))) < len(outputs):
+        raise OptionError("-o, --save-best and --plot each need a file of their own")
     if plot is not None:
         from ..api.reporting import image_format, save_figure
 

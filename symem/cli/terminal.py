@@ -1,20 +1,18 @@
 """What the commands write, and where."""
 
 import io
-import os
 import sys
 
 import click
 
-from ..api.files import check_writable, write_text
+from ..api.files import check_writable, input_files, write_text
 from ..api.text import printable
-from ..runtime.errors import OptionError
 
 
 def prepare_streams() -> None:
-    """A terminal that lacks a symbol should show an escape for it, and not stop the command."""
+    """A pipe or a file gets UTF-8. A terminal that lacks a symbol shows an escape for it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
 
 
 def complain(kind: str, message: str) -> None:
@@ -25,11 +23,8 @@ def complain(kind: str, message: str) -> None:
 
 def check_output(output: str | None, *inputs: str) -> None:
     """Refuse, before any work, a file that cannot be written or that the command reads."""
-    if output is None:
-        return
-    check_writable(output)
-    if os.path.isfile(output) and any(os.path.exists(name) and os.path.samefile(name, output) for name in inputs):
-        raise OptionError(f"-o {output} would overwrite a file that this command reads")
+    if output is not None:
+        check_writable(output, input_files(*inputs))
 
 
 def deliver(text: str, output: str | None) -> None:

@@ -52,6 +52,7 @@ def load_dataset(
     weights: Any = None,
     read: ReadOptions | None = None,
     saved_bind: Mapping[str, Sequence[str]] | None = None,
+    saved_weights: str | None = None,
     known_levels: Mapping[str, Sequence[str]] | None = None,
     known_sizes: Mapping[str, int] | None = None,
     keep_unweighted: bool = False,
@@ -67,6 +68,8 @@ def load_dataset(
     checked_settings(schema, settings)  # a mistyped option should not wait for a large file
     check_bound_names(schema, bind or {})
     table = open_table(data, read or ReadOptions())
+    if weights is None and saved_weights is not None and saved_weights in Header(table):
+        weights = saved_weights
     weights_name = weights if isinstance(weights, str) else None
     bind = {**_reusable(schema, Header(table), saved_bind or {}), **(bind or {})}
     reading = plan_reading(schema, table, bind, weights_name, known_levels, observed)

@@ -1,8 +1,8 @@
 """What every source of data looks like once it is opened."""
 
 import codecs
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ..runtime.errors import OptionError
@@ -12,6 +12,8 @@ Kind = Literal["number", "truth", "label"]  # "truth" is a number that may be sp
 
 BLOCK_CELLS = 1 << 20  # read from a file at a time
 BLOCK_ROWS = 1 << 18
+_LAYOUT = ("sep", "decimal", "encoding", "skip_rows", "sheet", "names")
+READ_KEYWORDS = (*_LAYOUT, "missing", "drop_incomplete")
 
 
 def block_rows(columns: int) -> int:
@@ -21,24 +23,46 @@ def block_rows(columns: int) -> int:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a text file. None leaves the default: the header's separator, a decimal point, UTF-8, no title."""
+    """How to read a table. None leaves the default. The options are those of the commands, with `_` for `-`."""
 
     sep: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+    sheet: str | None = None
+    names: Sequence[str] | None = None
+    missing: Sequence[str] | None = None  # each is CODE, or COLUMN=CODE
+    drop_incomplete: bool | None = None
+    remembered: Mapping[str, Any] = field(default_factory=dict, repr=False)  # how a saved fit's file was laid out
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
-        """From the keywords that a caller has left over."""
-        names = [field.name for field in fields(cls)]
-        if unknown := sorted(keywords.keys() - set(names)):
-            raise TypeError(f"unexpected keyword argument {unknown[0]!r}; data are read with bind, {', '.join(names)}")
-        return cls(**keywords)
+    def of(cls, keywords: Mapping[str, Any], saved: Mapping[str, Any] | None = None) -> "ReadOptions":
+        """From the keywords that a caller has left over, and from `as_saved()` of the options of a fit."""
+        if unknown := sorted(keywords.keys() - set(READ_KEYWORDS)):
+            known = ", ".join(READ_KEYWORDS)
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}; data are read with bind, {known}")
+        given = {name: value for name, value in keywords.items() if value is not None}
+        kept = {name: value for name, value in (saved or {}).items() if name not in given}
+        layout = {name: kept.pop(name) for name in _LAYOUT if name in kept}
+        return cls(**given, **kept, remembered=layout)
+
+    def as_saved(self) -> dict[str, Any]:
+        """The options that were given, as plain data."""
+        return {name: getattr(self, name) for name in READ_KEYWORDS if getattr(self, name)}
 
     def __post_init__(self) -> None:
         if self.sep in ("\\t", "tab"):
             object.__setattr__(self, "sep", "\t")
+        if self.sheet is not None:
+            object.__setattr__(self, "sheet", str(self.sheet))
+        if self.names is not None:
+            object.__setattr__(self, "names", _listed(self.names, ","))
+            if not (self.names and all(self.names)):
+                raise OptionError("--names: give every column a name, as in --names a,b,c")
+        if self.missing is not None:
+            object.__setattr__(self, "missing", _missing_codes(self.missing, self.decimal))
+        if self.drop_incomplete not in (None, True, False):
+            raise OptionError(f"drop_incomplete must be True or False, not {self.drop_incomplete!r}")
         sep = self.sep
         if sep is not None and not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'):
             raise OptionError(f"--sep {sep!r}: the separator must be one character, such as ';', or the word tab")
@@ -56,6 +80,22 @@ class ReadOptions:
     @property
     def codec(self) -> str:
         return codecs.lookup(self.encoding or "utf-8").name
+
+
+def _listed(given: Any, separator: str | None) -> list[str]:
+    """One item or several, as text. In a single string, `separator` parts the items."""
+    if isinstance(given, str):
+        given = given.split(separator) if separator else [given]
+    return [str(item).strip() for item in (given if isinstance(given, Iterable) else [given])]
+
+
+def _missing_codes(given: Any, decimal: str | None) -> list[str]:
+    """Each code as CODE or COLUMN=CODE, from a code, a list of them, or a dict of either by column."""
+    if isinstance(given, Mapping):
+        return [f"{column}={code}" for column, codes in given.items() for code in _listed(codes, None)]
+    items = (item.rpartition("=") for item in _listed(given, None))
+    separator = None if decimal == "," else ","
+    return [column + equals + code for column, equals, codes in items for code in _listed(codes, separator)]
 
 
 @dataclass(frozen=True)

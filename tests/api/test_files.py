@@ -3,6 +3,7 @@ import stat
 
 import pytest
 
+import symem
 from symem import OptionError
 from symem.api import files
 
@@ -33,3 +34,22 @@ def test_links_and_permissions_survive(tmp_path):
 def test_an_unusable_place_is_refused_beforehand(tmp_path, name, words):
     with pytest.raises(OptionError, match=words):
         files.check_writable(tmp_path / name)
+
+
+def test_no_output_replaces_an_input(tmp_path):
+    (tmp_path / "data").mkdir()
+    source, data, init, saved = (tmp_path / name for name in ("m.em", "data/a.csv", "init.json", "fit.json"))
+    contents = {source: "dim N\nparam m : real\nobserved x[i in N] ~ Normal(m, 1)", data: "x\n1\n3\n", init: '{"m": 0}'}
+    for path, text in contents.items():
+        path.write_text(text)
+    (tmp_path / "link").symlink_to(data)
+    model = symem.load(source)
+    fit, selection = model.fit(data.parent, init=init, output=saved), symem.select(source, data, init=init)
+    writers = [fit.save, selection.save, selection.best.save, lambda path: fit.report(data, path)]
+    writers.append(lambda path: model.fit(tmp_path / "data/*.csv", init=init, output=path))
+    attempts = [(write, path) for write in writers for path in (*contents, tmp_path / "link")]
+    for write, path in [*attempts, (model.compile, source), (lambda p: symem.load_fit(saved).report(data, p), saved)]:
+        with pytest.raises(OptionError, match="overwrite"):
+            write(path)
+    assert {path: path.read_text() for path in contents} == contents
+    assert model.fit(data, init=saved, output=saved).params["m"] == pytest.approx(2)  # resuming is no loss

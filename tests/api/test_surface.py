@@ -12,7 +12,6 @@ import symem
 from symem.cli import main
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
-READING = "bind sep decimal encoding skip_rows"
 NAMES = {
     "symem": "Model Derivation Fit Selection load parse load_fit select "
     "SymemError ModelError DataError OptionError FitError",
@@ -37,12 +36,12 @@ ARGUMENTS = {
     symem.Model.compile: "output set fix",
     symem.Model.check: "set fix seed gaps",
     symem.Model.fit: "data set weights init fix starts seed max_iter tol param_tol accelerate backend threads nodes "
-    f"identify order_by stderr bootstrap stream scheduler output progress {READING}",
+    "identify order_by stderr bootstrap stream scheduler output progress bind read_options",
     symem.Derivation.render: "format standalone proof",
     symem.Derivation.latex: "standalone",
-    symem.Fit.posterior: f"data {READING}",
+    symem.Fit.posterior: "data reading",
     symem.Fit.predict: "data latent by_row reading",
-    symem.Fit.simulate: f"n like seed total latents {READING}",
+    symem.Fit.simulate: "n like seed total latents bind read_options",
     symem.Fit.report: "data output reading",
     symem.Fit.plot: "data reading",
     symem.Fit.to_frame: "library",
