@@ -1,41 +1,208 @@
-"""The modules of the runtime, joined into the text of one file."""
+"""The parts of the runtime that some code can reach, joined into the text of one file.
+
+A top-level definition is taken if taken code names it, and a method if taken code has an attribute of its name. Where
+two modules define one name, the later is renamed.
+"""
+
+from __future__ import annotations
 
 import ast
-from importlib.resources import files
-from importlib.util import resolve_name
+import builtins
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from .runtime_source import Global, Module, bound_names, origin, runtime_modules, scoped_nodes
+
+# Bases that call none of their subclasses' methods.
+_INERT_BASES = {"ABC", "Generic", "NamedTuple", "Protocol"}
 
 
-def bundled_runtime(entry: str) -> tuple[list[str], str]:
-    """The imports that a runtime module and those it needs make from outside, and their code, in order of need."""
-    imports: dict[str, None] = {}
-    bodies: dict[str, str] = {}
+def bundled_runtime(
+    client: str, homes: Sequence[str], values: Mapping[str, Collection[str]] | None = None
+) -> tuple[list[str], str]:
+    """The imports and the code that `client` needs of the runtime.
 
-    def visit(module: str) -> None:
-        text = (files("symem.runtime") / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
-        tree, lines = ast.parse(text), text.splitlines()
-        header = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-        for node in header:
-            if isinstance(node, ast.Import) or not node.level:
-                imports[ast.unparse(node)] = None
-                continue
-            needed = resolve_name("." * node.level + str(node.module), f"runtime.{module}".rpartition(".")[0])
-            if (needed := needed.removeprefix("runtime.")) not in bodies:
-                visit(needed)
-        about = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").splitlines())
-        code = "\n".join(lines[(header or tree.body[:1])[-1].end_lineno :]).strip("\n")
-        bodies[module] = f"# ---- {module} ----\n{about}\n\n{code}\n"
-
-    for module in (entry, "arrays.deviations", "solvers.primitives", "arrays.special", "arrays.tensors"):
-        if module not in bodies:
-            visit(module)
-    return _merged(list(imports)), "\n\n".join(bodies.values())
+    A name in the client is looked up in the modules `homes`, and then in the others. `values` gives every value that
+    an attribute will have, so that `{"a": f, "b": g}[x.attribute]` need keep only those entries.
+    """
+    bundle = _Bundle(ast.parse(client), homes, values or {})
+    return bundle.imports(), "\n\n".join(filter(None, map(bundle.code, bundle.ordered())))
 
 
-def _merged(statements: list[str]) -> list[str]:
-    names: dict[str, set[str]] = {}
-    for statement in statements:
-        if statement.startswith("from ") and "__future__" not in statement:
-            module, imported = statement.split(" import ")
-            names.setdefault(module, set()).update(imported.split(", "))
-    plain = sorted(statement for statement in statements if statement.startswith("import "))
-    return [*plain, *(f"{module} import {', '.join(sorted(names[module]))}" for module in sorted(names))]
+class _Bundle:
+    def __init__(self, client: ast.Module, homes: Sequence[str], values: Mapping[str, Collection[str]]) -> None:
+        self._modules, self._values = runtime_modules(), values
+        self._names: dict[Global, str] = {}
+        self._used = {*bound_names(client.body), *dir(builtins)}
+        self._attributes: set[str] = set()
+        self._taken: dict[str, set[ast.stmt]] = {}
+        self._left_out: set[ast.AST] = set()
+        self._methods: dict[ast.FunctionDef, tuple[Module, ast.ClassDef]] = {}  # those that nothing has named yet
+        self._references: dict[str, list[tuple[ast.expr, Global]]] = {}
+
+        roots = []
+        for node, local in scoped_nodes(client, set()):
+            self._note_attribute(node)
+            if isinstance(node, ast.Name) and node.id not in local and node.id not in self._used:
+                found = (m for m in (*homes, *self._modules) if node.id in self._modules[m].definitions)
+                if (home := next(found, None)) is not None:
+                    roots.append(Global(home, node.id))
+                    self._name(roots[-1])
+        for root in roots:
+            self._take(root)
+        while named := [method for method in self._methods if method.name in self._attributes]:
+            for method in named:
+                self._left_out.remove(method)
+                self._read(self._methods.pop(method)[0], method)
+
+    def _name(self, item: Global) -> None:
+        if item not in self._names:
+            name = item.name
+            while name in self._used:
+                name += "_"
+            self._names[item] = name
+            self._used.add(name)
+
+    def _note_attribute(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Attribute):
+            self._attributes.add(node.attr)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id.endswith("attr"):
+            self._attributes.update(arg.value for arg in node.args if isinstance(arg, ast.Constant))  # type: ignore[misc]
+
+    def _take(self, item: Global) -> None:
+        self._name(item)
+        if item.is_imported:
+            return
+        module = self._modules[item.module]
+        effects = [] if module.name in self._taken else [n for n in module.statements if _has_effect(n)]
+        taken = self._taken.setdefault(module.name, set())
+        for node in (*module.definitions[item.name], *effects):
+            if node not in taken:
+                taken.add(node)
+                for name in bound_names([node]):
+                    self._name(Global(module.name, name))
+                if isinstance(node, ast.ClassDef) and _calls_own_methods(module, node):
+                    methods = [m for m in node.body[1:] if isinstance(m, ast.FunctionDef) and m.name[:2] != "__"]
+                    self._methods |= dict.fromkeys(methods, (module, node))
+                    self._left_out.update(methods)
+                self._read(module, node)
+
+    def _read(self, module: Module, code: ast.stmt) -> None:
+        """Take all that a statement refers to."""
+        for node, local in scoped_nodes(code, self._left_out):
+            self._note_attribute(node)
+            self._left_out.update(part for entry in self._unchosen(node) for part in entry)
+            if isinstance(node, ast.Name) and node.id in local:
+                self._attributes.add(node.id)  # in a class's body, this may be a method
+            item = _referent(module, node, local)
+            if item is not None and item.name:
+                assert isinstance(node, ast.expr)
+                self._references.setdefault(module.name, []).append((node, item))
+                self._take(item)
+
+    def _unchosen(self, node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Dict):
+            chosen = self._values.get(node.slice.attr) if isinstance(node.slice, ast.Attribute) else None
+            for key, value in zip(node.value.keys, node.value.values, strict=True):
+                if chosen is not None and isinstance(key, ast.Constant) and key.value not in chosen:
+                    yield key, value
+
+    def imports(self) -> list[str]:
+        whole, parts = [], dict[str, list[str]]()
+        for item, name in sorted(self._names.items(), key=lambda pair: pair[0].module):
+            statement = item.module.partition(" as ")[0]
+            if statement.rpartition(" ")[2].partition(".")[0] != name:
+                statement += f" as {name}"
+            if item.is_imported and statement.startswith("from "):
+                source, imported = statement.split(" import ")
+                parts.setdefault(source, []).append(imported)
+            elif item.is_imported:
+                whole.append(statement)
+        return [*whole, *(f"{source} import {', '.join(names)}" for source, names in parts.items())]
+
+    def ordered(self) -> list[Module]:
+        """The modules, each after those that it imports when it is loaded."""
+        seen: set[str] = set()
+        order: list[Module] = []
+
+        def visit(name: str) -> None:
+            if name not in seen:
+                seen.add(name)
+                module = self._modules[name]
+                for node in module.tree.body:
+                    for alias in node.names if isinstance(node, ast.ImportFrom) and node.level else ():
+                        if (item := origin(name, alias.asname or alias.name)) and not item.is_imported:
+                            visit(item.module)
+                order.append(module)
+
+        for name in self._taken:
+            visit(name)
+        return order
+
+    def code(self, module: Module) -> str:
+        """What is taken of a module."""
+        statements = [node for node in module.statements if node in self._taken.get(module.name, ())]
+        edits = sorted(self._edits(module, statements), key=lambda edit: (edit[0], -edit[1]))
+        text, spaced = "", True
+        for node in statements:
+            (start, end), pieces = module.lines(node, module.tree.body), []
+            for low, high, replacement in edits:
+                if start <= low < end:
+                    pieces += [module.text[start:low].decode(), replacement]
+                    start = high
+            is_block = isinstance(node, ast.FunctionDef | ast.ClassDef)
+            text += "\n\n" * (spaced or is_block) + "".join([*pieces, module.text[start:end].decode()]).lstrip("\n")
+            spaced = is_block
+        about = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(module.tree) or "").splitlines())
+        return text and f"# ---- {module.name.partition('runtime.')[2]} ----\n{about}\n{text}"
+
+    def _edits(self, module: Module, statements: list[ast.stmt]) -> Iterator[tuple[int, int, str]]:
+        """Spans of the module's text, each with what stands in its place."""
+        for reference, item in self._references.get(module.name, ()):
+            yield *module.span(reference), self._names[item]
+        for statement in statements:
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                heading = re.compile(rb"\w+ +(\w+)").match(module.text, module.span(statement)[0])
+                assert heading is not None
+                yield *heading.span(1), self._names[Global(module.name, statement.name)]
+            for node, _ in scoped_nodes(statement, self._left_out):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    yield *module.span(node), "pass"
+                for key, value in self._unchosen(node):
+                    comma = re.compile(rb",?\s*").match(module.text, module.span(value)[1])
+                    assert comma is not None
+                    yield module.span(key)[0], comma.end(), ""
+        for method, (owner, parent) in self._methods.items():
+            if owner is module:
+                yield *module.lines(method, parent.body), ""
+
+
+def _referent(module: Module, node: ast.AST, local: frozenset[str]) -> Global | None:
+    """The definition or module that a name, or `module.name`, stands for."""
+    if isinstance(node, ast.Name):
+        return None if node.id in local else origin(module.name, node.id)
+    if isinstance(node, ast.Attribute):
+        owner = _referent(module, node.value, local)
+        return origin(owner.module, node.attr) if owner is not None and not owner.name else None
+    return None
+
+
+def _has_effect(node: ast.stmt) -> bool:
+    """Whether a statement does more than define names: it defines none, or it registers what it defines."""
+    decorators = (part for decorator in getattr(node, "decorator_list", ()) for part in ast.walk(decorator))
+    registers = any(isinstance(part, ast.Attribute) and part.attr == "register" for part in decorators)
+    return registers or not any(bound_names([node]))
+
+
+def _calls_own_methods(module: Module, node: ast.ClassDef) -> bool:
+    """Whether only the runtime can call a class's methods, as it inherits from no other package."""
+    for base in node.bases:
+        item = _referent(module, base.value if isinstance(base, ast.Subscript) else base, frozenset())
+        if item is None or item.is_imported:
+            if item is None or item.name not in _INERT_BASES:
+                return False
+            continue
+        home = runtime_modules()[item.module]
+        if not all(isinstance(n, ast.ClassDef) and _calls_own_methods(home, n) for n in home.definitions[item.name]):
+            return False
+    return True

@@ -1,6 +1,6 @@
 """A model's fitter as one Python module that needs only numpy and scipy.
 
-It holds the very functions that lambdify makes for the numpy back end, and the very runtime that drives them.
+It holds the very functions that lambdify makes for the numpy back end, and the parts of the runtime that drive them.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import pprint
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from ..derive import Derivation, Gaps, derive
 from ..lower.schedule import Schedule
@@ -17,10 +18,12 @@ from ..lower.steps import Routine
 from ..model.checked import CheckedModel
 from ..render import formula_text, stage_text, update_text
 from ..runtime.errors import ModelError
+from ..runtime.program import Program
 from ..runtime.schema import Array, Fix
 from .bundle import bundled_runtime
-from .numpy_code import identifier, inner_routines, numpy_source
+from .numpy_code import NAMESPACE, identifier, inner_routines, numpy_source
 from .programs import pass_of
+from .quoting import docstring
 
 _PURPOSES = {
     "sweep": "One pass of an iteration: the E-step, the log-likelihood, and the sums that the updates need.",
@@ -45,6 +48,12 @@ _RULES = {
 }
 _AIDS = {"along": "The Jacobian of {}, times some directions.", "barrier": "The barrier that keeps {} valid."}
 _PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}
+# Where a name in the written functions and tables is looked for first.
+_HOMES = (
+    *dict.fromkeys(value.__module__ for value in NAMESPACE.values() if callable(value)),
+    Program.__module__,
+    Fix.__module__,
+)
 
 _TEMPLATE = '''{docstring}
 
@@ -55,15 +64,16 @@ from types import ModuleType
 
 
 def fit(data, *, set=None, init=None, starts=None, seed=None, max_iter=None, tol=None, param_tol=None,
-        accelerate=None, weights=None, labels=None, nodes=None):
+        accelerate=None, weights=None, labels=None, nodes=None, posterior=False):
     """Fit the model to a dict of arrays by variable name, each with an entry for each row. NaN marks a missing cell.
 
     `set` gives dims' sizes and consts' values, and `init` starting values. `weights` are frequency weights, and
     `labels` maps a discrete latent to its value in each row where that is known. The result is a dict with `params`,
-    `loglik`, `trace`, `n_iter`, `converged`, `starts` and `warnings`.
+    `loglik`, `trace`, `n_iter`, `converged`, `starts` and `warnings`. With `posterior`, it also has each latent's
+    posterior: probabilities with the states last, or a dict of `mean` and `sd`.
     """
     options = SearchOptions(init, starts, seed, max_iter, tol, param_tol, accelerate)
-    return FITTER.fit(data, set, weights, labels, nodes, options)
+    return FITTER.fit(data, set, weights, labels, nodes, options, posterior)
 
 
 # Arrays have rows on their last axis. Those that depend on the parameters have a leading axis of starts (`...`).
@@ -72,7 +82,7 @@ def fit(data, *, set=None, init=None, starts=None, seed=None, max_iter=None, tol
 {functions}
 
 
-# ======== The runtime, which is the same for every model ========
+# ======== The routines that this model calls ========
 
 # dataclasses looks a class's module up by name, which fails if a loader has not listed it.
 _UNLISTED = sys.modules.get(__name__) is None
@@ -110,19 +120,24 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
     complete, general = derive(model, fixes), _general(model, fixes)
     masked = tuple(sorted(general.gaps.missing | general.gaps.labelled))
     functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
+    rules: set[str] = set()
     for name, derivation, data in (("em", complete, "complete data"), ("gaps", general, "missing cells or labels")):
-        written, table = _program(name, derivation)
+        schedule = Schedule(derivation)
+        written, table = _program(name, schedule)
+        rules |= {item.block.rule for item in schedule.updates.lowered}
         functions += [f"# ======== EM for {data} ========", *written]
         tables.append(f"{name.upper()} = {table}")
     tables.append(f"FITTER = Fitter(SCHEMA, {dict(settings)!r}, {_literal(fixes)}, EM, GAPS, {masked!r})")
-    imports, runtime = bundled_runtime("fitter")
     about = f"EM for the model {model.schema.name}, written by symem. It needs numpy and scipy: call `fit`."
-    return _TEMPLATE.format(
-        docstring=_docstring(about, textwrap.indent(model.source.text.strip(), "    ")),
-        imports="\n".join(dict.fromkeys(["import sys", *imports])),
+    written_with = partial(
+        _TEMPLATE.format,
+        docstring=docstring(about, textwrap.indent(model.source.text.strip(), "    ")),
         functions="\n\n\n".join(functions),
-        runtime=runtime,
         tables="\n\n".join(tables),
+    )
+    imports, runtime = bundled_runtime(written_with(imports="", runtime=""), _HOMES, {"rule": rules})
+    return written_with(
+        imports="\n".join(dict.fromkeys(["import sys", "import numpy as np", *imports])), runtime=runtime
     )
 
 
@@ -136,9 +151,9 @@ def _general(model: CheckedModel, fixes: tuple[Fix, ...]) -> Derivation:
         return derive(model, fixes, Gaps(frozenset(v.name for v in unread if not v.joint), labelled))
 
 
-def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
+def _program(prefix: str, schedule: Schedule) -> tuple[list[str], str]:
     """The functions of one derivation, and the expression of its `Program`."""
-    schedule = Schedule(derivation)
+    derivation = schedule.derivation
     e_step = "\n\n".join(stage_text(derivation, stage) for stage in derivation.stages)
     sums = [
         f"    {item.target.var.name} = {formula_text(derivation, item.value)}"
@@ -163,7 +178,7 @@ def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
             routine: Routine, purpose: str = purpose, equations: str = equations, main: Routine = main
         ) -> _Named:
             part = _PARTS.get(routine.name.rsplit("_", 1)[-1], "")
-            functions.append(_function(prefix, routine, _docstring(purpose, equations if routine is main else part)))
+            functions.append(_function(prefix, routine, docstring(purpose, equations if routine is main else part)))
             return _Named(f"{prefix}_{identifier(routine.name)}")
 
         passes[name] = pass_of(plan, written)
@@ -171,18 +186,11 @@ def _program(prefix: str, derivation: Derivation) -> tuple[list[str], str]:
     return functions, f"Program(\n{arguments}\n)"
 
 
-def _function(prefix: str, routine: Routine, docstring: str = "") -> str:
+def _function(prefix: str, routine: Routine, about: str = "") -> str:
     header, body = ast.unparse(ast.parse(numpy_source(routine))).split("\n", 1)
     inner = [_function("", other) for other in inner_routines(routine)]
-    opening = [textwrap.indent(text, "    ") for text in (docstring, *inner) if text]
+    opening = [textwrap.indent(text, "    ") for text in (about, *inner) if text]
     return "\n".join([header.replace("def ", f"def {prefix}_", 1) if prefix else header, *opening, body])
-
-
-def _docstring(*paragraphs: str) -> str:
-    """A string literal in which any text stays text."""
-    text = "\n\n".join(filter(None, paragraphs)).replace("\r\n", "\n").replace("\\", "\\\\").replace('"""', r"\"\"\"")
-    text = "".join(c if c == "\n" or c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    return f'"""{text}\n"""' if "\n" in text or text.endswith('"') else f'"""{text}"""'
 
 
 def _literal(value: object) -> str:

@@ -10,6 +10,7 @@ from .data.binding import bind_arrays
 from .data.dataset import Dataset
 from .engine import Engine
 from .errors import DataError, OptionError
+from .posteriors import latent_posteriors
 from .program import Program
 from .schema import Fix, Schema
 from .search.multistart import search
@@ -36,6 +37,7 @@ class Fitter:
         labels: Mapping[str, Any] | None,
         nodes: int | None,
         options: SearchOptions,
+        posterior: bool,
     ) -> dict[str, Any]:
         for name, value in (("data", data), ("set", settings or {}), ("labels", labels or {})):
             if not isinstance(value, Mapping):
@@ -47,8 +49,14 @@ class Fitter:
         settings, labels = {**self.settings, **(settings or {})}, labels or {}
         dataset = bind_arrays(self.schema, {**data, **labels}, settings=settings, weights=weights, labelled=labels)
         program, bound = (self.general, self._with_masks(dataset)) if dataset.seen else (self.complete, dataset)
-        outcome = search(Engine(program, bound, self.fixes, nodes), options)
-        return result_dict(outcome, dataset) | {"params": outcome.params, "trace": outcome.trace}
+        engine = Engine(program, bound, self.fixes, nodes)
+        outcome = search(engine, options)
+        result = result_dict(outcome, dataset) | {"params": outcome.params, "trace": outcome.trace}
+        if posterior:
+            result["posterior"] = latent_posteriors(
+                engine, {name: value[None] for name, value in outcome.params.items()}
+            )
+        return result
 
     def _with_masks(self, dataset: Dataset) -> Dataset:
         if beyond := dataset.seen.keys() - set(self.masked):

@@ -1,6 +1,7 @@
 """A compiled fitter runs with symem and sympy out of reach, and gives what symem gives."""
 
 import ast
+import builtins
 import json
 import pickle
 import subprocess
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import symem
-from symem.backends.bundle import bundled_runtime
+from symem.backends.runtime_source import bound_names, scoped_nodes
 from tests.fitting.zoo import ZOO
 
 RUNNER = """
@@ -105,10 +106,22 @@ def test_docstrings_hold_the_equations():
     assert any("μₖ" in text and "Σᵢ rᵢₖ xᵢ" in text for text in updates)
 
 
-def test_no_two_runtime_modules_define_one_name():
-    names = Counter()
-    for node in ast.parse(bundled_runtime("fitter")[1]).body:
-        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node)]
-        names.update(getattr(target, "id", None) or getattr(target, "name", None) for target in targets)
-    assert [name for name, count in names.items() if name and count > 1] == []
-    assert "fit" not in names
+def test_posteriors_are_those_of_the_fit(tmp_path):
+    specimen = ZOO["mixture_of_mixed_models"]
+    model, plain = symem.parse(specimen.source), {"init": specimen.params, "max_iter": 1, "accelerate": "none"}
+    found = run_compiled(model, tmp_path, specimen.data, posterior=True, **plain)["posterior"]
+    wanted = model.fit(specimen.data, **plain).posterior(specimen.data)
+    np.testing.assert_allclose(found["z"], wanted["z"], atol=1e-12)
+    np.testing.assert_allclose([found["a"]["mean"], found["a"]["sd"]], [wanted["a"].mean, wanted["a"].sd], atol=1e-12)
+
+
+def test_it_takes_only_what_the_model_calls_and_all_of_that():
+    source = symem.parse(MIXTURE).compile()
+    defined = Counter(bound_names(ast.parse(source).body))
+    assert defined.keys().isdisjoint(["forward_backward", "gaussian_chain", "log_tail", "Newton", "log_bessel_i"])
+    assert "def best_paths" not in source and max(defined.values()) == 1
+    used = {
+        n.id for n, local in scoped_nodes(ast.parse(source), set()) if isinstance(n, ast.Name) and n.id not in local
+    }
+    imported = {(a.asname or a.name).split(".")[0] for a in ast.walk(ast.parse(source)) if isinstance(a, ast.alias)}
+    assert used <= {*defined, *imported, *dir(builtins)}
