@@ -1,0 +1,223 @@
+"""Draws a recipe's data, and finds its likelihood by brute force. It uses nothing of symem.
+
+A law's text is run as Python, on arrays with the axes [*latent states, row or group, entry].
+"""
+
+import ast
+from functools import cache
+
+import numpy as np
+from scipy import special, stats
+
+from tests.generator.laws import LAWS, Either, MultivariateNormal
+
+
+def _choose(condition, yes, no):
+    return Either(condition, yes, no) if hasattr(yes, "logpdf") else np.where(condition, yes, no)
+
+
+def _pick(array, *positions):
+    """array[positions]. An axis that is left over becomes the axis of entries."""
+    if isinstance(array, Column):
+        return array.at(*positions)
+    positions = [np.asarray(position).astype(int) for position in positions]
+    if len(positions) < array.ndim:
+        positions = [position[..., 0] if position.ndim else position for position in positions]
+    return array[tuple(positions)]
+
+
+def _listed(*items):
+    return np.concatenate(np.broadcast_arrays(*map(np.atleast_1d, items)), axis=-1)
+
+
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "sin", "cos")},
+    "logistic": special.expit,
+    "normal_cdf": special.ndtr,
+    "softmax": lambda values: special.softmax(values, axis=-1),
+    "sum": lambda values: np.sum(values, axis=-1, keepdims=True),
+    "_choose": _choose,
+    "_pick": _pick,
+    "_listed": _listed,
+    "_lag": lambda column, rows, lag: column.before(rows, lag),
+}
+
+
+class _ToNumpy(ast.NodeTransformer):
+    def call(self, name, *arguments):
+        return ast.Call(ast.Name(name, ast.Load()), [self.visit(argument) for argument in arguments], [])
+
+    def visit_IfExp(self, node):
+        return self.call("_choose", node.test, node.body, node.orelse)
+
+    def visit_List(self, node):
+        return self.call("_listed", *node.elts)
+
+    def visit_Subscript(self, node):
+        if isinstance(node.slice, ast.BinOp) and ast.unparse(node.slice.left) == "i":
+            return self.call("_lag", node.value, node.slice.left, node.slice.right)
+        return self.call("_pick", node.value, *getattr(node.slice, "elts", [node.slice]))
+
+
+@cache
+def _compiled(text):
+    tree = _ToNumpy().visit(ast.parse(text.replace("^", "**"), mode="eval"))
+    return compile(ast.fix_missing_locations(tree), text, "eval")
+
+
+class Column:
+    """A variable's values, [*states, row or group, entry]. `previous` has a chain's states at the row before."""
+
+    def __init__(self, values, previous=None):
+        self.values, self.previous = values, previous
+
+    def at(self, members, entry=None):
+        values = self.values if self.values.shape[-2] == 1 else self.values[..., members[:, 0].astype(int), :]
+        return values if entry is None else values[..., np.ravel(entry)]
+
+    def before(self, rows, lag):
+        return self.at(np.maximum(rows - lag, 0)) if self.previous is None else self.previous
+
+
+class Scope(dict):
+    """What the names in a recipe's laws stand for."""
+
+    def __init__(self, recipe, theta, data):
+        super().__init__(FUNCTIONS | LAWS | theta)
+        self.recipe = recipe
+        self.position = np.arange(len(recipe.unit)) - np.searchsorted(recipe.unit, recipe.unit)  # in its sequence
+        self["first"] = lambda rows, count=1: self.position[rows] < count
+        self["j"] = np.arange(recipe.sizes.get("J", 0))
+        for name, values in (recipe.columns | data).items():
+            self[name] = Column(np.reshape(values, (len(values), -1)))
+
+    def law(self, variable, members=None):
+        members = np.arange(self.recipe.sizes[variable.plate]) if members is None else members
+        self["i"] = self["s"] = members[:, None]
+        return eval(_compiled(variable.law), self)
+
+    def width(self, variable):
+        return self.recipe.sizes[variable.axis.split()[-1]] if variable.axis else 1
+
+    def draw(self, scores):
+        """Give each variable the values that have these normal scores, [*batch, member, entry]."""
+        for variable in self.recipe.variables:
+            own = scores[variable.name]
+            values = np.zeros(own.shape)
+            self[variable.name] = Column(values)
+            steps = self.position if variable.lagged else np.zeros(own.shape[-2])
+            for step in np.unique(steps):
+                members = np.flatnonzero(steps == step)
+                values[..., members, :] = self.law(variable, members).at_scores(own[..., members, :])
+
+
+def simulate(recipe, rng):
+    """The observed columns, drawn at the true parameters, with their censoring and gaps."""
+    scope, data = Scope(recipe, recipe.truth, {}), {}
+    with np.errstate(all="ignore"):
+        scope.draw({v.name: rng.normal(size=(recipe.sizes[v.plate], scope.width(v))) for v in recipe.variables})
+    for variable in (variable for variable in recipe.variables if not variable.latent):
+        values = scope[variable.name].values
+        if variable.censored:
+            right = variable.censored == "right"
+            limits = np.quantile(values, rng.uniform(*((0.5, 1) if right else (0, 0.5)), values.shape))
+            cut = values > limits if right else values < limits
+            values, data[f"{variable.name}_cut"] = np.where(cut, limits, values), cut[:, 0].astype(int)
+        values = np.where(rng.random(values.shape) < variable.gaps, np.nan, values)
+        data[variable.name] = values if variable.axis else values[:, 0]
+    return data
+
+
+def unit_logliks(recipe, theta, data, points=81):
+    """log p(each unit's data). A continuous latent is summed over this many of its normal scores."""
+    scope = Scope(recipe, theta, data)
+    with np.errstate(all="ignore"):
+        return _jointly_normal(scope, data) if recipe.gaussian else _summed_out(scope, points)
+
+
+def loglik(recipe, theta, data, points=81):
+    values = unit_logliks(recipe, theta, data, points)
+    return float(values.sum() if recipe.weights is None else values @ recipe.weights)
+
+
+def log_prior(recipe, theta):
+    total = 0.0
+    for name, param in recipe.params.items():
+        if param.prior.startswith("Dirichlet"):
+            alpha = np.full(param.value.shape[-1], float(param.prior[len("Dirichlet(") : -1]))
+            total += sum(stats.dirichlet.logpdf(row, alpha) for row in theta[name].reshape(-1, len(alpha)))
+        elif param.prior:
+            total += eval(_compiled(param.prior), FUNCTIONS | LAWS | theta).logpdf(theta[name]).sum()
+    return float(total)
+
+
+def _log_observed(scope, variable):
+    law, y = scope.law(variable), scope[variable.name].values
+    values = law.logpdf(y)
+    if isinstance(law, MultivariateNormal):
+        return values
+    if variable.censored:
+        tail = law.log_above(y) if variable.censored == "right" else law.log_below(y)
+        values = np.where(scope[f"{variable.name}_cut"].values == 1, tail, values)
+    return np.where(np.isnan(y), 0, values).sum(axis=-1, keepdims=True)
+
+
+def _summed_out(scope, points):
+    """Each latent has an axis of states, and a chain one more, which is the last, for its state at the row before."""
+    recipe = scope.recipe
+    latents = [variable for variable in recipe.variables if variable.latent]
+
+    def along(axis, values):
+        return np.reshape(values, [-1 if other == axis else 1 for other in range(len(latents) + 3)])
+
+    logs, step = {"N": along(0, 0.0), "G": along(0, 0.0)}, None
+    for axis, latent in enumerate(latents):
+        if latent.states:
+            states = np.arange(latent.states)
+            scope[latent.name] = Column(along(axis, states), along(len(latents), states) if latent.lagged else None)
+            log_mass = scope.law(latent).logpdf(along(axis, states))
+        else:
+            scores = np.linspace(-8, 8, points)
+            scope[latent.name] = Column(scope.law(latent).at_scores(along(axis, scores)))
+            log_mass = along(axis, special.log_softmax(-(scores**2) / 2))
+        if latent.lagged:
+            step, chain = log_mass, axis
+        else:
+            logs[latent.plate] = logs[latent.plate] + log_mass
+    rows = logs["N"] + sum(_log_observed(scope, variable) for variable in recipe.variables if not variable.latent)
+    own = tuple(axis for axis, latent in enumerate(latents) if latent.plate == "N" and not latent.lagged)
+    rows = np.logaddexp.reduce(np.where(np.isnan(rows), -np.inf, rows), axis=own, keepdims=True)
+    starts = np.flatnonzero(scope.position == 0)
+    units = np.add.reduceat(rows, starts, axis=-2) if step is None else _forward(rows + step, starts, chain)
+    return np.logaddexp.reduce((units + logs["G"]).reshape(-1, len(starts)), axis=0)
+
+
+def _forward(steps, starts, axis):
+    """The log of each sequence's sum over paths, from steps [*states, previous state, row, 1]."""
+    lengths = np.diff([*starts, steps.shape[-2]])
+    alpha = steps[..., :1, starts, :]
+    for position in range(1, lengths.max()):
+        rows = np.minimum(starts + position, steps.shape[-2] - 1)
+        ahead = np.logaddexp.reduce(np.swapaxes(alpha, axis, -3) + steps[..., rows, :], axis=-3, keepdims=True)
+        alpha = np.where((position < lengths)[:, None], ahead, alpha)
+    return np.logaddexp.reduce(alpha, axis=axis, keepdims=True)
+
+
+def _jointly_normal(scope, data):
+    """The data are m + Lε. A draw with ε = 0 gives m, and one with each unit vector gives a column of L."""
+    recipe = scope.recipe
+    shapes = {v.name: (recipe.sizes[v.plate], scope.width(v)) for v in recipe.variables}
+    ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
+    parts = np.split(np.eye(ends[-1] + 1, ends[-1], k=-1), ends[:-1], axis=1)
+    scope.draw({name: part.reshape(-1, *shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)})
+    names = [variable.name for variable in recipe.variables if not variable.latent]
+    drawn = np.concatenate([scope[name].values for name in names], axis=-1)
+    y = np.column_stack([data[name] for name in names])
+    values = []
+    for unit in np.unique(recipe.unit):
+        cells = (recipe.unit == unit)[:, None] & ~np.isnan(y)
+        mean, loadings = drawn[0, cells], drawn[1:, cells] - drawn[0, cells]
+        factor = np.linalg.qr(loadings[loadings.any(axis=1)], mode="r") if cells.any() else np.eye(0)
+        whitened = np.linalg.solve(factor.T, y[cells] - mean)
+        values.append(-(whitened @ whitened + len(mean) * np.log(2 * np.pi)) / 2 - np.log(abs(factor.diagonal())).sum())
+    return np.array(values)

@@ -1,0 +1,138 @@
+"""A generated model as plain data: its statements, its true parameters and its table."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import special
+
+from tests.generator.laws import DENSITIES
+
+
+def _from_cholesky(free):
+    factor = np.tril(free, -1) + np.eye(free.shape[-1])
+    factor = factor * np.exp(np.diagonal(free, axis1=-2, axis2=-1))[..., None]
+    return factor @ np.swapaxes(factor, -1, -2)
+
+
+def _to_cholesky(value):
+    factor = np.linalg.cholesky(value)
+    diagonal = np.diagonal(factor, axis1=-2, axis2=-1)[..., None]
+    return np.tril(factor / diagonal, -1) + np.eye(value.shape[-1]) * np.log(diagonal)
+
+
+def _log(value):
+    return np.log(np.maximum(value, 1e-300))
+
+
+# For each domain, the maps to and from unconstrained numbers. These may be more than the domain has dimensions.
+CHARTS = {
+    "real": (lambda value: value, lambda free: free),
+    "positive": (_log, np.exp),
+    "probability": (lambda value: _log(value) - _log(1 - value), special.expit),
+    "simplex": (_log, lambda free: special.softmax(free, axis=-1)),
+    "covariance": (_to_cholesky, _from_cholesky),
+}
+
+
+@dataclass
+class Param:
+    domain: str
+    dims: tuple[str, ...]
+    value: np.ndarray  # the data are drawn at it
+    unit: float = 1.0  # a change of this size, on the unconstrained scale, matters
+    prior: str = ""
+    fixed: tuple[int, ...] | None = None  # the position that is held at its true value; () is the whole
+
+
+@dataclass
+class Variable:
+    """A latent or an observation. Its index is i on the rows, s on the groups G, and j on a second axis."""
+
+    name: str
+    law: str
+    latent: bool = False
+    plate: str = "N"
+    axis: str = ""  # such as "j in J", or "D" for a vector draw
+    states: int = 0  # of a discrete latent
+    censored: str = ""  # left or right, where the input `<name>_cut` is 1
+    gaps: float = 0.0  # the share of cells that are missing
+
+    @property
+    def lagged(self):
+        return f"{self.name}[i-1]" in self.law
+
+    @property
+    def statement(self):
+        axes = ", ".join(filter(None, [f"{'i' if self.plate == 'N' else 's'} in {self.plate}", self.axis]))
+        clause = f" censored {self.censored} if {self.name}_cut[i] == 1" if self.censored else ""
+        return f"{'latent' if self.latent else 'observed'} {self.name}[{axes}] ~ {self.law}{clause}"
+
+
+@dataclass
+class Recipe:
+    """Variables are listed after those that they read. `factors` gives each row's level on each plate of groups."""
+
+    sizes: dict[str, int]
+    factors: dict[str, np.ndarray] = field(default_factory=dict)
+    within: dict[str, str] = field(default_factory=dict)  # the plate of each factor that is not declared on the rows
+    inputs: dict[str, np.ndarray] = field(default_factory=dict)
+    params: dict[str, Param] = field(default_factory=dict)
+    variables: list[Variable] = field(default_factory=list)
+    weights: np.ndarray | None = None  # of each unit
+    gaussian: bool = False  # all its variables are jointly normal
+    features: set[str] = field(default_factory=set)
+
+    @property
+    def unit(self):
+        """The independent unit of each row. The first factor has the outermost groups."""
+        return next(iter(self.factors.values()), np.arange(self.sizes["N"]))
+
+    @property
+    def columns(self):
+        """The factors and inputs, each with an entry for each member of the plate that it is declared on."""
+        columns = self.factors | self.inputs
+        for name, plate in self.within.items():
+            columns[name] = columns[name][np.unique(self.factors[plate.lower()], return_index=True)[1]]
+        return columns
+
+    @property
+    def source(self):
+        laws = " ".join(variable.law for variable in self.variables)
+        lines = [text for name, text in DENSITIES.items() if f"{name}(" in laws]
+        lines += ["dim N by g" if "first(i)" in laws else "dim N"]
+        for dim, size in list(self.sizes.items())[1:]:
+            if (factor := dim.lower()) in self.factors:
+                lines += [f"dim {dim}", f"input {factor}[{self.within.get(factor, 'N')}] : {dim}"]
+            else:
+                lines.append(f"dim {dim} = {size}")
+        lines += [f"input {name}[N] : real" for name in self.inputs]
+        lines += [f"input {variable.name}_cut[N] : count" for variable in self.variables if variable.censored]
+        for name, param in self.params.items():
+            lines.append(f"param {name}{_brackets(param.dims)} : {param.domain}")
+            if param.prior:
+                lines.append(f"prior {name} ~ {param.prior}")
+            if param.fixed is not None:
+                lines.append(f"fix {name}{_brackets(param.fixed)} = {param.value[param.fixed].tolist()}")
+        return "\n".join([*lines, *(variable.statement for variable in self.variables)]) + "\n"
+
+    @property
+    def truth(self):
+        return {name: param.value for name, param in self.params.items()}
+
+    def to_free(self, theta):
+        return np.concatenate(
+            [np.ravel(CHARTS[param.domain][0](theta[name])) / param.unit for name, param in self.params.items()]
+        )
+
+    def from_free(self, free):
+        theta, at = {}, 0
+        for name, param in self.params.items():
+            part = free[at : at + param.value.size].reshape(param.value.shape)
+            theta[name], at = np.array(CHARTS[param.domain][1](part * param.unit)), at + part.size
+            if param.fixed is not None:
+                theta[name][param.fixed] = param.value[param.fixed]
+        return theta
+
+
+def _brackets(items):
+    return f"[{', '.join(map(str, items))}]" if items else ""

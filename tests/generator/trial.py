@@ -1,0 +1,120 @@
+"""One generated model, fitted with the defaults and compared with brute force and an independent optimiser."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize
+
+import symem
+from tests.generator import oracle
+from tests.generator.models import random_recipe
+
+
+@dataclass
+class Trial:
+    """Each `check_` asserts one thing. Where the oracle cannot settle it, its name goes in `undecided`."""
+
+    seed: int
+    undecided: list[str] = field(default_factory=list)
+
+    def __post_init__(self):
+        self.recipe = random_recipe(self.seed)
+        self.data = oracle.simulate(self.recipe, np.random.default_rng(self.seed))
+        self.model = symem.parse(self.recipe.source)
+        weights = self.recipe.weights
+        self.table = self.recipe.factors | self.recipe.inputs | self.data
+        self.weights = None if weights is None else weights[self.recipe.unit]
+        self.weight = 1.0 if weights is None else float(weights.mean())  # differences in loglik grow with it
+
+    def run(self):
+        self.check_loglik()
+        self.check_back_ends()
+        self.check_maximum()
+        self.check_n_params()
+
+    def fitted(self, **options):
+        return self.model.fit(self.table, weights=self.weights, threads=1, **options)
+
+    @cached_property
+    def fit(self):
+        return self.fitted()
+
+    def exact_loglik(self, theta):
+        """The log-likelihood on grids that double until they agree, and the points that this took."""
+        points, value = 81, oracle.loglik(self.recipe, theta, self.data, 81)
+        while points < 3000:
+            finer = oracle.loglik(self.recipe, theta, self.data, 2 * points - 1)
+            if abs(finer - value) < 1e-4 * self.weight:
+                return finer, points
+            points, value = 2 * points - 1, finer
+        return None, points
+
+    def check_loglik(self):
+        exact, _ = self.exact_loglik(self.fit.params)
+        if exact is None:
+            return self.undecided.append("loglik")
+        assert abs(self.fit.loglik - exact) < 1.2e-3 * max(self.weight, 1), f"loglik is {self.fit.loglik}, not {exact}"
+        trace = self.fit.trace
+        assert np.diff(trace).min(initial=0) > -1e-8 * abs(trace).max() - 1e-3 * self.weight, "the trace falls"
+        objective = self.fit.loglik + oracle.log_prior(self.recipe, self.fit.params)
+        assert np.isclose(trace[-1], objective, rtol=1e-8), f"the objective is {trace[-1]}, not {objective}"
+        return None
+
+    def check_back_ends(self):
+        """One plain step from the truth, on each."""
+        options = {"init": self.recipe.truth, "max_iter": 1, "tol": 0, "accelerate": "none", "identify": False}
+        numpy, native = (self.fitted(backend=backend, **options) for backend in ("numpy", "native"))
+        assert np.allclose(native.trace, numpy.trace, rtol=1e-7), f"native gives {native.trace}, not {numpy.trace}"
+
+    @cached_property
+    def scores(self):
+        """The singular values and directions of the units' scores at the truth, on unconstrained scales."""
+        recipe = self.recipe
+        free, parts = recipe.to_free(recipe.truth), []
+        tables = 1 + 2 * len(free) // len(np.unique(recipe.unit))
+        for data in (oracle.simulate(recipe, np.random.default_rng([self.seed, n])) for n in range(tables)):
+
+            def logliks(point, data=data):
+                return oracle.unit_logliks(recipe, recipe.from_free(point), data, 161)
+
+            parts.append([(logliks(free + step) - logliks(free - step)) / 2e-4 for step in 1e-4 * np.eye(len(free))])
+        _, values, directions = np.linalg.svd(np.concatenate(parts, axis=1).T, full_matrices=False)
+        return values / np.sqrt(tables), directions
+
+    def check_n_params(self):
+        values = self.scores[0] / self.scores[0][0]
+        least, most = int((values > 3e-5).sum()), int((values > 1e-10).sum())
+        if least < most:
+            self.undecided.append("n_params")
+        assert least <= self.fit.n_params <= most, f"n_params is {self.fit.n_params}, not {least} to {most}"
+
+    def climbed(self, theta, points):
+        """Where scipy's BFGS ends from theta, in coordinates that the scores whiten."""
+        recipe, (values, directions) = self.recipe, self.scores
+        origin, basis = recipe.to_free(theta), directions / np.maximum(values, 1e-3)[:, None]
+
+        def loss(step):
+            point = recipe.from_free(origin + step @ basis)
+            try:
+                value = oracle.loglik(recipe, point, self.data, points) + oracle.log_prior(recipe, point)
+            except (np.linalg.LinAlgError, ValueError):
+                return 1e100
+            return -value / self.weight if np.isfinite(value) else 1e100
+
+        with np.errstate(all="ignore"):
+            options = {"gtol": 1e-2, "maxiter": 12, "eps": 1e-6}
+            end = optimize.minimize(loss, np.zeros(len(basis)), method="BFGS", options=options).x
+            return recipe.from_free(origin + end @ basis)
+
+    def check_maximum(self):
+        codes = {warning["code"] for warning in self.fit.warnings}
+        assert self.fit.converged or "degenerate" in codes, f"it did not converge: {self.fit.warnings}"
+        for name, start in (("the estimate", self.fit.params), ("the truth", self.recipe.truth)):
+            end = self.climbed(start, min(self.exact_loglik(start)[1], 321))
+            exact, _ = self.exact_loglik(end)
+            if exact is None:
+                self.undecided.append("maximum")
+                continue
+            gain = (exact + oracle.log_prior(self.recipe, end) - self.fit.trace[-1]) / self.weight
+            assert gain < 0.02, f"from {name}, BFGS ends {gain:.3g} higher. The warnings are {sorted(codes)}"
