@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from ..inference.resampling import EngineMaker
     from ..model.checked import CheckedModel
     from ..runtime.engine import Engine
-    from ..runtime.search.outcome import Outcome
+    from ..runtime.search.multistart import Relabel
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,11 @@ class Finishing:
 
             require_feasible(self.engine, bool(self.bootstrap))
 
-    def ordered(self, outcome: Outcome) -> Outcome:
-        if self.order_by is None:
-            return outcome
-        from ..inference.ordering import ordered
+    def relabel(self, options: SearchOptions) -> Relabel:
+        """What the search does with its winner. The parameters in `init` keep their labels, but for `order_by`."""
+        from ..inference.ordering import relabelled
 
-        return ordered(self.engine, outcome, self.order_by)
+        return partial(relabelled, self.model, self.engine, order_by=self.order_by, started=tuple(options.init or ()))
 
     def uncertainty(self, result: Result, engine_on: EngineMaker, options: SearchOptions) -> Result:
         """The keys that change in a finished result. Ctrl-C gives up the standard errors, but keeps the fit."""

@@ -195,9 +195,8 @@ class Model:
                 found = result_dict(outcome, engine.data) | criteria(self._checked, engine, outcome, check)
                 return saved(completed(asked | found))
 
-            fit = record(
-                finishing.ordered(search(engine, options, progress, None if output is None else record)), identify
-            )
+            outcome = search(engine, options, progress, None if output is None else record, finishing.relabel(options))
+            fit = record(outcome, identify)
             errors = finishing.uncertainty(fit._result, engine_on, options)
             return saved(fit._result | errors) if errors else fit
 

@@ -1,20 +1,28 @@
-"""Relabelling interchangeable components, so that one parameter ascends."""
+"""Choosing among the labellings that fit equally well, so that a result does not depend on its seed.
 
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import combinations
+A latent that shares its levels with an observed variable takes the labelling that agrees most with it. Any other has
+its largest share first, unless a parameter is to ascend. A factor's loadings have a positive sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property, partial
 
 import numpy as np
 
+from ..algebra.nodes import Ref, Var
+from ..model.checked import CheckedModel
 from ..runtime.data.cells import nearest_name_hint, some_names
-from ..runtime.engine import Engine
+from ..runtime.data.dataset import Dataset
+from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
-from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays, Schema
-from ..runtime.search.outcome import Outcome
+from .symmetry import Components, Move, along_dim, components_of, loadings_of, permutations, reflections
 
-_MOST_COMPLEMENTS = 3
-_NAMING_COMPONENTS = ("degenerate", "empty_component")
+_SAME_SHARE = 1e-5
+
+Arrangement = Callable[[Array], Array]  # some levels -> the same, in the order in which they should fill their places
 
 
 def component_dim(schema: Schema, name: str) -> str:
@@ -33,49 +41,214 @@ def component_dim(schema: Schema, name: str) -> str:
     return (*preferred, dims[0])[0]
 
 
-def ordered(engine: Engine, outcome: Outcome, name: str) -> Outcome:
-    """The same fit with its components relabelled, or else with a warning that says why they cannot be."""
-    layout, dim = engine.layout, component_dim(engine.data.schema, name)
-    order = _ascending(outcome.params[name], layout.dims[name], dim)
-    if (np.diff(order) > 0).all():
-        return outcome
-    theta = {param: value[None] for param, value in outcome.params.items()}
-    permuted = {param: _permuted(value, layout.dims[param], dim, order) for param, value in theta.items()}
-    (height,), _ = engine.evaluate(theta)
-    cause = "a fixed entry would change"
-    for trial in _relabellings(layout, permuted, dim, len(order)):
-        if all((np.abs(trial[param][0] - theta[param][0])[held] == 0).all() for param, held in layout.fixed.items()):
-            if np.isclose(engine.evaluate(trial)[0][0], height, rtol=1e-10, atol=1e-7):
-                params = {param: value[0, ...] for param, value in trial.items()}
-                return replace(outcome, params=params, warnings=[_renumbered(w, dim, order) for w in outcome.warnings])
-            cause = "the fit would change, as it does where labels, a prior or the model itself tell them apart"
-    message = f"the levels of {dim} are not ordered by {name}, because they are not interchangeable: {cause}"
-    return replace(outcome, warnings=[*outcome.warnings, {"code": "not_ordered", "message": message}])
+def relabelled(
+    model: CheckedModel, engine: Engine, theta: Arrays, order_by: str | None = None, started: Collection[str] = ()
+) -> tuple[Arrays, list[tuple[str, str]]]:
+    """Theta in the chosen labelling, and any warnings. Its first value is the estimate, and the others follow it.
+
+    Only `order_by` can relabel the parameters that were `started` by the user.
+    """
+    labeller, warnings = _Labeller(model, engine, theta), []
+    groups = components_of(model)
+    with np.errstate(all="ignore"):
+        for latent in (draw.var for draw in model.draws if draw.var.role == "latent" and draw.var.of is None):
+            labeller.orient(latent, started)
+        if order_by is not None:
+            dim = component_dim(model.schema, order_by)
+            axis = (order_by, engine.layout.dims[order_by].index(dim))
+            asked = next((one for one in groups if axis in one.axes), Components((), along_dim(engine.layout, dim)))
+            groups = [one for one in groups if one is not asked]
+        for components in groups:
+            labeller.arrange(components, started)
+        if order_by is not None and (cause := labeller.ascend(asked, order_by, axis[1])):
+            message = f"the levels of {dim} are not ordered by {order_by}, because they are not interchangeable"
+            warnings.append(("not_ordered", f"{message}: {cause}"))
+    return labeller.theta, warnings
 
 
-def _ascending(value: Array, dims: tuple[str, ...], dim: str) -> Array:
+class _Labeller:
+    """Applies to `theta` each move that keeps the fixed entries, the domains and the objective."""
+
+    def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays) -> None:
+        self.model, self.engine, self.layout, self.theta = model, engine, engine.layout, theta
+
+    @property
+    def estimate(self) -> Arrays:
+        return {name: value[:1] for name, value in self.theta.items()}
+
+    def orient(self, latent: Var, kept: Collection[str]) -> None:
+        name = loadings_of(self.model, latent)
+        if name is None or name in kept:
+            return
+        dims = self.layout.dims[name]
+        dim = next((dim for dim in latent.dims[1:] if dim in dims), None)
+        sums = self.theta[name][0].sum(axis=tuple(n for n, each in enumerate(dims) if each != dim))
+        negative = np.flatnonzero(sums < 0).tolist()
+        if negative:
+            reflected = reflections(self.model, self.layout, latent, dim)
+            for entry in negative:
+                self._apply([partial(reflected, entry)], kept)
+
+    def arrange(self, components: Components, kept: Collection[str]) -> None:
+        latent = components.latents[0]
+        size = self.engine.data.sizes[str(latent.of)]
+        if any(name in kept for name, _ in components.axes) or (str(latent.of)[0] == "#" and size != 2):
+            return  # the values of a count are not labels
+        arrangement, levels = self._preference(components), np.arange(size)
+        if self._permute(components, arrangement(levels), kept) or size == 2:
+            return
+        for block in self._interchangeable(components, size):
+            levels[block] = arrangement(block)
+        self._permute(components, levels, kept)
+
+    def ascend(self, components: Components, name: str, axis: int) -> str | None:
+        """Relabel so that a parameter ascends, or say why that cannot be."""
+        axes = {n for param, n in components.axes if param == name} or {axis}
+        order = _ascending(self.theta[name][0], axes)
+        if self._permute(components, order, ()):
+            return None
+        moves = permutations(self.model, self.layout, components, order)
+        if not self._keeps_fixes(next(moves)(self.estimate)):
+            return "a fixed entry would change"
+        return "the fit would change, as it does where labels, a prior or the model itself tell them apart"
+
+    def _preference(self, components: Components) -> Arrangement:
+        latent, data = components.latents[0], self.engine.data
+        matches = _shared_levels(data, latent.name)
+        shares = None if matches else self._share_parameter(latent)
+        if shares is None:
+            parts = over_parts(self.engine, partial(_tallies, latent.name, matches, self.estimate))
+            shares, agreement = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+        shares = shares / shares.sum()
+        if matches:
+            return partial(_most_agreeing, agreement / agreement.sum(), shares)
+        # Equal shares are told apart by the parameters, in the order of their names.
+        by_size = np.argsort(-shares)
+        ranks = np.cumsum(np.diff(shares[by_size], prepend=np.inf) < -_SAME_SHARE)[np.argsort(by_size)]
+        keys = [ranks]
+        for name, axis in sorted(components.axes):
+            first = np.moveaxis(self.theta[name][0], axis, 0).reshape(len(shares), -1)[:, 0]
+            keys += [] if np.allclose(first, first[0], rtol=10 * _SAME_SHARE, atol=0) else [first]
+        return lambda levels: levels[np.lexsort([key[levels] for key in reversed(keys)])]
+
+    def _share_parameter(self, latent: Var) -> Array | None:
+        """The weights of a plain mixture, which are its shares without a pass over the data."""
+        (draw,) = (draw for draw in self.model.draws if draw.var == latent)
+        first = draw.branches[0].arguments[0]
+        if len(draw.branches) > 1 or not isinstance(first.value, Ref) or first.value.var.role != "param":
+            return None
+        name = first.value.var.name
+        is_plain = len(first.axes) == 1 and first.value.positions == first.axes and not self.layout.fixed[name].any()
+        return self.theta[name][0] if is_plain else None
+
+    def _interchangeable(self, components: Components, size: int) -> list[Array]:
+        """The levels that no label names, in blocks within which any two can be swapped."""
+        data = self.engine.data
+        labelled = [latent.name for latent in components.latents if latent.name in data.seen]
+        named = {int(level) for name in labelled for level in np.unique(data.arrays[name][data.seen[name] > 0])}
+        few, _ = self.engine.for_seeding()  # a sample, where the table is long
+        height = few.evaluate(self.estimate)[0][0]
+
+        def can_swap(a: int, b: int) -> bool:
+            order = np.arange(size)
+            order[[a, b]] = b, a
+            trials = (move(self.estimate) for move in permutations(self.model, self.layout, components, order))
+            return any(self._is_valid(trial) and _is_same(few, trial, height) for trial in trials)
+
+        blocks: list[list[int]] = []
+        for level in sorted(set(range(size)) - named):
+            block = next((block for block in blocks if can_swap(block[0], level)), [])
+            if not block:
+                blocks.append(block)
+            block.append(level)
+        return [np.array(block) for block in blocks]
+
+    def _permute(self, components: Components, order: Array, kept: Collection[str]) -> bool:
+        in_order = bool((np.diff(order) > 0).all())
+        return in_order or self._apply(permutations(self.model, self.layout, components, order), kept)
+
+    def _apply(self, moves: Iterable[Move], kept: Collection[str]) -> bool:
+        """Make the first of the moves that is a symmetry, and say whether there was one."""
+        for move in moves:
+            trial = move(self.estimate)
+            if any((trial[name] != self.estimate[name]).any() for name in kept):
+                continue
+            if self._is_valid(trial) and _is_same(self.engine, trial, self._height):
+                self.theta = move(self.theta)
+                return True
+        return False
+
+    @cached_property
+    def _height(self) -> float:
+        return float(self.engine.evaluate(self.estimate)[0][0])
+
+    def _keeps_fixes(self, trial: Arrays) -> bool:
+        estimate = self.estimate
+        return all((trial[name][0] == estimate[name][0])[held].all() for name, held in self.layout.fixed.items())
+
+    def _is_valid(self, trial: Arrays) -> bool:
+        if not self._keeps_fixes(trial):
+            return False
+        estimate = self.estimate
+        try:
+            self.layout.check_init({name: v[0] for name, v in trial.items() if (v != estimate[name]).any()})
+        except OptionError:
+            return False
+        return True
+
+
+def _is_same(engine: Engine, theta: Arrays, height: float) -> bool:
+    return bool(np.isclose(engine.evaluate(theta)[0][0], height, rtol=1e-10, atol=1e-7))
+
+
+def _ascending(value: Array, axes: Collection[int]) -> Array:
     """By the first entry along the other axes, and then by the next. A transition matrix goes by its diagonal."""
-    each = np.arange(value.shape[dims.index(dim)])
-    keys = np.stack([value[tuple(k if axis == dim else slice(None) for axis in dims)].ravel() for k in each])
+    each = range(value.shape[min(axes)])
+    keys = np.stack([value[tuple(k if n in axes else slice(None) for n in range(value.ndim))].ravel() for k in each])
     return np.asarray(np.lexsort(keys.T[::-1]))
 
 
-def _permuted(value: Array, dims: tuple[str, ...], dim: str, order: Array) -> Array:
-    for axis, name in enumerate(dims, 1):
-        value = np.take(value, order, axis=axis) if name == dim else value
-    return value
+def _shared_levels(data: Dataset, latent: str) -> Arrays:
+    """For each observed variable that shares levels with a latent, the latent's level for each of its own, or -1."""
+    dim, found = str(data.schema.variables[latent].of), {}
+    places = {level: place for place, level in enumerate(data.levels.get(dim, []))}
+    for variable in data.schema.having("observed"):
+        if variable.of == dim and dim[0] != "#":
+            found[variable.name] = np.arange(data.sizes[dim])
+        elif places.keys() & set(levels := data.levels.get(variable.of or "", [])):
+            found[variable.name] = np.array([places.get(level, -1) for level in levels])
+    return found
 
 
-def _relabellings(layout: Layout, permuted: Arrays, dim: str, size: int) -> Iterator[Arrays]:
-    """Where a Bernoulli latent picks one of two components, swapping them also turns its probability p into 1 - p."""
-    chances = [name for name, domain in layout.domains.items() if domain == "probability" and size == 2]
-    for count in range(_MOST_COMPLEMENTS + 1):
-        for names in combinations(sorted(chances, key=lambda name: dim in layout.dims[name]), count):
-            yield permuted | {name: 1 - permuted[name] for name in names}
+def _tallies(latent: str, matches: Arrays, theta: Arrays, engine: Engine) -> tuple[Array, Array]:
+    """The expected count of each level of a latent; and [its level, observed level], that of the pairs."""
+    data, schema = engine.data, engine.data.schema
+    chances, dims = engine.marginals(theta)[latent]["probability"][0], schema.variables[latent].dims
+    size = len(chances)
+    agreement = np.zeros((size, size + 1))  # the last column is for the levels that the latent lacks
+    for name, places in matches.items():
+        own = schema.variables[name].dims
+        inner = min(dims[0], own[0], key=schema.plates.index)
+        cells = _spread(data, places[data.arrays[name]] % (size + 1), own[0], inner)
+        weights = data.weights[inner] * (_spread(data, data.seen[name], own[0], inner) if name in data.seen else 1)
+        lined_up = chances if dims[1:] == own[1:] else chances.reshape(size, -1, chances.shape[-1]).mean(axis=1)
+        for level, chance in enumerate(_spread(data, lined_up, dims[0], inner)):
+            counts = np.broadcast_to(chance * weights, cells.shape)
+            agreement[level] += np.bincount(cells.ravel(), counts.ravel(), size + 1)
+    return (chances @ data.weights[dims[0]]).reshape(size, -1).sum(axis=1), agreement[:, :size]
 
 
-def _renumbered(warning: dict[str, str], dim: str, order: Array) -> dict[str, str]:
-    if warning["code"] not in _NAMING_COMPONENTS:
-        return warning
-    moves = ", ".join(f"{old} is now {new}" for new, old in enumerate(order.tolist()) if old != new)
-    return warning | {"message": f"{warning['message']} (this numbers {dim} as it was before ordering: {moves})"}
+def _spread(data: Dataset, values: Array, plate: str, inner: str) -> Array:
+    """Values along a plate, repeated for the members of an inner one."""
+    plates = data.schema.plates
+    for factor in reversed(data.schema.nesting[plates.index(inner) : plates.index(plate)]):
+        values = values[..., data.arrays[factor]]
+    return values
+
+
+def _most_agreeing(agreement: Array, shares: Array, levels: Array) -> Array:
+    """Where agreement leaves a choice, the larger share comes first."""
+    from scipy.optimize import linear_sum_assignment
+
+    gains = agreement[np.ix_(levels, levels)] - 1e-9 * np.outer(shares[levels], np.arange(len(levels)))
+    return np.asarray(levels[linear_sum_assignment(gains.T, maximize=True)[1]])

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..errors import FitError
-from ..schema import Array, is_sound
+from ..schema import Array, Arrays, is_sound
 from .climb import Status
 from .degeneracy import GROW, SHRINK, StateSums, empty_states, has_twin_states, listing, state_sums
 from .options import SearchOptions
@@ -21,6 +21,8 @@ from .starts import Starter
 CHECKPOINT_SECONDS = 30.0
 _SAVED_POINTS = 2000  # of the traces of all starts
 _REMEDY = "A prior on the parameter that collapses, or fewer components (a smaller K), may help"
+
+Relabel = Callable[[Arrays], tuple[Arrays, list[tuple[str, str]]]]  # theta -> an equal fit, and warnings
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,11 @@ def search(
     options: SearchOptions,
     progress: Callable[[Progress], None] | None = None,
     checkpoint: Callable[[Outcome], object] | None = None,
+    relabel: Relabel | None = None,
 ) -> Outcome:
     """The best fit from the starts that `options` asks for. `checkpoint` is given the best so far at intervals.
 
+    `relabel` is given the winner before its warnings are worded, so that they name the final labels.
     A KeyboardInterrupt, once the climb has begun, returns the best so far with the warning `interrupted`.
     """
     with np.errstate(all="ignore"):
@@ -48,7 +52,7 @@ def search(
         race = Race(engine, options, _first_starts(starter, options))
         try:
             race.run(_ticker(race, progress, checkpoint))
-            return _conclude(race, starter)
+            return _conclude(race, starter, relabel)
         except KeyboardInterrupt:
             outcome = _unfinished(race, "interrupted", "the fit was interrupted, and this is the best point so far")
             if outcome is None:
@@ -86,7 +90,7 @@ def _ticker(
     return tick
 
 
-def _conclude(race: Race, starter: Starter) -> Outcome:
+def _conclude(race: Race, starter: Starter, relabel: Relabel | None) -> Outcome:
     best = race.winner()
     if best is None:
         raise FitError(_no_fit(race))
@@ -101,8 +105,21 @@ def _conclude(race: Race, starter: Starter) -> Outcome:
         if other is not None and rerun.climb.value[other] > race.climb.value[best] + 1e-5:
             records[best] = _start_records(rerun)[other]
             race, best, sums = rerun, other, state_sums(engine, rerun.climb.theta[other])
-    found = [*_stopping_warnings(race, best), *_estimate_warnings(race, best, sums, records)]
+    moved, notes = _relabel(race, best, relabel) if relabel else (False, [])
+    sums = state_sums(engine, race.climb.theta[best]) if moved else sums
+    found = [*_stopping_warnings(race, best), *_estimate_warnings(race, best, sums, records), *notes]
     return _outcome(race, best, records, found)
+
+
+def _relabel(race: Race, best: int, relabel: Relabel) -> tuple[bool, list[tuple[str, str]]]:
+    """Relabel the winner and its start in place. Gives whether that changed it, and any warnings."""
+    climb = race.climb
+    before = np.stack([climb.theta[best], climb.origin[best]])
+    theta, notes = relabel(climb.layout.unflatten(before))
+    after = climb.layout.flatten(theta)
+    if moved := not np.array_equal(after[0], before[0]):
+        climb.theta[best], climb.origin[best] = after
+    return moved, notes
 
 
 def _unfinished(race: Race, code: str, message: str) -> Outcome | None:

@@ -1,0 +1,197 @@
+"""The relabellings that a model's statements suggest: permuting a latent's levels, or changing the sign of a factor.
+
+Each is a map of the parameters. It is only a candidate, since labels, a prior or a constant may tell the levels apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+from sympy import Expr, Mul, S, exp
+
+from ..algebra.functions import Logistic, LogNormalCdf
+from ..algebra.nodes import Choose, Ref, Select, Var, fresh, parts_of, variables
+from ..derive.groups import connected
+from ..model.checked import Branch, CheckedModel, Draw
+from ..runtime.parameters.layout import Layout
+from ..runtime.schema import Array, Arrays
+from .matching import Matching, Substitution
+
+_MOST_CASES = 256  # joint values of the latents of one statement that are written out
+
+Move = Callable[[Arrays], Arrays]  # of a theta, with its leading axis
+ParamAxis = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Components:
+    """Discrete latents that must be relabelled together, and the axes of parameters that their levels index."""
+
+    latents: tuple[Var, ...]
+    axes: frozenset[ParamAxis]
+
+
+def components_of(model: CheckedModel) -> list[Components]:
+    """Latents go together where they index one axis. A confusion matrix's second axis of the same dim stays out."""
+    axes: dict[Var, set[ParamAxis]] = {d.var: set() for d in model.draws if d.var.role == "latent" and d.var.of}
+    for branch in (branch for draw in model.draws for branch in draw.branches):
+        for ref in _refs(S(branch.log_density), "param") + _refs(S(branch.guard), "param"):
+            for axis, position in enumerate(ref.positions):
+                for latent in axes.keys() & set(_values_of(position)):
+                    axes[latent].add((ref.var.name, axis))
+    links = [[latent for latent in axes if axis in axes[latent]] for axis in set().union(*axes.values())]
+    groups = connected(list(axes), links)
+    return [Components(tuple(group), frozenset().union(*(axes[latent] for latent in group))) for group in groups]
+
+
+def along_dim(layout: Layout, dim: str) -> frozenset[ParamAxis]:
+    return frozenset((name, n) for name, dims in layout.dims.items() for n, each in enumerate(dims) if each == dim)
+
+
+def permutations(model: CheckedModel, layout: Layout, components: Components, order: Array) -> Iterator[Move]:
+    """Ways to make level k what level `order[k]` was, the simplest first."""
+    others = _for_new_levels(model, layout, components.latents, order.tolist())
+
+    def permuted(axes: frozenset[ParamAxis], theta: Arrays) -> Arrays:
+        theta = dict(theta)
+        for name, axis in axes:
+            theta[name] = np.take(theta[name], order, axis=axis + 1)
+        return others.applied(layout, theta)
+
+    def with_references(axes: frozenset[ParamAxis], theta: Arrays) -> Arrays:
+        return _rebased(model, layout, components.latents, axes, permuted(axes, theta))
+
+    # A parameter of a prior, or one that is read in a sum over the levels, has the dim but is not indexed by a latent.
+    dims = {layout.dims[name][axis] for name, axis in components.axes}
+    every = components.axes.union(*(along_dim(layout, dim) for dim in dims))
+    for axes in dict.fromkeys([components.axes, every]):
+        yield partial(permuted, axes)
+        if any(layout.fixed[name].any() for name, _ in axes):
+            yield partial(with_references, axes)
+
+
+def loadings_of(model: CheckedModel, latent: Var) -> str | None:
+    """The first parameter that multiplies a latent in another statement."""
+    arguments = (S(a.value) for d in model.draws if d.var != latent for b in d.branches for a in b.arguments)
+    products = (part for value in arguments for part in parts_of(value) if isinstance(part, Mul))
+    factors = (factor for part in products if latent in variables(part) for factor in part.args)
+    params = (factor.var for factor in factors if isinstance(factor, Ref) and factor.var.role == "param")
+    return next((param.name for param in params), None)
+
+
+def reflections(model: CheckedModel, layout: Layout, latent: Var, dim: str | None) -> Callable[[int, Arrays], Arrays]:
+    """The change of parameters that goes with a change of sign in one of a latent's entries along `dim`, or in all."""
+    matching = _matching(layout)
+    for draw in model.draws:
+        for branch in draw.branches:
+            for n, argument in enumerate(branch.arguments):
+                old = matching.symbolic(S(argument.value))
+                new = old.xreplace({ref: -ref for ref in _refs(old, "latent") if ref.var == latent})
+                matching.equate(new, -old if draw.var == latent and n == 0 else old)
+    whole = matching.solved()
+
+    def reflected(entry: int, theta: Arrays) -> Arrays:
+        flipped, moved = whole.applied(layout, theta), {}
+        for name, value in theta.items():
+            grid = np.indices(value.shape[1:], sparse=True)
+            hits = [at == entry for at, each in zip(grid, layout.dims[name], strict=True) if each == dim]
+            if len(hits) == 2:  # a covariance or a transition matrix
+                moved[name] = np.where(hits[0] != hits[1], -value, value)
+            else:
+                moved[name] = np.where(hits[0] if hits else dim is None, flipped[name], value)
+        return moved
+
+    return reflected
+
+
+def _matching(layout: Layout, *also_held: str) -> Matching:
+    return Matching({*(name for name, fixed in layout.fixed.items() if fixed.all()), *also_held})
+
+
+def _for_new_levels(model: CheckedModel, layout: Layout, latents: Sequence[Var], order: list[int]) -> Substitution:
+    """What permuting axes does not do: where a latent is a number or picks a formula, as in `m if z else u`."""
+    matching, place = _matching(layout), {old: new for new, old in enumerate(order)}
+    for draw in model.draws:
+        branches = [[matching.symbolic(S(e)) for e in (b.guard, *_law(draw, b, latents))] for b in draw.branches]
+        refs = [ref for parts in branches for part in parts for ref in _refs(part, "latent") if ref.var in latents]
+        refs = list(dict.fromkeys(refs))
+        if not refs or len(order) ** len(refs) > _MOST_CASES:
+            continue
+        for levels in product(range(len(order)), repeat=len(refs)):
+            old = _applying(branches, dict(zip(refs, map(S, levels), strict=True)))
+            new = _applying(branches, {ref: S(place[level]) for ref, level in zip(refs, levels, strict=True)})
+            for pair in zip(new, old, strict=False):
+                matching.equate(*pair)
+    return matching.solved()
+
+
+def _rebased(
+    model: CheckedModel, layout: Layout, latents: Sequence[Var], axes: frozenset[ParamAxis], theta: Arrays
+) -> Arrays:
+    """Shift each parameter along its levels until its reference level has its fixed value again.
+
+    A softmax does not notice. Elsewhere, as in `mean + effect[z]`, another parameter takes up the shift.
+    """
+    shifts: Arrays = {}
+    for name, axis in sorted(axes):
+        fixed = layout.fixed[name]
+        if fixed.sum(axis=axis).max() == 1 and f"#{name}" not in shifts:
+            gap = np.where(fixed, layout.fixed_values[name] - theta[name], 0.0)
+            shifts[f"#{name}"] = gap.sum(axis=axis + 1, keepdims=True)
+            theta = theta | {name: np.where(fixed, layout.fixed_values[name], theta[name] + shifts[f"#{name}"])}
+    matching = _matching(layout, *shifts, *(name[1:] for name in shifts))
+    for draw in model.draws:
+        for value in (S(value) for branch in draw.branches for value in _law(draw, branch, latents)):
+            refs = [ref for ref in _refs(value, "param") if f"#{ref.var.name}" in shifts]
+            old = value.xreplace({r: r - Var(f"#{r.var.name}", "param", r.var.dims).at(*r.positions) for r in refs})
+            matching.equate(matching.symbolic(value), matching.symbolic(S(old)))
+    moved = matching.solved().applied(layout, theta | shifts)
+    return {name: moved[name] for name in theta}
+
+
+def _law(draw: Draw, branch: Branch, latents: Sequence[Var]) -> list[Expr]:
+    """What a relabelling must keep: the arguments; or for a relabelled latent, the probability of its value."""
+    if draw.var not in latents or len(branch.arguments) != 1 or branch.name == "Delta":
+        return [S(argument.value) for argument in branch.arguments]
+    (argument,) = branch.arguments
+    if not argument.axes:
+        return [Choose(draw.target, _complement(S(argument.value)), argument.value)]
+    chance = S(argument.value).xreplace({argument.axes[0]: draw.target})
+    if not isinstance(chance, exp):
+        return [chance]
+    # The log odds against any other level, from which a softmax's normaliser cancels.
+    other = draw.var.at(*(fresh(dim) for dim in draw.var.dims))
+    return [chance.args[0] - chance.args[0].xreplace({draw.target: other})]
+
+
+def _complement(chance: Expr) -> Expr:
+    """1 − p, in the form that p has."""
+    if isinstance(chance, Select):
+        return Select(chance.args[0], *map(_complement, chance.args[1:]))
+    if isinstance(chance, Logistic):
+        return Logistic(-chance.args[0])
+    if isinstance(chance, exp) and isinstance(chance.args[0], LogNormalCdf):
+        return exp(LogNormalCdf(-chance.args[0].args[0]))
+    return 1 - chance
+
+
+def _applying(branches: list[list[Expr]], levels: dict[Ref, Expr]) -> list[Expr]:
+    """The formulas of the branches that can apply at these levels. Each branch's guard comes first."""
+    return [S(part.xreplace(levels)) for guard, *parts in branches if guard.xreplace(levels) != 0 for part in parts]
+
+
+def _refs(expr: Expr, role: str) -> list[Ref]:
+    return [part for part in parts_of(expr) if isinstance(part, Ref) and part.var.role == role]
+
+
+def _values_of(position: Expr) -> Iterator[Var]:
+    """The arrays whose value a position may be."""
+    if isinstance(position, Ref):
+        yield position.var
+    elif isinstance(position, Select | Choose):
+        for option in position.args[1:]:
+            yield from _values_of(option)
