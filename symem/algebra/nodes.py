@@ -128,6 +128,14 @@ class Ref(Node):
 class Previous(Node):
     """`Previous(t)`: the row before `t` in its sequence."""
 
+    @classmethod
+    def reduce(cls, *args: Any) -> Expr | None:
+        return args[0].args[0] if isinstance(args[0], Next) else None
+
+
+class Next(Node):
+    """`Next(t)`: the row after `t` in its sequence."""
+
 
 class Indicator(Node):
     """A condition, as 0 or 1. As a factor its 0 is strong: the product is 0 whatever the other factors are."""
@@ -138,6 +146,10 @@ class Indicator(Node):
 
 class First(Indicator):
     """`First(t)`: `t` is the first row of its sequence."""
+
+
+class Last(Indicator):
+    """`Last(t)`: `t` is the last row of its sequence."""
 
 
 class Same(Indicator):

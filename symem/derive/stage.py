@@ -1,0 +1,144 @@
+"""One stage of the E-step, as equations with their sentences. The same equations are printed and run.
+
+A recursion is a run of consecutive equations that read their own arrays at `Previous(t)`, under `Select(First(t), …)`,
+or at `Next(t)`, under `Select(Last(t), …)`. Within one row they are taken in order. A matrix is inverted by `Inverse`
+and `LogDet`. Probabilities that could underflow are kept as logarithms, and summed by `LogSumExp`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from sympy import Expr, S
+
+from ..algebra.nodes import Index, Ref, Var
+from ..model.checked import Draw
+
+
+@dataclass(frozen=True)
+class Densities:
+    """The product of some statements' densities, of earlier stages' messages, and of exp(`rest`).
+
+    It is the exponential of a potential, up to a factor that is free of the latents. `at` is substituted in it.
+    """
+
+    draws: tuple[Draw, ...]
+    messages: tuple[Ref, ...]
+    rest: Expr = S.Zero
+    at: tuple[tuple[Expr, Expr], ...] = ()
+
+
+@dataclass(frozen=True)
+class Definition:
+    """target = value, for all values of the target's indices. A value that is the log of `densities` prints as them."""
+
+    target: Ref
+    value: Expr
+    densities: Densities | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How an array is printed. An array that has none is written out wherever it is read."""
+
+    letters: str = ""  # the letters that it would like, best first
+    like: Var | None = None  # or the array whose letter it shares: a block's matrix, or the data that it fills in
+    tag: str = ""  # a subscript that is part of its name
+    mean_of: Expr | None = None  # or the statistic of a latent whose mean it is, as in ⟨log u⟩
+    logged: bool = False  # the letter stands for its exponential
+    symmetric: bool = False
+    spread: bool = False  # a variance or covariance
+    links: bool = False  # it joins a row to the one before, so its value on a first row is not shown
+    brief: bool = False  # written out where it is read, if it is short
+    completes: Ref | None = None  # the moment of the missing cells that it stands for in Q
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """Prose. `{0}`, `{1}`… take the `fillings`: an expression, a tuple of them as "a, b and c", or a word.
+
+    `{0:meaning}` is a posterior with the probability that it stands for. `{Q}` is the objective, `{latents}` and
+    `{names}` the stage's latents with and without their row, `{given}` the latents that it is conditional on, and
+    `{the}` is "the" or "each sequence's".
+    """
+
+    text: str
+    fillings: tuple[Expr | tuple[Expr, ...] | str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """A sentence, and the equations that follow it."""
+
+    sentence: Sentence
+    equations: tuple[Definition, ...] = ()
+    formula: Expr | Densities | None = None  # displayed first; `Densities` as what the posterior is proportional to
+    optional: bool = False  # only what Q or a later stage needs of it is printed
+
+
+@dataclass(frozen=True)
+class Solve:
+    """Equations that a fast routine of the runtime solves: results = routine(arguments, *options).
+
+    `prepared` defines those arguments that the routine takes in another form than the equations do.
+    """
+
+    routine: str
+    results: tuple[Ref, ...]
+    arguments: tuple[Ref, ...]
+    options: tuple[int | str, ...] = ()
+    steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)
+    prepared: tuple[Definition, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def equations(self) -> tuple[Definition, ...]:
+        return tuple(equation for step in self.steps for equation in step.equations)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """It sums or integrates out some latents, for each member of `plates`, and finds their posterior.
+
+    An array's axes are the `given` states, any further plates, its own axes, and last the plate of rows or groups.
+    The posterior of the given states comes from a later stage, so equations may read arrays of later stages too.
+    """
+
+    method: str  # a name for readers
+    latents: tuple[Var, ...]
+    plates: tuple[Index, ...]  # the further plates, then that of the rows or groups
+    given: tuple[Index, ...]
+    steps: tuple[Step | Solve, ...]
+    notation: Mapping[Var, Notation]  # the first has the first choice of a letter
+    densities: Densities  # what holds the latents
+    message: Ref | None = None  # the log of what is left of those once the latents are removed
+    states: tuple[Index, ...] = ()  # those that it sums over
+    previous: tuple[Index, ...] = ()  # the same at t - 1
+    posterior: Ref | None = None  # of `given` and `states` together
+    nodes: Ref | None = None  # the latent's value in each state, on an unconstrained scale
+    path: Solve | None = None  # the log-probabilities of the most likely path's steps, and its states
+    sequential: bool = False  # each row depends on the one before
+    family: str = ""  # of the posterior, where it has a name
+    approximation: str = ""  # how the integral is taken, unless it is exact
+    summary: Sentence | None = None  # what the algorithm says in place of the equations
+    sizes: Mapping[str, Expr] = field(default_factory=dict)  # of the dims that only its equations have
+
+    def parts(self) -> Iterator[Step]:
+        """The steps, with those of each `Solve` in its place."""
+        for step in self.steps:
+            yield from step.steps if isinstance(step, Solve) else [step]
+
+    @property
+    def equations(self) -> tuple[Definition, ...]:
+        return tuple(equation for step in self.parts() for equation in step.equations)
+
+    @property
+    def definitions(self) -> dict[Var, Definition | Solve]:
+        """How the fast fitter computes each array."""
+        found: dict[Var, Definition | Solve] = {}
+        for step in self.steps:
+            if isinstance(step, Solve):
+                found |= {one.target.var: one for one in step.prepared} | {ref.var: step for ref in step.results}
+            else:
+                found |= {one.target.var: one for one in step.equations}
+        return found
