@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
-.PHONY: demo test lint clean
+.PHONY: demo test generated lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/symem derive examples/three_coins/model.em
@@ -13,6 +13,11 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest --numprocesses 2
+
+# Random models against brute force. The tests try only a few dozen.
+SEEDS ?= 0..999
+generated: $(VENV)/.installed-test
+	$(BIN)/python -m tests.generator $(SEEDS) --jobs 2
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -235,8 +235,9 @@ class Composer:
 
     def summed(self):
         """Discrete latents, and at most one continuous latent, under responses of any family."""
-        row = self.feature(["no class", "mixture", "mixture", "chain"])
-        group = self.feature(["no groups", "no groups", "group class", "group effect", "row effect"])
+        group = self.feature(["no groups"] * 6 + ["group class"] * 2 + ["group effect"] * 2 + ["row effect"])
+        # Quadrature within classes is slow, so it is drawn less often.
+        row = self.feature(["no class"] * (6 if "effect" in group else 1) + ["mixture", "mixture", "chain"])
         self.table(grouped=row == "chain" or group.startswith("group"))
         if group == "group class":
             self.group_class()
