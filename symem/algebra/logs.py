@@ -2,10 +2,9 @@
 
 from sympy import Abs, Add, Expr, Mul, Pow, exp
 
+from ..runtime.domains.registry import entry_bounds
 from .functions import Logistic, LogNormalBetween, LogNormalCdf, Softplus, log
 from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, map_arguments
-
-_NONNEGATIVE = {"positive", "nonnegative", "probability", "count", "binary", "simplex", "level"}
 
 
 def is_nonnegative(expr: Expr) -> bool:
@@ -14,7 +13,7 @@ def is_nonnegative(expr: Expr) -> bool:
         return bool(expr.is_nonnegative)
     if isinstance(expr, Ref):
         on_diagonal = expr.var.domain == "covariance" and expr.positions[-1] == expr.positions[-2]
-        return on_diagonal or expr.var.domain in _NONNEGATIVE
+        return on_diagonal or entry_bounds(expr.var.domain)[0] >= 0
     if isinstance(expr, Pow):
         return is_nonnegative(expr.base) or bool(expr.exp.is_Rational and (expr.exp.q > 1 or expr.exp.p % 2 == 0))
     if isinstance(expr, Select | Choose):
@@ -44,7 +43,8 @@ def is_probability(expr: Expr) -> bool:
     if expr.is_number:
         return bool(expr.is_nonnegative and (1 - expr).is_nonnegative)
     if isinstance(expr, Ref):
-        return expr.var.domain in ("probability", "simplex", "binary")
+        low, high = entry_bounds(expr.var.domain)
+        return low >= 0 and high <= 1
     if isinstance(expr, Pow):
         return is_probability(expr.base) and is_nonnegative(expr.exp)
     if isinstance(expr, Select | Choose):

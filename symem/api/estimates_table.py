@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Array, Schema, Variable
 from .result_file import Result
 from .text import printable
@@ -112,7 +113,7 @@ def _grid(headings: list[str], labels: list[list[str]], cells: Array, title: str
 
 def _formatted(values: Array, domain: str) -> Array:
     """Six digits, and more where the values share their first ones, as times do."""
-    if domain in ("probability", "simplex"):
+    if DOMAINS[domain].is_share:
         return np.strings.mod(np.where((values > 0) & (values < 1e-4), "%.1e", "%.6f"), values)
     largest, spread = np.abs(values).max(), np.ptp(values)
     digits = max(6, min(4 + int(math.log10(largest / spread)), 13)) if spread > 1e-13 * largest else 6

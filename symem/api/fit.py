@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import DataError, SymemError
-from ..runtime.parameters.domains import range_fault
 from ..runtime.schema import Array, Arrays
 from .files import PathLike, check_writable, input_files, write_text
 from .posterior import Moments, posteriors
@@ -43,7 +43,7 @@ def load_fit(path: PathLike) -> Fit:
         if param.name not in result["params"] or np.shape(result["params"][param.name]) != shape:
             raise DataError(f"{path} is damaged: its values of {param.name} do not suit its model and dims")
         values = np.array(result["params"][param.name], dtype=float)
-        if range_fault(param.domain, values, np.ones(values.shape, dtype=bool), str, zero_ok=True):
+        if DOMAINS[param.domain].range_fault(values, np.ones(values.shape, dtype=bool), str, zero_ok=True):
             raise DataError(f"{path} is damaged: its values of {param.name} are outside the domain {param.domain}")
     if not has_sound_uncertainty(result):
         raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")

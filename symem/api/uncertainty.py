@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Array, Arrays, Variable
 from .result_file import Result
 
@@ -59,7 +60,7 @@ def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], A
     """The first entries' names, and a row for each entry, which for those has its estimate, error and interval."""
     name, stderr, intervals = param.name, stderr_of(result) or {}, intervals_of(result) or {}
     columns = (np.array(result["params"][name], dtype=float), stderr[name], *intervals[name])
-    places = [at for at in np.ndindex(columns[0].shape) if param.domain != "covariance" or at[-1] <= at[-2]]
+    places = [at for at in np.ndindex(columns[0].shape) if not DOMAINS[param.domain].is_symmetric or at[-1] <= at[-2]]
     levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
     labels = [", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)) for at in places[:most]]
     rows = [_row(*(float(column[at]) for column in columns)) for at in places[:most]]

@@ -1,15 +1,13 @@
 """The directions in which the parameters can move, and the entries that cannot move because they lie on a boundary."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from ..runtime.engine import Engine
-from ..runtime.parameters.domains import is_positive_definite
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Array, is_sound
-from ..runtime.solvers.gaussian import invert_covariance
+from ..runtime.schema import Array, Arrays, is_sound
 
 _ON_A_WALL = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
 _NEAR_EDGE = 0.01  # of a probability
@@ -21,7 +19,7 @@ _BATCH = 256
 def own_entries(layout: Layout) -> Array:
     """[size]: the entries that are estimated, without the upper triangles of covariances."""
     masks = {name: ~fixed for name, fixed in layout.fixed.items()}
-    masks = {name: np.tril(mask) if layout.domains[name] == "covariance" else mask for name, mask in masks.items()}
+    masks = {name: np.tril(mask) if layout.domains[name].is_symmetric else mask for name, mask in masks.items()}
     return layout.flatten({name: mask[None] for name, mask in masks.items()})[0].astype(bool)
 
 
@@ -31,57 +29,66 @@ def entry_names(layout: Layout, mask: Array) -> list[str]:
     return [layout.entry_name(name, tuple(at)) for name in masks for at in np.argwhere(masks[name][0]).tolist()]
 
 
-def blocks(layout: Layout, *domains: str) -> Iterator[Array]:
-    """The flat positions of each simplex, covariance matrix or single number of these domains."""
-    for name, positions in layout.unflatten(np.arange(layout.size)[None]).items():
-        if layout.domains[name] in domains:
-            rank = {"simplex": 1, "covariance": 2}.get(layout.domains[name], 0)
-            yield from positions.reshape(-1, *positions.shape[positions.ndim - rank :])
+def _direction_entries(layout: Layout, flat: Array, held: Array) -> tuple[Array, Array]:
+    """For each direction that leaves `held` alone, the flat entry that leads it and the one that moves with it."""
+    values, moving, positions = (
+        layout.unflatten(array[None]) for array in (flat, layout.mask_of() & ~held, np.arange(layout.size))
+    )
+    pairs = [np.empty((2, 0), dtype=int)]
+    for name, domain in sorted(layout.domains.items(), key=lambda item: item[1].rank):
+        leads, partners = domain.directions(values[name], moving[name])
+        first = positions[name].min(axis=tuple(range(-domain.rank, 0)), keepdims=True)
+        pairs.append(np.stack([positions[name][leads], np.broadcast_to(first + partners, leads.shape)[leads]]))
+    leaders, followers = np.hstack(pairs)
+    return leaders, followers
+
+
+def _rooms(layout: Layout, flat: Array) -> Array:
+    return layout.by_domain(lambda domain, value: domain.room(value), flat)
 
 
 def free_directions(layout: Layout, flat: Array, held: Array) -> tuple[Array, Array, Array]:
-    """Directions [size, P] that keep the constraints and leave `held` alone; the size of what each moves; its room.
+    """Directions [size, P] that keep the constraints and leave `held` alone; the size of what each moves; its room."""
+    leaders, followers = _direction_entries(layout, flat, held)
+    directions, columns = np.zeros((layout.size, len(leaders))), np.arange(len(leaders))
+    directions[followers, columns] = np.where(layout.mask_of(lambda d: d.has_fixed_sum)[leaders], -1.0, 1.0)
+    directions[leaders, columns] = 1.0
+    return directions, np.abs(flat[[leaders, followers]]).max(axis=0), _rooms(layout, flat)[leaders]
 
-    A simplex's entries trade with its largest one, and the two halves of a covariance move together.
-    """
-    moving = layout.mask_of(*layout.domains.values()) & ~held
-    found: list[tuple[dict[int, float], float]] = []
-    for name, span in layout.slices.items():
-        value = flat[span]
-        room = {"real": np.full(value.shape, np.inf), "positive": value, "probability": np.minimum(value, 1 - value)}
-        if layout.domains[name] in room:
-            rooms = enumerate(room[layout.domains[name]], span.start)
-            found += [({at: 1.0}, distance) for at, distance in rooms if moving[at]]
-    for row in (row[moving[row]] for row in blocks(layout, "simplex") if moving[row].any()):
-        largest = row[np.argmax(flat[row])]
-        found += [({at: 1.0, largest: -1.0}, flat[at]) for at in row if at != largest]
-    for block in (block for block in blocks(layout, "covariance") if moving[block].any()):
-        spread = np.sqrt(np.abs(np.diag(invert_covariance(flat[block])[0])))
-        for d, e in np.argwhere(np.tril(moving[block])):
-            found.append(({block[d, e]: 1.0, block[e, d]: 1.0}, 0.5 / (spread[d] * spread[e])))
-    directions = np.zeros((layout.size, len(found)))
-    for column, (changes, _) in enumerate(found):
-        directions[list(changes), column] = list(changes.values())
-    sizes = np.array([max(abs(flat[at]) for at in changes) for changes, _ in found])
-    return directions, sizes, np.array([distance for _, distance in found])
+
+def _at_edge(layout: Layout, flat: Array, margin: float) -> Array:
+    """[size]: the entries with no room to move. A probability needs more than `margin`."""
+    return _rooms(layout, flat) <= margin * layout.mask_of(lambda d: d.is_share)
+
+
+def interior_directions(layout: Layout, theta: Arrays) -> Array:
+    """[direction, size]: a basis of the moves that keep fixes, sums, symmetry and the entries on a boundary."""
+    flat = layout.flatten(theta)[0]
+    return free_directions(layout, flat, _at_edge(layout, flat, 1e-8))[0].T
+
+
+def count_free(layout: Layout) -> int:
+    """The dimension of the parameter space, given the fixes."""
+    flat = layout.flatten(layout.default(1))[0]
+    return len(_direction_entries(layout, flat, _at_edge(layout, flat, 1e-12))[0])
+
+
+def jittered(layout: Layout, theta: Arrays, rng: np.random.Generator, strength: float) -> Arrays:
+    """Theta with its bounded parameters moved at random, away from any boundary. `strength` is at most 1."""
+    return layout.hold(
+        {name: layout.domains[name].jittered(theta[name], layout.fixed[name], rng, strength) for name in theta}
+    )
 
 
 def outside_domains(layout: Layout, flat: Array) -> Array:
     """[size]: the estimated entries that are not strictly inside their domains. A covariance counts as a whole."""
-    outside = layout.mask_of("positive", "probability", "simplex") & (flat <= 0)
-    outside |= layout.mask_of("probability") & (flat >= 1)
-    for block in blocks(layout, "covariance"):
-        outside[block] = not is_positive_definite(flat[block])
-    return np.asarray(outside & layout.mask_of(*layout.domains.values()))
+    return layout.mask_of() & layout.by_domain(lambda domain, value: domain.is_outside(value), flat).astype(bool)
 
 
-def with_forced_entries(layout: Layout, boundary: Array) -> Array:
-    """With the last entry of each simplex whose others are all at 0."""
-    boundary, free = boundary.copy(), layout.mask_of("simplex")
-    for row in (row[free[row]] for row in blocks(layout, "simplex")):
-        if len(row) > 1 and np.count_nonzero(~boundary[row]) == 1:
-            boundary[row] = True
-    return boundary
+def with_forced_entries(layout: Layout, flat: Array, boundary: Array) -> Array:
+    """With the entries that cannot move while those are held, such as the last of a simplex whose others are 0."""
+    forced = np.setdiff1d(*(_direction_entries(layout, flat, held) for held in (np.zeros_like(boundary), boundary)))
+    return boundary | np.isin(np.arange(layout.size), forced)
 
 
 def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
@@ -100,32 +107,22 @@ def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
     for batch in (probes[start : start + _BATCH] for start in range(0, len(probes), _BATCH)):
         trials = np.repeat(flat[None], len(batch), axis=0)
         for trial, (_, at, values) in zip(trials, batch, strict=True):
-            trial[at] = values
+            trial[at] = values()
         heights = engine.evaluate(layout.unflatten(trials))[0]
         gains, slack = (heights - value) / worth, _MOST_COST + 1e-13 * abs(value) / worth
         for (entries, _, _), costless in zip(
             batch, is_sound(heights) & (gains > -slack) & (gains < _MOST_GAIN), strict=True
         ):
             boundary[entries] |= costless
-    return np.asarray(boundary & layout.mask_of(*layout.domains.values()))
+    return np.asarray(boundary & layout.mask_of())
 
 
-def _probes(layout: Layout, flat: Array) -> Iterator[tuple[Any, Any, Any]]:
-    """The entries in question, those to change so as to bring them nearer to a boundary, and their new values."""
-    for at in np.flatnonzero(layout.mask_of("positive")):
-        yield from ((at, at, flat[at] * factor) for factor in (0.1, 10))
-    for at in np.flatnonzero(layout.mask_of("probability") & (np.minimum(flat, 1 - flat) < _NEAR_EDGE)):
-        yield at, at, 0.1 * flat[at] + 0.9 * np.round(flat[at])
-    free = layout.mask_of("simplex", "covariance")
-    for row in (row[free[row]] for row in blocks(layout, "simplex") if free[row].any()):
-        largest = row[np.argmax(flat[row])]
-        for at in row[(flat[row] < _NEAR_EDGE) & (row != largest)]:
-            yield at, np.array([at, largest]), np.array([0.1 * flat[at], flat[largest] + 0.9 * flat[at]])
-    for block in blocks(layout, "covariance"):
-        matrix = flat[block]
-        if free[block].all() and is_positive_definite(matrix):
-            sd = np.sqrt(np.diag(matrix))
-            roots, vectors = np.linalg.eigh(matrix / np.outer(sd, sd))
-            yield block, block, matrix - 0.9 * roots[0] * np.outer(sd * vectors[:, 0], sd * vectors[:, 0])
-            for stretch in 1 - (1 - 0.1**0.5) * np.eye(len(matrix)):
-                yield block, block, matrix * np.outer(stretch, stretch)
+def _probes(layout: Layout, flat: Array) -> Iterator[tuple[Array, Array, Callable[[], Array]]]:
+    """The entries in question, the block to change so as to bring them nearer to a boundary, and its new values."""
+    free, shares = layout.mask_of(), layout.mask_of(lambda d: d.is_share)
+    for block, path in layout.approaches(flat, lambda d: not d.is_unconstrained):
+        entries = block[path.entries]
+        if free[entries].all() and (path.distance < _NEAR_EDGE or not shares[entries].any()):
+            # A single number with no upper bound can also have run off to infinity.
+            for factor in (0.1,) if block.ndim or shares[block] else (0.1, 10):
+                yield entries, block, partial(path.scaled, factor)

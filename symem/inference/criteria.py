@@ -14,7 +14,7 @@ from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import SymemError
 from ..runtime.search.outcome import Outcome
-from .directions import count_free
+from .coordinates import count_free
 from .identifiability import Identifiability, has_one_kind_of_unit, identify
 
 MOST_CHECKED = 200  # free parameters

@@ -17,7 +17,7 @@ def hint_for(model: CheckedModel, layout: Layout, theta: Arrays, null: Array) ->
     """Sentences that name `fix` statements, where the null directions shift or rotate a real parameter."""
     shifts, turns = {}, []
     for name, moves in layout.unflatten(null).items():
-        if layout.domains[name] != "real" or layout.fixed[name].any() or not moves.any():
+        if not layout.domains[name].is_unconstrained or layout.fixed[name].any() or not moves.any():
             continue
         span = _span(moves.reshape(len(moves), -1))
         if len(span) == span.shape[1]:  # every move is in it, so it has no shape to recognise

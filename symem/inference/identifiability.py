@@ -21,8 +21,8 @@ from ..runtime.errors import DataError, FitError
 from ..runtime.passes.extents import width_of
 from ..runtime.schema import Array, Arrays, is_sound
 from ..simulation.ancestral import draw_variables, with_values
+from .coordinates import interior_directions, jittered
 from .designs import LONGEST_UNIT, covering_design, plain_design
-from .directions import interior_directions, stirred
 from .hints import hint_for
 
 _SPARE_BATCHES = 8
@@ -92,7 +92,7 @@ class _Probe:
     def generic_point(self, design: Dataset) -> Arrays:
         """A point near theta with nothing special about it, such as equal components or a probability of 0."""
         for strength in (1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-5):
-            point = stirred(self.layout, self.theta, self.rng, strength)
+            point = jittered(self.layout, self.theta, self.rng, strength)
             try:
                 return self._with_reals_moved(self._simulated(design, point), point)
             except FitError:
@@ -164,14 +164,14 @@ class _Probe:
         here = engine.unit_logliks(point)
         if not is_sound(here).all():
             raise FitError("simulated data have no probability near the estimate")
-        reals = [name for name, domain in self.layout.domains.items() if domain == "real"]
+        reals = [name for name, domain in self.layout.domains.items() if domain.is_unconstrained]
         if not reals:
             return point
         signed = [self._weighted(sample, lowest=-1) for _ in range(5)]
         spread = np.sqrt((self._scores(signed, point)[:, 0] ** 2).mean(axis=0) / sample.n_units)
         scale = np.where(spread > 0, 1 / spread, np.maximum(np.abs(self.layout.flatten(point)[0]), 1))
         sides = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.3, 1, len(scale))
-        steps = self.layout.unflatten((scale * sides * self.layout.mask_of("real"))[None])
+        steps = self.layout.unflatten((scale * sides * self.layout.mask_of(lambda d: d.is_unconstrained))[None])
         for name in reals:
             trials = {other: np.repeat(value, len(_STEP_LENGTHS), axis=0) for other, value in point.items()}
             trials[name] = point[name] + np.multiply.outer(_STEP_LENGTHS, steps[name][0])

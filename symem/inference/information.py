@@ -79,7 +79,7 @@ def inverse_information(engine: Engine, flat: Array) -> Information:
     with np.errstate(all="ignore"):
         boundary = boundary_entries(engine, flat, worth)
         while True:
-            boundary = with_forced_entries(engine.layout, boundary)
+            boundary = with_forced_entries(engine.layout, flat, boundary)
             found, peak = _inside(engine, flat, boundary, worth)
             # Where the peak of the local quadratic is outside a domain, the maximum is on its edge.
             beyond = outside_domains(engine.layout, peak) & ~boundary

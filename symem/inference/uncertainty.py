@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import ndtri
 
 from ..model.checked import CheckedModel
 from ..runtime.engine import Engine
@@ -15,7 +15,7 @@ from ..runtime.schema import Array
 from ..runtime.search.degeneracy import listing
 from ..runtime.search.options import SearchOptions
 from ..simulation import simulate_dataset
-from .coordinates import blocks, boundary_entries, entry_names, own_entries, with_forced_entries
+from .coordinates import boundary_entries, entry_names, own_entries, with_forced_entries
 from .information import Information, inverse_information
 from .resampling import EngineMaker, refit, resampled, unit_weights, written_out
 
@@ -86,16 +86,9 @@ def from_information(engine: Engine, flat: Array) -> Uncertainty:
 
 @np.errstate(all="ignore")
 def _moved(layout: Layout, flat: Array, change: Array) -> Array:
-    """Each entry, changed by this much to first order: in logs if it is positive, and in logits if it is a share."""
-    positive, whole = layout.mask_of("positive"), np.ones(layout.size)
-    for block in blocks(layout, "covariance"):
-        positive[np.diag(block)] = True
-    shares = layout.mask_of("simplex", "probability")
-    for row in blocks(layout, "simplex"):
-        whole[row] = flat[row[shares[row]]].sum()
-    share = flat / whole
-    by_logit = whole * expit(logit(share) + change / (flat * (1 - share)))
-    return np.select([change == 0, positive, shares], [flat, flat * np.exp(change / flat), by_logit], flat + change)
+    """Each entry, changed by this much to first order on its domain's scale."""
+    limits = layout.by_domain(lambda domain, *arrays: domain.confidence_limit(*arrays), flat, change, layout.mask_of())
+    return np.where(change == 0, flat, limits)
 
 
 def _notes(layout: Layout, found: Information) -> Iterator[tuple[str, str]]:
@@ -164,14 +157,16 @@ def _obstacles(engine: Engine, flat: Array) -> Information:
     if np.count_nonzero(own_entries(engine.layout)) <= MOST_ENTRIES:
         found = inverse_information(engine, flat)
         return replace(found, rough=nothing)
-    boundary = with_forced_entries(engine.layout, boundary_entries(engine, flat, 1.0))
+    boundary = with_forced_entries(engine.layout, flat, boundary_entries(engine, flat, 1.0))
     return Information(np.empty((0, 0)), boundary, nothing, nothing, at_maximum=True)
 
 
 def _unwrapped(engine: Engine, flat: Array, draws: Array) -> Array:
     """An angle is reported in (-π, π], so its replicates are brought back to the estimate's side of the cut."""
     layout, turns = engine.layout, np.round((draws - flat) / (2 * np.pi))
-    for at in np.flatnonzero(layout.mask_of("real") & (np.abs(draws) <= np.pi).all(axis=0) & turns.any(axis=0)):
+    for at in np.flatnonzero(
+        layout.mask_of(lambda d: d.is_unconstrained) & (np.abs(draws) <= np.pi).all(axis=0) & turns.any(axis=0)
+    ):
         trials = flat + np.outer([0, 2 * np.pi], np.arange(layout.size) == at)
         here, turned = engine.evaluate(layout.unflatten(trials))[0]
         if np.isclose(here, turned, rtol=1e-12):

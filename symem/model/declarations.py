@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ..algebra.nodes import Var, fresh
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Dim
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
@@ -15,7 +16,6 @@ from .scope import Bound, Scope
 from .values import PENDING, Value
 
 MAX_SIZE = 1_000_000
-_PARAM_DOMAINS = ("real", "positive", "probability", "simplex", "covariance")
 _INPUT_DOMAINS = ("real", "positive", "count", "nonnegative", "probability")
 
 
@@ -87,7 +87,7 @@ def variable_of(scope: Scope, statement: tree.Statement) -> Var:
     role, dims = statement.keyword, axes_of(scope, statement)
     domain, of = PENDING, None
     if role == "param":
-        domain = declared_domain(scope, statement, _PARAM_DOMAINS)
+        domain = declared_domain(scope, statement, tuple(DOMAINS))
     elif role == "input":
         domain = declared_domain(scope, statement, (*_INPUT_DOMAINS, *scope.dims))
         domain, of = ("level", domain) if domain in scope.dims else (domain, None)
@@ -103,10 +103,12 @@ def variable_of(scope: Scope, statement: tree.Statement) -> Var:
 def _check_axes(scope: Scope, statement: tree.Statement, var: Var) -> None:
     name, rows, dims = var.name, scope.rows, var.dims
     problem = hint = ""
-    if var.domain == "simplex" and not dims:
-        problem, hint = f"the simplex '{name}' needs an axis", f"write {name}[K], or declare it a probability"
-    elif var.domain == "covariance" and (len(dims) < 2 or dims[-1] != dims[-2]):
-        problem, hint = f"the covariance '{name}' needs the same dim on its last two axes", f"as in {name}[D, D]"
+    rank = DOMAINS[var.domain].rank if var.role == "param" else 0
+    if rank == 1 and not dims:
+        problem = f"the {var.domain} '{name}' needs an axis"
+        hint = f"write {name}[K]" + ", or declare it a probability" * DOMAINS[var.domain].is_share
+    elif rank == 2 and (len(dims) < 2 or dims[-1] != dims[-2]):
+        problem, hint = f"the {var.domain} '{name}' needs the same dim on its last two axes", f"as in {name}[D, D]"
     elif var.of == rows:
         problem, hint = f"the values of '{name}' cannot be rows", "declare a dim for its levels"
     elif var.role == "param" and rows in dims:

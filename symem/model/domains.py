@@ -4,32 +4,27 @@ from sympy import Expr, S
 
 from ..algebra.logs import is_nonnegative
 from ..algebra.nodes import Both, Indicator, Less, Not, Size, Total, Whole, conjuncts
+from ..runtime.domains.registry import entry_bounds
 from .values import dim_of, domain_of, options_of
 
 DISCRETE = ("binary", "count", "level")
 
-# For each domain, those that hold it, narrowest first.
-_WITHIN = {
-    "binary": ("binary", "count", "probability", "nonnegative", "real"),
-    "count": ("count", "nonnegative", "real"),
-    "level": ("count", "nonnegative", "real"),
-    "simplex": ("simplex", "probability", "nonnegative", "real"),
-    "probability": ("probability", "nonnegative", "real"),
-    "positive": ("positive", "nonnegative", "real"),
-    "nonnegative": ("nonnegative", "real"),
-    "covariance": ("covariance", "real"),
-    "real": ("real",),
-}
+
+def _within(domain: str) -> list[str]:
+    """The domains that hold this one, narrowest first."""
+    low, high = entry_bounds(domain)
+    holds = {"count": domain in DISCRETE, "probability": low >= 0 and high <= 1, "nonnegative": low >= 0, "real": True}
+    return [domain] * (domain != "level") + [wider for wider in holds if holds[wider]]
 
 
 def narrowest(domains: list[str]) -> str:
     """The narrowest domain that holds all of these."""
-    return next(wider for wider in _WITHIN[domains[0]] if all(wider in _WITHIN[domain] for domain in domains))
+    return next(wider for wider in _within(domains[0]) if all(wider in _within(domain) for domain in domains))
 
 
 def membership(x: Expr, domain: str) -> Expr:
     """The indicator that x lies in a domain."""
-    within = _WITHIN[domain]
+    within = _within(domain)
     return Both(
         Whole(x) if "count" in within else S.One,
         Less(0, x) if domain == "positive" else Not(Less(x, 0)) if "nonnegative" in within else S.One,
@@ -39,7 +34,7 @@ def membership(x: Expr, domain: str) -> Expr:
 
 def assured(x: Expr, domain: str, edges_matter: bool) -> set[Expr]:
     """The conditions that hold throughout a domain. Its edges matter only for data, which can lie exactly on them."""
-    held = {part for wider in _WITHIN[domain] for part in conjuncts(membership(x, wider))}
+    held = {part for wider in _within(domain) for part in conjuncts(membership(x, wider))}
     if not edges_matter and domain not in DISCRETE:
         held |= {Less(*reversed(part.args[0].args)) for part in held if isinstance(part, Not)}
     return held

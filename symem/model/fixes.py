@@ -8,6 +8,7 @@ import numpy as np
 from sympy import Expr
 
 from ..algebra.nodes import Index, Level, Ref, Var
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.schema import Fix
 from ..syntax import tree
@@ -61,11 +62,12 @@ def _const_name(reader: Evaluator, node: tree.Node, covered: list[Index]) -> str
 
 
 def _check_range(scope: Scope, var: Var, value: Any, node: tree.Node) -> None:
-    values = np.asarray(value, dtype=float)
-    if var.domain == "positive" and (values <= 0).any():
-        raise scope.error(f"'{var.name}' is positive, so it must be fixed above 0", node)
-    if var.domain in ("probability", "simplex") and ((values < 0) | (values > 1)).any():
+    """Refuse what is out of range wherever it stands. The rest is checked when the sizes are known."""
+    values, domain = np.asarray(value, dtype=float), DOMAINS[var.domain]
+    if domain.is_share and domain.out_of_range(values, zero_ok=False).any():
         raise scope.error(f"'{var.name}' is a {var.domain}, so it must be fixed in [0, 1]", node)
+    if domain.low == 0 and domain.high == np.inf and domain.out_of_range(values, zero_ok=False).any():
+        raise scope.error(f"'{var.name}' is {var.domain}, so it must be fixed above 0", node)
 
 
 def parse_fix(text: str, model: CheckedModel) -> Fix:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..algebra.nodes import Index, Previous, Ref
 from ..model.checked import CheckedModel
 from ..render.formulas.greek import GREEK
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Schema, Variable
 from .structure import reads
 
@@ -56,7 +57,7 @@ def _is_lagged(ref: Ref) -> bool:
 
 def _node(model: CheckedModel, variable: Variable, repeated: set[int], lagged: bool) -> Node:
     schema = model.schema
-    whole = {"simplex": 1, "covariance": 2}.get(variable.domain, 0)
+    whole = DOMAINS[variable.domain].rank if variable.domain in DOMAINS else 0
     own = variable.dims[: len(variable.dims) - whole]
     dims = [dim for n, dim in enumerate(own) if n in repeated and not dim.startswith("#")]
     letters = [model.index_names.get(dim) or dim[0].lower() for dim in dims]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from .data.dataset import Dataset
 from .errors import DataError
-from .parameters.domains import cholesky_or_nan, first_position
 from .parameters.layout import Layout
 from .program import Check, Nudge
-from .schema import Array, Arrays, is_sound
+from .schema import Array, Arrays, first_position, is_sound
 
 _SAMPLED_ROWS = 1 << 16
 
@@ -70,7 +70,7 @@ def collapse_words(data: Dataset, layout: Layout, nudge: Nudge, change: Array, m
     columns, axes = data.columns.get(nudge.variable, []), moved.shape[len(states) :]
     flat = int(np.ravel_multi_index(at[len(states) :], axes)) if axes else 0
     column = f"column {columns[flat]!r}" if flat < len(columns) else repr(nudge.variable)
-    scales = [name for name in nudge.params if layout.domains[name] in ("positive", "covariance")] or nudge.params
+    scales = [name for name in nudge.params if layout.domains[name].is_scale] or nudge.params
     subject = f"the component {', '.join(states)}" if states else "the distribution"
     return f"{subject} has collapsed onto too few distinct values of {column}, so {' or '.join(scales)} is degenerate"
 
@@ -78,19 +78,13 @@ def collapse_words(data: Dataset, layout: Layout, nudge: Nudge, change: Array, m
 def faults_in_values(layout: Layout, theta: Arrays) -> Iterator[str]:
     """Clauses about entries that no density can use, for S = 1."""
     for name, (value,) in theta.items():
-        domain = layout.domains[name]
         if not (finite := np.isfinite(value)).all():
             at = first_position(~finite)
             yield f"{layout.entry_name(name, at)} is degenerate: it has become {value[at]}"
-        elif domain == "covariance":
-            singular = np.asarray(~np.isfinite(cholesky_or_nan(value)).all(axis=(-2, -1)))
-            if singular.any():
-                at = first_position(singular)
-                flat = [layout.label(layout.dims[name][-1], int(d)) for d in np.flatnonzero(np.diag(value[at]) <= 0)]
-                cause = f", with no variance in {', '.join(flat)}" if flat else ""
-                yield f"the covariance {layout.entry_name(name, at)} has collapsed: it is singular{cause}"
-        elif domain == "positive" and (value == 0).any():
-            yield f"{layout.entry_name(name, first_position(value == 0))} has collapsed to 0"
+        elif clause := layout.domains[name].collapse(
+            value, partial(layout.entry_name, name), partial(layout.label, "".join(layout.dims[name][-1:]))
+        ):
+            yield clause
 
 
 def impossible_unit(data: Dataset, evidence: Array) -> tuple[str, bool] | None:

@@ -32,8 +32,8 @@ class Variable:
     """A named array.
 
     role: param, const, input, observed or latent.
-    domain: real, positive, nonnegative, probability, count, binary (0 or 1), simplex (last axis), covariance (last two
-    axes) or level. An observed variable with several branches has the narrowest domain that holds them all.
+    domain: a name in `domains.registry.DOMAINS`; or, for data and latents only, nonnegative, count, binary (0 or 1) or
+    level. An observed variable with several branches has the narrowest domain that holds them all.
     """
 
     name: str
@@ -99,6 +99,11 @@ class Schema:
 
 # Stands for log 0. Being finite, it makes 0 * log 0 = 0 hold inside sums and matrix products.
 LOG_ZERO = -1e100
+
+
+def first_position(mask: Array) -> tuple[int, ...]:
+    """Where a mask is first true."""
+    return tuple(int(i) for i in np.argwhere(mask)[0])
 
 
 def is_sound(log_value: Array) -> Array:

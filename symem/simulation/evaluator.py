@@ -19,8 +19,8 @@ from ..algebra import nodes
 from ..algebra.functions import IMPOSSIBLE, Special, log
 from ..algebra.nodes import Index, Indicator, Ref
 from ..runtime.arrays import special
+from ..runtime.arrays.cholesky import cholesky_or_nan
 from ..runtime.data.dataset import Dataset
-from ..runtime.parameters.domains import cholesky_or_nan
 from ..runtime.schema import LOG_ZERO, Array, Arrays
 
 COPY = nodes.fresh("#copy")  # runs over the values that the `copied` arrays hold side by side

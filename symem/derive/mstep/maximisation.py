@@ -9,6 +9,7 @@ from sympy import Add, Expr
 
 from ...algebra.calculus import degree
 from ...algebra.nodes import Var, addends, variables
+from ...runtime.domains.registry import DOMAINS
 from ..derivation import Update
 from ..groups import connected
 from .covariance import covariance_update
@@ -34,7 +35,7 @@ def maximise(
     blocks = _linear_blocks(terms, [var for var in params if var not in walled])
     closed = []
     for block in blocks:
-        all_free = all(var.domain == "real" and var not in partly_fixed for var in block)
+        all_free = all(DOMAINS[var.domain].is_unconstrained and var not in partly_fixed for var in block)
         closed.append(linear_update(_holding(q, block), block, all_free, tidy))
     numeric = []
     for var in (var for var in params if not any(var in block for block in blocks)):
@@ -68,7 +69,7 @@ def _linear_blocks(terms: Sequence[Expr], params: Sequence[Var]) -> list[list[Va
 
     blocks: list[list[Var]] = []
     for var in params:
-        if var.domain in ("simplex", "covariance") or highest([var]) != 2:
+        if DOMAINS[var.domain].rank or highest([var]) != 2:
             continue
         block = [var]
         for other in list(blocks):
@@ -81,6 +82,9 @@ def _linear_blocks(terms: Sequence[Expr], params: Sequence[Var]) -> list[list[Va
 
 
 def _closed_form(q: Expr, var: Var, partly_fixed: bool, tidy: Tidy) -> Update | None:
-    if var.domain == "covariance":
-        return None if partly_fixed else covariance_update(q, entry_of(var), tidy)
-    return (simplex_update if var.domain == "simplex" else root_update)(q, entry_of(var), tidy)
+    domain = DOMAINS[var.domain]
+    if domain.is_symmetric and partly_fixed:
+        return None
+    # A domain that ties entries together needs a rule of its own. Without one, Newton's method serves.
+    rule = {"simplex": simplex_update, "covariance": covariance_update}.get(var.domain) if domain.rank else root_update
+    return rule(q, entry_of(var), tidy) if rule else None

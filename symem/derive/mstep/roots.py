@@ -13,6 +13,7 @@ from ...algebra.nodes import Ref, free_indices, fresh, has_role, total, variable
 from ...algebra.products import Product, monomials, summed
 from ...algebra.separation import separate
 from ...algebra.tidy import without_common_factors
+from ...runtime.domains.registry import DOMAINS
 from ..derivation import Update
 
 Tidy = Callable[[Expr], Expr]
@@ -46,7 +47,7 @@ def simplex_update(q: Expr, entry: Ref, tidy: Tidy) -> Update | None:
 def root_update(q: Expr, entry: Ref, tidy: Tidy) -> Update | None:
     """Solve ∂Q/∂θ = 0 if it is A sin θ + B cos θ, two powers of θ or of exp θ, or at most quadratic once cleared."""
     terms = gradient_terms(q, entry)
-    t = Dummy("t", real=True) if entry.var.domain == "real" else Dummy("t", positive=True)
+    t = Dummy("t", real=True) if DOMAINS[entry.var.domain].low < 0 else Dummy("t", positive=True)
     parts = _by_function(terms, entry, t)
     if not parts:
         return None

@@ -12,6 +12,7 @@ from ...algebra.calculus import gradient_terms
 from ...algebra.nodes import Index, Inverse, Ref, Var, free_indices, fresh, has_role, replace_entries, variables
 from ...algebra.products import Kronecker, Product, contracted, summed
 from ...algebra.tidy import without_common_factors
+from ...runtime.domains.registry import DOMAINS
 from ..derivation import Update
 from .roots import DATA, Tidy, ratio
 
@@ -130,8 +131,7 @@ def newton_update(q: Expr, objective: Expr, block: Sequence[Var], profiled: Sequ
     """
     scalar = [update for update in profiled if update.rule in ("root", "linear")]
     entries = [entry_of(var) for var in (*block, *(entry.var for update in scalar for entry in update.entries))]
-    tied = {"simplex": 1, "covariance": 2}
-    apart = [index for entry in entries for index in entry.positions[::-1][: tied.get(entry.var.domain, 0)]]
+    apart = [index for entry in entries for index in entry.positions[::-1][: DOMAINS[entry.var.domain].rank]]
     system = _system(entries, [gradient_terms(q, entry) for entry in entries], apart)
     gradients = tuple(tidy(summed(terms)) for terms in system.equations)
     formulas = {

@@ -16,10 +16,9 @@ from ...runtime.data.binding import bind_arrays
 from ...runtime.data.dataset import Dataset
 from ...runtime.data.grouping import leading_factors
 from ...runtime.errors import OptionError
-from ...runtime.parameters.domains import is_positive_definite
 from ...runtime.parameters.layout import Layout
 from ...runtime.schema import Array, Arrays, Fix, Schema, Variable
-from ..directions import stirred
+from ..coordinates import jittered
 
 _USUAL_SIZE = 3
 _ROWS = 60
@@ -164,25 +163,16 @@ def invented_theta(layout: Layout, rng: np.random.Generator, attempt: int) -> Ar
     theta = layout.default(1)
     for name, value in theta.items():
         scale = 10 ** rng.uniform(-2, 2) if attempt > 8 else 1.0
-        if layout.domains[name] == "real":
+        if (domain := layout.domains[name]).is_unconstrained:
             signed = attempt < 3 or (attempt > 8 and rng.random() < 0.3)
             theta[name] = scale * rng.uniform(0.2, 0.9, value.shape) * rng.choice([1, 1 - 2 * signed], value.shape)
-        elif layout.domains[name] == "positive":
+        elif domain.is_scale and domain.in_logs:
             theta[name] = scale * rng.uniform(0.8, 2.0, value.shape)
-    return stirred(layout, stirred(layout, theta, rng, 1.0), rng, 1.0)
+    return jittered(layout, jittered(layout, theta, rng, 1.0), rng, 1.0)
 
 
 def random_move(layout: Layout, theta: Arrays, name: str, rng: np.random.Generator) -> Array:
     """A change to one parameter that respects its fixes and its domain, whether it is added or taken away."""
-    value, fixed, domain = theta[name], layout.fixed[name], layout.domains[name]
-    noise = np.where(fixed, 0.0, rng.choice([-1, 1], value.shape) * rng.uniform(0.1, 0.45, value.shape))
-    if domain == "simplex":
-        mass = np.where(fixed, 0.0, value)
-        mean = (mass * noise).sum(axis=-1, keepdims=True) / np.maximum(mass.sum(axis=-1, keepdims=True), 1e-300)
-        return mass * (noise - mean)
-    if domain == "covariance":
-        sd = np.sqrt(np.diagonal(value, axis1=-2, axis2=-1))
-        move = (noise + noise.mT) / 2 * sd[..., None] * sd[..., None, :]
-        trials = (move / 2**n for n in range(40))
-        return next((m for m in trials if is_positive_definite(np.stack([value + 2 * m, value - 2 * m]))), 0 * move)
-    return noise * {"positive": value, "probability": np.minimum(value, 1 - value)}.get(domain, 1.0)
+    value, fixed = theta[name], layout.fixed[name]
+    shares = np.where(fixed, 0.0, rng.choice([-1, 1], value.shape) * rng.uniform(0.1, 0.45, value.shape))
+    return layout.domains[name].small_change(value, shares, fixed)

@@ -11,6 +11,7 @@ from ...algebra.functions import log
 from ...algebra.nodes import Both, conjuncts, fresh
 from ...model.checked import Draw, Family
 from ...model.domains import membership
+from ...runtime.domains.registry import DOMAINS
 from ...runtime.schema import Dim, Fix, Variable
 from ..document import Block, Line, Paragraph, display, heading, line, names, say
 from ..formulas.boxes import Box, Fenced, Glyph, Word, call, indexed, listed, number, row
@@ -19,13 +20,6 @@ from ..formulas.writer import Writer
 from .densities import cases_of, uncensored
 from .notes import notes
 
-_DOMAINS = {
-    "real": ("is real", "are real"),
-    "positive": ("is positive", "are positive"),
-    "probability": ("is a probability", "are probabilities"),
-    "simplex": ("is a probability, and these sum to 1 over {}", "are probabilities that sum to 1 over {}"),
-    "covariance": ("is a covariance matrix", "are covariance matrices"),
-}
 _MOST_ENTRIES = 40  # of a table or a list of levels that is shown
 
 
@@ -100,7 +94,7 @@ def _parameters(writer: Writer) -> Paragraph:
         var = writer.derivation.model.variables[param.name]
         if var in writer.derivation.held:
             continue
-        if param.domain == "simplex":
+        if DOMAINS[param.domain].rank == 1:
             letters = list(writer.symbols.letters(map(fresh, var.dims)).values())
             groups.setdefault((param.domain, repr(letters[-1])), [letters[-1]]).append(
                 indexed(writer.symbols.user(var.name), *letters)
@@ -109,8 +103,8 @@ def _parameters(writer: Writer) -> Paragraph:
             groups.setdefault((param.domain, ""), []).append(writer.entry(var))
     clauses = []
     for (domain, _), boxes in groups.items():
-        axis, members = (boxes[:1], boxes[1:]) if domain == "simplex" else ([], boxes)
-        clauses.append(say("{} " + _DOMAINS[domain][len(members) > 1 or bool(axis)], names(members), *axis))
+        axis, members = (boxes[:1], boxes[1:]) if DOMAINS[domain].rank == 1 else ([], boxes)
+        clauses.append(say("{} " + DOMAINS[domain].words[len(members) > 1 or bool(axis)], names(members), *axis))
     if not clauses:
         return say("No parameter is left to estimate.")
     return say("As for the parameters, " + "; ".join(["{}"] * len(clauses)) + ".", *clauses)

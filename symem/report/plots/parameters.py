@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ...algebra.nodes import Previous
+from ...runtime.domains.registry import DOMAINS
 from ...runtime.schema import Variable
 from ..structure import parents, reads
 from .canvas import MOST_PANELS, Chart, add_legend, colour, heat_map, name_ticks, short
@@ -28,12 +29,12 @@ def profiles(estimates: Estimates) -> Iterator[Chart]:
     for param in _of_outcomes(estimates):
         own = param.dims[:-1] if param.domain == "simplex" and len(param.dims) == 3 else param.dims
         found = [axis for axis, dim in enumerate(own) if dim in classes]
-        if len(own) != 2 or not found or param.domain == "covariance" or param.dims[0] == param.dims[1] == own[-1]:
+        if len(own) != 2 or not found or DOMAINS[param.domain].rank == 2 or param.dims[0] == param.dims[1] == own[-1]:
             continue
         axis, title = found[0], f"Profiles: {param.name}"
         names = [f"{classes[own[axis]]} = {label}" for label in estimates.labels(own[axis])]
         items = len(estimates.labels(own[1 - axis]))
-        if items < 3 and param.domain not in ("probability", "simplex"):  # a scatter says more
+        if items < 3 and not DOMAINS[param.domain].is_share:  # a scatter says more
             continue
         if len(param.dims) == 2:
             bars = " Bars are confidence intervals." * (estimates.interval(param.name) is not None)
@@ -56,7 +57,7 @@ def _lines(estimates: Estimates, param: Variable, axis: int, names: list[str], p
         )
         if ends is not None:
             axes.vlines(places, *ends.take(n, axis + 1), color=colour(n), linewidth=1, alpha=0.7)
-    if param.domain in ("probability", "simplex"):
+    if DOMAINS[param.domain].is_share:
         axes.set_ylim(-0.03, 1.03)
     axes.grid(axis="y", color="#e4e7eb")
     axes.set_ylabel(short(param.name))
@@ -106,7 +107,7 @@ def _matrix(estimates: Estimates, name: str, title: str, caption: str, sides: tu
     height = min(0.9 + 0.38 * len(down), 6.5)
 
     def draw(panels: list[Axes]) -> None:
-        heat_map(panels[0], estimates.value(name), down, across, signed=param.domain == "real")
+        heat_map(panels[0], estimates.value(name), down, across, signed=DOMAINS[param.domain].low < 0)
         panels[0].set(ylabel=short(sides[0]), xlabel=short(sides[1]))
         panels[0].set_box_aspect((height - 0.6) / min(0.9 * len(across), 6.5))
 

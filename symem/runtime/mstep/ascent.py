@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..parameters.domains import cholesky_or_nan
+from ..arrays.cholesky import cholesky_or_nan
 from ..schema import Array
 
 Along = Callable[[Array], Array]  # A times some directions, formed from the rows and not from A

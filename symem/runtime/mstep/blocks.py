@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ..domains.registry import DOMAINS
 from ..parameters.layout import Layout
 from ..passes.runner import Given, Runner
 from ..program import Block, Outline
@@ -77,23 +78,23 @@ class MStep:
 
     def _formula(self, block: Block) -> None:
         (unknown,), (value,) = block.unknowns, self._results(block)
-        name, domain = unknown.name, unknown.domain
-        if block.shifted and domain != "real":
+        name, domain = unknown.name, DOMAINS[unknown.domain]
+        if block.shifted and not domain.is_unconstrained:
             (unshifted,) = self._results(block, shifted=False)
-            ratio = np.diagonal(unshifted / value, axis1=-2, axis2=-1) if domain == "covariance" else unshifted / value
+            ratio = np.diagonal(unshifted / value, axis1=-2, axis2=-1) if domain.rank == 2 else unshifted / value
             if not (
                 ((ratio < _CANCELLATION) & (ratio > 1 / _CANCELLATION)) | np.isnan(ratio) & np.isnan(unshifted).any()
             ).all():
                 self._statistics = None
                 (value,) = self._results(block)
         # 0 / 0: nothing bears on the entry, so any value is a maximum.
-        value = _into_domain(value, domain)
+        value = domain.project(value)
         value = np.where(np.isnan(value), self.theta[name], value)
         if name in self._blocks.has_fixed:
-            held = self._blocks.layout.hold({name: value})[name] if domain == "simplex" else value
+            held = self._blocks.layout.hold({name: value})[name]
             value = np.where(self._blocks.fixed[name], self.theta[name], held)
         self.theta[name] = value
-        if self._far and domain == "real":
+        if self._far and domain.is_unconstrained:
             self._statistics = None
 
     def _along(self, block: Block, theta: Arrays, directions: Array) -> Array:
@@ -135,13 +136,3 @@ class MStep:
 
         newton = Newton(system, self._blocks.ascents[block.name], visit, partial(self._along, block), block.barrier)
         self.theta, self._blocks.stalled[block.name] = newton.maximise(self.theta)
-
-
-def _into_domain(value: Array, domain: str) -> Array:
-    """Where a stationary point lies outside the domain, Q is greatest on the nearest boundary."""
-    if domain == "covariance":
-        return (value + value.mT) / 2
-    if domain == "simplex":
-        value = np.maximum(value, 0)
-        return value / value.sum(axis=-1, keepdims=True)
-    return value if domain == "real" else np.minimum(np.maximum(value, 0), 1 if domain == "probability" else np.inf)

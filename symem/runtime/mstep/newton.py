@@ -106,7 +106,7 @@ class Newton:
             # On a boundary a derivative can be 0 / 0, but there the entry cannot move.
             moves = (jacobian != 0).any(axis=-1)
             gradient = (np.where(moves, gradient, 0)[..., None, :] @ jacobian)[..., 0, :]
-            bend = system.bend(gradient, vector)[..., None]
+            bend = system.bend(gradient)[..., None]
             matrix = jacobian.mT @ np.where(moves[..., None] & moves[..., None, :], point.matrix, 0) @ jacobian
             matrix = matrix + bend * np.eye(system.size)
 

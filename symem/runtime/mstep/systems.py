@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..domains.registry import DOMAINS
 from ..errors import ModelError
 from ..program import Unknown
 from ..schema import Array, Arrays
 
 MOST_UNKNOWNS = 10_000
 _LONGEST_LOG_STEP = 10.0
-_BOUNDS = {"positive": (0.0, np.inf), "probability": (0.0, 1.0)}
 
 
 class System:
@@ -35,7 +35,19 @@ class System:
                 f"one update would solve for {self.size:,} coupled unknowns, but the limit is {MOST_UNKNOWNS:,}"
             )
         self.free = ~self.packed({name: mask[None] for name, mask in fixed.items()})[0]
-        self.is_real = all(unknown.domain == "real" for unknown in unknowns)
+        self._domains = [DOMAINS[unknown.domain] for unknown in unknowns]
+        self.is_real = all(domain.is_unconstrained for domain in self._domains)
+        # For each unknown, its domain and its positions in the vector, as [blocks, *block].
+        self._blocks = [
+            (domain, np.arange(part.start, part.stop).reshape(-1, *own[len(own) - domain.rank :]))
+            for domain, part, own in zip(self._domains, self.parts, self._own, strict=True)
+        ]
+        self._in_logs = self._spread([domain.in_logs for domain in self._domains])
+        self._in_logits = self._spread([d.in_logs and d.high < np.inf and not d.has_fixed_sum for d in self._domains])
+
+    def _spread(self, values: Sequence[float]) -> Array:
+        """[P], from one value for each unknown."""
+        return np.repeat(values, [part.stop - part.start for part in self.parts])
 
     def packed(self, theta: Arrays) -> Array:
         arrays = [
@@ -70,70 +82,28 @@ class System:
 
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest value of each unknown."""
-        ends = [_BOUNDS.get(unknown.domain, (-np.inf, np.inf)) for unknown in self.unknowns]
-        low, high = np.repeat(ends, [part.stop - part.start for part in self.parts], axis=0).T
-        return low, high
+        return self._spread([d.low for d in self._domains]), self._spread([d.high for d in self._domains])
 
     def jacobian(self, vector: Array) -> Array:
         """d value / d coordinate, [S, batch, P, P]. A column is 0 where the entry is fixed, or follows from others."""
         jacobian = np.zeros((*vector.shape, self.size))
-        for unknown, part, own in zip(self.unknowns, self.parts, self._own, strict=True):
-            jacobian[..., part, part] = _chart(unknown.domain, vector[..., part], self.free[:, part], own)
+        for domain, at in self._blocks:
+            rows = at.reshape(len(at), -1, 1)
+            jacobian[..., rows, rows.mT] = domain.jacobian(vector[..., at], self.free[:, at])
         return jacobian
 
-    def bend(self, slope: Array, vector: Array) -> Array:
+    def bend(self, slope: Array) -> Array:
         """The curvature that a coordinate adds where the gradient points to a boundary, which bounds the step."""
-        low, high = self.bounds()
-        for unknown, part in zip(self.unknowns, self.parts, strict=True):
-            low[part] = 0.0 if unknown.domain == "simplex" else low[part]
-        return np.where(slope < 0, np.isfinite(low), np.isfinite(high)) * np.abs(slope)
+        return np.where(slope < 0, self._in_logs, self._in_logits) * np.abs(slope)
 
     def moved(self, vector: Array, step: Array) -> Array:
         """The values after a step in the coordinates."""
         moved = vector + step
-        for unknown, part, own in zip(self.unknowns, self.parts, self._own, strict=True):
-            if unknown.domain != "real":
-                moved[..., part] = _retracted(
-                    unknown.domain, vector[..., part], step[..., part], self.free[:, part], own
-                )
+        for domain, at in self._blocks:
+            if not domain.is_unconstrained:
+                moved[..., at] = domain.stepped(vector[..., at], step[..., at], self.free[:, at])
         return np.where(self.free, moved, vector)
 
     def longest(self, step: Array) -> Array:
         """For each of the S, the share of a step that is worth trying first."""
-        logs = [
-            np.abs(step[..., part]).max(axis=(1, 2))
-            for u, part in zip(self.unknowns, self.parts, strict=True)
-            if u.domain not in ("real", "covariance")
-        ]
-        return _LONGEST_LOG_STEP / np.max([np.full(len(step), _LONGEST_LOG_STEP), *logs], axis=0)
-
-
-def _chart(domain: str, value: Array, free: Array, own: tuple[int, ...]) -> Array:
-    identity = np.eye(value.shape[-1])
-    if domain == "covariance":
-        entries = np.arange(value.shape[-1])
-        mirror = entries.reshape(own).swapaxes(-1, -2).ravel()
-        return np.maximum(identity, identity[mirror]) * (free & (entries >= mirror))[:, None, :]
-    slope = free * {"positive": value, "simplex": value, "probability": value * (1 - value)}.get(
-        domain, np.ones_like(value)
-    )
-    if domain != "simplex":
-        return identity * slope[..., None, :]
-    rows = slope.reshape(*slope.shape[:-1], -1, own[-1])
-    share = np.nan_to_num(rows / rows.sum(axis=-1, keepdims=True)).reshape(slope.shape)
-    reference = (np.arange(own[-1]) == rows.argmax(axis=-1)[..., None]).reshape(slope.shape)
-    same_row = np.kron(np.eye(rows.shape[-2]), np.ones((own[-1], own[-1])))
-    return (identity - same_row * share[..., None]) * (slope * ~reference)[..., None, :]
-
-
-def _retracted(domain: str, value: Array, step: Array, free: Array, own: tuple[int, ...]) -> Array:
-    if domain == "covariance":
-        lower = step.reshape(*step.shape[:-1], *own)
-        return value + (lower + np.tril(lower, -1).mT).reshape(step.shape)
-    grown = value * np.exp(step)
-    if domain == "simplex":
-        old, new = ((array * free).reshape(*array.shape[:-1], -1, own[-1]) for array in (value, grown))
-        return np.nan_to_num(new * old.sum(axis=-1, keepdims=True) / new.sum(axis=-1, keepdims=True)).reshape(
-            value.shape
-        )
-    return grown / (grown + (1 - value)) if domain == "probability" else grown
+        return _LONGEST_LOG_STEP / np.abs(step[..., self._in_logs]).max(axis=(1, 2), initial=_LONGEST_LOG_STEP)

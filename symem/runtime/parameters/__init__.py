@@ -1,1 +1,1 @@
-"""The domains of parameters, and their layout on one dataset."""
+"""The layout of the parameters on one dataset."""

@@ -2,24 +2,17 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..domains.domain import Approach, Domain
+from ..domains.registry import DOMAINS
 from ..errors import ModelError, OptionError, SymemError
-from ..schema import Array, Arrays, Fix
-from .domains import (
-    complete_covariance,
-    constrain,
-    first_position,
-    is_positive_definite,
-    range_fault,
-    typing_slack,
-    unconstrain,
-)
+from ..schema import Array, Arrays, Fix, first_position
 
 
 class Layout:
@@ -29,7 +22,7 @@ class Layout:
         params = data.schema.having("param")
         self.dims = {param.name: param.dims for param in params}
         self.shapes = {param.name: tuple(data.sizes[dim] for dim in param.dims) for param in params}
-        self.domains = {param.name: param.domain for param in params}
+        self.domains = {param.name: DOMAINS[param.domain] for param in params}
         self.levels = data.levels
         self.slices: dict[str, slice] = {}
         self.size = 0
@@ -59,21 +52,15 @@ class Layout:
 
     def default(self, count: int) -> Arrays:
         """Neutral values inside each domain."""
-        return self.hold({name: np.repeat(self._neutral(name)[None], count, axis=0) for name in self.shapes})
+        values = {name: d.neutral(self.fixed[name], self.fixed_values[name]) for name, d in self.domains.items()}
+        return self.hold({name: np.repeat(value[None], count, axis=0) for name, value in values.items()})
 
     def hold(self, theta: Arrays) -> Arrays:
-        """Theta with its fixed entries written in. The free entries of a simplex share what those leave."""
-        held = dict(theta)
-        for name in self._held.keys() & theta.keys():
-            mask, values, value = self.fixed[name], self.fixed_values[name], theta[name]
-            if self.domains[name] == "simplex":
-                free = np.where(mask, 0.0, value)
-                free = np.where(free.sum(axis=-1, keepdims=True) == 0, ~mask, free)
-                total = free.sum(axis=-1, keepdims=True)
-                left = np.maximum(1 - values.sum(axis=-1, keepdims=True), 0.0)
-                value = free / np.where(total == 0, 1.0, total) * left
-            held[name] = np.where(mask, values, value)
-        return held
+        """Theta with its fixed entries written in."""
+        return theta | {
+            name: self.domains[name].hold(theta[name], self.fixed[name], self.fixed_values[name])
+            for name in self._held.keys() & theta.keys()
+        }
 
     def flatten(self, theta: Arrays) -> Array:
         """[S, size], on the declared scale."""
@@ -87,17 +74,34 @@ class Layout:
     def to_free(self, theta: Arrays) -> Array:
         """[S, size], unconstrained. An entry on a boundary is infinite, and a singular covariance is NaN."""
         with np.errstate(all="ignore"):
-            return self.flatten({name: unconstrain(domain, theta[name]) for name, domain in self.domains.items()})
+            return self.flatten({name: domain.unconstrain(theta[name]) for name, domain in self.domains.items()})
 
     def from_free(self, free: Array) -> Arrays:
         """The inverse of `to_free`, with the fixed entries held."""
         with np.errstate(all="ignore"):
-            return self.hold({name: constrain(self.domains[name], u) for name, u in self.unflatten(free).items()})
+            return self.hold({name: self.domains[name].constrain(u) for name, u in self.unflatten(free).items()})
 
-    def mask_of(self, *domains: str) -> Array:
-        """[size]: whether each flat entry is free, and of one of these domains."""
-        masks = {name: (~fixed & (self.domains[name] in domains))[None] for name, fixed in self.fixed.items()}
+    def mask_of(self, test: Callable[[Domain], bool] = lambda domain: True) -> Array:
+        """[size]: whether each flat entry is free, and of a domain that passes the test."""
+        masks = {name: (~fixed & test(self.domains[name]))[None] for name, fixed in self.fixed.items()}
         return self.flatten(masks)[0].astype(bool)
+
+    def by_domain(self, function: Callable[..., Array], *flats: Array) -> Array:
+        """[size]: `function(domain, *arrays)` for each parameter, where the arrays are its parts of these [size]."""
+        parts = [self.unflatten(flat[None]) for flat in flats]
+        return self.flatten({name: function(d, *(part[name] for part in parts)) for name, d in self.domains.items()})[0]
+
+    def approaches(self, flat: Array, test: Callable[[Domain], bool]) -> Iterator[tuple[Array, Approach]]:
+        """Each path towards the boundary of a domain that passes the test, with the flat positions of its block."""
+        free = self.mask_of(test)
+        for name, (positions,) in self.unflatten(np.arange(self.size)[None]).items():
+            domain = self.domains[name]
+            for at in map(tuple, np.argwhere(free[positions].any(axis=tuple(range(-domain.rank, 0)))).tolist()):
+                block, name_of = np.asarray(positions[at]), partial(self._name_within, name, at)
+                yield from ((block, path) for path in domain.approaches(flat[block], free[block], name_of))
+
+    def _name_within(self, name: str, block: tuple[int, ...], position: tuple[int, ...]) -> str:
+        return self.entry_name(name, block + position)
 
     def check_init(self, init: Mapping[str, Any]) -> Arrays:
         """A user's starting values, for some of the parameters, as a theta with S = 1."""
@@ -111,23 +115,12 @@ class Layout:
         except OptionError as error:
             raise OptionError(f"init: {error}") from None
         mask = self.fixed[name]
-        if self.domains[name] != "simplex":
+        if not self.domains[name].has_fixed_sum:
             value = np.where(mask, self.fixed_values[name], value)
         # A fit can end with a positive parameter at 0, and its result must be usable as a start.
         if fault := self._fault(name, value, np.ones_like(mask), zero_ok=True):
             raise OptionError(f"init: {fault}")
         return self.hold({name: value[None]})[name]
-
-    def _neutral(self, name: str) -> Array:
-        shape, domain = self.shapes[name], self.domains[name]
-        if domain == "covariance":
-            matrices = np.zeros(shape)
-            for at in np.ndindex(shape[:-2]):
-                matrices[at] = complete_covariance(self.fixed_values[name][at], self.fixed[name][at])
-            return matrices
-        if domain == "simplex":
-            return np.full(shape, 1 / shape[-1])
-        return np.full(shape, {"real": 0.0, "probability": 0.5}.get(domain, 1.0))
 
     def _apply(self, fix: Fix, data: Dataset, may_override: bool) -> None:
         name = fix.param
@@ -135,9 +128,7 @@ class Layout:
             mask, values = self.entries(fix, data)
         except OptionError as error:
             raise self._refuse(fix, str(error)) from None
-        if self.domains[name] == "covariance":
-            values = np.where(mask, values, values.swapaxes(-1, -2))
-            mask = mask | mask.swapaxes(-1, -2)
+        mask, values = self.domains[name].implied_fixes(mask, values)
         clash = mask & self.fixed[name] & (values != self.fixed_values[name])
         if clash.any() and not may_override:
             raise self._refuse(fix, f"{self.entry_name(name, first_position(clash))} is fixed at two different values")
@@ -193,13 +184,10 @@ class Layout:
     def _fault(self, name: str, value: Array, given: Array, zero_ok: bool) -> str | None:
         """What is wrong with the given entries, if anything. Mere rounding is mended in place."""
         domain = self.domains[name]
-        if fault := range_fault(domain, value, given, partial(self.entry_name, name), zero_ok):
+        if fault := domain.range_fault(value, given, partial(self.entry_name, name), zero_ok):
             return fault
-        if domain not in ("simplex", "covariance"):
-            return None
-        check, axes = (_simplex_fault, 1) if domain == "simplex" else (_covariance_fault, 2)
-        for at in np.ndindex(value.shape[:-axes]):
-            if given[at].any() and (fault := check(value[at], given[at])):
+        for at in np.ndindex(value.shape[: -domain.rank]) if domain.rank else ():
+            if given[at].any() and (fault := domain.block_fault(value[at], given[at])):
                 return f"{self.entry_name(name, at)} {fault}"
         return None
 
@@ -211,26 +199,3 @@ class Layout:
     @staticmethod
     def _refuse(fix: Fix, fault: str) -> SymemError:
         return ModelError(f"fix on line {fix.line}: {fault}") if fix.line else OptionError(f"fix: {fault}")
-
-
-def _simplex_fault(row: Array, given: Array) -> str | None:
-    total = row[given].sum()
-    if not given.all() and total <= 1 + 1e-12:
-        return None
-    if abs(total - 1) > typing_slack(row[given]):
-        entries = "its entries" if given.all() else "its fixed entries alone"
-        return f"is a simplex, so must sum to 1, but {entries} sum to {total:.10g}"
-    if abs(total - 1) > 1e-14:
-        row /= total
-    return None
-
-
-def _covariance_fault(matrix: Array, given: Array) -> str | None:
-    scale = np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))
-    if (np.abs(matrix - matrix.T) > 1e-8 * scale).any():
-        return "is a covariance, but is not symmetric"
-    matrix[...] = (matrix + matrix.T) / 2
-    if not is_positive_definite(complete_covariance(matrix, given)):
-        state = "is not" if given.all() else "with these entries cannot be"
-        return f"is a covariance, but {state} positive definite"
-    return None

@@ -52,8 +52,8 @@ class Climb:
         self._last_gain = np.full(count, np.nan)  # of the last plain step
         self._slowness = np.ones(count)  # the longest jump of late, which estimates 1 / (1 - the rate of convergence)
         self._total_weight = float(engine.data.weights[engine.data.schema.rows].sum())
-        self._shares = self.layout.mask_of("probability", "simplex")
-        self._probabilities = self.layout.mask_of("probability")
+        self._shares = self.layout.mask_of(lambda d: d.is_share)
+        self._probabilities = self.layout.mask_of(lambda d: d.is_share and not d.has_fixed_sum)
 
     def trace(self, start: int) -> Array:
         return self.history[start, : self.n_iter[start] + 1].copy()

@@ -113,32 +113,5 @@ def _probe_heights(engine: Engine, flat: Array, probes: list[_Probe], factor: fl
 
 
 def _probes(layout: Layout, flat: Array) -> Iterator[_Probe]:
-    for name, stack in layout.unflatten(flat[None]).items():
-        value, fixed, offset = stack[0, ...], layout.fixed[name], layout.slices[name].start
-        if layout.domains[name] == "positive":
-            for index, at in enumerate(np.ndindex(value.shape)):
-                if not fixed[at] and value[at] > 0:
-                    entry = slice(offset + index, offset + index + 1)
-                    yield _Probe(layout.entry_name(name, at), entry, partial(np.multiply, value[at]), float(value[at]))
-        elif layout.domains[name] == "covariance":
-            for index, at in enumerate(np.ndindex(value.shape[:-2])):
-                entries = slice(offset + index * value[at].size, offset + (index + 1) * value[at].size)
-                yield from _covariance_probes(layout, name, at, value[at], entries)
-
-
-def _covariance_probes(layout: Layout, name: str, at: tuple[int, ...], matrix: Array, span: slice) -> Iterator[_Probe]:
-    fixed, sd = layout.fixed[name][at], np.sqrt(np.diag(matrix))
-    for axis in map(int, np.flatnonzero(~np.diag(fixed))):
-        yield _Probe(
-            layout.entry_name(name, (*at, axis, axis)), span, partial(_scale_axis, matrix, axis), sd[axis] ** 2
-        )
-    if len(matrix) > 1 and not fixed.all() and (sd > 0).all():
-        roots, vectors = np.linalg.eigh(matrix / np.outer(sd, sd))  # of the correlations, so that units do not matter
-        least = roots[0] * np.outer(sd * vectors[:, 0], sd * vectors[:, 0])
-        label = f"the smallest eigenvalue of {layout.entry_name(name, at)}"
-        yield _Probe(label, span, lambda factor: matrix + (factor - 1) * least, roots[0])
-
-
-def _scale_axis(matrix: Array, axis: int, factor: float) -> Array:
-    stretch = np.where(np.arange(len(matrix)) == axis, np.sqrt(factor), 1.0)
-    return matrix * np.outer(stretch, stretch)
+    for block, path in layout.approaches(flat, lambda domain: domain.is_scale):
+        yield _Probe(path.label, slice(block.min(), block.max() + 1), path.scaled, path.distance)

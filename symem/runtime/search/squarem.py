@@ -16,9 +16,9 @@ class Extrapolator:
         self.layout = layout
         self.reach = np.ones(count)
         self._travel = np.zeros((count, layout.size))
-        self._real = layout.mask_of("real")
-        self._sized = layout.mask_of("real", "positive", "covariance")
-        self._longest = np.where(layout.mask_of("positive", "probability", "simplex"), _LONGEST_LOG_JUMP, np.inf)
+        self._real = layout.mask_of(lambda d: d.is_unconstrained)
+        self._sized = layout.mask_of(lambda d: not d.is_share)
+        self._longest = np.where(layout.mask_of(lambda d: d.in_logs), _LONGEST_LOG_JUMP, np.inf)
 
     def propose(self, ids: Array, path: Array) -> tuple[Array, Array]:
         """Jumps, and their lengths in EM steps, from `path`: three successive iterates, [3, start, entry]."""

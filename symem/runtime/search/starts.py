@@ -6,7 +6,6 @@ from functools import cached_property, singledispatch
 import numpy as np
 
 from ..engine import Engine
-from ..parameters.domains import moved_between
 from ..schema import Array, Arrays, is_sound
 from .partitions import is_random_turn
 from .seeds import Seeder
@@ -105,13 +104,13 @@ class Starter:
         first = layout.flatten(engine.from_seeds(layout.unflatten(pivot), seeds))
         # About a pivot far from the data the statistics cancel, so repeat from whatever the first step got right.
         spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
-        pivot = np.where(spoilt & layout.mask_of("real", "positive", "covariance"), pivot, first)
+        pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, first)
         theta = engine.from_seeds(layout.unflatten(pivot), seeds)
         flat = layout.flatten(self._with_doubt(theta) if is_sample else theta)
         shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)
         if shaken.any():  # classes drawn at random are all alike, which is a saddle point
             free = layout.to_free(layout.unflatten(flat[shaken]))
-            free += self.rng.standard_normal(free.shape) * layout.mask_of("probability", "simplex")
+            free += self.rng.standard_normal(free.shape) * layout.mask_of(lambda d: d.is_share)
             flat[shaken] = layout.flatten(layout.from_free(free))
         return flat
 
@@ -119,9 +118,9 @@ class Starter:
         """What a sample never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
         neutral = self.layout.default(1)
         for name, domain in self.layout.domains.items():
-            if domain in ("probability", "simplex"):
+            if domain.is_share:
                 theta[name] = (1 - _DOUBT) * theta[name] + _DOUBT * neutral[name]
-            elif domain == "positive":
+            elif domain.is_scale and domain.in_logs:
                 usual = np.mean(theta[name], axis=tuple(range(1, theta[name].ndim)), keepdims=True)
                 theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, _DOUBT))
         return self.layout.hold(theta)
@@ -130,9 +129,12 @@ class Starter:
         """Jittered defaults. Bolder ones look for where an expression such as Poisson(a + b * x) is valid."""
         layout, rng = self.layout, self.rng
         free = layout.to_free(layout.default(1))
-        real, positive = layout.mask_of("real"), layout.mask_of("positive")
+        real, positive = (
+            layout.mask_of(lambda d: d.is_unconstrained),
+            layout.mask_of(lambda d: d.is_scale and d.in_logs),
+        )
         jitter = 0.1 * rng.standard_normal(free.shape)
-        free += jitter * layout.mask_of("positive", "probability", "simplex")
+        free += jitter * layout.mask_of(lambda d: d.in_logs)
         input_size, output_size = self._magnitudes
         if boldness < 2:
             reals = (np.abs(jitter) if boldness else jitter) / max(input_size, 1.0)
@@ -148,7 +150,7 @@ class Starter:
             free += np.log(sizes) * positive
         pivot = layout.from_free(np.where(real, reals, free))
         for name, low, high in self.engine.walls:
-            pivot[name] = moved_between(layout.domains[name], pivot[name], low, high)
+            pivot[name] = layout.domains[name].moved_between(pivot[name], low, high)
         return layout.flatten(layout.hold(pivot))
 
     @cached_property

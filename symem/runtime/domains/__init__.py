@@ -1,0 +1,1 @@
+"""The domains of parameters: one class in one file for each, listed in `registry`."""
