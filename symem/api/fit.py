@@ -207,4 +207,6 @@ class Fit:
         )
         fixes = self.model._fixes(result["fix"])
         engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])
-        return engine, engine.layout.check_init(self.params)
+        theta = engine.layout.check_init(self.params)
+        engine.refine(theta)
+        return engine, theta

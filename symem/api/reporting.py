@@ -84,6 +84,7 @@ def _on_data(fit: Fit, data: Any, bind: Any = None, weights: Any = None, **read:
     engine_on = partial(build_engine, checked, fixes=fit.model._fixes(result["fix"]), nodes=result["nodes"])
     engine = engine_on(dataset)
     theta = engine.layout.check_init(fit.params)
+    engine.refine(theta)
     if not is_sound(engine.evaluate(theta)[1]).all():
         raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")
     return plots.Fitted(checked, engine, theta, partial(engine_on, backend="numpy"))

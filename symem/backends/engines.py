@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
+from threading import Lock
 
 from ..derive import Gaps, derive
 from ..lower.schedule import Schedule
+from ..lower.steps import Routine
 from ..model.checked import CheckedModel
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
-from ..runtime.passes.extents import all_sizes, node_count, width_of
+from ..runtime.passes.extents import all_sizes, first_rule, width_of
 from ..runtime.program import Program
-from ..runtime.schema import Fix
+from ..runtime.schema import Array, Fix
 from ..runtime.solvers import primitives
-from .numpy_code import numpy_routine
+from ..runtime.solvers.quadrature import Rule
+from .numpy_code import Compiled, numpy_routine
 from .programs import program_of
 from .threads import threaded
 
@@ -31,7 +34,7 @@ def build_engine(
     fixes: Iterable[Fix] = (),
     backend: str = "auto",
     threads: int | None = None,
-    nodes: int | None = None,
+    nodes: int | Rule | None = None,
 ) -> Engine:
     """Derive, lower and compile, unless that has been done for this model and data with the same gaps."""
     fixes, gaps = tuple(fixes), gaps_of(data)
@@ -40,7 +43,7 @@ def build_engine(
     if key not in schedules:
         schedules[key] = Schedule(derive(model, fixes, gaps)), {}
     schedule, programs = schedules[key]
-    sizes = all_sizes(schedule.outline, data, node_count(schedule.outline, data, nodes))
+    sizes = all_sizes(schedule.outline, data, first_rule(schedule.outline, data, nodes))
     backend = _chosen(backend, schedule, data, sizes)
     shape = tuple(item for item in sizes.items() if item[0] not in data.schema.plates) if backend == "native" else None
     if shape not in programs:
@@ -78,4 +81,19 @@ def _native_program(schedule: Schedule, sizes: dict[str, int]) -> Program:
         "gaussian_chain_blocks": partial(primitives.gaussian_chain_blocks, smoother=native_gaussian_chain),
     }
     fallback = partial(numpy_routine, overrides=recursions)
-    return program_of(schedule, partial(native_routine, sizes=sizes, fallback=fallback))
+    node_dims, lock = [f"#nodes:{name}" for name in schedule.outline.nodes], Lock()
+
+    def for_each_rule(routine: Routine) -> Compiled:
+        """A kernel is compiled for its sizes, so a finer rule of quadrature needs another."""
+        kernels: dict[tuple[int, ...], Compiled] = {}
+
+        def run(now: dict[str, int], *inputs: Array) -> tuple[Array, ...]:
+            counts = tuple(now[dim] for dim in node_dims)
+            with lock:
+                if counts not in kernels:
+                    kernels[counts] = native_routine(routine, sizes | {dim: now[dim] for dim in node_dims}, fallback)
+            return kernels[counts](now, *inputs)
+
+        return run
+
+    return program_of(schedule, for_each_rule if node_dims else partial(native_routine, sizes=sizes, fallback=fallback))

@@ -37,7 +37,6 @@ _PURPOSES = {
     "supports": "Where a cell is outside the support of its distribution.",
     "needs": "Where a distribution's arguments are not valid.",
     "walls": "The bounds that priors set, within which a start must lie.",
-    "refined": "The log-likelihood, to be taken with more quadrature nodes.",
 }
 _RULES = {
     "root": "The new value of {}.",

@@ -26,10 +26,11 @@ from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
 from ..runtime.engine import Engine
 from ..runtime.mstep.blocks import as_params
-from ..runtime.passes.extents import node_count
+from ..runtime.passes.extents import quadrature_rules
 from ..runtime.passes.runner import Runner
 from ..runtime.program import Program
 from ..runtime.schema import Array, Arrays
+from ..runtime.solvers.quadrature import Method, Rule
 
 Case = tuple[Expr, Expr]  # a condition, and the value where it holds
 
@@ -63,8 +64,16 @@ class Expectations:
         )
         data = replace(self._engine.data, sizes=self._engine.data.sizes | sizes)
         outline = replace(outline, widths=(*outline.widths, *((*dims, *sizes) for dims in ((), *outline.states))))
-        nodes = self._engine.nodes if outline.nodes == self._engine.outline.nodes else node_count(outline, data, None)
-        return Expected(Runner(Program(outline, {"expected": pass_of(builder.plan(), numpy_routine)}), data, nodes))
+        rule, rules = self._engine.rule, quadrature_rules(outline, data)
+        if outline.nodes == self._engine.outline.nodes and self._engine.set_nodes:
+            rules = [rule]
+        elif rule.method == Method.PANELS:
+            rules = [max(one for one in rules if one <= rule)]
+        else:
+            rules = [one for one in rules if one.method == Method.TRAPEZOID]
+            rules = [one for one in rules[:-1] if one >= rule] + rules[-1:]
+        program = Program(outline, {"expected": pass_of(builder.plan(), numpy_routine)})
+        return Expected(Runner(program, data, rules[0]), rules[1:] if outline.nodes else [])
 
     def _expected(self, posterior: Posterior, place: Place, condition: Expr, value: Expr) -> Expr:
         joint = posterior.joint
@@ -116,12 +125,21 @@ def _unknowns(expr: Expr, integral: Integral) -> list[Var]:
 
 
 class Expected:
-    """Compiled expectations."""
+    """Compiled expectations. A rule for the posterior may not suit what is averaged, so `finer` ones are tried."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, finer: Sequence[Rule]) -> None:
+        self._runner, self._finer = runner, finer
 
     @np.errstate(all="ignore")
     def at(self, theta: Arrays) -> list[Array]:
         """With S = 1."""
-        return [value[0] for value in self._runner.run("expected", as_params(theta), 1)[0].values()]
+
+        def under(runner: Runner) -> list[Array]:
+            return [value[0] for value in runner.run("expected", as_params(theta), 1)[0].values()]
+
+        values = under(self._runner)
+        for rule in self._finer:
+            rough, values = values, under(self._runner.with_rule(rule))
+            if all(np.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True) for a, b in zip(rough, values, strict=True)):
+                break
+        return values

@@ -42,7 +42,6 @@ class Schedule:
         self.plans: dict[str, Callable[[], PassPlan]] = {
             "sweep": lambda: self._sweep,
             "loglik": lambda: self._with_loglik("loglik").plan(self._objective),
-            "refined": lambda: self._with_loglik("refined").plan(self._objective),
             "evidence": self._evidence,
             "posterior": lambda: self._posterior("posterior", lambda ref: Definition(ref, ref)),
             "seed": lambda: self._posterior("seed", lambda ref: derivation.seeds[ref.var]),

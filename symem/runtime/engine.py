@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, singledispatch
+from functools import cached_property, partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from .data.tiles import can_be_cut
 from .diagnosis import collapse_words, faults_in_values, first_fault, impossible_unit, nudge_sizes, require_possible
 from .mstep.blocks import Blocks, MStep, as_params
 from .parameters.layout import Layout
-from .passes.extents import MOST_NODES, node_count
+from .passes.extents import first_rule, quadrature_rules
 from .passes.runner import Given, Runner
 from .program import Program
+from .refinement import rule_error, sufficient_rule
 from .schema import Array, Arrays, Fix
+from .solvers.quadrature import Method, Rule
 
 _PART_ROWS = 1 << 16
 
@@ -29,6 +31,7 @@ class Engine:
     """Every `theta` maps each parameter, fixed ones too, to an array with one leading axis of S values side by side.
 
     Nothing raises for a bad `theta`: its objective is not `is_sound`, and the other S - 1 are unaffected.
+    `nodes` is a number of Gauss-Hermite nodes to keep to, or the rule of quadrature from which `refine` goes on.
     """
 
     def __init__(
@@ -36,23 +39,64 @@ class Engine:
         program: Program,
         data: Dataset,
         fixes: Iterable[Fix] = (),
-        nodes: int | None = None,
+        nodes: int | Rule | None = None,
         mapper: Mapper = map,
         backend: str = "numpy",
     ) -> None:
         self.program, self.data, self.fixes, self.backend = program, data, tuple(fixes), backend
         self.outline, self.layout = program.outline, Layout(data, self.fixes)
-        self.nodes = node_count(self.outline, data, nodes)
-        self.runner = Runner(program, data, self.nodes, mapper, fused=backend == "native")
-        self.batch_limit = self.runner.batch_limit  # the largest S that is run at once; a larger one is split
+        self.set_nodes, self.quadrature_error = None if isinstance(nodes, Rule) else nodes, 0.0
+        self.runner = Runner(program, data, first_rule(self.outline, data, nodes), mapper, fused=backend == "native")
         self._blocks, self._mapper = Blocks(self.outline, self.layout), mapper
         if self.outline.supports:
             require_possible(data, self.outline.supports, self._pass("supports", self.layout.default(1))[0])
 
+    @property
+    def batch_limit(self) -> int:
+        """The largest S that is run at once. A larger one is split."""
+        return self.runner.batch_limit
+
+    @property
+    def rule(self) -> Rule:
+        """The rule of quadrature in use."""
+        return self.runner.rule
+
+    @property
+    def nodes(self) -> int:
+        """Its nodes along each dimension."""
+        return self.rule.nodes
+
+    def with_rule(self, rule: Rule) -> Engine:
+        """The same under another rule of quadrature."""
+        other = copy(self)
+        other.runner = self.runner if rule == self.rule else self.runner.with_rule(rule)
+        return other
+
+    def finer_rule(self) -> Rule:
+        """A rule that is much more exact than the one in use."""
+        rules = [rule for rule in quadrature_rules(self.outline, self.data) if rule.method != Method.HERMITE]
+        finer = (rule for rule in rules if rule > self.rule and (rule.nodes > self.rule.nodes or self.rule in rules))
+        return next(finer, rules[-1])
+
+    def refine(self, theta: Arrays) -> bool:
+        """With S = 1, move on to a rule under which the log-likelihood at theta is right. True if the rule changed.
+
+        `quadrature_error` is then the error that is left, which is large only at the finest rule or with set `nodes`.
+        """
+        if not self.outline.nodes:
+            return False
+        parts, rules = partial(over_parts, self), quadrature_rules(self.outline, self.data)
+        if self.rule not in rules[:-1] or self.set_nodes:
+            self.quadrature_error = rule_error(parts, self.rule, self.finer_rule(), theta)
+            return False
+        rule, self.quadrature_error = sufficient_rule(parts, rules[rules.index(self.rule) :], theta)
+        changed, self.runner = rule != self.rule, self.with_rule(rule).runner
+        return changed
+
     def on(self, part: Dataset) -> Engine:
         """The same on a part of the table, which has been checked. As a number, a plate is still the whole's size."""
         other = copy(self)
-        other.data, other.runner = part, Runner(self.program, part, self.nodes, self._mapper, self.backend == "native")
+        other.data, other.runner = part, Runner(self.program, part, self.rule, self._mapper, self.backend == "native")
         other.runner.known = self.runner.known
         return other
 
@@ -88,7 +132,7 @@ class Engine:
         variables = self.data.schema.variables
         continuous = {name: seed for name, seed in seeds.items() if variables[name].of is None}
         # These passes are not fused, and on a kernel's long tiles their arrays would be large.
-        runner = Runner(self.program, self.data, self.nodes, self._mapper) if self.backend == "native" else self.runner
+        runner = Runner(self.program, self.data, self.rule, self._mapper) if self.backend == "native" else self.runner
         runner.known = self.runner.known
 
         def on_batch(part: Arrays, at: slice) -> Arrays:
@@ -125,9 +169,14 @@ class Engine:
                 )
         return marginals
 
+    def evidence(self, theta: Arrays, survey: bool = False) -> Array:
+        """Each term of the log-likelihood, unweighted: [S, outermost plate]. `survey` is that of `adaptive_nodes`."""
+        (evidence,) = self._pass("evidence", theta, sizes={"#survey": 1} if survey else None)[0].values()
+        return evidence
+
     def unit_logliks(self, theta: Arrays) -> Array:
         """log p(each unit's observed data), unweighted: [S, unit]."""
-        (evidence,) = self._pass("evidence", theta)[0].values()
+        evidence = self.evidence(theta)
         return evidence if self.data.schema.nesting else self._by_unit(evidence)
 
     def best_paths(self, theta: Arrays) -> Arrays:
@@ -168,7 +217,7 @@ class Engine:
 
     def explain_unsound(self, theta: Arrays) -> str:
         """With S = 1, a clause that says why the objective is not sound: which row, parameter or statement."""
-        unit = impossible_unit(self.data, self._pass("evidence", theta)[0]["posterior:evidence"][0])
+        unit = impossible_unit(self.data, self.evidence(theta)[0])
         need = first_fault(self.data, self.outline.needs, self._pass("needs", theta)[0]) if self.outline.needs else None
         if unit is None:
             return "the prior's density is 0 or unbounded at these parameters"
@@ -195,17 +244,6 @@ class Engine:
         names = [unknown.name for block in blocks if self._blocks.stalled[block.name][0] for unknown in block.unknowns]
         return [member for name in names for member in self.outline.stacks.get(name, (name,))]
 
-    def quadrature_drift(self, theta: Arrays) -> tuple[int, float, float]:
-        """With S = 1, about twice the nodes, and how far they and any other modes would move the log-likelihood."""
-        if not self.outline.nodes:
-            return 0, 0.0, 0.0
-        more, arrays = min(2 * self.nodes + 1, MOST_NODES), as_params(self._blocks.stacked(theta))
-        with np.errstate(all="ignore"):
-            refined = self.runner.with_nodes(more).run("refined", arrays, 1)[1][1]
-            surveyed = self.runner.run("refined", arrays, 1, sizes={"#survey": 1})[1][1]
-        loglik = self.evaluate(theta)[1][0]
-        return more, float(refined[0] - loglik), float(surveyed[0] - loglik)
-
     @cached_property
     def _nudges(self) -> Arrays:
         return {f"nudge:{nudge.variable}": nudge_sizes(self.data, nudge.variable) for nudge in self.outline.nudges}
@@ -217,9 +255,13 @@ class Engine:
         padded = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
         return np.where(np.diff(starts) > 0, np.add.reduceat(padded, starts[:-1], axis=-1), 0.0)
 
-    def _pass(self, name: str, theta: Arrays, others: Arrays | None = None) -> tuple[Arrays, tuple[Array, ...]]:
+    def _pass(
+        self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None
+    ) -> tuple[Arrays, tuple[Array, ...]]:
         def on_batch(part: Arrays, at: slice) -> tuple[Arrays, tuple[Array, ...]]:
-            return self.runner.run(name, as_params(self._blocks.stacked(part)) | (others or {}), at.stop - at.start)
+            return self.runner.run(
+                name, as_params(self._blocks.stacked(part)) | (others or {}), at.stop - at.start, sizes=sizes
+            )
 
         return self._in_batches(on_batch, theta)
 

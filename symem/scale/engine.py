@@ -19,6 +19,7 @@ from ..runtime.engine import Engine, over_parts
 from ..runtime.passes.runner import Given, Runner, with_starts_axis
 from ..runtime.schema import Array, Arrays, Fix
 from ..runtime.search.starts import pass_work
+from ..runtime.solvers.quadrature import Rule
 from .binding import Common
 from .survey import Whole
 
@@ -74,12 +75,11 @@ class PartitionedEngine(Engine):
     """Every sum is over the whole table. `data` is the sample, and so is what has an entry for each row or unit."""
 
     def __init__(self, sample: Engine, parts: Parts, whole: Whole, threads: int | None) -> None:
-        super().__init__(sample.program, sample.data, sample.fixes, sample.nodes, threaded(threads), sample.backend)
+        super().__init__(sample.program, sample.data, sample.fixes, sample.set_nodes, threaded(threads), sample.backend)
         rows = sample.data.schema.rows
         self.sample, self.parts, self.whole = sample, parts, whole
         self.ratio = whole.sizes[rows] / sample.data.sizes[rows]  # of the table's rows to the sample's
-        self.runner = _PartitionedRunner(sample.runner, sample.nodes, parts, whole)
-        self.batch_limit = max(1, int(sample.batch_limit / self.ratio))
+        self.runner = _PartitionedRunner(sample.runner, sample.rule, parts, whole)
 
     def for_seeding(self) -> tuple[Engine, bool]:
         engine, is_sample = self.sample.for_seeding()
@@ -96,7 +96,7 @@ class PartitionedEngine(Engine):
 
 @over_parts.register
 def _over_partitions(engine: PartitionedEngine, function: Callable[[Engine], Any]) -> list[Any]:
-    return [result for results in engine.parts(partial(_over_own_parts, function)) for result in results]
+    return [result for results in engine.parts(partial(_over_own_parts, function, engine.rule)) for result in results]
 
 
 @pass_work.register
@@ -104,8 +104,8 @@ def _whole_pass_work(engine: PartitionedEngine) -> int:
     return round(pass_work(engine.sample) * engine.ratio)
 
 
-def _over_own_parts(function: Callable[[Engine], Any], engine: Engine) -> list[Any]:
-    return over_parts(engine, function)
+def _over_own_parts(function: Callable[[Engine], Any], rule: Rule, engine: Engine) -> list[Any]:
+    return over_parts(engine.with_rule(rule), function)
 
 
 def _why_unsound(theta: Arrays, engine: Engine) -> str | None:
@@ -113,14 +113,15 @@ def _why_unsound(theta: Arrays, engine: Engine) -> str | None:
 
 
 class _PartitionedRunner(Runner):
-    def __init__(self, sample: Runner, nodes: int, parts: Parts, whole: Whole) -> None:
-        super().__init__(sample.program, sample.data, nodes)
-        self._nodes, self._parts, self._whole = nodes, parts, whole
+    def __init__(self, sample: Runner, rule: Rule, parts: Parts, whole: Whole) -> None:
+        super().__init__(sample.program, sample.data, rule)
+        self._parts, self._whole, rows = parts, whole, sample.data.schema.rows
+        self.batch_limit = max(1, self.batch_limit * sample.data.sizes[rows] // whole.sizes[rows])
         self._plates = {plate: whole.sizes[plate] for plate in sample.data.schema.plates}
         _count_whole(self, self._plates)
 
-    def with_nodes(self, nodes: int) -> Runner:
-        return _PartitionedRunner(self, nodes, self._parts, self._whole)
+    def with_rule(self, rule: Rule) -> Runner:
+        return _PartitionedRunner(self, rule, self._parts, self._whole)
 
     def run(
         self, name: str, arrays: Arrays, count: int, given: Given | None = None, sizes: dict[str, int] | None = None
@@ -129,7 +130,7 @@ class _PartitionedRunner(Runner):
         items = work.collected
         if not items or any(item.how == "join" for item in items):
             return super().run(name, arrays, count, given, sizes)
-        parts = iter(self._parts(_Collecting(name, arrays, count, given, extra, self._nodes, self._plates)))
+        parts = iter(self._parts(_Collecting(name, arrays, count, given, extra, self.rule)))
         total = dict(next(parts))
         for part in parts:
             total |= {item.name: total[item.name] + part[item.name] for item in items if item.how == "add"}
@@ -148,13 +149,10 @@ class _Collecting:
     count: int
     given: Given | None
     sizes: dict[str, int]
-    nodes: int
-    plates: dict[str, int]
+    rule: Rule
 
     def __call__(self, engine: Engine) -> Arrays:
-        runner = engine.runner
-        if self.nodes != engine.nodes:
-            runner = _count_whole(runner.with_nodes(self.nodes), self.plates)
+        runner = engine.with_rule(self.rule).runner
         given = self.given and Given(self.given.name, self.given.arrays)  # the posteriors that it keeps are one part's
         with np.errstate(all="ignore"):
             return runner.run(self.name, self.arrays, self.count, given, self.sizes)[0]

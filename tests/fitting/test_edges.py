@@ -129,14 +129,6 @@ def test_starts_put_the_thresholds_of_many_items_in_order():
     assert not fit.warnings
 
 
-def test_quadrature_says_how_much_a_second_mode_holds():
-    model = parse(
-        "dim N; param t : positive; latent u[i in N] ~ Normal(0, t); observed y[i in N] ~ Normal(u[i]^2, 0.1)"
-    )
-    warning, *_ = model.fit({"y": 4 + Y[:10] / 2}, identify=False).warnings
-    assert warning["code"] == "quadrature" and f"about {10 * np.log(2):.3g}" in warning["message"]
-
-
 def test_a_diagonal_can_be_fixed():
     x = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 50)
     model = parse(

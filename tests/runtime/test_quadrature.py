@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special
 
 from symem.runtime.arrays.special import safe_log, softplus
-from symem.runtime.solvers.quadrature import adaptive_nodes
+from symem.runtime.solvers.quadrature import Method, Rule, adaptive_nodes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -16,8 +16,12 @@ SHAPES = {
 }
 
 
+def hermite_nodes(potential, dimension, count):
+    return adaptive_nodes(potential, dimension, Rule(Method.HERMITE, count))
+
+
 def log_integral(potential, dimension, count):
-    nodes, log_weights = adaptive_nodes(potential, dimension, count)
+    nodes, log_weights = hermite_nodes(potential, dimension, count)
     assert nodes.shape[-3:-1] == (dimension, count**dimension)
     with np.errstate(all="ignore"):
         return special.logsumexp(potential(nodes) + log_weights, axis=-2)
@@ -66,7 +70,7 @@ def random_intercepts(successes, spread=1.0):
 
 def test_an_ordinary_posterior_takes_few_calls():
     potential, calls = random_intercepts(np.arange(11)), []
-    adaptive_nodes(lambda x: calls.append(x) or potential(x), 1, 5)
+    hermite_nodes(lambda x: calls.append(x) or potential(x), 1, 5)
     assert len(calls) <= 8
     expected = integrate.quad_vec(lambda x: np.exp(potential(np.full((1, 1, 1), x))[0]), -12, 12, epsrel=1e-13)[0]
     assert_allclose(log_integral(potential, 1, 31), np.log(expected), atol=1e-10)
@@ -79,9 +83,9 @@ def test_a_coarse_rule_is_still_smooth_in_the_parameters():
 
 def test_no_unit_depends_on_another():
     successes, spread = np.array([3, 0, np.nan, 10, 400]), np.array([1, 50, 1, 1e-5, 1])
-    nodes, log_weights = adaptive_nodes(random_intercepts(successes, spread), 1, 5)
+    nodes, log_weights = hermite_nodes(random_intercepts(successes, spread), 1, 5)
     for unit in range(5):
-        alone = adaptive_nodes(random_intercepts(successes[unit], spread[unit]), 1, 5)
+        alone = hermite_nodes(random_intercepts(successes[unit], spread[unit]), 1, 5)
         assert_array_equal(nodes[..., unit], alone[0][..., 0])
         assert_array_equal(log_weights[..., unit], alone[1][..., 0])
 
@@ -100,10 +104,34 @@ def test_awkward_integrands(function, expected, tolerance):
 
 
 def test_leaves_a_minimum():
-    nodes, _ = adaptive_nodes(lambda x: -((x[0] ** 2 - 4) ** 2), 1, 1)
+    nodes, _ = hermite_nodes(lambda x: -((x[0] ** 2 - 4) ** 2), 1, 1)
     assert_allclose(np.abs(nodes), 2, atol=1e-3)
 
 
 @pytest.mark.parametrize("slope", [0, 1, np.nan])
 def test_no_mode_gives_no_number(slope):
-    assert np.isnan(adaptive_nodes(lambda x: slope * x[0], 1, 3)[1]).all()
+    assert np.isnan(hermite_nodes(lambda x: slope * x[0], 1, 3)[1]).all()
+
+
+AWKWARD = {
+    "wide": lambda x: -x * x / 5000 - 4 * softplus(x - 2),
+    "heavy tail": lambda x: -np.log1p(x * x) - 3 * softplus(x),
+    "narrow mirror modes": lambda x: -x * x / 8 - (4 - x * x) ** 2 / 2e-4,
+    "kink": lambda x: -np.abs(x) - (x - 0.7) ** 2 / 2,
+    "step": lambda x: -x * x / 2 - 2 * (x > 0.7),
+}
+
+
+@pytest.mark.parametrize(("dimension", "count", "tolerance"), [(1, 240, 3e-6), (2, 170, 1e-4)])
+@pytest.mark.parametrize("shape", AWKWARD)
+def test_panels_follow_any_shape(shape, dimension, count, tolerance):
+    function, (v, step) = AWKWARD[shape], np.linspace(-20, 20, 1_000_001, retstep=True)
+    expected = special.logsumexp(function(np.sinh(v)), b=np.cosh(v) * step)
+    if shape == "step":
+        expected = np.log(np.sqrt(2 * np.pi) * (special.ndtr(0.7) + special.ndtr(-0.7) / np.e**2))
+
+    def potential(x):
+        return function(x[0]) + sum(function(second - x[0] / 2) for second in x[1:])
+
+    nodes, log_weights = adaptive_nodes(potential, dimension, Rule(Method.PANELS, count))
+    assert_allclose(special.logsumexp(potential(nodes) + log_weights), dimension * expected, atol=tolerance, rtol=0)

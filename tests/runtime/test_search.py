@@ -82,8 +82,10 @@ class Mixture:
     def stalled(self, theta):
         return []
 
-    def quadrature_drift(self, theta):
-        return 0, 0.0, 0.0
+    quadrature_error = 0.0
+
+    def refine(self, theta):
+        return False
 
 
 def sample(gap, count=300, seed=1):

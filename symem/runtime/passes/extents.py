@@ -8,10 +8,15 @@ from ..data.dataset import Dataset
 from ..errors import ModelError, OptionError
 from ..program import Outline
 from ..schema import Arrays
+from ..solvers.quadrature import Method, Rule
 
 MOST_JOINT_STATES = 1 << 20
 MOST_NODES = 200
-DEFAULT_NODES = {1: 21, 2: 11}
+# For one and for two latent dimensions at once, each method's numbers of nodes along a dimension.
+_NODES = {
+    1: {Method.HERMITE: (21,), Method.TRAPEZOID: (31, 45, 65, 95, 141), Method.PANELS: (80, 140, 240, 480, 960)},
+    2: {Method.HERMITE: (11,), Method.TRAPEZOID: (21, 29, 41, 57, 81, 115), Method.PANELS: (70, 110, 170, 260)},
+}
 
 
 def quadrature_dimensions(outline: Outline, data: Dataset) -> dict[str, int]:
@@ -19,29 +24,38 @@ def quadrature_dimensions(outline: Outline, data: Dataset) -> dict[str, int]:
     return {name: math.prod(data.sizes[dim] for dim in dims) for name, dims in outline.nodes.items()}
 
 
-def node_count(outline: Outline, data: Dataset, asked: int | None) -> int:
-    """The nodes along each latent dimension."""
+def quadrature_rules(outline: Outline, data: Dataset) -> list[Rule]:
+    """The rules that a model can use, from the cheapest to the most exact."""
     dimensions = quadrature_dimensions(outline, data)
     deepest = 1
     for dims in outline.states:
         names = [dim.removeprefix("#nodes:") for dim in dims if dim.startswith("#nodes:")]
         deepest = max(deepest, sum(dimensions[name] for name in names))
-        if deepest not in DEFAULT_NODES:
+        if deepest not in _NODES:
             latents = " and ".join(f"'{name}' (line {data.schema.variables[name].line})" for name in names)
             raise ModelError(
                 f"there is no exact E-step: the posterior of {latents} is not conjugate and has {deepest} dimensions, "
-                f"but quadrature covers at most {max(DEFAULT_NODES)}"
+                f"but quadrature covers at most {max(_NODES)}"
             )
-    if asked is not None and dimensions and not 2 <= asked <= MOST_NODES:
+    return [Rule(method, nodes) for method, counts in _NODES[deepest].items() for nodes in counts]
+
+
+def first_rule(outline: Outline, data: Dataset, asked: int | Rule | None) -> Rule:
+    """The rule that was asked for, where a number means Gauss-Hermite; or else the cheapest."""
+    cheapest = quadrature_rules(outline, data)[0]
+    if asked is None or isinstance(asked, Rule):
+        return asked or cheapest
+    if outline.nodes and not 2 <= asked <= MOST_NODES:
         raise OptionError(f"nodes must be from 2 to {MOST_NODES}, not {asked}")
-    return asked or DEFAULT_NODES[deepest]
+    return Rule(Method.HERMITE, asked)
 
 
-def all_sizes(outline: Outline, data: Dataset, nodes: int) -> dict[str, int]:
-    """The size of every dim that generated code names."""
+def all_sizes(outline: Outline, data: Dataset, rule: Rule) -> dict[str, int]:
+    """The size of every dim that generated code names. The method of quadrature travels with them."""
     sizes, variables = dict(data.sizes), data.schema.variables
     sizes |= {name: len(members) for name, members in outline.stacks.items()}
-    sizes |= {f"#nodes:{name}": nodes**count for name, count in quadrature_dimensions(outline, data).items()}
+    sizes |= {f"#nodes:{name}": rule.nodes**count for name, count in quadrature_dimensions(outline, data).items()}
+    sizes |= {"#method": int(rule.method)} if outline.nodes else {}
     for name, dims in outline.joint_states.items():
         entries = min(math.prod(sizes[dim] for dim in dims), 64)
         sizes[f"#states:{name}"] = sizes[str(variables[name].of)] ** entries

@@ -15,6 +15,7 @@ from ..data.tiles import Tile, cut_tiles
 from ..errors import ModelError
 from ..program import Collected, Function, Pass, Program
 from ..schema import Array, Arrays
+from ..solvers.quadrature import Rule
 from .extents import all_sizes, known_arrays, width_of
 
 _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
@@ -40,17 +41,18 @@ class Given:
 class Runner:
     """One program on one dataset. Every array that varies with the parameters has a leading axis of `count` values."""
 
-    def __init__(self, program: Program, data: Dataset, nodes: int, mapper: Mapper = map, fused: bool = False) -> None:
+    def __init__(self, program: Program, data: Dataset, rule: Rule, mapper: Mapper = map, fused: bool = False) -> None:
         """With `fused`, the passes of an iteration store few intermediate arrays, so take longer tiles."""
-        self.program, self.data, self._mapper = program, data, mapper
-        self.sizes = all_sizes(program.outline, data, nodes)
+        self.program, self.data, self.rule, self._mapper, self._fused = program, data, rule, mapper, fused
+        self.sizes = all_sizes(program.outline, data, rule)
         self.known = known_arrays(program.outline, data, self.sizes)
         width = width_of(program.outline, self.sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
         usual = max(width_of(program.outline, self.sizes, stored=True), width // 4)
         # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
         most = max(_MOST_ROWS, 8 * entries)
-        short = max(_FEWEST_ROWS, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
+        fewest = max(1, min(_FEWEST_ROWS, (1 << 21) // usual))
+        short = max(fewest, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         long = max(short, min(_MOST_ROWS, (1 << 22) // width)) if fused else short
         self._rows = {False: short, True: long}
@@ -83,9 +85,11 @@ class Runner:
             with_starts_axis(result, rank, count) for result, rank in zip(results, work.ranks, strict=True)
         )
 
-    def with_nodes(self, nodes: int) -> Runner:
-        """The same, with another number of quadrature nodes."""
-        return Runner(self.program, self.data, nodes, self._mapper)
+    def with_rule(self, rule: Rule) -> Runner:
+        """The same, with another rule of quadrature."""
+        other = Runner(self.program, self.data, rule, self._mapper, self._fused)
+        other.known |= {f"size:{plate}": self.known[f"size:{plate}"] for plate in self.data.schema.plates}
+        return other
 
     def _pass(self, name: str) -> Pass:
         if name not in self._passes:

@@ -15,6 +15,7 @@ from .climb import Status
 from .degeneracy import GROW, SHRINK, StateSums, empty_states, has_twin_states, listing, state_sums
 from .options import SearchOptions
 from .outcome import Outcome
+from .refinement import with_refinement
 from .start_pruning import Race
 from .starts import Starter
 
@@ -47,6 +48,16 @@ def search(
     `relabel` is given the winner before its warnings are worded, so that they name the final labels.
     A KeyboardInterrupt, once the climb has begun, returns the best so far with the warning `interrupted`.
     """
+    return with_refinement(engine, options, lambda asked: _search(engine, asked, progress, checkpoint, relabel))
+
+
+def _search(
+    engine: Engine,
+    options: SearchOptions,
+    progress: Callable[[Progress], None] | None,
+    checkpoint: Callable[[Outcome], object] | None,
+    relabel: Relabel | None,
+) -> Outcome:
     with np.errstate(all="ignore"):
         starter = Starter(engine, options.seed)
         race = Race(engine, options, _first_starts(starter, options))
@@ -213,13 +224,6 @@ def _estimate_warnings(
     if settled and (names := engine.stalled(climb.layout.unflatten(climb.theta[best, None]))):
         cause = "the likelihood has a kink or an edge there, or no derivative. Try other starting values"
         yield "not_converged", f"Newton's method stopped short of the best {listing(names)}: {cause}"
-    more, drift, missed = engine.quadrature_drift(climb.layout.unflatten(climb.theta[best, None]))
-    if missed >= 0.01:
-        cost = f"the others would add about {missed:.3g} to the log-likelihood, and the estimates may be off"
-        yield "quadrature", f"a latent's posterior has several modes, and quadrature covers only one: {cost}"
-    elif not abs(drift) < 0.01:
-        change = f"{more} would change the log-likelihood by {drift:.3g}"
-        yield "quadrature", f"{engine.nodes} quadrature nodes are too few: {change}. Fit again with more nodes"
     if names := engine.undetermined(climb.layout.unflatten(climb.theta[best, None])):
         cause = "other values fit just as well. Look for collinear inputs, or fix an entry"
         yield "not_identifiable", f"the data do not determine {listing(names)}: {cause}"

@@ -10,7 +10,7 @@ import numpy as np
 from ..schema import Array
 from .chains import Chain, forward_backward, viterbi
 from .gaussian import gaussian_chain, gaussian_posterior, invert_covariance
-from .quadrature import adaptive_nodes
+from .quadrature import Method, Rule, adaptive_nodes
 from .tails import log_tail
 
 
@@ -163,8 +163,8 @@ def place_nodes(_: Sequence[Array], integrand: Closure, node_dim: str, rank: int
         points = _regrouped(np.broadcast_to(points, full), 2, *own, full[-2])
         return integrand(points, resized={node_dim: full[-2]})
 
-    count, survey = round(shape[-2] ** (1 / dimension)), "#survey" in integrand.sizes
-    nodes, log_weights = adaptive_nodes(potential, dimension, count, survey)
+    rule = Rule(Method(integrand.sizes["#method"]), round(shape[-2] ** (1 / dimension)))
+    nodes, log_weights = adaptive_nodes(potential, dimension, rule, survey="#survey" in integrand.sizes)
     return _regrouped(nodes, 2, *own, shape[-2]), log_weights
 
 
