@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sympy import Expr, Tuple
 
 from ..algebra.nodes import LogDet, Var, free_indices, variables
 from ..algebra.tails import LogTail
 from ..derive.derivation import Definition, Solution
+from .atoms import Atoms
 from .steps import Routine, read_by
 
-if TYPE_CHECKING:
-    from .scalars import Lowering
 
-
-def lower_matrix(lowering: Lowering, node: Expr) -> Expr:
+def lower_matrix(lowering: Atoms, node: Expr) -> Expr:
     """An entry of an inverse, or a log-determinant. Both come from one factorisation."""
     body, square = node.args[0].opened()
     outer = lowering.tape.names.ordered(free_indices(body) - set(square))
@@ -29,7 +25,7 @@ def lower_matrix(lowering: Lowering, node: Expr) -> Expr:
     )
 
 
-def lower_solution(lowering: Lowering, solution: Solution) -> tuple[Var, ...]:
+def lower_solution(lowering: Atoms, solution: Solution) -> tuple[Var, ...]:
     """The arrays that a routine gives."""
     dims = [result.var.dims for result in solution.results]
     if solution.routine == "place_nodes":
@@ -38,7 +34,7 @@ def lower_solution(lowering: Lowering, solution: Solution) -> tuple[Var, ...]:
     return lowering.tape.call(solution.routine, arguments, dims, *solution.options)
 
 
-def _integrand(lowering: Lowering, solution: Solution) -> Routine:
+def _integrand(lowering: Atoms, solution: Solution) -> Routine:
     """The log integrand as a function of the nodes, for the search that places them."""
     nodes, (integrand,) = solution.results[0].var, solution.arguments
     hole = Var(nodes.name, "hole", nodes.dims)
@@ -50,7 +46,7 @@ def _integrand(lowering: Lowering, solution: Solution) -> Routine:
     return _function_of(lowering, f"integrand_of_{nodes.name}", [hole], output, str(solution.options[0]))
 
 
-def _function_of(lowering: Lowering, name: str, holes: list[Var], output: Var, resized: str = "") -> Routine:
+def _function_of(lowering: Atoms, name: str, holes: list[Var], output: Var, resized: str = "") -> Routine:
     """The steps from the holes to the output. What needs neither a hole nor the resized dim is computed outside."""
     tape, inside = lowering.tape, set(holes)
     for var, step in tape.steps.items():
@@ -61,7 +57,7 @@ def _function_of(lowering: Lowering, name: str, holes: list[Var], output: Var, r
     return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, [output], len(holes))
 
 
-def lower_tail(lowering: Lowering, tail: LogTail) -> Expr:
+def lower_tail(lowering: Atoms, tail: LogTail) -> Expr:
     """The log of a tail's probability, or a derivative of it, by numerical integration of the density."""
     family = lowering.families[tail.family.name]
     _, upper, orders, *arrays = tail.args

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from sympy import Add, Expr, Mul, S, exp
 
 from ..algebra.functions import IMPOSSIBLE, log
@@ -12,14 +10,12 @@ from ..algebra.nodes import (
     Index,
     Inverse,
     Largest,
-    Less,
     Level,
     LogDet,
     LogSumExp,
     Previous,
     Ref,
     Same,
-    Select,
     Size,
     Total,
     Var,
@@ -29,70 +25,17 @@ from ..algebra.nodes import (
 )
 from ..algebra.tails import LogTail
 from ..derive.derivation import Definition, Solution
-from ..model.checked import Family
+from .atoms import Atoms, softmax_parts, top_and_mass
 from .calls import lower_matrix, lower_solution, lower_tail
 from .lookups import Lookups, as_table
 from .sums import lower_total, with_strong_zeros
-from .tape import Tape, Varies
+from .tape import Varies
 
 _STORED_PLATE_LAST = ("observed", "input", "seen", "label")
 
 
-class Lowering:
-    """An *atom* is what an expression becomes: an operand, a number or an index.
-
-    An array of the E-step is computed from its definition, or is an input if it has none.
-    """
-
-    def __init__(
-        self, tape: Tape, definitions: Mapping[Var, Definition | Solution], families: Mapping[str, Family]
-    ) -> None:
-        self.tape, self.definitions, self.families = tape, definitions, families
-        self.reach: dict[str, int] = {}  # for a dim, the highest position that a number names
-        self.defined: dict[Var, tuple[Expr, tuple[Expr, ...]]] = {}  # an array's atom, and the indices it is at
-        self._atoms: dict[Expr, Expr] = {}
-
-    def value(self, expr: Expr) -> Expr:
-        """The atom of an expression."""
-        if expr not in self._atoms:
-            self._atoms[expr] = self._lowered(expr)
-        return self._atoms[expr]
-
-    def operand(self, expr: Expr) -> Ref:
-        """Its atom, as an array of floats."""
-        atom = self.value(expr)
-        return atom if isinstance(atom, Ref) and atom.var.domain != "level" else self.tape.map(atom)
-
-    def array(self, expr: Expr, axes: Sequence[Index]) -> Var:
-        """Its value, as an array with exactly these axes."""
-        return self.tape.array(self.value(S(expr)), axes)
-
-    def position(self, expr: Expr, dim: str) -> Expr:
-        """A position on an axis of this dim: an index, an integer, or an array of integers that are all in range."""
-        if expr.is_Integer:
-            self.reach[dim] = max(self.reach.get(dim, 0), int(expr))
-        if isinstance(expr, Index) or expr.is_Integer:
-            return expr
-        if isinstance(expr, Previous):
-            return self.value(Var("previous", "row", (dim,), "level").at(*expr.args))
-        atom = self.value(expr)
-        if isinstance(atom, Ref) and atom.var.domain == "level":
-            return atom
-        # A count that is too large has probability 0 by another term, but it must not be used to read memory.
-        return self.tape.map(Select(Less(atom, self.value(Size(dim))), atom, 0), domain="level")
-
-    def posterior_factors(self, factor: Expr, over: tuple[Index, ...]) -> list[Expr]:
-        """A posterior as the factors that make it, so that a weight can join the smallest of them first."""
-        item = self.definitions.get(factor.var) if isinstance(factor, Ref) else None
-        if not isinstance(item, Definition) or factor.var.domain != "probability" or factor.positions[-1] not in over:
-            return [factor]
-        at = dict(zip(item.target.positions, factor.positions, strict=True))
-        parts = [part for whole in Mul.make_args(item.value) for part in Mul.make_args(_softmax_parts(whole))]
-        return [(part if isinstance(part, Ref) else self._probability(part)).xreplace(at) for part in parts]
-
-    def _probability(self, expr: Expr) -> Ref:
-        atom = self.operand(expr)
-        return Var(atom.var.name, "step", atom.var.dims, "probability").at(*atom.positions)
+class Lowering(Atoms):
+    """The rule for each kind of node."""
 
     def _lowered(self, expr: Expr) -> Expr:
         if expr.is_number or expr == IMPOSSIBLE:
@@ -112,13 +55,13 @@ class Lowering:
             atom = self.operand(body)
             return self.tape.reduce([atom], over, largest=True) if free_indices(atom) & set(over) else atom
         if isinstance(expr, LogSumExp):
-            top, mass = _top_and_mass(expr)
+            top, mass = top_and_mass(expr)
             return self.value(top + log(mass))
         if isinstance(expr, Inverse | LogDet):
             return lower_matrix(self, expr)
         if isinstance(expr, LogTail):
             return lower_tail(self, expr)
-        if isinstance(expr, exp) and (parts := _softmax_parts(expr)) != expr:
+        if isinstance(expr, exp) and (parts := softmax_parts(expr)) != expr:
             return self.value(parts)
         if isinstance(expr, Add | Mul):
             return self._combined(expr)
@@ -202,18 +145,3 @@ class Lowering:
             self.defined[ref.var] = (atom, ref.positions)
             if isinstance(atom, Ref):
                 self.tape.labels.setdefault(atom.var, ref.var.name)
-
-
-def _top_and_mass(expr: LogSumExp) -> tuple[Expr, Expr]:
-    body, over = expr.opened()
-    top = Largest.over(body, *over)
-    return top, Total.over(exp(Add(body, -top), evaluate=False), *over)
-
-
-def _softmax_parts(expr: Expr) -> Expr:
-    """exp(a - LogSumExp) as exp(a - top) / mass, which reuses the exponentials of the sum."""
-    for term in Add.make_args(expr.args[0]) if isinstance(expr, exp) else ():
-        if isinstance(-term, LogSumExp):
-            top, mass = _top_and_mass(-term)
-            return exp(expr.args[0] - term - top, evaluate=False) / mass
-    return expr

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sympy import Add, Expr, Mul, Pow, S, exp, nan
 
 from ..algebra.functions import LogBesselI, LogGamma, log
@@ -11,14 +9,12 @@ from ..algebra.nodes import Both, Index, Indicator, Less, Ref, Select, Total, ad
 from ..algebra.products import Kronecker, Product, contracted
 from ..algebra.tails import LogTail
 from ..derive.derivation import Solution
+from .atoms import Atoms
 from .contraction import contract
 from .lookups import TILED
 
-if TYPE_CHECKING:
-    from .scalars import Lowering
 
-
-def lower_total(lowering: Lowering, expr: Total) -> Expr:
+def lower_total(lowering: Atoms, expr: Total) -> Expr:
     """An atom with the value of a sum."""
     body, over = expr.opened()
     return lowering.value(
@@ -26,7 +22,7 @@ def lower_total(lowering: Lowering, expr: Total) -> Expr:
     )
 
 
-def _lower_product(lowering: Lowering, product: Product) -> Expr:
+def _lower_product(lowering: Atoms, product: Product) -> Expr:
     product, positions = _without_deltas(product)
     placed = free_indices(Mul(*positions.values()))
     absent = tuple(
@@ -74,7 +70,7 @@ def _choosing(factor: Expr, over: tuple[Index, ...]) -> tuple[Expr, Index, Expr]
     return None
 
 
-def _with_masks_folded(lowering: Lowering, factors: list[Expr]) -> list[Expr]:
+def _with_masks_folded(lowering: Atoms, factors: list[Expr]) -> list[Expr]:
     """seen × (x - μ)ⁿ as (seen × (x - μ))ⁿ, so that the sums of every power share one masked residual."""
     for mask in (factor for factor in factors if isinstance(factor, Ref) and factor.var.role == "seen"):
         for factor in factors:
@@ -94,7 +90,7 @@ def _weight_rank(factor: Expr) -> int:
 
 
 def _with_pair_totals(
-    lowering: Lowering, factors: list[Expr], over: tuple[Index, ...]
+    lowering: Atoms, factors: list[Expr], over: tuple[Index, ...]
 ) -> tuple[list[Expr], tuple[Index, ...]]:
     """Sum a chain's pairwise posterior over the rows without holding it, if all pairs have the same weight."""
     for pairs in factors:
