@@ -7,8 +7,9 @@ from .runtime.errors import DataError, FitError, ModelError, OptionError, SymemE
 
 if TYPE_CHECKING:
     from .api.derivation import Derivation
-    from .api.fit import Fit, load_fit
+    from .api.fit import Fit
     from .api.model import Model, load, parse
+    from .api.saved_fits import load_fit
     from .api.selection import Selection, select
 
 __all__ = [
@@ -31,7 +32,7 @@ __all__ = [
 _HOMES = {
     "Derivation": "derivation",
     "Fit": "fit",
-    "load_fit": "fit",
+    "load_fit": "saved_fits",
     "Model": "model",
     "load": "model",
     "parse": "model",

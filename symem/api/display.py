@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,7 @@ from ..runtime.schema import Schema
 from .estimates_table import estimate_tables, summary_lines
 from .result_file import Result
 from .selection_table import label_of, selection_columns
-
-if TYPE_CHECKING:
-    from .fit import Fit
+from .uncertainty import intervals_of, stderr_of
 
 _FRAME_LIBRARIES = ("pandas", "polars")
 
@@ -55,18 +53,18 @@ def estimate_grids(result: Result, schema: Schema) -> list[Grid]:
     ]
 
 
-def estimates_frame(fit: Fit, library: str) -> Any:
-    params = fit.model._checked.schema.having("param")
+def estimates_frame(result: Result, schema: Schema, library: str) -> Any:
+    params = schema.having("param")
     names, entries = [], []
     for param in params:
-        levels = [fit.levels.get(dim) or range(fit.dims[dim]) for dim in param.dims]
-        for at in np.ndindex(fit.params[param.name].shape):
+        levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
+        for at in np.ndindex(result["params"][param.name].shape):
             names.append(param.name)
             entries.append(", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)))
-    arrays = {"estimate": fit.params}
-    if fit.stderr is not None and fit.intervals is not None:
-        lower, upper = ({name: ends[side] for name, ends in fit.intervals.items()} for side in (0, 1))
-        arrays |= {"stderr": fit.stderr, "lower": lower, "upper": upper}
+    arrays, stderr, intervals = {"estimate": result["params"]}, stderr_of(result), intervals_of(result)
+    if stderr is not None and intervals is not None:
+        lower, upper = ({name: ends[side] for name, ends in intervals.items()} for side in (0, 1))
+        arrays |= {"stderr": stderr, "lower": lower, "upper": upper}
     numbers = {key: np.concatenate([[], *(values[p.name].ravel() for p in params)]) for key, values in arrays.items()}
     return _frame({"parameter": names, "entry": entries} | numbers, library)
 

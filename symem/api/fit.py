@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..runtime.domains.registry import DOMAINS
-from ..runtime.errors import DataError, SymemError
 from ..runtime.schema import Array, Arrays
 from .files import PathLike, check_writable, input_files, write_text
 from .posterior import Moments, posteriors
-from .result_file import Result, read_result, result_json
-from .uncertainty import covariance_of, has_sound_uncertainty, intervals_of, stderr_of
+from .result_file import Result, result_json
+from .uncertainty import covariance_of, intervals_of, stderr_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,30 +22,7 @@ if TYPE_CHECKING:
     from ..data import ReadOptions
     from ..inference.prediction import Predictor
     from ..runtime.engine import Engine
-    from .model import Model
-
-
-def load_fit(path: PathLike) -> Fit:
-    """Read a result that `Fit.save` or `symem fit -o` wrote."""
-    from .model import named_model
-
-    result = read_result(path)
-    try:
-        model = named_model(result["model"], result["name"])
-        model._settings(result["set"])
-        model._fixes(result["fix"])
-    except SymemError as error:
-        raise DataError(f"{path} is damaged: its model, set or fix is refused: {error}") from None
-    for param in model._checked.schema.having("param"):
-        shape = tuple(result["dims"].get(dim) for dim in param.dims)
-        if param.name not in result["params"] or np.shape(result["params"][param.name]) != shape:
-            raise DataError(f"{path} is damaged: its values of {param.name} do not suit its model and dims")
-        values = np.array(result["params"][param.name], dtype=float)
-        if DOMAINS[param.domain].range_fault(values, np.ones(values.shape, dtype=bool), str, zero_ok=True):
-            raise DataError(f"{path} is damaged: its values of {param.name} are outside the domain {param.domain}")
-    if not has_sound_uncertainty(result):
-        raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
-    return Fit(result, model, saved_at=Path(path).absolute())
+    from .model import Model  # only to annotate `Fit.model`
 
 
 class Fit:
@@ -130,26 +105,29 @@ class Fit:
 
         `reading` takes `weights` and the options of `posterior`.
         """
-        from .reporting import report_html
+        from .reporting import on_data, report_html
 
         if output is not None:
             check_writable(output, (*self._inputs, *input_files(data, self._saved_at)))
-        page = report_html(self, data, reading)
+        page = report_html(self._result, on_data(self.model._checked, self._result, self.params, data, **reading))
         if output is not None:
             write_text(output, page)
         return page
 
     def plot(self, data: Any = None, **reading: Any) -> Figure:
         """The report's plots, as one matplotlib figure. With no data, only those that need none."""
-        from .reporting import fit_figure
+        from .reporting import fit_figure, on_data
 
-        return fit_figure(self, data, reading)
+        checked, result = self.model._checked, self._result
+        return fit_figure(
+            checked, result, None if data is None else on_data(checked, result, self.params, data, **reading)
+        )
 
     def to_frame(self, library: str = "pandas") -> Any:
         """A pandas or polars frame with a row for each entry: its estimate, and any standard error and interval."""
         from .display import estimates_frame
 
-        return estimates_frame(self, library)
+        return estimates_frame(self._result | {"params": self.params}, self.model._checked.schema, library)
 
     def to_dict(self) -> Result:
         """The result as plain data."""

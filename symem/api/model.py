@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..model import check_model, parse_fix
 from ..model.checked import CheckedModel
 from ..runtime.data.dimensions import checked_settings
-from ..runtime.errors import ModelError, OptionError
+from ..runtime.errors import ModelError
 from ..runtime.schema import Fix
 from ..runtime.search.options import SearchOptions, require_whole
-from .arguments import Fixes, Init, fix_statements, matched_by_level, require_mapping, starting_values
+from .arguments import Fixes, Init, fix_statements, require_mapping, starting_values
 from .files import PathLike, check_writable, input_files, read_text, write_text
-from .finishing import Finishing
 from .fit import Fit
-from .result_file import FORMAT, Result, is_fit_of
+from .result_file import is_fit_of
 
 if TYPE_CHECKING:
     from ..inference.selfcheck import CheckReport
     from ..runtime.search.multistart import Progress
-    from ..runtime.search.outcome import Outcome
     from .derivation import Derivation
-
-BACKENDS = ("auto", "numpy", "native")
 
 
 def load(path: PathLike) -> Model:
@@ -144,61 +138,31 @@ class Model:
         holds the partitions of a path or a Dask frame. `read_options` are `sep`, `decimal`, `encoding`, `skip_rows`,
         `sheet`, `names`, `missing` and `drop_incomplete`.
         """
-        from ..backends import build_engine
         from ..data import ReadOptions
-        from ..inference.criteria import criteria
-        from ..runtime.search.multistart import search
-        from ..runtime.search.outcome import result_dict
-        from .partitioned import opened
+        from .fitting import FitRequest
 
-        options = SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate)
-        settings, statements = self._settings(set), fix_statements(fix)
-        fixes, read = self._fixes(statements), ReadOptions.of(read_options)
-        require_mapping("bind", bind, "{'x': 'waiting'}")
-        _check_engine_options(backend, threads, nodes)
-        if identify not in (None, True, False):
-            raise OptionError(f"identify must be True, False or None, not {identify!r}")
-        if progress is not None and not callable(progress):
-            raise OptionError(f"progress must be a function, such as print, not {progress!r}")
+        request = FitRequest(
+            self._checked,
+            SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate),
+            reading={
+                "settings": self._settings(set),
+                "bind": bind,
+                "weights": weights,
+                "read": ReadOptions.of(read_options),
+            },
+            tuning={"backend": backend, "threads": threads, "nodes": nodes},
+            finishing={"order_by": order_by, "stderr": stderr, "bootstrap": bootstrap},
+            fix=fix_statements(fix),
+            identify=identify,
+            progress=progress,
+        )
+        # An earlier fit of this model may be both the start and the output.
         starting = [file for file in input_files(init) if file.is_file() and not is_fit_of(file, self.source)]
         inputs = (*self._inputs, *input_files(data), *starting)
         if output is not None:
             check_writable(output, inputs)
-
-        reading = {"settings": settings, "bind": bind, "weights": weights, "read": read}
-        tuning: dict[str, Any] = {"fixes": fixes, "backend": backend, "threads": threads, "nodes": nodes}
-        engine_on = partial(build_engine, self._checked, **tuning)
-        opening = opened(self._checked, data, reading, tuning, stream=stream, scheduler=scheduler, bootstrap=bootstrap)
-        with opening as (engine, completed):
-            options = replace(options, init=matched_by_level(options.init, engine.layout) or None)
-            finishing = Finishing(self._checked, engine, order_by, stderr, bootstrap)
-            asked = {
-                "format": FORMAT,
-                "name": self.name,
-                "model": self.source,
-                "set": settings,
-                "fix": statements,
-                "bind": engine.data.columns,
-                "weights": weights if isinstance(weights, str) else None,
-                "read": read.as_saved(),
-                "nodes": None if nodes is None else int(nodes),
-                "backend": engine.backend,
-            }
-
-            def saved(result: Result) -> Fit:
-                fit = Fit(result, self, inputs)
-                if output is not None:
-                    fit.save(output)
-                return fit
-
-            def record(outcome: Outcome, check: bool | None = False) -> Fit:
-                found = result_dict(outcome, engine.data) | criteria(self._checked, engine, outcome, check)
-                return saved(completed(asked | found))
-
-            outcome = search(engine, options, progress, None if output is None else record, finishing.relabel(options))
-            fit = record(outcome, identify)
-            errors = finishing.uncertainty(fit._result, engine_on, options)
-            return saved(fit._result | errors) if errors else fit
+        save = None if output is None else lambda result: Fit(result, self, inputs).save(output)
+        return Fit(request.run(data, stream, scheduler, save), self, inputs)
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
         require_mapping("set", given, "{'K': 3}")
@@ -214,10 +178,3 @@ class Model:
 def named_model(text: str, name: str) -> Model:
     """A model again, from what a result or a pickle keeps of it."""
     return Model(check_model(text, "<model>", name))
-
-
-def _check_engine_options(backend: str, threads: int | None, nodes: int | None) -> None:
-    if backend not in BACKENDS:
-        raise OptionError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
-    require_whole("threads", threads, least=1, most=1024)
-    require_whole("nodes", nodes, least=1, most=200)

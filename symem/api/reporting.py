@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backends import build_engine
-from ..data import load_dataset
+from ..data import ReadOptions, load_dataset
 from ..derive import derive
+from ..model import parse_fix
+from ..model.checked import CheckedModel
 from ..report import plots
 from ..report.page import report_page
 from ..runtime.errors import DataError, OptionError
-from ..runtime.schema import is_sound
+from ..runtime.schema import Arrays, is_sound
 from ..runtime.search.options import SearchOptions
 from .display import estimate_grids
 from .estimates_table import summary_lines
@@ -30,15 +31,12 @@ from .selection_table import label_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .fit import Fit
-
 _MOST_ENTRIES = 1000  # beyond which standard errors nobody asked for would take minutes
 _IMAGE_FORMATS = ("png", "svg", "pdf")
 
 
-def report_html(fit: Fit, data: Any, reading: Mapping[str, Any]) -> str:
-    checked, fitted = fit.model._checked, _on_data(fit, data, **reading)
-    result = fit._result | _assessed(fit._result, fitted)
+def report_html(result: Result, fitted: plots.Fitted) -> str:
+    checked, result = fitted.model, result | _assessed(result, fitted)
     derivation = derive(checked, fixes=fitted.engine.fixes)
     sizes, *rest = summary_lines(result)
     summary = [sizes.removeprefix(f"{result['name']}: "), *rest]
@@ -46,10 +44,8 @@ def report_html(fit: Fit, data: Any, reading: Mapping[str, Any]) -> str:
     return report_page(derivation, result, summary, estimate_grids(result, checked.schema), charts)
 
 
-def fit_figure(fit: Fit, data: Any, reading: Mapping[str, Any]) -> Figure:
-    fitted = None if data is None else _on_data(fit, data, **reading)
-    charts = plots.charts(plots.Estimates(fit.model._checked, fit._result), fitted)
-    return plots.as_figure([*charts, plots.traces(fit._result)])
+def fit_figure(model: CheckedModel, result: Result, fitted: plots.Fitted | None) -> Figure:
+    return plots.as_figure([*plots.charts(plots.Estimates(model, result), fitted), plots.traces(result)])
 
 
 def selection_figure(table: list[dict[str, Any]]) -> Figure:
@@ -73,17 +69,26 @@ def save_figure(figure: Figure, path: PathLike) -> None:
         draft.write_bytes(image)
 
 
-def _on_data(fit: Fit, data: Any, bind: Any = None, weights: Any = None, **read: Any) -> plots.Fitted:
-    """With the fit's own column of weights, where the data have it."""
-    checked, result, options = fit.model._checked, fit._result, fit._read_options(read)
-    known = {"settings": result["set"], "saved_bind": result["bind"], "known_levels": fit.levels}
+def on_data(
+    checked: CheckedModel,
+    result: Result,
+    params: Arrays,
+    data: Any,
+    /,
+    bind: Any = None,
+    weights: Any = None,
+    **read: Any,
+) -> plots.Fitted:
+    """A fit on data, with its own column of weights where they have it."""
+    options, fixes = ReadOptions.of(read, result.get("read")), tuple(parse_fix(fix, checked) for fix in result["fix"])
+    known = {"settings": result["set"], "saved_bind": result["bind"], "known_levels": result["levels"]}
     known["saved_weights"] = result["weights"]
     dataset = load_dataset(
-        checked.schema, data, bind=bind, weights=weights, read=options, known_sizes=fit.dims, **known
+        checked.schema, data, bind=bind, weights=weights, read=options, known_sizes=result["dims"], **known
     )
-    engine_on = partial(build_engine, checked, fixes=fit.model._fixes(result["fix"]), nodes=result["nodes"])
+    engine_on = partial(build_engine, checked, fixes=fixes, nodes=result["nodes"])
     engine = engine_on(dataset)
-    theta = engine.layout.check_init(fit.params)
+    theta = engine.layout.check_init(params)
     engine.refine(theta)
     if not is_sound(engine.evaluate(theta)[1]).all():
         raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")

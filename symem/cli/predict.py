@@ -21,7 +21,7 @@ def predict_command(fit: str, data: str, output: str | None, **options: Any) -> 
 
     FIT is a result saved by `symem fit -o`. Rows keep the order that they have in DATA.
     """
-    from ..api.fit import load_fit
+    from ..api.saved_fits import load_fit
     from ..api.table_files import write_table
 
     check_output(output, fit, data)

@@ -20,7 +20,7 @@ def report_command(fit: str, data: str, output: str, **options: Any) -> None:
 
     FIT is a result saved by `symem fit -o`, and DATA are the data that it was fitted to. The page needs no network.
     """
-    from ..api.fit import load_fit
+    from ..api.saved_fits import load_fit
 
     check_output(output, fit, data)
     with warnings.catch_warnings(record=True) as notes:

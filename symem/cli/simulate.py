@@ -19,7 +19,7 @@ from .terminal import check_output
 @click.option("-o", "--output", metavar="FILE", help="Write to this .csv, .tsv or .parquet file.")
 def simulate_command(fit: str, output: str | None, **options: Any) -> None:
     """Draw data from a saved fit, as a table that can be fitted again with the same options."""
-    from ..api.fit import load_fit
+    from ..api.saved_fits import load_fit
     from ..api.simulation import as_table
     from ..api.table_files import write_table
 

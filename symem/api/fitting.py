@@ -1,0 +1,86 @@
+"""One fit from end to end: open the data, search, record the result, and measure its uncertainty."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ..backends import build_engine
+from ..inference.criteria import criteria
+from ..model import parse_fix
+from ..model.checked import CheckedModel
+from ..runtime.engine import Engine
+from ..runtime.errors import OptionError
+from ..runtime.search.multistart import Progress, search
+from ..runtime.search.options import SearchOptions, require_whole
+from ..runtime.search.outcome import Outcome, result_dict
+from .arguments import matched_by_level, require_mapping
+from .finishing import Finishing
+from .partitioned import opened
+from .result_file import FORMAT, Result
+
+_BACKENDS = ("auto", "numpy", "native")
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """The options of `Model.fit`, checked before any data are read."""
+
+    model: CheckedModel
+    options: SearchOptions
+    reading: Mapping[str, Any]  # for `load_dataset`
+    tuning: Mapping[str, Any]  # for `build_engine`
+    finishing: Mapping[str, Any]  # for `Finishing`
+    fix: list[str]
+    identify: bool | None
+    progress: Callable[[Progress], None] | None
+
+    def __post_init__(self) -> None:
+        require_mapping("bind", self.reading["bind"], "{'x': 'waiting'}")
+        if self.tuning["backend"] not in _BACKENDS:
+            raise OptionError(f"backend must be one of {', '.join(_BACKENDS)}, not {self.tuning['backend']!r}")
+        require_whole("threads", self.tuning["threads"], least=1, most=1024)
+        require_whole("nodes", self.tuning["nodes"], least=1, most=200)
+        if self.identify not in (None, True, False):
+            raise OptionError(f"identify must be True, False or None, not {self.identify!r}")
+        if self.progress is not None and not callable(self.progress):
+            raise OptionError(f"progress must be a function, such as print, not {self.progress!r}")
+
+    def run(self, data: Any, stream: bool, scheduler: Any, save: Callable[[Result], None] | None) -> Result:
+        """The result. `save` is given it at the end, and what there is of it at intervals before."""
+        model, bootstrap = self.model, self.finishing["bootstrap"]
+        tuning = {**self.tuning, "fixes": tuple(parse_fix(statement, model) for statement in self.fix)}
+        opening = opened(model, data, self.reading, tuning, stream=stream, scheduler=scheduler, bootstrap=bootstrap)
+        with opening as (engine, completed):
+            options = replace(self.options, init=matched_by_level(self.options.init, engine.layout) or None)
+            finishing = Finishing(model, engine, **self.finishing)
+
+            def saved(result: Result) -> Result:
+                if save is not None:
+                    save(result)
+                return result
+
+            def record(outcome: Outcome, identify: bool | None = False) -> Result:
+                found = result_dict(outcome, engine.data) | criteria(model, engine, outcome, identify)
+                return saved(completed(self._as_saved(engine) | found))
+
+            outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
+            result = record(outcome, self.identify)
+            errors = finishing.uncertainty(result, partial(build_engine, model, **tuning), options)
+            return saved(result | errors) if errors else result
+
+    def _as_saved(self, engine: Engine) -> Result:
+        """The keys of a result that say what was asked for."""
+        weights, nodes = self.reading["weights"], self.tuning["nodes"]
+        return {
+            "format": FORMAT,
+            "name": self.model.schema.name,
+            "model": self.model.source.text,
+            "set": self.reading["settings"],
+            "fix": self.fix,
+            "bind": engine.data.columns,
+            "weights": weights if isinstance(weights, str) else None,
+            "read": self.reading["read"].as_saved(),
+            "nodes": None if nodes is None else int(nodes),
+            "backend": engine.backend,
+        }
