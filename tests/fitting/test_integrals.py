@@ -35,7 +35,7 @@ def test_wide_intercepts_reach_the_true_maximum(backend):
     ]
     assert fit.loglik == pytest.approx(at[0], abs=1e-3) and at[0] == max(at)
     assert fit.converged and not fit.warnings and np.diff(fit.trace).min() > -1e-6
-    new = fit.predict({"g": [99], "y": [np.nan]})
+    new = fit.predict({"g": [99], "y": [np.nan]}, by_row=True)
     expected = np.exp(stats.norm.logpdf(U, 0, t) + LOG_STEP) @ special.expit(a + U)
     assert np.ravel(new["y_imputed"])[0] == pytest.approx(expected, abs=1e-4)
 
