@@ -7,7 +7,7 @@ from sympy import Add, Expr, Mul, S
 
 from .functions import log
 from .logs import is_nonnegative
-from .nodes import Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total, variables
+from .nodes import Choose, Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total, variables
 from .products import Product, contracted, monomials, products, summed
 
 # For each posterior over states, how many of its leading axes, and which, add up to 1.
@@ -35,7 +35,9 @@ def tidy(expr: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -
 
 
 def _is_plain(expr: Expr) -> bool:
-    """Whether multiplying out is safe: no residual, which must stay whole, is in it."""
+    """Whether multiplying out is safe: no residual or vector of covariates, which must stay whole, is in it."""
+    if isinstance(expr, Choose) and getattr(expr.args[0], "dim", "").startswith("#stack"):
+        return False
     return expr.is_Mul or (not has_role(expr, "param") and not expr.is_Pow and not isinstance(expr, Total))
 
 

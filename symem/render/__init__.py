@@ -48,7 +48,8 @@ def equation(derivation: Derivation, param: str) -> sympy.Eq:
 def update_text(derivation: Derivation, update: Update) -> str:
     """One update as plain text. It holds the user's levels, so it must be escaped before it stands in code."""
     theory = Theory(Writer(derivation))
-    blocks = [block for part in (update, *update.profiled) for block in Account(theory, part).summary()]
+    shown = theory.writer.equations.update(update)
+    blocks = [block for part in (shown, *shown.profiled) for block in Account(theory, part).summary()]
     return _plain([*blocks, *notes(theory.writer)])
 
 

@@ -80,6 +80,9 @@ def spell(box: boxes.Box, inline: bool = False) -> Element:
             size = "" if inline else _BRACKETS[latex.bracket_height(owner)]
             look = {"minsize": size, "maxsize": size, "symmetric": "true"} if size else {}
             return tag("mo", owner.pair[side], stretchy=str(bool(size)).lower(), **look, **_TIGHT)
+        case boxes.Grid(rows, cases):
+            table = tag("mtable", (tag("mtr", (tag("mtd", spell(cell)) for cell in cells)) for cells in rows))
+            return tag("mrow", tag("mo", "{" if cases else "("), table, None if cases else tag("mo", ")"))
         case boxes.Root(body):
             return tag("msqrt", spell(body, inline))
         case boxes.Series(sign, over, conditions):

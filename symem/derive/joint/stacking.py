@@ -3,12 +3,14 @@
 Algebra and arithmetic then take the same time for thirty covariates as for one, and the result is a normal equation.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable
 
 from sympy import Add, Expr, Mul, S
 
 from ...algebra.nodes import (
     Choose,
+    Index,
     Ref,
     Total,
     Var,
@@ -22,6 +24,8 @@ from ...algebra.nodes import (
 )
 from ..derivation import Stack
 from ..groups import connected
+
+LONGEST_WRITTEN_FORM = 4  # terms of a linear form; a longer one is printed as an inner product
 
 
 def find_stacks(exprs: Iterable[Expr], estimated: Collection[Var]) -> tuple[Stack, ...]:
@@ -88,17 +92,28 @@ def _form(stack: Stack, leading: tuple[Expr, ...], covariates: list[Expr]) -> Ex
     return scale * total(stack.var.at(*leading, m) * Choose(m, *(covariate / scale for covariate in covariates)), m)
 
 
-def unstacked(expr: Expr, stacks: Iterable[Stack]) -> Expr:
-    """An expression with each sum over a stack written out, and each member whose position is known by its name."""
+def is_stack_index(position: Expr) -> bool:
+    """Whether a position runs over the members of a stack."""
+    return isinstance(position, Index) and position.dim.startswith("#stack")
+
+
+def unstacked(expr: Expr, stacks: Iterable[Stack], most: float = math.inf) -> Expr:
+    """With each member whose position is known by its name, and each sum over a stack written out.
+
+    A sum stays if it has more than `most` terms that are not 0, or holds a vector that has been given a name.
+    """
     by_dim = {stack.var.dims[-1]: stack for stack in stacks}
 
     def visit(part: Expr) -> Expr:
         if isinstance(part, Total):
             body, indices = part.opened()
-            for index in indices:
-                if index.dim in by_dim:
-                    written = Add(*(body.xreplace({index: S(n)}) for n in range(len(by_dim[index.dim].members))))
-                    return visit(total(written, *(other for other in indices if other != index)))
+            for index in (index for index in indices if index.dim in by_dim):
+                if any(ref.var.role == "shown" and index in ref.positions for ref in body.atoms(Ref)):
+                    continue
+                terms = [body.xreplace({index: S(n)}) for n in range(len(by_dim[index.dim].members))]
+                if sum(term != 0 for term in terms) <= most:
+                    return visit(total(Add(*terms), *(other for other in indices if other != index)))
+            return total(visit(body), *indices)
         if isinstance(part, Ref) and part.var.name in by_dim and part.positions[-1].is_Integer:
             return by_dim[part.var.name].members[part.positions[-1]].at(*part.positions[:-1])
         return map_arguments(part, visit)

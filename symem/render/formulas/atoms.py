@@ -26,7 +26,6 @@ from ...algebra.nodes import (
     free_indices,
     fresh,
     has_role,
-    replace_entries,
 )
 from ...algebra.tails import LogTail
 from .boxes import (
@@ -38,6 +37,7 @@ from .boxes import (
     Box,
     Fenced,
     Glyph,
+    Grid,
     Operator,
     Root,
     Row,
@@ -65,14 +65,6 @@ class Atoms:
 
     def __init__(self, symbols: Symbols, glossary: Glossary, inner: Callable[..., Box]) -> None:
         self.symbols, self.glossary, self.inner = symbols, glossary, inner
-        stages = [stage for stage in symbols.derivation.stages if stage.kind == "conjugate"]
-        self._statistics = {
-            ref.var: replace_entries(
-                statistic, {var: lambda *_, v=var: type(v)(v.name, v.role, ()).at() for var in stage.latents}
-            )
-            for stage in stages
-            for ref, statistic in zip(stage.arrays["moments"], stage.statistics, strict=True)
-        }
 
     def form(self, expr: Expr, letters: Letters, axes: Axes) -> Box:
         if isinstance(expr, Ref):
@@ -83,9 +75,8 @@ class Atoms:
                 return matrix
             return self._scalar(axes, lambda: indexed(Fenced(matrix), *(self.inner(p, letters) for p in expr.args[1:])))
         if isinstance(expr, Select) and free_indices(expr.args[0]).isdisjoint(axes):
-            condition, a, b = expr.args
-            a, b = (self.inner(option, letters, axes) for option in (a, b))
-            return Fenced(row(a, Operator("if"), self.condition(condition, letters), Operator("else"), b))
+            cases = self.cases(expr, letters)
+            return Grid(tuple((self.inner(option, letters, axes), when) for option, when in cases), cases=True)
         if isinstance(expr, Choose):
             return self._list(expr, letters, axes)
         if isinstance(expr, Same) and len(axes) == 2 and set(axes) == set(expr.args):
@@ -95,6 +86,14 @@ class Atoms:
         if isinstance(expr, exp) and len(axes) < 2:
             return call(Word("exp"), self.inner(expr.args[0], letters, axes))
         return self._scalar(axes, lambda: self._number(expr, letters))
+
+    def cases(self, value: Expr, letters: Letters) -> list[tuple[Expr, Box]]:
+        """Each option of nested `Select`s, with "if" and its condition, or "otherwise"."""
+        cases = []
+        while isinstance(value, Select):
+            condition, option, value = value.args
+            cases.append((option, row(Word("if"), Operator(""), self.condition(condition, letters))))
+        return [*cases, (value, Word("otherwise"))]
 
     def _scalar(self, axes: Axes, write: Callable[[], Box]) -> Box:
         if axes:
@@ -153,15 +152,15 @@ class Atoms:
         if ref.var.role == "digits":
             self.glossary.mention(ref.var)
             return self._scalar(axes, lambda: indexed(*(self.inner(p, letters) for p in ref.positions)))
+        if ref.var in self.symbols.expectations:
+            return self._expectation(ref, letters, axes)
         array, positions = self.symbols.array(ref.var), self.positions(ref)
         shown, hidden = positions[: len(positions) - len(axes)], positions[len(positions) - len(axes) :]
         is_posterior = ref.var.role == "posterior" and ref.var.domain == "probability"
         if set(hidden) != set(axes) or any(free_indices(p) & set(axes) for p in shown) or (axes and is_posterior):
             raise NoMatrixForm
         self.glossary.mention(ref.var)
-        symbol: Box = array.symbol
-        if ref.var in self._statistics:
-            symbol = Fenced(self.inner(self._statistics[ref.var], {}), "⟨⟩")
+        symbol = array.symbol
         if ref.var.role == "uncensored":
             return raised(indexed(symbol, *(self.inner(p, letters) for p in shown)), Glyph("*"))
         if array.binary and shown[-1].is_Integer:
@@ -169,6 +168,18 @@ class Atoms:
             return on if shown[-1] == 1 else Row((ONE, MINUS, on), Binding.SUM)
         box = indexed(symbol, *(self.inner(p, letters) for p in shown))
         return box if hidden == axes or array.symmetric else transposed(box)
+
+    def _expectation(self, ref: Ref, letters: Letters, axes: Axes) -> Box:
+        """𝔼ₖ[statistic], where k is any state that the mean is conditional on."""
+        own, statistic = self.symbols.expectations[ref.var]
+        at = dict(zip(own.positions, ref.positions, strict=True))
+        states = [position for index, position in at.items() if index not in free_indices(statistic)]
+        if any(not free_indices(state).isdisjoint(axes) for state in states):
+            raise NoMatrixForm
+        body = Fenced(self.inner(statistic.xreplace(at), letters, axes), "[]")
+        self.glossary.mention(ref.var)
+        self.glossary.mention("conditional mean" if states else "mean")
+        return row(indexed(Glyph("𝔼"), *(self.inner(state, letters) for state in states)), body)
 
     def whole(self, array: Expr, letters: Letters) -> Box:
         """A binder's body as a vector or matrix: by name if it can be, or else by its typical entry."""
@@ -196,8 +207,15 @@ class Atoms:
     def _list(self, choice: Expr, letters: Letters, axes: Axes) -> Box:
         position, *options = choice.args
         if axes and position == axes[0] and not any(position in free_indices(option) for option in options):
+            lists = [one for one in options if isinstance(one, Choose) and one.args[0] in axes]
+            if lists:
+                columns = range(len(lists[0].args) - 1)
+                cells = ([one.xreplace({axes[1]: S(n)}) for n in columns] for one in options)
+                return Grid(tuple(tuple(self.inner(cell, letters) for cell in line) for line in cells))
             entries = Fenced(listed(self.inner(option, letters, axes[1:]) for option in options))
             return transposed(entries) if position.dim in self.symbols.vector_dims else entries
+        if len(axes) == 2 and position == axes[1]:
+            return transposed(self._list(choice, letters, axes[::-1]))
         if not free_indices(position).isdisjoint(axes):
             raise NoMatrixForm
         return indexed(
@@ -242,6 +260,9 @@ class Atoms:
         signs = ("==" if holds else "≠≠") if isinstance(test, Same) else "<>" if holds else "≥≤"
         swapped = standing(b) > standing(a)
         a, b = (b, a) if swapped else (a, b)
+        if isinstance(a, Ref) and a.var.of and b.is_Integer and isinstance(test, Same):
+            levels = getattr(self.symbols.schema.dims.get(a.var.of), "levels", None)
+            b = Level(a.var.of, levels[b]) if levels and a.var.domain == "level" and b < len(levels) else b
         return row(self.inner(a, letters), Operator(signs[swapped]), self.inner(b, letters))
 
     def _function(self, expr: Expr, letters: Letters) -> Box:

@@ -106,7 +106,15 @@ class Series:
     conditions: tuple[Box, ...] = ()
 
 
-Box = Letter | Word | Glyph | Operator | Gap | Row | Script | Fraction | Fenced | Fence | Root | Series
+@dataclass(frozen=True)
+class Grid:
+    """A matrix, or `cases`: rows of a value and its condition."""
+
+    rows: tuple[tuple[Box, ...], ...]
+    cases: bool = False
+
+
+Box = Letter | Word | Glyph | Operator | Gap | Row | Script | Fraction | Fenced | Fence | Root | Series | Grid
 
 TIGHT, THIN, SPACE, WIDE = map(Gap, range(4))
 EMPTY, ZERO, ONE, TRANSPOSE = Row(()), Glyph("0"), Glyph("1"), Glyph("ᵀ")
@@ -234,12 +242,26 @@ def added(terms: Iterable[tuple[bool, Box]]) -> Box:
 
 
 def slashed(fraction: Fraction) -> Box:
-    """A fraction on one line."""
-    top = enclosed(fraction.top, Binding.SERIES)
-    bottom = fraction.bottom if binding_of(fraction.bottom) == Binding.SERIES else enclosed(fraction.bottom)
+    """A fraction on one line, with brackets round a part that has a slash of its own."""
+    top = Fenced(fraction.top) if has_slash(fraction.top) else enclosed(fraction.top, Binding.SERIES)
+    bare = binding_of(fraction.bottom) == Binding.SERIES and not has_slash(fraction.bottom)
+    bottom = fraction.bottom if bare else enclosed(fraction.bottom)
     short = all(isinstance(part, Glyph | Letter | Script) for part in (top, bottom))
     line = Row((top, Glyph("/") if short else Operator("/"), bottom), Binding.PRODUCT)
     return Fenced(line) if fraction.leading else line
+
+
+def has_slash(box: Box) -> bool:
+    """Whether a product or a series has a fraction that no bracket would hold on one line."""
+    if isinstance(box, Row):
+        return box.binding != Binding.SUM and any(map(has_slash, box.items))
+    return isinstance(box, Fraction) and not box.leading
+
+
+def flattened(grid: Grid) -> Box:
+    """A grid on one line: [a, b; c, d], or {a if x > 0; b otherwise}."""
+    rows = (row(*joined(cells, SPACE)) if grid.cases else listed(cells) for cells in grid.rows)
+    return Fenced(row(*joined(rows, Glyph(";"), SPACE)), "{}" if grid.cases else "[]")
 
 
 def children(box: Box) -> tuple[Box, ...]:
@@ -251,6 +273,8 @@ def children(box: Box) -> tuple[Box, ...]:
             return top, bottom
         case Fenced(body) | Root(body) | Script(body):
             return (body,)
+        case Grid(rows):
+            return sum(rows, ())
     return ()
 
 

@@ -18,6 +18,7 @@ from .boxes import (
     Fraction,
     Gap,
     Glyph,
+    Grid,
     Letter,
     Operator,
     Root,
@@ -25,6 +26,7 @@ from .boxes import (
     Script,
     Series,
     Word,
+    flattened,
     joined,
     raised,
     row,
@@ -40,7 +42,7 @@ def lines_of(box: Box, width: Measure, room: float, indent: float) -> list[Box]:
     if width(box) <= room:
         return [box]
     pieces = list(_pieces(box, width, (room - indent) * 0.85, 0))
-    starts = [0, *(n for n, (piece, _) in enumerate(pieces) if n and isinstance(piece, Operator | Gap)), len(pieces)]
+    starts = [0, *(n for n in range(1, len(pieces)) if _may_break(pieces[n - 1][0], pieces[n][0])), len(pieces)]
     reach = [0.0]
     for piece, _ in pieces:
         reach.append(reach[-1] + width(piece))
@@ -63,9 +65,14 @@ def lines_of(box: Box, width: Measure, room: float, indent: float) -> list[Box]:
     lines, end = [], len(pieces)
     while end:
         start = best[end][1]
-        lines.append(_line([piece for piece, _ in pieces[start:end]], pieces[start - 1][0]))
+        lines.append(_line([piece for piece, _ in pieces[start:end]]))
         end = start
     return lines[::-1]
+
+
+def _may_break(before: Box, piece: Box) -> bool:
+    """Σ, Π and a function's name stay with what they apply to."""
+    return isinstance(piece, Operator | Gap) and not (piece == THIN and isinstance(before, Series | Word))
 
 
 def _reluctance(piece: Box, depth: int) -> float:
@@ -74,8 +81,8 @@ def _reluctance(piece: Box, depth: int) -> float:
     return depth * 1.5
 
 
-def _line(pieces: list[Box], before: Box) -> Box:
-    if pieces[0] == THIN and not isinstance(before, Series | Word):
+def _line(pieces: list[Box]) -> Box:
+    if pieces[0] == THIN:
         return Row((Operator("×"), *pieces[1:]))
     return Row(tuple(pieces[1:] if isinstance(pieces[0], Gap) else pieces))
 
@@ -86,8 +93,10 @@ def _pieces(box: Box, width: Measure, room: float, depth: int) -> Iterator[tuple
     if parts is None:
         yield box, depth
         return
+    held = 0.0  # the width of the signs that must share a line with the next part
     for part in parts:
-        yield from _pieces(part, width, room, depth + 1)
+        yield from _pieces(part, width, room - held, depth + 1)
+        held = held + width(part) if isinstance(part, Series | Gap) else 0.0
 
 
 def _opened(box: Box) -> list[Box] | None:
@@ -98,6 +107,8 @@ def _opened(box: Box) -> list[Box] | None:
             return [Fence(box, 0), body, Fence(box, 1)]
         case Fraction():
             return [slashed(box)]
+        case Grid():
+            return [flattened(box)]
         case Root(body):
             return [raised(Fenced(body), row(ONE, Glyph("/"), Glyph("2"), binding=Binding.PRODUCT))]
         case Script(base, below, above) if (parts := _opened(base)) is not None:

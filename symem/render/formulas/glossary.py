@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from sympy import Expr, Mul, Tuple
+from sympy import Expr, Mul, S
 
-from ...algebra.nodes import Choose, Index, Ref, Var, free_indices, fresh, map_arguments, parts_of, variables
+from ...algebra.functions import FallingRoot
+from ...algebra.nodes import Both, Indicator, Not, Ref, Same, Select, Var, conjuncts, map_arguments, parts_of
 from .boxes import Box, Letter, Word
-from .symbols import Symbols
+from .equations import Equations
+
+_LONGEST_ROOT = 40  # nodes in the coefficients of a quadratic whose root is written out
 
 
 class Glossary:
     """Keeps what has been written and not yet explained."""
 
-    def __init__(self, symbols: Symbols) -> None:
-        self.symbols = symbols
-        self.designs: dict[Var, tuple[Ref, Expr]] = {}  # each design vector, and the list that it stands for
-        self._by_list: dict[Expr, Var] = {}
-        self._slots: dict[tuple[str, int], Index] = {}
+    def __init__(self, equations: Equations) -> None:
+        self.equations, self.symbols = equations, equations.symbols
         self._mentioned: dict[Hashable, bool] = {}
         self.filled: dict[Var, tuple[Ref, Ref]] = {}
         self._fill_missing_cells()
@@ -41,31 +41,29 @@ class Glossary:
         return self.symbols.function(name) or Word(_SHORT_NAMES.get(name, name))
 
     def abbreviated(self, expr: Expr) -> Expr:
-        """With each list of covariates as a design vector, and each row with missing cells as the row filled in."""
-        if not expr.has(Choose) and variables(expr).isdisjoint(self.filled):
+        """With names for rows whose missing cells are filled in, for cases, and for a long quadratic's coefficients."""
+        if isinstance(expr, Ref):
             return expr
+        if expr.is_Mul or _is_conditional(expr):
+            expr = self._cases(expr)
         expr = map_arguments(expr, self.abbreviated)
-        if isinstance(expr, Choose):
-            return self._design(expr)
+        if isinstance(expr, FallingRoot) and sum(1 for _ in parts_of(expr)) > _LONGEST_ROOT:
+            sign = -1 if expr.args[0].could_extract_minus_sign() else 1
+            stems = zip(expr.args, ("AFU", "BGV", "CHW"), strict=True)
+            return FallingRoot(*(sign * self.equations.name(sign * value, letters) for value, letters in stems))
         return self._filled_in(expr) if expr.is_Mul else expr
 
-    def _design(self, choice: Expr) -> Expr:
-        position, options = choice.args[0], Tuple(*choice.args[1:])
-        used = free_indices(options)
-        is_vector = isinstance(position, Index) and position.dim in self.symbols.vector_dims
-        if not is_vector or not used or position in used or any(var.role == "param" for var in variables(options)):
-            return choice
-        plates = self.symbols.schema.plates
-        indices = list(dict.fromkeys(part for part in parts_of(options) if part in used))
-        indices = [*sorted(indices, key=lambda index: index.dim not in plates), position]
-        slots = [self._slots.setdefault((index.dim, n), fresh(index.dim)) for n, index in enumerate(indices)]
-        pattern = choice.xreplace(dict(zip(indices, slots, strict=True)))
-        if pattern not in self._by_list:
-            first = self.symbols.general["design"]
-            symbol = self.symbols.invent(first.stem[0]) if self.designs else first
-            ref = self.symbols.made_up(symbol, *slots)
-            self._by_list[pattern], self.designs[ref.var] = ref.var, (ref, pattern)
-        return self._by_list[pattern].at(*indices)
+    def _cases(self, product: Expr) -> Expr:
+        """Factors f^𝟙[a] g^𝟙[b], where a excludes b, as one array that is f if a holds, g if b does, and else 1."""
+        groups: list[dict[Expr, Expr]] = []
+        for factor in filter(_is_conditional, Mul.make_args(product)):
+            condition = Both(*(f if isinstance(f, Indicator) else Same(f, 1) for f in Mul.make_args(factor.exp)))
+            fitting = (g for g in groups if all(other == condition or Both(condition, other) == 0 for other in g))
+            if (group := next(fitting, None)) is None:
+                groups.append(group := {})
+            group[condition] = group.get(condition, S.One) * factor.base
+        rest = (factor for factor in Mul.make_args(product) if not _is_conditional(factor))
+        return Mul(*rest, *(self.equations.name(_selection(g), "egdqφχ") for g in groups)) if groups else product
 
     def _fill_missing_cells(self) -> None:
         """For the mean and covariance of each vector's missing cells: that array, and the one shown in its place."""
@@ -95,6 +93,29 @@ class Glossary:
                     seen = 1 - masks[0]
                     return rest * (shown - self.symbols.derivation.model.variables[seen.var.name].at(*seen.positions))
         return product
+
+
+def _is_conditional(factor: Expr) -> bool:
+    """Whether it is raised to a power that is 0 or 1."""
+    return bool(factor.is_Pow) and all(
+        isinstance(part, Indicator) or isinstance(part, Ref) and part.var.role == "seen"
+        for part in Mul.make_args(factor.exp)
+    )
+
+
+def _selection(cases: dict[Expr, Expr]) -> Expr:
+    """Nested `Select`s for exclusive conditions. The last needs no test if the conditions cover everything."""
+    (first, value), *others = sorted(cases.items(), key=lambda case: isinstance(case[0], Not))
+    if not others:
+        return Select(first, value, S.One)
+    covered = sum(S.Half ** len(conjuncts(condition)) for condition in cases) == 1
+    if covered and all(Not(part) in {p for c in cases for p in conjuncts(c)} for c in cases for part in conjuncts(c)):
+        rest = others.pop()[1]
+    else:
+        rest = S.One
+    for condition, option in reversed(others):
+        rest = Select(condition, option, rest)
+    return Select(first, value, rest)
 
 
 _SHORT_NAMES = {"normal_excess": "excess", "normal_tail_variance": "tailvar", "exponential_head_mean": "headmean"}

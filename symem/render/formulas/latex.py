@@ -15,6 +15,7 @@ from .boxes import (
     Fraction,
     Gap,
     Glyph,
+    Grid,
     Letter,
     Operator,
     Root,
@@ -23,6 +24,7 @@ from .boxes import (
     Series,
     Word,
     children,
+    flattened,
     slashed,
     walk,
 )
@@ -97,6 +99,11 @@ class Latex:
                 return rf"\sqrt{{{self.spell(body, inline)}}}"
             case Series():
                 return self._series(box)
+            case Grid(rows, cases):
+                if inline:
+                    return self.spell(flattened(box), inline)
+                name, lines = "cases" if cases else "pmatrix", (" & ".join(map(self.spell, cells)) for cells in rows)
+                return rf"\begin{{{name}}}" + r"\\{} ".join(lines) + rf"\end{{{name}}}"
 
     def _sign(self, sign: str) -> str:
         if self.web and sign in "<>":
@@ -170,6 +177,8 @@ def bracket_height(box: Box) -> int:
             return 1 if is_small(box) else 3
         case Series():
             return 2
+        case Grid():
+            return 4
         case Fenced(body):
             return max(inner, any(isinstance(part, Fenced) for part in walk(body)))
     return inner
@@ -199,6 +208,11 @@ def width(box: Box, cramped: bool = False) -> float:
             return 0.42 + 0.11 * bracket_height(owner)
         case Root(body):
             return width(body, cramped) + 1.1
+        case Grid(rows):
+            # TeX's matrices have at most 10 columns, so a larger one is broken like any list.
+            return (
+                sum(max(map(width, column)) + 1 for column in zip(*rows, strict=True)) + 1.5 + 99 * (len(rows[0]) > 10)
+            )
         case Series(_, over, conditions):
             under = 0.76 * (width(over) + max((width(part) + 0.3 for part in conditions), default=0))
             return (1.1 + under if cramped else max(1.45, under)) + 0.35

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, Mul, Rational, S
 
-from ...algebra.nodes import First, Index, Indicator, Inverse, Largest, Not, Ref, Same, Total, free_indices
+from ...algebra.nodes import Choose, First, Index, Indicator, Inverse, Largest, Not, Ref, Same, Total, free_indices
 from .atoms import Atoms, Axes
 from .boxes import (
     ONE,
@@ -26,6 +26,7 @@ from .boxes import (
     added,
     binding_of,
     call,
+    children,
     enclosed,
     joined,
     listed,
@@ -131,6 +132,8 @@ class Formulas:
             whole = _count(signs[0])
         else:
             body = enclosed(self._product(replace(term, coefficient=S.One)), Binding.SERIES)
+            if isinstance(body, Fraction) and binding_of(body.bottom) == Binding.SERIES:
+                body = replace(body, leading=True)  # on one line, Σ a / Σ b is a ratio of two sums
             whole = Row((*joined([*signs, body], THIN),), Binding.SERIES)
         return whole if term.coefficient == 1 else times(self.form(term.coefficient, letters), whole)
 
@@ -203,7 +206,9 @@ class Formulas:
         axes = tuple(dict.fromkeys(index for index in (link.rows, link.columns) if index is not None))
         if link.rows == link.columns:
             base, power = (link.factor.base, link.factor.exp) if link.factor.is_Pow else (link.factor, S.One)
-            diagonal = call(Word("diag"), self.form(base, letters, axes))
+            entries = self.form(base, letters, axes)
+            is_list = isinstance(base, Choose) and isinstance(entries, Script)
+            diagonal = call(Word("diag"), children(entries)[0] if is_list else entries)
             return diagonal if power == 1 else raised(diagonal, self.atoms.exponent(power, letters))
         if link.factor.is_Pow:
             raise NoMatrixForm

@@ -31,9 +31,8 @@ class Order:
     def __init__(self, symbols: Symbols, glossary: Glossary) -> None:
         self._symbols = symbols
         self._declared = {name: n for n, name in enumerate(symbols.schema.variables)}
-        stages = symbols.derivation.stages
-        spreads = {ref.var for stage in stages for key in ("covariance", "cross") for ref in stage.arrays.get(key, ())}
-        self._spreads = spreads | {shown.var for var, (_, shown) in glossary.filled.items() if var in spreads}
+        filled = {shown.var for var, (_, shown) in glossary.filled.items() if var in symbols.spreads}
+        self._spreads = symbols.spreads | filled
 
     def _names(self, expr: Expr) -> tuple[tuple[int, str], ...]:
         """The parameters in an expression, and then its other arrays."""
@@ -50,7 +49,7 @@ class Order:
             kind = 7
         elif isinstance(base, Density | Each):
             kind = 6
-        elif isinstance(base, Function | Named):
+        elif isinstance(base, Function | Named) or self._is_mean_of_log(base):
             kind = 5
         elif not variables(base) and not isinstance(base, Indicator):
             kind = 0 if not base.is_Add and (base.is_number or isinstance(base, Size)) else 1
@@ -58,6 +57,10 @@ class Order:
             kind = 2 if is_measure(base) else 4 if base.is_Add or isinstance(base, Indicator) else 3
         latest = max((self._declared.get(var.name, -1) for var in variables(base)), default=0) * (kind == 6)
         return kind, role, latest, self._names(base), not base.has(Previous), _size(base)
+
+    def _is_mean_of_log(self, expr: Expr) -> bool:
+        known = self._symbols.expectations.get(expr.var) if isinstance(expr, Ref) else None
+        return known is not None and isinstance(known[1], Function)
 
     def vector(self, factor: Expr) -> tuple[object, ...]:
         """Data before coefficients, and those before posterior moments: xᵀβ, wᵀm, Σ⁻¹V."""

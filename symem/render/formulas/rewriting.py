@@ -67,20 +67,11 @@ def plain(expr: Expr, symbols: Symbols) -> Expr:
         if isinstance(part, Within) or (isinstance(part, Ref) and part.var.role == "weight"):
             return S.One
         part = map_arguments(part, visit)
-        if isinstance(part, Ref):
-            return _plain_entry(part, symbols)
         if isinstance(part, Total):
             return _plain_sum(part, symbols)
         return Mul(*(piece for factor in part.args for piece in without_content(factor))) if part.is_Mul else part
 
     return visit(S(expr))
-
-
-def _plain_entry(ref: Ref, symbols: Symbols) -> Expr:
-    for stack in symbols.derivation.stacks:
-        if ref.var == stack.var and ref.positions[-1].is_Integer:
-            return stack.members[ref.positions[-1]].at(*ref.positions[:-1])
-    return ref
 
 
 def without_content(expr: Expr) -> tuple[Expr, Expr]:
@@ -92,7 +83,9 @@ def without_content(expr: Expr) -> tuple[Expr, Expr]:
 
 def _plain_sum(expr: Total, symbols: Symbols) -> Expr:
     body, indices = expr.opened()
-    sizes = [factor for factor in Mul.make_args(body) if isinstance(factor, Size)]
+    sizes = [
+        f for f in Mul.make_args(body) if isinstance(f, Size) or _is_divisor(f) and free_indices(f).isdisjoint(indices)
+    ]
     coefficient, body = without_content(body / Mul(*sizes))
     coefficient *= Mul(*sizes)
     term = Product(coefficient, Mul.make_args(body), indices)
@@ -124,7 +117,7 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
             return Add(*(map_arguments(term, visit) for term in Add.make_args(apart)))
         if part.is_Add:
             part = _cases_joined(part)
-            part = _circle_joined(_one_sided(_like_sums_joined(part, symbols), symbols))
+            part = _collected(_circle_joined(_one_sided(_like_sums_joined(part, symbols), symbols)), symbols)
         if (
             part.is_Mul
             and IMPOSSIBLE in part.args
@@ -142,7 +135,8 @@ def _written_out(part: Expr) -> Expr:
         return log(total(exp(body), *indices))
     if isinstance(part, LogGamma):
         count = part.args[0] - 1
-        whole = isinstance(count, Ref) and count.var.domain == "count"
+        terms = [term.as_coeff_Mul() for term in Add.make_args(count)]
+        whole = all(n.is_Integer and (x == 1 or isinstance(x, Ref) and x.var.domain == "count") for n, x in terms)
         return log(Named(Symbol("factorial"), count) if whole else Named(Symbol("gamma"), *part.args))
     if isinstance(part, LogNormalCdf | LogBesselI):
         return log(Named(Symbol("normal_cdf" if isinstance(part, LogNormalCdf) else "besseli"), *part.args))
@@ -180,6 +174,26 @@ def _by_condition(series: Total, symbols: Symbols) -> Expr:
             terms = (total(rest * term, *indices) for term in Add.make_args(_cases_joined(factor)))
             return plain(gathered(Add(*terms), symbols), symbols)
     return series
+
+
+def _is_divisor(factor: Expr) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_negative)
+
+
+def _collected(expr: Expr, symbols: Symbols) -> Expr:
+    """Like terms as one: those with the same logarithm as a factor, and those over the same denominator."""
+    groups: dict[Expr, list[Expr]] = {}
+    for term in Add.make_args(expr):
+        factors = () if is_over_data(term, symbols) else Mul.make_args(term)
+        logs = [factor for factor in factors if isinstance(factor, log)]
+        common = logs[0] if len(logs) == 1 else Mul(*filter(_is_divisor, factors))
+        groups.setdefault(S.One if any(map(symbols.is_vector_axis, free_indices(term))) else common, []).append(term)
+    result = groups.pop(S.One, [])
+    for common, terms in groups.items():
+        scale = min((term.as_coeff_Mul()[0] for term in terms), key=lambda number: (abs(number), number))
+        scale = scale if scale.is_Rational and abs(scale.p) == 1 else S.One
+        result.append(Mul(scale, common, Add(*(term / common / scale for term in terms))) if terms[1:] else terms[0])
+    return Add(*result)
 
 
 def _circle_joined(expr: Expr) -> Expr:

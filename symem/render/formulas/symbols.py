@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ...algebra.nodes import Index, Ref, Total, Var, parts_of
+from sympy import Expr, Mul
+
+from ...algebra.nodes import Index, Previous, Ref, Total, Var, fresh, parts_of
 from ...derive.derivation import Derivation, Solution, Stage
 from .boxes import Box, Letter
 from .greek import GREEK
@@ -91,10 +93,16 @@ class Symbols:
         self.general = {meaning: self.invent(letters) for meaning, letters in _GENERAL_LETTERS.items()}
         for stack in derivation.stacks:
             self.arrays[stack.var] = Array(self.invent("βηδαω"))
-        self.general["design"] = self.invent("uxvφX")
         self._name_stages(first_only=False)
+        self._slots: dict[tuple[str, int], Index] = {}
+        self.normalised: dict[Var, tuple[int, ...]] = {}  # each posterior over states, and the axes that sum to 1
+        self.spreads: set[Var] = set()  # the posterior variances and covariances
+        self.means: dict[Var, tuple[Ref, Expr]] = {}  # an entry of each Gaussian latent's mean, and that latent
+        self.covariances: list[tuple[Ref, Ref, Ref]] = []  # an entry of one, and of the two means that it belongs to
+        self.expectations: dict[Var, tuple[Ref, Expr]] = {}  # an entry, and the statistic that is written in its 𝔼[]
         for stage in derivation.stages:
             self._describe(stage)
+            self._note_moments(stage)
         self.vector_dims = frozenset(self._vector_dims()) - set(self.schema.plates)
 
     def user(self, name: str) -> Letter:
@@ -108,10 +116,10 @@ class Symbols:
         return letter if letter.stem and free else None
 
     def invent(self, stems: str, tag: str = "") -> Letter:
-        """A new symbol: the first of some letters that is free, or else the first with primes."""
-        options = (Letter(stem, tag) for stem in stems)
-        primed = (Letter(stems[0] + "′" * n, tag) for n in itertools.count(1))
-        return self._take(next(letter for letter in itertools.chain(options, primed) if self._is_free(letter)))
+        """A new symbol: the first of some letters that is free, or else with a tilde, a bar or a number."""
+        options = (Letter(stem + mark, tag) for mark in ("", "\u0303", "\u0304") for stem in stems)
+        numbered = (Letter(f"{stems[0]}{n}", tag) for n in itertools.count(2))
+        return self._take(next(letter for letter in itertools.chain(options, numbered) if self._is_free(letter)))
 
     def of(self, stage: Stage, meaning: str) -> Letter:
         """A symbol of a stage."""
@@ -134,6 +142,20 @@ class Symbols:
         var = Var(f"{symbol.stem} {symbol.tag}", "shown", tuple(index.dim for index in indices), domain)
         self.arrays[var] = Array(symbol, symmetric=symmetric)
         return var.at(*indices)
+
+    def expectation(self, statistic: Expr, *indices: Index) -> Ref:
+        """An array that only the text has, and that is written 𝔼[statistic]."""
+        factors = (
+            part.base if part.is_Pow else part for part in Mul.make_args(statistic) for _ in range(1 + part.is_Pow)
+        )
+        stems = (self.array(ref.var).symbol for ref in factors)
+        ref = self.made_up(self.invent("E", "".join(one.stem + one.tag for one in stems)), *indices)
+        self.expectations[ref.var] = ref, statistic
+        return ref
+
+    def slot(self, dim: str, axis: int) -> Index:
+        """The one index that stands on this axis in every definition of a made-up array."""
+        return self._slots.setdefault((dim, axis), fresh(dim))
 
     def letters(self, indices: Iterable[Index], known: Letters | None = None) -> Letters:
         """The known letters, and one that differs from them for each further index."""
@@ -158,8 +180,8 @@ class Symbols:
         for stem in [following] * (following in SUBSCRIPTS) + list(_INDEX_LETTERS):
             if self._is_free(Letter(stem)):
                 yield Letter(stem)
-        primed = (Letter((first or Letter("k")).stem + "′" * n) for n in itertools.count(1))
-        yield from filter(self._is_free, primed)
+        stem = (first or Letter("k")).stem
+        yield from filter(self._is_free, (Letter(stem, str(n)) for n in itertools.count(1)))
 
     def _is_free(self, letter: Letter) -> bool:
         # b₁ would be read as an entry of b, and b as the vector of b₁ and b₂.
@@ -225,6 +247,29 @@ class Symbols:
         solution = self.derivation.definitions.get(stage.arrays["mean"][0].var) if "mean" in stage.arrays else None
         if isinstance(solution, Solution):
             add(solution.results[0], self.invent("κZΔ"), logged=True)
+
+    def _note_moments(self, stage: Stage) -> None:
+        arrays = stage.arrays
+        for ref in arrays.get("posterior", ()):
+            self.normalised[ref.var] = tuple(n for n, at in enumerate(ref.positions) if at in self.derivation.states)
+        self.spreads |= {ref.var for key in ("covariance", "cross") for ref in arrays.get(key, ())}
+        for ref, statistic in zip(arrays.get("moments", ()), stage.statistics, strict=False):
+            self.expectations[ref.var] = ref, statistic
+        if "shift" not in arrays or any(var.role != "latent" for var in stage.latents):
+            return
+        for var, mean in zip(stage.latents, arrays["mean"], strict=True):
+            axes = list(mean.positions[len(stage.given) : -1])
+            entry = [axes.pop([axis.dim for axis in axes].index(dim)) for dim in var.dims[1:]]
+            self.means[mean.var] = mean, var.at(mean.positions[-1], *entry)
+        outer = {*stage.given, *stage.plates}
+        for key in ("covariance", "cross"):
+            for ref, (a, b) in zip(arrays[key], itertools.product(arrays["mean"], repeat=2), strict=False):
+                twins = iter(at for at in ref.positions if at not in outer and at not in a.positions)
+                other = b.var.at(*(at if at in outer else next(twins) for at in b.positions))
+                if key == "cross":
+                    self.covariances.append((ref, a.xreplace({stage.plates[-1]: Previous(stage.plates[-1])}), other))
+                elif arrays["mean"].index(a) <= arrays["mean"].index(b):
+                    self.covariances.append((ref, a, other))
 
     def _block(self, stage: Stage, meaning: str, n: int) -> tuple[Letter, bool]:
         """The symbol of the n-th block of a Gaussian stage's vector or matrix, and whether that block is symmetric."""

@@ -12,6 +12,7 @@ from .boxes import (
     Fraction,
     Gap,
     Glyph,
+    Grid,
     Letter,
     Operator,
     Root,
@@ -21,6 +22,7 @@ from .boxes import (
     Word,
     binding_of,
     enclosed,
+    flattened,
     slashed,
 )
 
@@ -53,6 +55,8 @@ def spell(box: Box) -> str:
             return pair[0] + spell(body) + pair[1]
         case Fence(owner, side):
             return owner.pair[side]
+        case Grid():
+            return spell(flattened(box))
         case Root(body):
             return "√" + spell(enclosed(body))
         case Series(sign, over, conditions):

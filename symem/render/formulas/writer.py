@@ -12,6 +12,7 @@ from ...algebra.nodes import Index, Ref, Var, free_indices, fresh, parts_of
 from ...derive.derivation import Derivation
 from .boxes import Box, Operator, Word, row
 from .contraction import NoMatrixForm
+from .equations import Equations
 from .glossary import Glossary
 from .operators import Formulas
 from .rewriting import readable
@@ -25,7 +26,8 @@ class Writer:
         self.derivation, self.schema = derivation, derivation.model.schema
         self.fixes = derivation.fixes
         self.symbols = Symbols(derivation)
-        self.glossary = Glossary(self.symbols)
+        self.equations = Equations(self.symbols)
+        self.glossary = Glossary(self.equations)
         formulas = Formulas(self.symbols, self.glossary)
         self.form, self.atoms = formulas.form, formulas.atoms
         self._readable: dict[Expr, Expr] = {}
@@ -44,7 +46,10 @@ class Writer:
 
     def sides(self, target: Expr | None, exprs: Sequence[Expr], letters: Letters | None = None) -> list[Box]:
         """Expressions in the one shape that suits them all: that of the target's last axes, or of fewer."""
-        exprs = [self.readable(self.glossary.abbreviated(S(expr))) for expr in exprs]
+        return self.shaped(target, [self.readable(self.equations.expression(expr)) for expr in exprs], letters)
+
+    def shaped(self, target: Expr | None, exprs: Sequence[Expr], letters: Letters | None = None) -> list[Box]:
+        """As `sides`, for expressions that are already as they will be printed."""
         own = self.atoms.positions(target) if isinstance(target, Ref) else ()
         used = (part for expr in exprs for part in parts_of(expr) if part in free_indices(expr))
         indices = [index for index in (*own, *used) if isinstance(index, Index)]
@@ -63,7 +68,7 @@ class Writer:
 
     def readable(self, expr: Expr) -> Expr:
         if expr not in self._readable:
-            self._readable[expr] = readable(expr, self.symbols)
+            self._readable[expr] = readable(self.glossary.abbreviated(expr), self.symbols)
         return self._readable[expr]
 
     def remark(self, word: str, condition: Expr, letters: Letters) -> Box:

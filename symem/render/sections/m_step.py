@@ -4,31 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sympy import Add, Expr, Mul, S
+from sympy import Expr, Tuple
 
-from ...algebra.nodes import Inverse, Matrix, Ref, fresh, parts_of, replace_entries, total
-from ...algebra.products import Product, contracted
+from ...algebra.nodes import Ref, free_indices, fresh, parts_of, total
 from ...derive.derivation import Update
 from ..document import Block, Line, Paragraph, display, heading, line, names, say
-from ..formulas.boxes import MINUS, ONE, PLUS, ZERO, Box, Fenced, Fraction, Glyph, added, inverted, row, times
+from ..formulas.boxes import (
+    MINUS,
+    ONE,
+    PLUS,
+    THIN,
+    ZERO,
+    Box,
+    Fenced,
+    Fraction,
+    Glyph,
+    added,
+    inverted,
+    listed,
+    raised,
+    row,
+    times,
+    transposed,
+)
+from ..formulas.contraction import NoMatrixForm
 from ..formulas.symbols import Letters
 from ..formulas.writer import finite
 from .notes import notes
 from .theory import Theory
 
 _MOST_NAMES = 6  # in a heading
-_MOST_PARTS = 300
+_MOST_PARTS = 300  # nodes in the equations of a numeric update, or in one block of its Hessian
+_PARTIAL, _TWO = Glyph("∂"), Glyph("2")
 
 
 class Account:
-    """What is said of one update."""
+    """The text of one update, which is one of the `steps` of the writer's equations."""
 
     def __init__(self, theory: Theory, update: Update) -> None:
         self.theory, self.update, self.writer = theory, update, theory.writer
-        derivation = self.writer.derivation
-        members = {stack.var: stack.members for stack in derivation.stacks}
-        self.params = [var for ref in update.entries for var in members.get(ref.var, (ref.var,))]
-        self._partly_fixed = any(fix.param == var.name for fix in self.writer.fixes for var in self.params)
+        self.params = self.writer.equations.params(update)
+        self._partly_fixed = self.writer.equations.is_partly_fixed(update)
         self._letters: Letters = self.writer.symbols.letters(update.batch)
 
     @property
@@ -37,10 +53,10 @@ class Account:
         return names(shown if len(shown) <= _MOST_NAMES else [*shown[:3], "the other coefficients"])
 
     def _sides(self, ref: Ref, *exprs: Expr) -> list[Box]:
-        return self.writer.equation(ref, *map(finite, exprs), letters=self._letters)
+        return self.writer.shaped(ref, [self.writer.readable(finite(expr)) for expr in (ref, *exprs)], self._letters)
 
-    def _slope(self, by: Box, of: Box | None = None) -> Box:
-        return Fraction(row(Glyph("∂"), of or self.theory.objective), row(Glyph("∂"), by))
+    def _slope(self, by: Box) -> Box:
+        return Fraction(row(_PARTIAL, self.theory.objective), row(_PARTIAL, by))
 
     def _derivatives(self) -> list[Line]:
         sides = (self._sides(*pair) for pair in zip(self.update.entries, self.update.gradients, strict=False))
@@ -54,15 +70,12 @@ class Account:
     def result(self) -> list[Line]:
         """The update's formula, or the equations that it solves."""
         update = self.update
-        value = update.value if update.value is not None else self._solved()
-        if value is not None:
-            name, formula = self._sides(update.entries[0], value)
+        if update.value is not None:
+            name, formula = self._sides(update.entries[0], update.value)
             return [line(name, "←", formula)]
         if update.rule == "linear":
-            sides = (
-                self._sides(ref, *pair) for ref, pair in zip(update.entries, self._normal_equations(), strict=True)
-            )
-            return [line(left, "=", right) for _, left, right in sides]
+            pairs = zip(update.entries, self.writer.equations.normal_equations(update), strict=True)
+            return [line(left, "=", right) for _, left, right in (self._sides(ref, *pair) for ref, pair in pairs)]
         equations = update.equations if self._shows_substituted else update.gradients
         sides = (self._sides(*pair) for pair in zip(update.entries, equations, strict=False))
         return [line(left, "=", self._level(ref)) for (_, left), ref in zip(sides, update.entries, strict=True)]
@@ -70,36 +83,7 @@ class Account:
     @property
     def _shows_substituted(self) -> bool:
         """With the closed forms written into them, a numeric update's equations can be too long to read."""
-        return self.update.rule != "newton" or sum(1 for e in self.update.equations for _ in parts_of(e)) <= _MOST_PARTS
-
-    def _constant(self, equation: Expr) -> Expr:
-        return replace_entries(equation, {ref.var: lambda *_: S.Zero for ref in self.update.entries})
-
-    def _normal_equations(self) -> Iterator[tuple[Expr, Expr]]:
-        update = self.update
-        for equation, slopes in zip(update.equations, update.hessian, strict=True):
-            terms = []
-            for slope, twin in zip(slopes, update.twins, strict=True):
-                over = tuple(index for index in twin.positions if index not in update.batch)
-                if slope != 0:
-                    terms.append(contracted(Product.of(Mul(-slope, twin), over)).expr)
-            yield Add(*terms), self._constant(equation)
-
-    def _solved(self) -> Expr | None:
-        """The solution of one block's normal equations along a vector axis, with the inverse of their matrix."""
-        update = self.update
-        if update.rule != "linear" or len(update.entries) > 1 or self._partly_fixed:
-            return None
-        pairs = [
-            pair
-            for pair in zip(update.entries[0].positions, update.twins[0].positions, strict=True)
-            if pair[0] not in update.batch
-        ]
-        if len(pairs) != 1 or pairs[0][0].dim not in self.writer.symbols.vector_dims:
-            return None
-        ((axis, twin),) = pairs
-        inverse = Inverse(Matrix.over(-update.hessian[0][0], axis, twin), axis, twin)
-        return total(inverse * self._constant(update.equations[0]).xreplace({axis: twin}), twin)
+        return self.update.rule != "newton" or _is_short(Tuple(*self.update.equations))
 
     def blocks(self) -> Iterator[Block]:
         """The whole argument."""
@@ -120,9 +104,8 @@ class Account:
         yield display(*self._derivatives())
         yield from notes(self.writer)
         if update.value is not None:
-            yield say("which gives")
-        elif self._solved() is not None:
-            yield say("These normal equations are linear, and their solution is")
+            solved = update.rule == "linear" and len(update.batch) < len(update.entries[0].positions)
+            yield say("These normal equations are linear, and their solution is" if solved else "which gives")
         else:
             each = [self._letters[index] for index in update.batch if not self.writer.symbols.is_vector_axis(index)]
             systems = say(", one system for each {}", names(each)) if each else ""
@@ -176,15 +159,62 @@ class Account:
         if any(ref.var.domain == "simplex" for ref in update.entries):
             multiplier = self.writer.symbols.general["multiplier"]
             yield say("Each simplex has its own Lagrange multiplier {}, which keeps its sum at 1.", multiplier)
-        yield say(
-            "This has no closed-form solution, so the update is numeric: Newton's method solves it, with steps "
-            "that stay in the domain and never lower {}.{}",
-            self.theory.objective,
-            self._substitution(),
-        )
+        yield say("This has no closed-form solution, so the update is numeric.{}", self._substitution())
         if self._shows_substituted and update.equations != update.gradients[: len(update.equations)]:
             yield say("The equation that it solves is then")
             yield display(*self.result())
+        yield from self._newton_step()
+
+    def _newton_step(self) -> Iterator[Block]:
+        """The Hessian's blocks on and above its diagonal, and the step."""
+        update, entries = self.update, self.update.entries + self.update.companions
+        blocks = [
+            (ref, *pair)
+            for n, ref in enumerate(entries)
+            for pair in zip(update.twins[n:], update.hessian[n][n:], strict=True)
+        ]
+        blocks = [block for block in blocks if block[2] != 0]
+        if blocks and all(_is_short(value) for *_, value in blocks):
+            zeros = len(blocks) < len(entries) * (len(entries) + 1) // 2
+            yield say("The second derivatives" + " that are not 0" * zeros + " are")
+            yield display(*(self._second_derivative(*block) for block in blocks))
+            yield from notes(self.writer)
+        else:
+            yield say("The second derivatives are " + ("too long to print." if blocks else "0."))
+        gradient, hessian, length = self.theory.newton_symbols
+        unknowns = [self.writer.equation(ref, letters=self._letters)[0] for ref in entries]
+        vector = unknowns[0] if len(unknowns) == 1 else transposed(Fenced(listed(unknowns)))
+        each = [self._letters[index] for index in update.batch if not self.writer.symbols.is_vector_axis(index)]
+        lead = say("With {} for the gradient and {} for the Hessian in {}", gradient, hessian, names(unknowns))
+        yield say("{}, Newton's method repeats{}", lead, say(", for each {},", names(each)) if each else "")
+        yield display(line(vector, "←", vector, MINUS, times(length, inverted(hessian), gradient)))
+        scale = " A constrained parameter takes this step on an unconstrained scale."
+        yield say(
+            "The step length {} is cut back from 1 until {} does not fall."
+            + scale * any(ref.var.domain != "real" for ref in entries),
+            length,
+            self.theory.objective,
+        )
+
+    def _second_derivative(self, ref: Ref, twin: Ref, value: Expr) -> Line:
+        """A block of the Hessian: as a matrix or a vector if it can be, and else by its typical entry."""
+        writer, value = self.writer, self.writer.readable(finite(value))
+        ends = [
+            tuple(at for at in one.positions[-1:] if writer.symbols.is_vector_axis(at) and at not in self.update.batch)
+            for one in (ref, twin)
+        ]
+        for rows, columns in (ends, ((), ())):
+            indices = [*ref.positions, *twin.positions, *sorted(free_indices(value), key=str)]
+            letters = writer.symbols.letters((at for at in indices if at not in rows + columns), self._letters)
+            try:
+                formula = writer.form(value, letters, rows + columns)
+            except NoMatrixForm:
+                continue
+            break
+        first, second = writer.form(ref, letters, rows), writer.form(twin, letters, columns)
+        both = row(first, THIN, _PARTIAL, transposed(second) if rows and columns else second)
+        by = row(_PARTIAL, raised(first, _TWO) if ref == twin else both)
+        return line(Fraction(row(raised(_PARTIAL, _TWO), self.theory.objective), by), "=", formula)
 
     def _substitution(self) -> Paragraph:
         others = [Account(self.theory, update).subject for update in self.update.profiled]
@@ -199,13 +229,17 @@ class Account:
         lines = self.result()
         if self.update.rule == "newton":
             yield say("Solve for {} by Newton's method:", self.subject)
-        elif self.update.value is None and self._solved() is None:
+        elif self.update.value is None:
             yield say("Solve for {}:", self.subject)
         yield display(*lines)
 
 
+def _is_short(expr: Expr) -> bool:
+    return sum(1 for _ in parts_of(expr)) <= _MOST_PARTS
+
+
 def accounts(theory: Theory) -> list[Account]:
-    return [Account(theory, update) for step in theory.writer.derivation.steps for update in (step, *step.profiled)]
+    return [Account(theory, update) for step in theory.writer.equations.steps for update in (step, *step.profiled)]
 
 
 def m_step_section(theory: Theory) -> Iterator[Block]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ...algebra.nodes import Choose, Ref, Var, fresh
+from ...algebra.nodes import Choose, Ref, Select, Var, fresh
 from ..document import Block, Line, Paragraph, display, line, names, say
 from ..formulas.boxes import EQUALS, GIVEN, MINUS, ONE, Box, Fenced, Glyph, Letter, Operator, Word, call, indexed, row
 from ..formulas.writer import Writer
@@ -15,30 +15,38 @@ def notes(writer: Writer) -> list[Block]:
     lines: list[Line] = []
     clauses: list[Paragraph] = []
     while new := writer.glossary.take_new():
-        lines += filter(None, (_definition(writer, key) for key in new))
+        lines += (one for key in new for one in _definition(writer, key))
         clauses += filter(None, (_clause(writer, key) for key in new))
     blocks: list[Block] = [say("where"), display(*lines)] if lines else []
     return [*blocks, say("Here {}.", names(clauses))] if clauses else blocks
 
 
-def _definition(writer: Writer, key: Hashable) -> Line | None:
+def _definition(writer: Writer, key: Hashable) -> list[Line]:
+    """The lines that define a stack, a design vector, a moment or an array of cases."""
     for stack in writer.derivation.stacks:
         if key == stack.var:
             *leading, member = map(fresh, stack.var.dims)
             members = Choose(member, *(var.at(*leading) for var in stack.members))
             name, value = writer.equation(stack.var.at(*leading, member), members)
-            return line(name, "=", value)
-    if isinstance(key, Var) and key in writer.glossary.designs:
-        ref, entries = writer.glossary.designs[key]
-        letters = writer.symbols.letters(ref.positions[:-1])
-        name, value = (writer.form(side, letters, ref.positions[-1:]) for side in (ref, writer.readable(entries)))
-        return line(name, "=", value)
-    return None
+            return [line(name, "=", value)]
+    if not isinstance(key, Var) or key not in writer.equations.named:
+        return []
+    target, value = writer.equations.named[key].target, writer.equations.named[key].value
+    if isinstance(value, Select):
+        letters = writer.symbols.letters(target.positions)
+        name, cases = writer.write(target, letters), writer.atoms.cases(value, letters)
+        return [line(name, "=", writer.write(option, letters), remark=when) for option, when in cases]
+    name, formula = writer.shaped(target, [target, writer.readable(value)])
+    return [line(name, "=", formula)]
 
 
 def _clause(writer: Writer, key: Hashable) -> Paragraph | None:
     if isinstance(key, Var):
         return _mask_clause(writer, key.at(*map(fresh, key.dims)))
+    if key == "mean":
+        return say("{} is a mean under the posterior", Glyph("𝔼"))
+    if key == "conditional mean":
+        return say("{} is a mean under the posterior, given the state in its subscript", Glyph("𝔼"))
     if key == "pi":
         circle = writer.symbols.general["pi"]
         return None if circle == Letter("π") else say("{}", row(circle, EQUALS, Glyph("3.14159…")))

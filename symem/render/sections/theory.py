@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from ...algebra.nodes import Choose, Var
 from ...model.checked import Draw
@@ -51,6 +52,11 @@ class Theory:
         step = general["iteration"]
         self.old, self.new = (raised(self.now, Fenced(mark)) for mark in (step, row(step, PLUS, ONE)))
         self.objective: Box = general["objective" if self.is_em else "loglik"]
+
+    @cached_property
+    def newton_symbols(self) -> list[Box]:
+        """The gradient, the Hessian and the step length."""
+        return [self.writer.symbols.invent(stems) for stems in ("gGFU", "HJM", "sρτε")]
 
     def hidden_name(self, var: Var) -> Box:
         name = self.writer.symbols.user(var.name)
@@ -157,7 +163,7 @@ class Theory:
         else:
             lead = "Nothing is hidden, so this is plain maximum " + ("a posteriori" if self.has_prior else "likelihood")
             yield say(lead + " estimation. Without the terms that are free of {}, the objective is", self.now)
-        yield display(line(self.q(), "=", writer.write(gathered(finite(writer.derivation.q), writer.symbols))))
+        yield display(line(self.q(), "=", writer.write(gathered(finite(writer.equations.q), writer.symbols))))
         yield from notes(writer)
 
     def proof_section(self) -> Iterator[Block]:
