@@ -23,10 +23,11 @@ observed x[i in N] ~ Normal(mu[z[i]], sigma[z[i]])
 """
 # In a process of its own, as a child inherits its parent's peak.
 WRITE = """
-import sys, duckdb
-normal = "sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random())"
-duckdb.sql("SET enable_progress_bar = false")
-duckdb.sql(f"SELECT 4 * (i % 4) + {normal} AS x FROM range({sys.argv[2]}) t(i)").write_parquet(sys.argv[1])
+import sys, numpy as np, pyarrow as pa, pyarrow.parquet as pq
+rows, rng = int(sys.argv[2]), np.random.default_rng(0)
+with pq.ParquetWriter(sys.argv[1], pa.schema({"x": pa.float64()})) as writer:
+    for start in range(0, rows, 1 << 17):
+        writer.write_table(pa.table({"x": rng.normal(4 * (np.arange(start, min(start + (1 << 17), rows)) % 4))}))
 """
 ITERATIONS = 5
 

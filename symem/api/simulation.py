@@ -25,7 +25,7 @@ from ..simulation.evaluator import as_declared
 from ..simulation.units import MOST_ROWS, unweighted
 from .result_file import Result
 
-_SEQUENCES = "the sequences"  # a dim, whose name no model can take
+_SEQUENCES, _TIMES = "the sequences", "the times"  # dims, whose names no model can take
 
 
 def template(
@@ -45,7 +45,7 @@ def template(
     counted = any(branch.name == "Multinomial" for draw in model.draws for branch in draw.branches)
     if total is not None and not counted:
         raise OptionError("--total is for a Multinomial, and the model has none")
-    schema = _with_by_declared(model.schema)
+    schema = _with_sequences_declared(model.schema)
     known = {"settings": result["set"], "known_levels": result["levels"], "known_sizes": result["dims"]}
     if n is not None:
         return _blank(model.schema, schema, n, known)
@@ -97,14 +97,13 @@ def simulated_columns(
     return columns
 
 
-def _with_by_declared(schema: Schema) -> Schema:
-    """With the column that splits the sequences as an input, so that a dataset keeps it."""
-    if schema.by is None or schema.by in schema.variables:
-        return schema
-    factor = Variable(schema.by, "input", (schema.rows,), "level", _SEQUENCES)
-    return replace(
-        schema, dims=schema.dims | {_SEQUENCES: Dim(_SEQUENCES)}, variables={schema.by: factor} | schema.variables
-    )
+def _with_sequences_declared(schema: Schema) -> Schema:
+    """With the columns that split and order the sequences as inputs, so that a dataset keeps them."""
+    for column, dim in ((schema.along, _TIMES), (schema.by, _SEQUENCES)):
+        if column is not None and column not in schema.variables:
+            factor = Variable(column, "input", (schema.rows,), "level", dim)
+            schema = replace(schema, dims=schema.dims | {dim: Dim(dim)}, variables={column: factor} | schema.variables)
+    return schema
 
 
 def _blank(declared: Schema, schema: Schema, n: int, known: dict[str, Any]) -> Dataset:
@@ -115,6 +114,7 @@ def _blank(declared: Schema, schema: Schema, n: int, known: dict[str, Any]) -> D
             "Give data that hold them, with --like in place of -n"
         )
     one_sequence = {schema.by: np.ones(n)} if schema.by else {}
+    one_sequence |= {schema.along: np.arange(1.0, n + 1)} if schema.along else {}
     return bind_arrays(schema, one_sequence, observed=False, n_rows=n, **known)
 
 

@@ -1,7 +1,6 @@
 """Writing columns as CSV, TSV or Parquet."""
 
 import csv
-import os
 import re
 import sys
 from collections.abc import Mapping
@@ -10,6 +9,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from ..data.packages import PACKAGE_FORMATS
+from ..data.workbook import WORKBOOK_SUFFIXES
 from ..runtime.data.cells import NUMERAL_PATTERN
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array
@@ -17,7 +18,7 @@ from .files import PathLike, replacing
 from .text import printable
 
 _CHUNK_ROWS = 1 << 14
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".html", ".feather", ".arrow", ".gz", ".zip")
+_OTHER_FORMATS = (*WORKBOOK_SUFFIXES, *PACKAGE_FORMATS, ".json", ".html", ".feather", ".arrow", ".gz", ".zip")
 _looks_like_formula = re.compile(rf"(?!{NUMERAL_PATTERN}\Z)([\t\r]|\s*[-+=@])").match
 
 
@@ -34,7 +35,7 @@ def write_table(columns: Mapping[str, Array], path: PathLike | None = None) -> N
         raise OptionError(f"cannot write a table as {suffix}: end the file's name in .csv, .tsv or .parquet")
     with replacing(path) as draft:
         if suffix in (".parquet", ".pq"):
-            _write_parquet(columns, draft, os.fspath(path))
+            _write_parquet(columns, draft)
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
                 _write_lines(columns, file, "\t" if suffix == ".tsv" else ",")
@@ -63,18 +64,10 @@ def _inert(text: str, shown: bool) -> str:
     return f"'{text}" if _looks_like_formula(text) else text
 
 
-def _write_parquet(columns: Mapping[str, Array], draft: Path, name: str) -> None:
-    import duckdb
+def _write_parquet(columns: Mapping[str, Array], draft: Path) -> None:
+    import pyarrow
+    import pyarrow.parquet
 
-    arrays = [np.asarray(column) for column in columns.values()]
-    plain = {
-        f"c{n}": a.astype(object) if a.dtype.kind in "US" else np.ascontiguousarray(a) for n, a in enumerate(arrays)
-    }
-    quoted = ('"' + column.replace('"', '""') + '"' for column in columns)
-    try:
-        with duckdb.connect() as connection:
-            connection.register("cells", plain)
-            table = connection.sql(f"SELECT {', '.join(f'c{n} AS {text}' for n, text in enumerate(quoted))} FROM cells")
-            table.write_parquet(os.fspath(draft))
-    except duckdb.Error as error:
-        raise OptionError(f"cannot write {name}: {error}") from None
+    table = pyarrow.table({name: pyarrow.array(np.asarray(cells), from_pandas=True) for name, cells in columns.items()})
+    with draft.open("wb") as file:
+        pyarrow.parquet.write_table(table, file)

@@ -1,17 +1,23 @@
 """Which columns each variable reads: `--bind`, names and patterns."""
 
 import fnmatch
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..runtime.data.cells import nearest_name_hint, some_names
+from ..runtime.data.cells import nearest_name_hint, some_names, unguarded
 from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Schema, Variable
 from .table import Columns
 
 Bind = Mapping[str, str | Sequence[Any]]
 Found = list[tuple[str, int]]  # columns, each with the name to call it by and its position in the header
+
+
+def column_key(name: str) -> str:
+    """What the spellings of one column's name share."""
+    return unguarded(unicodedata.normalize("NFC", name.strip())).casefold()
 
 
 class Header:
@@ -22,20 +28,18 @@ class Header:
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(table.header):
             if name:
-                self._places[name.casefold()].append(place)
+                self._places[column_key(name)].append(place)
 
     def __contains__(self, name: str) -> bool:
-        return name.strip().casefold() in self._places
+        return column_key(name) in self._places
 
     def find(self, name: str, remedy: str = "") -> int:
         header, name = self.table.header, name.strip()
         if name not in self:
             names = [column for column in header if column]
-            hint = self.table.advice(name) or nearest_name_hint(name, names)
-            raise DataError(
-                f"{self.table.name} has no column {name!r}. Its columns are {some_names(names)}.{hint}{remedy}"
-            )
-        places = self._places[name.casefold()]
+            hint = self.table.advice(name) or nearest_name_hint(name, names) + remedy
+            raise DataError(f"{self.table.name} has no column {name!r}. Its columns are {some_names(names)}.{hint}")
+        places = self._places[column_key(name)]
         places = [place for place in places if header[place] == name] or places
         if len(places) > 1:
             raise DataError(
@@ -45,8 +49,9 @@ class Header:
         return places[0]
 
     def matching(self, pattern: str) -> Found:
-        literal_brackets = pattern.casefold().replace("[", "[[]")
-        names = [name for name in self.table.header if name and fnmatch.fnmatchcase(name.casefold(), literal_brackets)]
+        literal_brackets = column_key(pattern).replace("[", "[[]")
+        names = [name for at, name in enumerate(self.table.header) if name and at not in self.table.index_columns]
+        names = [name for name in names if fnmatch.fnmatchcase(column_key(name), literal_brackets)]
         if not names:
             raise DataError(
                 f"no column of {self.table.name} matches {pattern!r}. "
@@ -57,7 +62,7 @@ class Header:
 
 def check_bound_names(schema: Schema, bind: Bind) -> None:
     readable = [variable.name for variable in schema.having("input", "observed", "latent")]
-    readable += [schema.by] if schema.by and schema.by not in readable else []
+    readable += [column for column in (schema.by, schema.along) if column and column not in readable]
     for name in bind:
         if name not in readable:
             hint = nearest_name_hint(str(name), readable) or f" It has {some_names(readable)}."
@@ -116,7 +121,7 @@ def _check_count(variable: Variable, found: Found) -> None:
 
 def in_level_order(found: Found, levels: Sequence[str]) -> Found:
     """Columns that are an axis's own levels go in the levels' order. Any others stay as given."""
-    for spelling in (str, str.casefold):
+    for spelling in (str, column_key):
         by_name = {spelling(column[0]): column for column in found}
         if len(by_name) == len(found) and sorted(by_name) == sorted(map(spelling, levels)):
             return [by_name[spelling(level)] for level in levels]

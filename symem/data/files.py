@@ -4,26 +4,33 @@ import glob
 import math
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..runtime.data.cells import some_names
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
-from .columns import Header
-from .sql import connect, fetch_columns
-from .table import ReadOptions, Request, block_rows
+from .columns import Header, column_key
+from .packages import PACKAGE_FORMATS, PackageTable
+from .parquet import PARQUET_SUFFIXES, ParquetTable
+from .table import FileTable, ReadOptions, Request, Table, block_rows
 from .text import TextTable
+from .workbook import WORKBOOK_SUFFIXES, SheetTable
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
-_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET_SUFFIXES)
-_NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|DECIMAL\(.*\)")
-_PIECES_OF_A_TEXT_FILE = 32  # at most, as the reader of each passes over all the lines above it
+_DATA_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *PARQUET_SUFFIXES)
+_UNREAD_FORMATS = {
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "a file of R"),
+    **dict.fromkeys((".feather", ".arrow"), "an Arrow file"),
+    **dict.fromkeys((".zip", ".bz2", ".xz", ".zst"), "an archive"),
+}
 _BLOCKS_IN_A_PIECE = 8  # at most, where a file is not held to that
 
 
@@ -46,88 +53,84 @@ def data_files(given: str) -> list[Path]:
     return sorted(files, key=lambda path: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path)), path))
 
 
-class ParquetTable:
-    def __init__(self, path: Path) -> None:
-        import duckdb
-
-        self.name = repr(str(path))
-        self._pattern = glob.escape(str(path.absolute()))  # DuckDB takes every path for a glob
-        try:
-            with connect() as connection:
-                relation = connection.read_parquet(self._pattern)
-                self.header = [name.strip() for name in relation.columns]
-                kinds = [str(kind) for kind in relation.types]
-                self._rows = len(relation)
-        except duckdb.Error as error:
-            raise self._damaged(error) from None
-        self._numeric = {place for place, kind in enumerate(kinds) if _NUMERIC_TYPE.fullmatch(kind)}
-
-    def _damaged(self, error: Exception) -> DataError:
-        return DataError(f"{self.name} cannot be read as Parquet: {str(error).splitlines()[0]}")
-
-    def spans(self, columns: int) -> list[range]:
-        """The rows of each block."""
-        step = block_rows(columns)
-        return [range(start, min(start + step, self._rows)) for start in range(0, self._rows, step)]
-
-    def blocks(self, requests: Sequence[Request], skip_blank: bool, span: range | None = None) -> Iterator[list[Array]]:
-        """The cells of some rows at a time."""
-        import duckdb
-
-        try:
-            with connect() as connection:
-                for rows in [span] if span else self.spans(len(requests)):
-                    if "file_row_number" in map(str.casefold, self.header):  # that hides DuckDB's own, quicker way
-                        relation = connection.read_parquet(self._pattern).limit(len(rows), offset=rows.start)
-                    else:
-                        relation = connection.read_parquet(self._pattern, file_row_number=True)
-                        relation = relation.filter(f"file_row_number BETWEEN {rows.start} AND {rows.stop - 1}")
-                    yield fetch_columns(
-                        relation, requests, source=self.name, first_row=rows.start, decimal=None, numeric=self._numeric
-                    )
-        except duckdb.Error as error:
-            raise self._damaged(error) from None
-
-    def advice(self, column: str) -> str:
-        return ""
+def _open(path: Path, options: ReadOptions, given: str = "") -> FileTable:
+    suffix = path.suffix.lower()
+    if suffix in _UNREAD_FORMATS:
+        raise DataError(
+            f"{str(path)!r} is {_UNREAD_FORMATS[suffix]}, which symem does not read. Save it as CSV or Parquet."
+        )
+    if suffix in WORKBOOK_SUFFIXES:
+        return SheetTable(path, options)
+    if options.sheet is not None:
+        raise DataError(f"--sheet is for a workbook, and {str(path)!r} is not one")
+    if suffix not in (*PARQUET_SUFFIXES, *PACKAGE_FORMATS):
+        return TextTable(path, options)
+    if options.names:
+        raise DataError(f"--names is for a file with no header, and {str(path)!r} names its own columns")
+    return (
+        PackageTable(path, options) if suffix in PACKAGE_FORMATS else ParquetTable(path, Path(given).absolute().parts)
+    )
 
 
-FileTable = ParquetTable | TextTable
+def _checksum(path: Path) -> int | None:
+    """Of a file's bytes, which are read again only if it has been touched. None if it cannot be read."""
+    try:
+        status = path.stat()
+        return _checksum_at(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return None
 
 
-def _open(path: Path, options: ReadOptions) -> FileTable:
-    return ParquetTable(path) if path.suffix.lower() in _PARQUET_SUFFIXES else TextTable(path, options)
+@lru_cache(maxsize=1024)
+def _checksum_at(path: Path, *stamps: int) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Some rows of one file, which any process that sees the file can read."""
+    """Some rows of one file, which any process that sees the same file can read."""
 
     path: Path
+    checksum: int | None  # of the file that the spans were measured in
     options: ReadOptions
     requests: Sequence[Request]
     skip_blank: bool
     span: range
 
     def read(self) -> list[Array]:
+        self._require_same_file()
         table = _open(self.path, self.options)
         try:
-            return _joined(table.blocks(self.requests, self.skip_blank, self.span), self.requests)
+            cells = _joined(table.blocks(self.requests, self.skip_blank, self.span), self.requests)
         except DataError:
             if isinstance(table, TextTable):  # only reading from the top can tell which row a line holds
                 for _ in _open(self.path, self.options).blocks(self.requests, self.skip_blank):
                     pass
             raise
+        self._require_same_file()
+        return cells
+
+    def _require_same_file(self) -> None:
+        if (found := _checksum(self.path)) != self.checksum:
+            raise DataError(
+                f"a worker {'cannot read' if found is None else 'sees other rows in'} {str(self.path)!r}. "
+                "Every worker must see the same file at that path, and it must not change during the fit."
+            )
 
 
-class FilesTable:
+class FilesTable(Table):
     """The rows of several files, one after another. They have the same columns, in any order."""
 
     def __init__(self, given: str, options: ReadOptions) -> None:
-        self._options = options
+        self._given, self._options = given, options
         self.paths = data_files(given)
-        self._first = _open(self.paths[0], options)
+        self._first = _open(self.paths[0], options, given)
         self.name, self.header = self._first.name, self._first.header
+        self.index_columns, self.cautions = self._first.index_columns, self._first.cautions
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
         return _joined(chain.from_iterable(self._blocks_by_file(requests, skip_blank)), requests)
@@ -150,25 +153,32 @@ class FilesTable:
         for path, table in zip(self.paths, self._tables(), strict=True):
             if not path.is_file():
                 raise DataError(f"{table.name} can be read only once, so the workers of a cluster cannot share it")
-            most_pieces = _PIECES_OF_A_TEXT_FILE if isinstance(table, TextTable) else math.inf
-            files.append((path, self._requests_of(table, requests), table.spans(len(requests)), most_pieces))
-        total = sum(len(span) for _, _, spans, _ in files for span in spans)
+            whole = Piece(
+                path.absolute(),
+                _checksum(path.absolute()),
+                self._options,
+                self._requests_of(table, requests),
+                skip_blank,
+                range(0),
+            )
+            files.append((whole, table.spans(len(requests)), table.most_pieces))
+        total = sum(len(span) for _, spans, _ in files for span in spans)
         rows = min(total / wanted, _BLOCKS_IN_A_PIECE * block_rows(len(requests)))
-        for path, own, spans, most_pieces in filter(itemgetter(2), files):
+        for whole, spans, most_pieces in filter(itemgetter(1), files):
             step = math.ceil(max(rows / len(spans[0]), len(spans) / most_pieces))
             for run in (spans[at : at + step] for at in range(0, len(spans), step)):
-                yield Piece(path.absolute(), self._options, own, skip_blank, range(run[0].start, run[-1].stop))
+                yield replace(whole, span=range(run[0].start, run[-1].stop))
 
     def _blocks_by_file(self, requests: Sequence[Request], skip_blank: bool) -> Iterator[Iterator[list[Array]]]:
         return (table.blocks(self._requests_of(table, requests), skip_blank) for table in self._tables())
 
     def _tables(self) -> Iterator[FileTable]:
-        return chain([self._first], (_open(path, self._options) for path in self.paths[1:]))
+        return chain([self._first], (_open(path, self._options, self._given) for path in self.paths[1:]))
 
     def _requests_of(self, table: FileTable, requests: Sequence[Request]) -> Sequence[Request]:
         if table is self._first:
             return requests
-        differing = {name.casefold() for name in table.header} ^ {name.casefold() for name in self.header}
+        differing = _column_keys(table) ^ _column_keys(self._first)
         if differing:
             raise DataError(
                 f"{self.name} and {table.name} must have the same columns, "
@@ -179,6 +189,13 @@ class FilesTable:
 
     def advice(self, column: str) -> str:
         return self._first.advice(column)
+
+    def first_cells(self, position: int) -> Sequence[Any]:
+        return self._first.first_cells(position)
+
+
+def _column_keys(table: FileTable) -> set[str]:
+    return {column_key(name) for at, name in enumerate(table.header) if name and at not in table.index_columns}
 
 
 def _joined(blocks: Iterable[list[Array]], requests: Sequence[Request]) -> list[Array]:

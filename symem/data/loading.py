@@ -1,26 +1,30 @@
 """The path from a user's table to a Dataset."""
 
 import os
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from ..runtime.data.binding import bind_arrays
-from ..runtime.data.cells import some_names
+from ..runtime.data.cells import MISSING_WORDS, some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.dimensions import checked_settings
 from ..runtime.data.grouping import has_row_cells
-from ..runtime.data.sources import data_variables
+from ..runtime.data.sources import admits_truth, data_variables, listed_levels
+from ..runtime.data.times import looks_like_date
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, Arrays, Schema, Variable
 from .columns import Bind, Found, Header, check_bound_names, in_level_order, resolve_columns
-from .files import FilesTable
+from .files import FilesTable, data_files
 from .memory import DictTable, FrameTable
+from .rows import NAMES_ADVICE, are_counting, looks_numeric
 from .table import Kind, ReadOptions, Request, Table
+
+_NO_DATES = (*MISSING_WORDS, "None", "NaT")
 
 
 @dataclass(frozen=True)
@@ -32,15 +36,23 @@ class Reading:
     columns: dict[str, list[str]]
     labelled: list[str]
     weights: str | None  # the column's name
+    dates: Sequence[str] = ()  # columns that are read only to check the order of a sequence
+    drop_incomplete: bool = False
+    cautions: tuple[tuple[str, str], ...] = ()
 
     def position(self, variable: str) -> int:
         """Which request is for a variable's first column."""
         return sum(len(self.columns[name]) for name in takewhile(variable.__ne__, self.columns))
 
-    def arrays(self, cells: list[Array]) -> tuple[Arrays, Array | None]:
-        """Each variable's cells, rows first, and the weights. They are taken off `cells`, one for each request."""
+    def arrays(self, cells: list[Array]) -> tuple[Arrays, Array | None, Arrays]:
+        """Each variable's cells (rows first), the weights and the dates, which are taken off `cells`."""
+        dates = {name: cells.pop() for name in reversed(self.dates)}
         weights = None if self.weights is None else cells.pop()
-        return {name: _side_by_side(cells, names) for name, names in self.columns.items()}, weights
+        return (
+            {name: _side_by_side(cells, names) for name, names in self.columns.items()},
+            weights,
+            dict(reversed(dates.items())),
+        )
 
 
 def load_dataset(
@@ -67,24 +79,30 @@ def load_dataset(
     """
     checked_settings(schema, settings)  # a mistyped option should not wait for a large file
     check_bound_names(schema, bind or {})
-    table = open_table(data, read or ReadOptions())
-    if weights is None and saved_weights is not None and saved_weights in Header(table):
-        weights = saved_weights
-    weights_name = weights if isinstance(weights, str) else None
-    bind = {**_reusable(schema, Header(table), saved_bind or {}), **(bind or {})}
-    reading = plan_reading(schema, table, bind, weights_name, known_levels, observed)
-    # With no column to read, one is read all the same, for its length.
-    requests = reading.requests or [Request(0, "", "label")]
-    cells = table.read(requests, skip_blank=reading.skip_blank) if table.header else []
+    options = read or ReadOptions()
+
+    def read_with(options: ReadOptions) -> tuple[Reading, list[Array]]:
+        table = open_table(data, options)
+        header = Header(table)
+        column = saved_weights if weights is None and saved_weights and saved_weights in header else weights
+        resolved = {**_reusable(schema, header, saved_bind or {}), **(bind or {})}
+        reading = plan_reading(
+            schema, table, resolved, column if isinstance(column, str) else None, options, known_levels, observed
+        )
+        # With no column to read, one is read all the same, for its length.
+        requests = reading.requests or [Request(0, "", "label")]
+        return reading, table.read(requests, skip_blank=reading.skip_blank) if table.header else []
+
+    reading, cells = _as_new_data(read_with, options, data)
     if not reading.columns and cells:
         n_rows = len(cells[0])
-    arrays, weight_cells = reading.arrays(cells)
-    return bind_arrays(
+    arrays, weight_cells, dates = reading.arrays(cells)
+    dataset = bind_arrays(
         schema,
         arrays,
         settings=settings,
         weights=weights if weight_cells is None else weight_cells,
-        weights_name=weights_name or "weights",
+        weights_name=reading.weights or "weights",
         labelled=reading.labelled,
         columns=reading.columns,
         known_levels=known_levels,
@@ -92,7 +110,32 @@ def load_dataset(
         keep_unweighted=keep_unweighted,
         observed=observed,
         n_rows=n_rows,
+        drop_incomplete=reading.drop_incomplete,
+        dates=dates,
     )
+    return replace(dataset, cautions=(*reading.cautions, *dataset.cautions))
+
+
+def _as_new_data(
+    read_with: Callable[[ReadOptions], tuple[Reading, list[Array]]], options: ReadOptions, data: Any
+) -> tuple[Reading, list[Array]]:
+    """A file that reads as it stands, as all that symem writes does, needs nothing that a fit remembers of its own."""
+    if not (options.remembered and isinstance(data, str | os.PathLike)):
+        return read_with(options)
+    if not all(path.is_file() for path in data_files(os.fspath(data))):  # a pipe can be read only once
+        return read_with(options.as_remembered())
+    try:
+        reading, cells = read_with(options)
+    except DataError as plainly:
+        try:
+            return read_with(options.as_remembered())
+        except DataError as error:
+            used = " ".join(f"--{name.replace('_', '-')}" for name in options.remembered)
+            also = "" if str(error) == str(plainly) else f"\nWithout the fit's {used}: {plainly}"
+            raise DataError(f"{error}{also}") from None
+    if reading.requests or not options.remembered.keys() & {"names", "skip_rows"}:
+        return reading, cells
+    return read_with(options.as_remembered())  # no column was looked for, so nothing showed where the rows begin
 
 
 def plan_reading(
@@ -100,10 +143,11 @@ def plan_reading(
     table: Table,
     bind: Bind,
     weights: str | None,
+    options: ReadOptions,
     known_levels: Mapping[str, Sequence[str]] | None = None,
     observed: bool = True,
 ) -> Reading:
-    """Find each variable's columns, from the header alone."""
+    """Find each variable's columns, from the header and the first rows."""
     header = Header(table)
     labelled = [latent.name for latent in schema.having("latent") if latent.name in bind]
     variables = data_variables(schema, labelled, observed=observed)
@@ -119,10 +163,37 @@ def plan_reading(
         if isinstance(table, FilesTable) and bind.get(name) in ("*", ["*"]):
             _check_has_header(table, found[name])
 
-    requests = [Request(place, column, _kind(variables[name])) for name in found for column, place in found[name]]
+    requests = [
+        Request(place, column, _kind(variables[name]), levels=listed_levels(schema, variables[name].of, known_levels))
+        for name in found
+        for column, place in found[name]
+    ]
+    dates = _date_requests(table) if schema.sequential and not schema.along and requests else []
+    requests = _with_missing_codes([*requests, *weight_requests, *dates], options, header, known_levels is None)
     needs_a_cell = bool(weight_requests) or any(v.role == "input" or v.read for v in variables.values())
     columns = {name: [column for column, _ in found[name]] for name in found}
-    return Reading(requests + weight_requests, needs_a_cell, columns, labelled, weights)
+    names, drop = [request.name for request in dates], bool(options.drop_incomplete)
+    return Reading(requests, needs_a_cell, columns, labelled, weights, names, drop, table.cautions)
+
+
+def _date_requests(table: Table) -> list[Request]:
+    """The columns that begin with a date, or that are named for one."""
+    requests = []
+    for place, name in enumerate(table.header):
+        if name and table.header.count(name) == 1:
+            cells = [text for cell in table.first_cells(place) if (text := str(cell).strip()) not in _NO_DATES]
+            if cells and (name.casefold() in ("date", "year") or looks_like_date(cells[0])):
+                requests.append(Request(place, name, "label"))
+    return requests
+
+
+def _with_missing_codes(requests: list[Request], options: ReadOptions, header: Header, fitting: bool) -> list[Request]:
+    """New data for a fit need not have every column that a code was given for."""
+    codes: dict[int | None, list[str]] = defaultdict(list)
+    for column, _, code in (item.rpartition("=") for item in options.missing or ()):
+        if fitting or not column or column in header:
+            codes[header.find(column) if column else None].append(code)
+    return [replace(request, missing=(*codes[None], *codes[request.position])) for request in requests]
 
 
 def open_table(data: Any, options: ReadOptions) -> Table:
@@ -157,19 +228,17 @@ def _first_columns_along(dim: str, variables: Mapping[str, Variable], found: Map
 def _check_has_header(table: Table, found: Found) -> None:
     """`*` asks for no name, so nothing else would notice a row of data being taken for the header."""
     names = [name for name, _ in found]
-    numeric = all(re.fullmatch(r"[-+.,eE]*[0-9][-+.,eE0-9]*", name) for name in names)
-    counting = all(name.isdigit() for name in names) and names == sorted(names, key=int) and len(names) > 1
-    if numeric and not counting:
+    if all(map(looks_numeric, names)) and not are_counting(names):
         raise DataError(
-            f"the first row of {table.name} looks like data, not a header: {some_names(names)}. "
-            "Add a row of column names; or if these are the names, list them in --bind."
+            f"the first row of {table.name} looks like data, not a header: {some_names(names)}. {NAMES_ADVICE} "
+            "If these are the names, list them in place of *."
         )
 
 
 def _kind(variable: Variable) -> Kind:
     if variable.domain == "level" or variable.role == "latent":
         return "label"
-    return "truth" if variable.domain == "binary" else "number"
+    return "truth" if admits_truth(variable) else "number"
 
 
 def _side_by_side(cells: list[Array], names: list[str]) -> Array:

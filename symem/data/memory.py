@@ -1,17 +1,19 @@
 """Tables that are already in memory: data frames, and dicts of arrays."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ..runtime.data.cells import Origin, as_cells, cell_numbers
+from ..runtime.data.cells import as_cells
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
-from .table import Request
+from .conversion import typed_column
+from .table import HEAD_ROWS, Request, Table
 
 
-class DictTable:
+class DictTable(Table):
     """Arrays by name. One of them may hold all the axes of a variable."""
 
     name = "the data"
@@ -21,13 +23,16 @@ class DictTable:
         self._values = list(arrays.values())
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
-        return [_as_asked(as_cells(request.name, self._values[request.position]), request) for request in requests]
+        return [typed_column(as_cells(request.name, self._values[request.position]), request) for request in requests]
 
-    def advice(self, column: str) -> str:
-        return ""
+    def first_cells(self, position: int) -> Sequence[Any]:
+        with suppress(DataError):
+            if (cells := as_cells(self.header[position], self._values[position])).ndim == 1:
+                return list(cells[:HEAD_ROWS])
+        return []
 
 
-class FrameTable:
+class FrameTable(Table):
     """Any data frame that narwhals knows."""
 
     name = "the frame"
@@ -51,7 +56,7 @@ class FrameTable:
         self.header = [str(key).strip() for key in self._keys]
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
-        return [_as_asked(self._cells(request), request, self._first_row) for request in requests]
+        return [typed_column(self._cells(request), request, self._first_row) for request in requests]
 
     def _cells(self, request: Request) -> Array:
         series = self._frame.get_column(self._keys[request.position])
@@ -63,13 +68,5 @@ class FrameTable:
         cells[gaps] = None
         return cells
 
-    def advice(self, column: str) -> str:
-        return ""
-
-
-def _as_asked(cells: Array, request: Request, first_row: int = 0) -> Array:
-    """Numbers are made here, a column at a time, so that one column of text does not turn its neighbours to objects."""
-    if request.kind == "label" or cells.ndim != 1 or cells.dtype.kind in "biuf":
-        return cells
-    origin = Origin(request.name, rows=first_row + np.arange(len(cells)))
-    return cell_numbers(cells, origin, truth=request.kind == "truth")
+    def first_cells(self, position: int) -> Sequence[Any]:
+        return self._frame.get_column(self._keys[position]).head(HEAD_ROWS).to_list()

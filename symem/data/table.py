@@ -1,9 +1,9 @@
 """What every source of data looks like once it is opened."""
 
 import codecs
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array
@@ -12,6 +12,7 @@ Kind = Literal["number", "truth", "label"]  # "truth" is a number that may be sp
 
 BLOCK_CELLS = 1 << 20  # read from a file at a time
 BLOCK_ROWS = 1 << 18
+HEAD_ROWS = 30  # from which the separator and the hints are drawn
 _LAYOUT = ("sep", "decimal", "encoding", "skip_rows", "sheet", "names")
 READ_KEYWORDS = (*_LAYOUT, "missing", "drop_incomplete")
 
@@ -49,6 +50,9 @@ class ReadOptions:
     def as_saved(self) -> dict[str, Any]:
         """The options that were given, as plain data."""
         return {name: getattr(self, name) for name in READ_KEYWORDS if getattr(self, name)}
+
+    def as_remembered(self) -> "ReadOptions":
+        return replace(self, **self.remembered, remembered={})
 
     def __post_init__(self) -> None:
         if self.sep in ("\\t", "tab"):
@@ -105,23 +109,47 @@ class Request:
     position: int  # in the header
     name: str  # what messages call it
     kind: Kind
+    missing: tuple[str, ...] = ()  # the codes that --missing gives for it
+    levels: tuple[str, ...] = ()  # those that the model or a saved fit names
 
 
-class Columns(Protocol):
+class Columns:
     """Named columns of equal length."""
 
     name: str  # for messages
     header: list[str]
+    index_columns: Collection[int] = ()  # positions that are read by name alone, and never by a pattern
+    cautions: tuple[tuple[str, str], ...] = ()  # a code and a message for each thing to warn of
 
     def advice(self, column: str) -> str:
         """A sentence on what may have hidden this column, or nothing."""
+        return ""
+
+    def first_cells(self, position: int) -> Sequence[Any]:
+        """The top few cells of a column."""
+        raise NotImplementedError
 
 
-class Table(Columns, Protocol):
+class Table(Columns):
     """Columns that can be read whole."""
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
         """The cells of each column: floats with NaN for a gap where numbers are asked for, else any labels.
 
-        `skip_blank` leaves out a text file's rows that hold nothing but separators.
+        `skip_blank` leaves out a file's rows that hold nothing but separators.
         """
+        raise NotImplementedError
+
+
+class FileTable(Columns):
+    """One file, whose rows can be read a block at a time."""
+
+    most_pieces = 32  # for a cluster, as the reader of each piece passes over all the rows above it
+
+    def spans(self, columns: int) -> list[range]:
+        """Where each block lies, in any measure that `blocks` understands."""
+        raise NotImplementedError
+
+    def blocks(self, requests: Sequence[Request], skip_blank: bool, span: range | None = None) -> Iterator[list[Array]]:
+        """As `Table.read`, for some rows at a time: of the whole file, or of a span."""
+        raise NotImplementedError

@@ -1,46 +1,51 @@
-"""CSV and other delimited text."""
+"""CSV and other delimited text, read by Python's csv module."""
 
 import csv
-import fnmatch
-import glob
 import gzip
 import re
-import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice, pairwise, starmap
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from ..runtime.data.cells import short_quote
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
-from .sql import connect, fetch_columns
-from .table import ReadOptions, Request, block_rows
+from .rows import NAMES_ADVICE, SEPARATORS, RowTable, is_blank
+from .table import HEAD_ROWS, ReadOptions, Request, block_rows
 
-_SEPARATORS = "\t;|,"
-_LINES_TO_SEARCH = 30  # for the separator, and for a header that a title has hidden
-_BLOCK_CHARACTERS = 1 << 21
-_LINES_AT_ONCE = 256
+_SNIFFED_CHARACTERS = 2048  # the sniffer's time grows faster than its sample
+_CELLS_AT_ONCE = 1 << 16  # as Python strings, of every column
+_LONGEST_CELL = 1 << 24
 
 
-class TextTable:
-    """A delimited file, read once from start to end, so it may be a pipe.
-
-    Python decodes it and takes the header. DuckDB parses the remaining lines strictly, from a scratch file, with
-    nothing left to guess: its own detection takes a ragged file for a file of one column. The lines are handed over
-    a block of whole records at a time.
-    """
+class TextTable(RowTable):
+    """A delimited file, read once from start to end, so it may be a pipe. Every row must have the header's cells."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.name = repr(str(path))
-        self._options = options
-        self._lines = self._decoded(path)
-        self._line_count = sum(1 for _ in islice(self._lines, options.skip_rows or 0))
-        first = self._first_filled_line()
-        self._head = list(islice(self._lines, _LINES_TO_SEARCH))
-        self._sep = options.sep or _separator_of(first, self._head, options.decimal)
-        self.header = self._take_header(first)
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        self.name, self._options, self._decimal = repr(str(path)), options, options.decimal
+        lines = self._decoded(path)
+        self._above = sum(1 for _ in islice(lines, options.skip_rows or 0))
+        top = [self._first_filled_line(lines), *islice(lines, HEAD_ROWS)]
+        self._sep = options.sep or self._sniffed(top)
+        self._runs = self._sep == " " and bool(options.names or re.search("^ |  ", top[0]))
+        reader = self._reader(top, strict=False)
+        first = [name.strip() for name in next(reader)]
+        if reader.line_num > max(len(top) - 1, 1):
+            raise DataError(f"the header of {self.name} has a quote that is not closed")
+        self.header = list(options.names or (filter(None, first) if self._runs else first))
+        while len(self.header) > 1 and not self.header[-1]:
+            self.header.pop()
+        has_header = not options.names or [*filter(None, map(str.casefold, first))] == [*map(str.casefold, self.header)]
+        del top[: reader.line_num * has_header]
+        self._above += reader.line_num * has_header
+        self._head = [[*filter(None, row)] if self._sep == " " else row for row in self._reader(top, strict=False)]
+        self._lines = chain(top, lines)
+        if not options.names and (self._runs or len(first) == len(self.header)):
+            self._allow_row_names(quoted=all(line.lstrip().startswith('"') for line in top[:1]))
 
     def _decoded(self, path: Path) -> Iterator[str]:
         codec = self._options.codec
@@ -56,143 +61,124 @@ class TextTable:
     def _wrong_encoding(self) -> DataError:
         return DataError(
             f"{self.name} is not {self._options.codec} text. Name its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16. If it is a spreadsheet, save it as CSV."
+            "--encoding utf-16."
         )
 
-    def _first_filled_line(self) -> str:
-        for line in self._lines:
+    def _first_filled_line(self, lines: Iterator[str]) -> str:
+        for line in lines:
             if "\0" in line:
                 raise self._wrong_encoding()
-            if line.replace("\ufeff", "").strip().strip(_SEPARATORS + " "):
+            if line.replace("\ufeff", "").strip().strip(SEPARATORS + " "):
                 return line.removeprefix("\ufeff")
-            self._line_count += 1
+            self._above += 1
         raise DataError(f"{self.name} is empty" + (" after --skip-rows" if self._options.skip_rows else ""))
 
-    def _take_header(self, first: str) -> list[str]:
-        reader = csv.reader([first, *self._head], delimiter=self._sep, skipinitialspace=True)
+    def _sniffed(self, top: list[str]) -> str:
+        """Among the separators that the header and the rows share. A wrong one shows as ragged rows."""
+        sniffer = csv.Sniffer()
+        sniffer.preferred = [sep for sep in SEPARATORS if sep in top[0] and sep in "".join(top[1:] or top)]
+        if not sniffer.preferred or len(self._options.names or ()) == 1:
+            return ";" if self._decimal == "," else ","
         try:
-            names = [name.strip() for name in next(reader)]
-        except csv.Error as error:
-            raise DataError(f"the header of {self.name} cannot be read: {error}") from None
-        if reader.line_num > max(len(self._head), 1):
-            raise DataError(f"the header of {self.name} has a quote that is not closed")
-        self._line_count += reader.line_num
-        del self._head[: reader.line_num - 1]
-        while len(names) > 1 and not names[-1]:
-            names.pop()
-        return names
+            return sniffer.sniff("".join(top)[:_SNIFFED_CHARACTERS], "".join(sniffer.preferred)).delimiter
+        except csv.Error:  # the rows are ragged, and reading them will say where
+            return sniffer.preferred[0]
+
+    def _reader(self, lines: Iterable[str], *, strict: bool) -> Any:
+        """Only a strict reader refuses an unclosed quote, but it would also refuse spaces after a closed one."""
+        if strict and self._sep != " ":
+            padding = re.compile(f'(?<=") +(?={re.escape(self._sep)}|$)')
+            lines = (padding.sub("", line) if '" ' in line else line for line in lines)
+        return csv.reader(lines, delimiter=self._sep, skipinitialspace=self._sep != " ", strict=strict)
+
+    def _allow_row_names(self, quoted: bool) -> None:
+        """R's write.table starts each row with its name, which has no cell in the header."""
+        rows = [row for row in self._head if not is_blank(row)]
+        longer = all(len(row) == len(self.header) + 1 for row in rows) and any(row[-1].strip() for row in rows)
+        # Between commas, a cell too many may be a decimal comma.
+        if longer and len({row[0] for row in rows}) == len(rows) and (quoted or self._sep != ","):
+            self.header.insert(0, "")
+            if not quoted:
+                message = f"each row of {self.name} has one cell more than the header, so the first is its row name"
+                self.cautions = (
+                    ("row_names", f"{message}. If it is not, use --skip-rows {self._above} --names A,B,C"),
+                )
 
     def advice(self, column: str) -> str:
-        for place, line in enumerate(self._head):
-            cells = [cell.strip(' "\n').casefold() for cell in re.split(f"[{_SEPARATORS}]", line)]
-            if fnmatch.filter(cells, column.casefold()):
-                above = self._line_count + place
-                return f" Line {above + 1} looks like the header: use --skip-rows {above}."
-        if any(re.search(rf"[{_SEPARATORS} ]", name) and column.casefold() in name.casefold() for name in self.header):
-            return " If the columns are not split right, name their separator with --sep."
-        return ""
+        line = self._sep.join(self.header)
+        for sep in () if self._title_advice(column) else (*SEPARATORS, ":", " "):
+            first, *rows = (
+                text.split(None if sep == " " else sep) for text in (line, *map(self._sep.join, self._head))
+            )
+            names = [name.strip(' "').casefold() for name in first]
+            if sep != self._sep and len(first) > len(self.header):
+                option = "--sep tab" if sep == "\t" else f"--sep {sep!r}"
+                if column.casefold() in names or all(len(row) == len(first) for row in rows if row):
+                    unnamed = column.casefold() not in names and self._is_like_data(first, rows)
+                    return f" If the columns are not split right, use {option}." + f" {NAMES_ADVICE}" * unnamed
+        return super().advice(column)
 
     def spans(self, columns: int) -> list[range]:
-        """The lines of each block, counted from the one after the header. This reads the file to its end."""
-        edges = accumulate(map(len, self._records(columns, 0, None)), initial=0)
+        """The lines of each block, counted from the first row's. This reads the file to its end."""
+        edges = accumulate((len(lines) for lines, _ in self._records(columns, None)), initial=0)
         return list(starmap(range, pairwise(edges)))
 
     def blocks(self, requests: Sequence[Request], skip_blank: bool, span: range | None = None) -> Iterator[list[Array]]:
-        """The cells of some rows at a time. With a `span`, messages count the rows from its start."""
-        import duckdb
+        """With a `span`, messages count the rows from its start."""
+        count, width = 0, len(self.header)
+        for lines, rows in self._records(len(requests), span):
+            whole = set(map(len, rows)) == {width} and all(map(str.strip, map(itemgetter(0), rows)))
+            if self._runs or not whole:
+                rows = list(self._whole_rows(rows, lines.start, skip_blank, requests[0].name))
+            yield self._columns(rows, requests, count)
+            count += len(rows)
 
-        line, row = span.start if span else 0, 0
-        with self._scratch() as scratch, connect() as connection:
-            for lines in self._records(len(requests), line, span.stop if span else None):
-                self._write(scratch, lines, skip_blank)
-                try:
-                    relation = connection.read_csv(
-                        glob.escape(str(scratch)),
-                        auto_detect=False,
-                        header=True,
-                        columns={f"c{place}": "VARCHAR" for place in range(len(self.header))},
-                        sep=self._sep,
-                        quotechar='"',
-                        escapechar='"',
-                        comment="",
-                        strict_mode=True,
-                    )
-                    decimal = self._options.decimal or "."
-                    cells = fetch_columns(relation, requests, source=self.name, first_row=row, decimal=decimal)
-                except duckdb.Error as error:
-                    raise DataError(self._explain(str(error), self._line_count + line)) from None
-                line, row = line + len(lines), row + len(cells[0])
-                yield cells
-
-    def _records(self, columns: int, start: int, stop: int | None) -> Iterator[list[str]]:
-        """Blocks of lines, none of which ends inside a quoted cell."""
-        lines, most = islice(chain(self._head, self._lines), start, stop), block_rows(columns)
+    def _records(self, columns: int, span: range | None) -> Iterator[tuple[range, list[list[str]]]]:
+        """Blocks of rows, each with the lines that it takes up."""
+        start = span.start if span else 0
+        reader = self._reader(islice(self._lines, start, span.stop if span else None), strict=True)
+        most = min(block_rows(columns), max(1, _CELLS_AT_ONCE // len(self.header)))
         while True:
-            block: list[str] = []
-            size, quoted = 0, False
-            while size < _BLOCK_CHARACTERS and (more := list(islice(lines, min(_LINES_AT_ONCE, most - len(block))))):
-                text = "".join(more)
-                block += more
-                size, quoted = size + len(text), quoted or '"' in text
-            if not block:
+            line = start + reader.line_num
+            rows: list[list[str]] = []
+            try:
+                rows.extend(islice(reader, most))
+            except csv.Error:
+                raise DataError(
+                    f"{self._place(line, rows)} has a quote that is not closed, or text after one"
+                ) from None
+            if not rows:
                 return
-            yield block + self._rest_of_record(block, lines) if quoted else block
+            yield range(line, start + reader.line_num), rows
 
-    def _rest_of_record(self, block: list[str], lines: Iterator[str]) -> list[str]:
-        rest: list[str] = []
+    def _place(self, line: int, rows_above: list[list[str]]) -> str:
+        lines = sum(1 + "".join(row).count("\n") for row in rows_above)
+        return f"{self.name}, line {self._above + line + lines + 1}"
 
-        def taken() -> Iterator[str]:
-            for line in lines:
-                rest.append(line)
-                yield line
+    def _whole_rows(self, rows: list[list[str]], line: int, skip_blank: bool, column: str) -> Iterator[list[str]]:
+        """Rows with a cell for each column. An empty line is left out, unless it is the one cell of a row."""
+        width = len(self.header)
+        for place, row in enumerate(rows):
+            if self._runs or (self._sep == " " and len(row) != width):
+                row = list(filter(None, row))
+            if is_blank(row):
+                if (width == 1 and len(row) <= 1) or (len(row) > 1 and not skip_blank):
+                    yield [""] * width
+            elif len(row) >= width and is_blank(row[width:]):
+                yield row
+            else:
+                raise DataError(f"{self._place(line, rows[:place])} {self._ragged_words(row, column)}")
 
-        reader = csv.reader(chain(block, taken()), delimiter=self._sep, skipinitialspace=True)
-        with suppress(csv.Error):  # a quote that is never closed, which DuckDB will point to
-            for _ in reader:
-                if reader.line_num >= len(block):
-                    break
-        return rest
-
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        try:
-            with tempfile.TemporaryDirectory(prefix="symem-") as folder:
-                yield Path(folder, "rows.csv")
-        except OSError as error:
-            raise DataError(
-                f"{self.name} cannot be read, as {tempfile.gettempdir()} cannot be written: {error.strerror}"
-            ) from None
-
-    def _write(self, path: Path, lines: list[str], skip_blank: bool) -> None:
-        """The lines as UTF-8 under a stand-in header, with each blank row spelt one way."""
-        sep, blank = self._sep, f" \t\n\u00a0{self._sep}"
-        empty_row = "\n" if skip_blank else sep * (len(self.header) - 1) + "\n"
-        rows = [line if line.strip(blank) else empty_row if sep in line else "\n" for line in lines]
-        path.write_text("".join([sep.join("c" * len(self.header)), "\n", *rows]), encoding="utf-8", newline="")
-
-    def _explain(self, report: str, lines_above: int) -> str:
-        number = re.search(r"CSV Error on Line: (\d+)", report)
-        where = f"{self.name}, line {int(number[1]) - 1 + lines_above}" if number else self.name
-        text = re.search(r"Original Line: \s*(.*)", report)
-        where += f" ({short_quote(text[1])})" if text else ""
-        counts = re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report)
-        if counts is None:
-            cause = "a quote is not closed, or text follows it" if "quote" in report else report.splitlines()[0]
-            return f"{where} cannot be read: {cause}"
-        longer = int(counts[2]) > int(counts[1])
-        advice = "If there is a title above the header, use --skip-rows; if the separator is wrong, --sep."
-        if longer and self._sep == ",":
-            remedy = "use --decimal ','" if len(self.header) == 1 else "quote those cells and use --decimal ','"
-            advice = f"If the commas are decimal marks, {remedy}. {advice}"
-        return f"{where} has {'more' if longer else 'fewer'} cells than the {counts[1]} that the header names. {advice}"
-
-
-def _separator_of(header: str, rows: list[str], decimal: str | None) -> str:
-    """The separator that the header and the first rows share most. A wrong one shows as ragged rows."""
-    unquoted = re.sub(r'"[^"]*"', "x", header)
-
-    def shared(sep: str) -> int:
-        return min(unquoted.count(sep), max((row.count(sep) for row in rows), default=len(unquoted)))
-
-    best = max(_SEPARATORS, key=shared)
-    return best if shared(best) else ";" if decimal == "," else ","
+    def _ragged_words(self, row: list[str], column: str) -> str:
+        width, text = len(self.header), self._sep.join(row)
+        source = "--names gives" if self._options.names else "the header names"
+        fault = (
+            f"({short_quote(text)}) has {'more' if len(row) > width else 'fewer'} cells than the {width} that {source}."
+        )
+        if title := self._title_advice(column):
+            return fault + title
+        if len(row) > width and self._sep == "," and re.search("[0-9],[0-9]", text):
+            fault += f" If the commas are decimal marks, {'quote those cells and ' * (width > 1)}use --decimal ','."
+        if width > 1 and not self._options.names and {len(other) for other in self._head if other} == {width + 1}:
+            fault += f" If each row starts with a row name, use --skip-rows {self._above} --names row,A,B."
+        return fault

@@ -29,7 +29,7 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     arrays = _having(statements, "const", "param", "input", *_RANDOM)
     targets = {statement.name: statement.target for statement in arrays}
 
-    by = _declare(scope, nodes, arrays)
+    by, along = _declare(scope, nodes, arrays)
     densities = _densities(scope, nodes)
     lets = declarations.lets_in_order(scope, _having(statements, "let"))
     cases = {statement: cases_of(scope, statement, densities) for statement in _having(statements, *_RANDOM)}
@@ -53,8 +53,9 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
         fixes=fixes,
         size_rules=tuple(scope.size_rules.values()),
         quoted=tuple(scope.quoted),
-        sequential=by is not None or any(map(structure.is_sequential, draws)),
+        sequential=by is not None or along is not None or any(map(structure.is_sequential, draws)),
         by=by,
+        along=along,
         nesting=nesting,
     )
     ordered = structure.in_causal_order(scope, draws, targets)
@@ -72,7 +73,7 @@ def _model_name(scope: Scope, nodes: list[tree.Node]) -> str | None:
     return names[0].name.text if names else None
 
 
-def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement]) -> str | None:
+def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement]) -> tuple[str | None, str | None]:
     """Put the dims, the rows and the arrays in scope. Returns the column that splits the rows into sequences."""
     dims = [node for node in nodes if isinstance(node, tree.DimStatement)]
     lets = [node for node in nodes if isinstance(node, tree.Statement) and node.keyword == "let"]
@@ -84,12 +85,16 @@ def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement])
         if dim.name.text == scope.rows and dim.value is not None:
             message = f"'{scope.rows}' is the rows, so its size comes from the data"
             raise scope.error(message, dim.value, hint=f"write just 'dim {scope.rows}'")
-        if dim.by is not None and dim.name.text != scope.rows:
-            raise scope.error(f"only the rows, '{scope.rows}', can be split into sequences", dim)
-        column = scope.variables.get(dim.by.text) if dim.by else None
-        if dim.by and column is not None and (column.role, column.dims) != ("input", (scope.rows,)):
-            raise scope.error(f"'{column.name}' splits the rows, so it must be an input over [{scope.rows}]", dim.by)
-    return next((dim.by.text for dim in dims if dim.by is not None), None)
+        for name, verb in ((dim.by, "splits"), (dim.along, "orders")):
+            if name is not None and dim.name.text != scope.rows:
+                raise scope.error(f"only the rows, '{scope.rows}', can be split into sequences", dim)
+            column = scope.variables.get(name.text) if name else None
+            if name and column is not None and (column.role, column.dims) != ("input", (scope.rows,)):
+                raise scope.error(f"'{column.name}' {verb} the rows, so it must be an input over [{scope.rows}]", name)
+        if dim.by and dim.along and dim.by.text == dim.along.text:
+            raise scope.error(f"'{dim.by.text}' is constant in each sequence, so it cannot order one", dim.along)
+    by = next((dim.by.text for dim in dims if dim.by), None)
+    return by, next((dim.along.text for dim in dims if dim.along), None)
 
 
 def _rows(scope: Scope, observed: list[tree.Statement]) -> str:

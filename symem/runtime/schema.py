@@ -82,8 +82,9 @@ class Schema:
     fixes: tuple[Fix, ...] = ()
     size_rules: tuple[SizeRule, ...] = ()
     quoted: tuple[tuple[str, str], ...] = ()  # (dim, level) for each level that an expression quotes
-    sequential: bool = False  # some statement uses `t-1` or `first(t)`, or the rows are declared `by` a factor
+    sequential: bool = False  # some statement uses `t-1` or `first(t)`, or the rows are declared `by` or `along`
     by: str | None = None  # the column that splits the rows into sequences; it need not be a variable
+    along: str | None = None  # the column of dates or numbers that each sequence is sorted by; nor need this
     # The factors that lead from the rows to ever larger groups with latents: ("pupil_class", "class_school").
     nesting: tuple[str, ...] = ()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..runtime.data.binding import Binder
+from ..runtime.data.cautions import Caution, cautions_of
 from ..runtime.data.cell_checks import check_weight_cells
 from ..runtime.data.cells import Origin, cell_numbers
 from ..runtime.data.dataset import Dataset
@@ -62,7 +63,7 @@ class ChunkBinder(Binder):
 
     def __init__(self, job: Job, chunk: Chunk, common: Common | None = None) -> None:
         schema, known = job.schema, common or Common()
-        arrays, weights = job.reading.arrays(list(chunk.cells))
+        arrays, weights, self.dates = job.reading.arrays(list(chunk.cells))
         variables = data_variables(schema, job.reading.labelled)
         cells = {name: source_cells(variable, arrays) for name, variable in variables.items()}
         counted = [plate for plate in schema.plates if not is_declared(schema, plate)]
@@ -72,6 +73,11 @@ class ChunkBinder(Binder):
         self._job, self._places = job, chunk.places
         if weights is not None:
             self._take_weights(weights)
+        self.dropped = 0
+        if job.reading.drop_incomplete:
+            incomplete = self.incomplete_rows()
+            self.dropped = int(np.count_nonzero(self.weights[incomplete]))
+            self.weights = np.where(incomplete, 0.0, self.weights)
 
     def origin(self, name: str) -> Origin:
         return _PlacedOrigin(name, self.columns.get(name, ()), self.rows, places=self._places)
@@ -89,6 +95,12 @@ class ChunkBinder(Binder):
         if not self.weights.all():
             self.keep(np.flatnonzero(self.weights))
         return len(self.weights) > 0
+
+    def cautions(self, data: Dataset) -> tuple[Caution, ...]:
+        """Of `data`, which `bound` gave."""
+        along, rows = self.schema.along, slice(None) if self.rows is None else self.rows
+        dates = {along: self.cells[along]} if along else self.dates
+        return tuple(cautions_of(data, {name: column[rows] for name, column in dates.items()}))
 
     def bound(self) -> Dataset:
         self.settle_dims(const_arrays(self.schema, self._job.settings))

@@ -79,9 +79,14 @@ def ends_of(job: Job, cells: list[Array]) -> Ends:
     rows = len(cells[0])
     if not (job.factors and rows):
         return Ends(rows, "", "", rows, rows) if job.schema.sequential and rows else Ends(rows)
-    coded = code_cells(cells[job.reading.position(job.factors[-1])])
-    edges = [0, *(np.flatnonzero(np.diff(coded.codes)) + 1).tolist(), rows]
-    first, last = (None if code < 0 else coded.labels[code] for code in coded.codes[[0, -1]])
+    position = job.reading.position(job.factors[-1])
+    coded = code_cells(cells[position], job.reading.requests[position].levels)
+    filled = np.flatnonzero(coded.codes >= 0)
+    if not len(filled):
+        return Ends(rows)
+    # A row with no unit, which is to be dropped or refused, goes with the unit above it.
+    edges = [0, *filled[np.flatnonzero(np.diff(coded.codes[filled])) + 1].tolist(), rows]
+    first, last = (coded.labels[code] for code in coded.codes[filled[[0, -1]]])
     return Ends(rows, first, last, edges[1], rows - edges[-2])
 
 

@@ -6,10 +6,13 @@ Each is the result of a task and is never sent from here, so Dask makes it again
 from __future__ import annotations
 
 import logging
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
+from importlib import metadata
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -78,17 +81,33 @@ def _client_of(target: Any) -> Any:
         raise OptionError(f"--scheduler {target}: that is no address such as tcp://HOST:8786 ({error})") from None
 
 
+@lru_cache(maxsize=1)
+def _version() -> str:
+    """With a checksum of the source, since two installs from git can have one number and differ."""
+    sources = sorted(Path(__file__).parents[1].glob("*/**/*.py"))
+    checksum = zlib.crc32("".join(path.read_text(encoding="utf-8") for path in sources).encode())
+    return f"{metadata.version('symem')} ({checksum:08x})"
+
+
+def _checked_task(version: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    if version != _version():
+        raise FitError(
+            f"a worker has symem {_version()}, but this process has {version}. Install the same version on both"
+        )
+    return function(*arguments)
+
+
 class Tasks:
-    """Running functions on a cluster."""
+    """Running functions on a cluster, on workers that have this very version of symem."""
 
     def __init__(self, client: Any) -> None:
         self.client = client
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self.client.submit(function, *arguments, pure=False)
+        return self.client.submit(partial(_checked_task, _version(), function), *arguments, pure=False)
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-        return self.client.map(function, *arguments, pure=False)
+        return self.client.map(partial(_checked_task, _version(), function), *arguments, pure=False)
 
     def gather(self, futures: Any) -> Any:
         try:

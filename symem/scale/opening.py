@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -51,7 +52,7 @@ def partitioned_engine(
     if not isinstance(weights, str | None):
         raise OptionError("where the data is read in chunks, weights must be the name of a column, not an array")
     table = _table(data, read)
-    job = Job(schema, settings, plan_reading(schema, table, bind or {}, weights))
+    job = Job(schema, settings, plan_reading(schema, table, bind or {}, weights, read))
     requests, skip_blank = job.reading.requests, job.reading.skip_blank
     if scheduler is None:
         blocks = table.blocks(requests, skip_blank) if isinstance(table, FilesTable) else _frame_blocks(data, requests)
@@ -92,7 +93,7 @@ def _table(data: Any, read: ReadOptions) -> FilesTable | FrameTable:
 def _narrowed(frame: Any, requests: Sequence[Request]) -> tuple[list[Any], list[Request]]:
     """The partitions, delayed, with only the columns that are read, and the requests as they apply to those."""
     used = sorted({request.position for request in requests})
-    own = [Request(used.index(request.position), request.name, request.kind) for request in requests]
+    own = [replace(request, position=used.index(request.position)) for request in requests]
     return frame[[frame.columns[position] for position in used]].to_delayed(), own
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..runtime.data.cautions import dropped_caution
 from ..runtime.data.cells import label_positions, short_quote, sorted_labels
 from ..runtime.data.dataset import Dataset
 from ..runtime.errors import DataError
@@ -34,6 +35,7 @@ class Survey:
     sample: Chunk
     lots: Array  # of the sample's rows
     groups: dict[str, list[Groups]]
+    dropped: int  # rows, for gaps in inputs
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ def survey_chunk(job: Job, chunk: Chunk) -> Survey:
     binder = ChunkBinder(job, chunk)
     groups = {factor: [_groups(binder, factor, chunk.places)] for factor in job.factors}
     if not binder.drop_unweighted():
-        return Survey(0, 0.0, chunk.take(np.arange(0)), np.empty(0), groups)
+        return Survey(0, 0.0, chunk.take(np.arange(0)), np.empty(0), groups, binder.dropped)
     kept = np.arange(len(chunk)) if binder.rows is None else binder.rows
     lots = draw_lots(job, binder, chunk.places[kept])
     chosen = chosen_rows(job, binder, lots)
-    return Survey(len(kept), float(binder.weights.sum()), chunk.take(kept[chosen]), lots[chosen], groups)
+    return Survey(
+        len(kept), float(binder.weights.sum()), chunk.take(kept[chosen]), lots[chosen], groups, binder.dropped
+    )
 
 
 def _groups(binder: ChunkBinder, factor: str, places: Array) -> Groups:
@@ -63,10 +67,11 @@ def _groups(binder: ChunkBinder, factor: str, places: Array) -> Groups:
         found = zip(labels, label_positions(labels, levels), strict=True)
         labels = [label if position < 0 else levels[position] for label, position in found]
     rows = np.flatnonzero(coded.codes >= 0)
+    weights = np.bincount(coded.codes[rows], binder.weights[rows])
     codes, firsts = np.unique(coded.codes[rows], return_index=True)
     names, distinct = np.unique(np.array(labels, dtype=np.dtypes.StringDType())[codes], return_index=True)
     rows = rows[firsts[distinct]]
-    return Groups(names, places[rows], binder.weights[rows] > 0)
+    return Groups(names, places[rows], weights[coded.codes[rows]] > 0)
 
 
 def merged(job: Job, *surveys: Survey) -> Survey:
@@ -74,7 +79,7 @@ def merged(job: Job, *surveys: Survey) -> Survey:
     chosen = chosen_rows(job, ChunkBinder(job, sample), lots) if len(lots) else np.arange(0)
     groups = {factor: [found for part in surveys for found in part.groups[factor]] for factor in job.factors}
     rows, weight = sum(part.rows for part in surveys), sum(part.weight for part in surveys)
-    return Survey(rows, weight, sample.take(chosen), lots[chosen], groups)
+    return Survey(rows, weight, sample.take(chosen), lots[chosen], groups, sum(part.dropped for part in surveys))
 
 
 def require_gathered(job: Job, survey: Survey) -> None:
@@ -108,9 +113,12 @@ def _found_twice(found: Sequence[Groups]) -> tuple[str, int, int] | None:
 def conclude(job: Job, survey: Survey) -> tuple[Dataset, Whole]:
     """The bound sample, weighted up to the table so that a prior counts the same in both, and the table's dims."""
     require_gathered(job, survey)
+    dropped = dropped_caution(job.schema, survey.dropped, survey.dropped + survey.rows)
     if not survey.rows:
         raise DataError(f"every weight in column {job.reading.weights!r} is zero, so there is nothing to fit")
-    schema, sample = job.schema, ChunkBinder(job, survey.sample).bound()
+    schema, binder = job.schema, ChunkBinder(job, survey.sample)
+    sample = binder.bound()
+    sample = replace(sample, cautions=(*job.reading.cautions, *dropped, *binder.cautions(sample)))
     sizes, levels = sample.sizes | {schema.rows: survey.rows}, dict(sample.levels)
     for factor, plate in zip(schema.nesting, schema.plates[1:], strict=True):
         if is_declared(schema, plate):

@@ -98,7 +98,7 @@ class _Builder(Transformer[Token, Any]):
 
     def dim(self, parts: list[Any]) -> tree.Node:
         after = {str(word): node for word, node in zip(parts, parts[1:], strict=False) if isinstance(word, Token)}
-        return tree.DimStatement(_span(parts), parts[0], after.get("="), after.get("by"))
+        return tree.DimStatement(_span(parts), parts[0], after.get("="), after.get("by"), after.get("along"))
 
     def const(self, parts: list[Any]) -> tree.Node:
         return tree.Statement(_span(parts), "const", parts[1].target, parts[1].domain, parts[3])

@@ -126,6 +126,7 @@ class DimStatement(Node):
     name: Name
     value: Node | None
     by: Name | None
+    along: Name | None
 
 
 @dataclass(frozen=True)

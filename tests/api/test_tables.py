@@ -1,7 +1,7 @@
 import csv
 
-import duckdb
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from symem import OptionError
@@ -26,10 +26,10 @@ def test_text_stays_text_and_numbers_stay_exact(tmp_path, name, separator):
 
 def test_parquet_keeps_names_and_cells(tmp_path):
     write_table(COLUMNS | {"u": np.array(list("abcdefg"))}, tmp_path / "t.parquet")
-    table = duckdb.read_parquet(str(tmp_path / "t.parquet"))
-    assert table.columns == [*COLUMNS, "u"]
-    assert table.fetchall()[0] == ("=1+1", 0.1 + 0.2, 0, "a")
-    assert table.fetchall()[2] == ("-x", None, 2, "c")
+    table = pq.read_table(tmp_path / "t.parquet")
+    assert table.column_names == [*COLUMNS, "u"]
+    assert tuple(table.to_pylist()[0].values()) == ("=1+1", 0.1 + 0.2, 0, "a")
+    assert tuple(table.to_pylist()[2].values()) == ("-x", None, 2, "c")
     assert [path.name for path in tmp_path.iterdir()] == ["t.parquet"]
 
 

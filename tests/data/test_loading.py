@@ -4,7 +4,6 @@ import gzip
 import subprocess
 import sys
 
-import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -105,7 +104,7 @@ def test_parquet_and_gzip_under_awkward_names(write, tmp_path):
 
 def test_a_folder_or_glob_is_its_files_in_order(write, tmp_path):
     write("grade;ok;site;X\n9;;None;-2.5\n", "part-10.csv")
-    duckdb.read_csv(str(write(PLAIN.rsplit("-", 1)[0], "_all.csv"))).write_parquet(str(tmp_path / "part-2.parquet"))
+    pl.read_csv(write(PLAIN.rsplit("-", 1)[0], "_all.csv")).write_parquet(tmp_path / "part-2.parquet")
     assert_is_the_table(load_dataset(MIXED, tmp_path))
     assert_is_the_table(load_dataset(MIXED, tmp_path / "part-*"))
     write("x,site,ok,mark\n1,a,1,1\n", "part-11.csv")

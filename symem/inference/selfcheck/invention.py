@@ -55,7 +55,7 @@ def invented_inputs(
     if by is not None:
         cells.setdefault(by, members[_SEQUENCE])
     data = bind_arrays(
-        replace(schema, by=by),
+        replace(schema, by=by, along=None),
         cells,
         settings=settings,
         known_sizes=sizes,

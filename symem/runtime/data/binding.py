@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import DataError
 from ..schema import Array, Arrays, Schema, Variable
+from .cautions import cautions_of, dropped_caution
 from .cell_checks import check_cell_domain, check_gaps, check_new_levels, check_weight_cells, fill_gaps, harmless_value
 from .cells import Coded, Origin, cell_numbers, code_cells, label_positions, number_words, short_quote, sorted_labels
 from .dataset import Dataset
@@ -22,7 +23,8 @@ from .grouping import (
     run_beginnings,
     unit_order,
 )
-from .sources import count_rows, data_variables, row_weights, source_cells
+from .sources import admits_truth, count_rows, data_variables, listed_levels, row_weights, source_cells
+from .times import time_ranks
 
 
 def bind_arrays(
@@ -39,13 +41,16 @@ def bind_arrays(
     observed: bool = True,
     n_rows: int | None = None,
     weights_name: str = "weights",
+    drop_incomplete: bool = False,
+    dates: Mapping[str, Array] | None = None,
 ) -> Dataset:
     """Check, code and order a table. The given arrays are never written to.
 
     `arrays` has an entry for each row, first axis, of every input, observed variable, `labelled` latent and of the
     `by` column. `columns` and `weights_name` say where they were read from. `known_levels` and `known_sizes` are a
     saved fit's, which the codes then follow. With `observed=False` only the inputs are bound, and `n_rows` gives the
-    number of rows if there are none.
+    number of rows if there are none. `drop_incomplete` leaves out the rows with a gap that cannot be integrated out.
+    `dates` are columns, by name, whose order within each sequence is to be checked.
     """
     chosen = checked_settings(schema, settings)
     variables = data_variables(schema, labelled, observed=observed)
@@ -56,9 +61,16 @@ def bind_arrays(
     binder = Binder(schema, book, variables, cells, names, count, fitting=not (known_levels or known_sizes))
     if weights is not None:
         binder.weigh(row_weights(weights, count, weights_name), weights_name, keep_unweighted)
+    incomplete = binder.incomplete_rows() if drop_incomplete else np.zeros(0, dtype=bool)
+    dropped = dropped_caution(schema, int(incomplete.sum()), len(incomplete))
+    if dropped:
+        binder.keep(np.flatnonzero(~incomplete))
     binder.settle_dims(const_arrays(schema, chosen))
     binder.order_rows()
-    return binder.dataset()
+    data = binder.dataset()
+    dates = {schema.along: cells[schema.along]} if schema.along else dates or {}
+    in_order = {name: column[data.members[schema.rows]] for name, column in dates.items()}
+    return replace(data, cautions=(*dropped, *cautions_of(data, in_order)))
 
 
 def _places(count: int) -> Array:
@@ -85,7 +97,11 @@ class Binder:
         self.by_row = {name for name, variable in variables.items() if has_row_cells(schema, variable)}
         self.rows: Array | None = None  # the kept rows' places in the input; None for all, in order
         self.weights: Array = np.broadcast_to(1.0, count)  # a view, which takes no memory
-        self.coded = {name: code_cells(cells[name]) for name in variables if _is_coded(variables[name])}
+        self.coded = {
+            name: code_cells(cells[name], listed_levels(schema, variable.of, book.levels))
+            for name, variable in variables.items()
+            if _is_coded(variable)
+        }
         self.consts: Arrays = {}
         self.sequences: Array | None = None
 
@@ -100,12 +116,24 @@ class Binder:
             self.coded[name] = replace(self.coded[name], codes=np.take(self.coded[name].codes, positions, axis=-1))
 
     def numbers(self, name: str) -> Array:
-        variable, origin, cells = self.variables[name], self.origin(name), self.cells[name]
+        values = self._unchecked_numbers(name)
+        check_cell_domain(self.variables[name], values, self.origin(name))
+        return values
+
+    def _unchecked_numbers(self, name: str) -> Array:
+        origin, cells = self.origin(name), self.cells[name]
         if origin.rows is not None:
             cells = _gather_rows(cells, origin.rows)
-        values = cell_numbers(cells, origin, truth=variable.domain == "binary")
-        check_cell_domain(variable, values, origin)
-        return values
+        return cell_numbers(cells, origin, truth=admits_truth(self.variables[name]))
+
+    def incomplete_rows(self) -> Array:
+        """Whether each kept row has a gap in an input, or in an observation that another statement reads."""
+        incomplete = np.zeros(len(self.weights), dtype=bool)
+        for name, variable in self.variables.items():
+            if name in self.by_row and (variable.role == "input" or (variable.role == "observed" and variable.read)):
+                gaps = self.coded[name].codes < 0 if name in self.coded else np.isnan(self._unchecked_numbers(name))
+                incomplete |= gaps.any(axis=tuple(range(gaps.ndim - 1)))
+        return incomplete
 
     def weigh(self, weights: Array, name: str, keep_unweighted: bool) -> None:
         origin = Origin(name)
@@ -194,11 +222,21 @@ class Binder:
         keys = [*reversed(schema.nesting), *([schema.by] if schema.by else [])]
         if schema.sequential and schema.nesting:
             self._check_sequences_are_nested()
-        order = unit_order([self.coded[name].codes for name in keys])
+        times = [self._time_ranks(schema.along)] if schema.along else []
+        order = unit_order([*(self.coded[name].codes for name in keys), *times])
         if order is not None:
             self.keep(order)
         if schema.sequential:
             self.sequences = self.coded[schema.by].codes if schema.by else np.zeros(len(self.weights), np.intp)
+
+    def _time_ranks(self, name: str) -> Array:
+        """Each row's place in time. Levels that the model lists are in order already."""
+        if name not in self.coded:
+            return np.unique(self.numbers(name), return_inverse=True)[1]
+        dim = self.variables[name].of
+        if dim is not None and self.schema.dims[dim].levels is not None:
+            return self.coded[name].codes
+        return time_ranks(self.coded[name], self.origin(name))
 
     def _check_sequences_are_nested(self) -> None:
         factor, by = self.schema.nesting[0], self.schema.by

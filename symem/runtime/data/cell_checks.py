@@ -6,6 +6,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..schema import Array, Variable
+from .cautions import MISSING_CODES
 from .cells import Coded, Origin, cell_words, number_words
 
 SIMPLEX_ROW_SLACK = 1e-3  # shares are usually rounded
@@ -32,6 +33,10 @@ def check_cell_domain(variable: Variable, values: Array, origin: Origin) -> None
         wanted = "finite" if np.isinf(values[at]) else wanted
         raise DataError(
             f"{origin.cell(at)}: {number_words(values[at])} is not allowed. '{variable.name}' {why}must be {wanted}."
+            + (
+                f" If it marks a missing cell, use --missing {number_words(values[at])}."
+                * bool(values[at] in (-1, 9, *MISSING_CODES))
+            )
         )
     if variable.domain == "simplex":
         totals = values.sum(axis=-2)
@@ -52,7 +57,8 @@ def check_new_levels(coded: Coded, origin: Origin) -> None:
         at = origin.earliest(faults)
         raise DataError(
             f"{origin.cell(at)}: {coded.labels[coded.codes[at]]!r} looks like a failed calculation, not a level. "
-            "A missing cell is empty, NA or NaN. If it is a level, list the dim's levels in the model."
+            f"If it marks a missing cell, use --missing {coded.labels[coded.codes[at]]!r}. "
+            "If it is a level, list the dim's levels in the model."
         )
 
 
@@ -63,7 +69,8 @@ def check_gaps(variable: Variable, missing: Array, origin: Origin, *, fitting: b
     if variable.role == "input" or variable.read:
         why = "is an input" if variable.role == "input" else "is read by another statement"
         raise DataError(
-            f"{origin.cell(origin.earliest(missing))} is missing. '{variable.name}' {why}, so it can have no gaps."
+            f"{origin.cell(origin.earliest(missing))} is missing. '{variable.name}' {why}, so it can have no gaps. "
+            "To leave out such rows, use --drop-incomplete."
         )
     if variable.joint and variable.family != "MultivariateNormal":
         partly = missing & ~missing.all(axis=-2, keepdims=True)

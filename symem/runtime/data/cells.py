@@ -2,8 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..errors import DataError
 from ..schema import Array
 
 MISSING_WORDS = ("", "NA", "NaN", "nan")
+MISSING_NUMBER_WORDS = (".", "N/A", "n/a", "-nan")  # among text these may be levels, but among numbers they are gaps
 TRUTH_WORDS = {"false": 0.0, "true": 1.0}
 NUMERAL_PATTERN = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _is_numeral = re.compile(NUMERAL_PATTERN).fullmatch
@@ -95,8 +98,11 @@ def as_cells(name: str, values: Any) -> Array:
         raise DataError(f"the data for '{name}' is not a rectangular array: {error}") from None
 
 
-def code_cells(cells: Array) -> Coded:
-    """Give equal cells one code. 1, 1.0 and "1.0" are equal, as a gap turns a frame's whole numbers into floats."""
+def code_cells(cells: Array, listed: Collection[str] = ()) -> Coded:
+    """Give equal cells one code. 1, 1.0 and "1.0" are equal, as a gap turns a frame's whole numbers into floats.
+
+    A word for a missing cell, such as NA, is a label if it is among the `listed` levels.
+    """
     if cells.dtype.kind in "biuf":
         distinct, inverse = np.unique(cells.ravel(), return_inverse=True)
         values = distinct.tolist() if cells.dtype.kind != "f" else list(distinct)
@@ -109,17 +115,21 @@ def code_cells(cells: Array) -> Coded:
         inverse = np.fromiter(map(places.__getitem__, flat), dtype=np.intp, count=len(flat))
         values = [None if value == "NaT" else value for value in places] if cells.dtype.kind in "Mm" else list(places)
     labels: dict[str, int] = {}
-    codes = [-1 if text in MISSING_WORDS else labels.setdefault(text, len(labels)) for text in map(_label_of, values)]
+    texts, gaps = list(map(_label_of, values)), {*MISSING_WORDS, *MISSING_NUMBER_WORDS}
+    if not all(text in gaps or label_value(text) is not None for text in texts):
+        gaps = set(MISSING_WORDS)
+    gaps = gaps.difference(listed) | {""}
+    codes = [-1 if text in gaps else labels.setdefault(text, len(labels)) for text in texts]
     return Coded(np.array(codes, dtype=np.intp)[inverse].reshape(cells.shape), list(labels))
 
 
 def _label_of(value: Any) -> str:
     if isinstance(value, str):
-        text = value.strip()
+        text = unicodedata.normalize("NFC", value.strip())
         whole = _whole_with_point(text)
         return whole[1] if whole else text
     if isinstance(value, float | np.floating):
-        return number_words(value) if value.is_integer() else str(value)
+        return number_words(value) if value.is_integer() else str(value) if value == value else ""
     if isinstance(value, bytes):
         return _label_of(value.decode(errors="backslashreplace"))
     # pandas marks gaps with objects of its own, and this module cannot import it.
@@ -138,22 +148,35 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
 
 
 def label_positions(labels: Sequence[str], levels: Sequence[str]) -> Array:
-    """The level that each label names, by its text or failing that by its value, and -1 where there is none."""
+    """The level that each label names, by its text or failing that by its meaning, and -1 where there is none."""
     by_text = {level: place for place, level in enumerate(levels)}
     places = [by_text.get(label, -1) for label in labels]
     if -1 in places:
-        # symem writes such levels after an apostrophe, so that a spreadsheet does not run them.
-        guarded = {f"'{level}": place for level, place in by_text.items() if level.startswith(("=", "+", "-", "@"))}
-        places = [guarded.get(label, -1) if place < 0 else place for label, place in zip(labels, places, strict=True)]
-        by_value: dict[float | None, int] = {}
-        for place, value in enumerate(map(label_value, levels)):
-            exact = value is not None and abs(value) < 2**53
-            by_value[value] = place if exact and value not in by_value else -1
+        by_meaning: dict[Any, int] = {}
+        for place, meaning in enumerate(map(_meaning, levels)):
+            by_meaning[meaning] = -1 if meaning in by_meaning else place
         places = [
-            by_value.get(label_value(label), -1) if place < 0 else place
+            by_meaning.get(_meaning(label), -1) if place < 0 else place
             for label, place in zip(labels, places, strict=True)
         ]
     return np.array(places, dtype=np.intp)
+
+
+def _meaning(label: str) -> Any:
+    """What the spellings of one level share: a number, a point in time, or text in Unicode's composed form."""
+    number = label_value(label)
+    if number is not None:
+        return number if abs(number) < 2**53 else label
+    try:
+        return datetime.fromisoformat(label)
+    except ValueError:
+        # symem writes a level such as + or =high after an apostrophe, so that a spreadsheet does not run it.
+        return unguarded(unicodedata.normalize("NFC", label))
+
+
+def unguarded(text: str) -> str:
+    """Text without the apostrophe that symem writes before what a spreadsheet would take for a formula."""
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
 
 
 def cell_numbers(cells: Array, origin: Origin, *, truth: bool = False) -> Array:
@@ -165,13 +188,19 @@ def cell_numbers(cells: Array, origin: Origin, *, truth: bool = False) -> Array:
     coded = code_cells(cells)
     truth = truth or (cells.dtype.kind == "O" and not any(isinstance(cell, str) for cell in cells.flat))
     values = [label_value(label) if truth or _is_numeral(label) else None for label in coded.labels]
+    values = [np.nan if label in MISSING_NUMBER_WORDS else v for label, v in zip(coded.labels, values, strict=True)]
     faults = np.array([value is None for value in values] + [False])[coded.codes]
     if faults.any():
         at = origin.earliest(faults)
-        raise DataError(f"{origin.cell(at)}: {not_a_number_words(coded.labels[coded.codes[at]], truth)}")
+        raise DataError(f"{origin.cell(at)}: {not_a_number_words(coded.labels[coded.codes[at]])}")
     return np.ascontiguousarray(np.array([*values, np.nan], dtype=np.float64)[coded.codes])
 
 
-def not_a_number_words(text: str, truth: bool) -> str:
-    wanted = "0, 1, true or false" if truth else "a finite number"
-    return f"{short_quote(text)} is not {wanted}. A missing cell is empty, NA or NaN."
+def not_a_number_words(text: str) -> str:
+    """Why a cell is refused, with the one option that could help."""
+    refusal = f"{short_quote(text)} is not a finite number."
+    if re.fullmatch(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?", text):
+        return f"{refusal} If its comma is a decimal mark, use --decimal ','."
+    if re.search("[0-9]", text) and not text.startswith("#"):
+        return refusal
+    return f"{refusal} If it marks a missing cell, use --missing {short_quote(text)}."

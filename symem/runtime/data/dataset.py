@@ -33,6 +33,7 @@ class Dataset:
     # For each plate, where its members came from: a row's place in the input, from 0, and a group's place in `levels`.
     members: Arrays
     columns: dict[str, list[str]]  # the columns that each variable was read from
+    cautions: tuple[tuple[str, str], ...] = ()  # a code and a message for each thing in the table to warn of
 
     @property
     def n_units(self) -> int:

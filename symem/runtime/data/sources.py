@@ -1,6 +1,6 @@
 """Which arrays a model reads, and whether those that were given have the right shapes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from .grouping import check_data_axes
 
 
 def data_variables(schema: Schema, labelled: Collection[str] = (), *, observed: bool = True) -> dict[str, Variable]:
-    """What is read from the data. An undeclared `by` column appears as a factor of no dim."""
+    """What is read from the data. An undeclared `by` or `along` column appears as a factor of no dim."""
     for name in labelled:
         latent = schema.variables.get(name)
         if latent is None or latent.role != "latent":
@@ -23,11 +23,24 @@ def data_variables(schema: Schema, labelled: Collection[str] = (), *, observed: 
             )
     roles = ("input", "observed") if observed else ("input",)
     variables = {name: v for name, v in schema.variables.items() if v.role in roles or name in labelled}
-    if schema.by is not None and schema.by not in variables:
-        variables[schema.by] = Variable(schema.by, "input", (schema.rows,), "level")
+    for column in filter(None, (schema.by, schema.along)):
+        variables.setdefault(column, Variable(column, "input", (schema.rows,), "level"))
     for variable in variables.values():
         check_data_axes(schema, variable)
     return variables
+
+
+def listed_levels(schema: Schema, dim: str | None, known: Mapping[str, Sequence[str]] | None = None) -> tuple[str, ...]:
+    """The levels of a dim that the model lists or quotes, or that are `known` from a saved fit."""
+    if dim is None:
+        return ()
+    quoted = (level for of, level in schema.quoted if of == dim)
+    return (*(schema.dims[dim].levels or (known or {}).get(dim, ())), *quoted)
+
+
+def admits_truth(variable: Variable) -> bool:
+    """Whether its cells may be spelt true and false."""
+    return variable.domain == "binary" or variable.role == "input"
 
 
 def source_cells(variable: Variable, arrays: Mapping[str, ArrayLike]) -> Array:

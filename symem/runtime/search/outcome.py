@@ -30,5 +30,5 @@ def result_dict(outcome: Outcome, data: Dataset) -> dict[str, Any]:
         "n_iter": len(outcome.trace) - 1,
         "converged": outcome.converged,
         "starts": outcome.starts,
-        "warnings": outcome.warnings,
+        "warnings": [*({"code": code, "message": text} for code, text in data.cautions), *outcome.warnings],
     }
