@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ..data import ReadOptions
+    from ..inference.group_posteriors import GroupPosteriors
     from ..inference.prediction import Predictor
     from ..runtime.engine import Engine
     from .model import Model  # only to annotate `Fit.model`
@@ -58,7 +59,11 @@ class Fit:
         A discrete latent has probabilities, its states on the last axis. A continuous one has `.mean` and `.sd`.
         `reading` takes `bind` and the options of `Model.fit` that say how to read a file.
         """
-        return posteriors(*self._engine_on(data, reading.pop("bind", None), self._read_options(reading)))
+        from ..inference.known_groups import KnownGroups
+
+        engine, theta = self._engine_on(data, reading.pop("bind", None), self._read_options(reading))
+        known = KnownGroups(self.model._checked, engine, theta, self._groups_for(engine, stacklevel=3))
+        return posteriors(engine, theta, known.marginals)
 
     def predict(self, data: Any, *, latent: str | None = None, by_row: bool = False, **reading: Any) -> Arrays:
         """The columns that `symem predict` writes: posteriors, log-likelihoods and imputed cells.
@@ -77,7 +82,7 @@ class Fit:
 
     def unit_logliks(self, data: Any, **reading: Any) -> Array:
         """The unweighted log-likelihood of each row in the order given, or of each group or sequence in level order."""
-        return self._predictor(data, **reading).unit_logliks
+        return self._predictor(data, True, **reading).unit_logliks
 
     def simulate(
         self,
@@ -161,14 +166,29 @@ class Fit:
 
         return ReadOptions.of(given, self._result.get("read"))
 
-    def _predictor(self, data: Any, bind: Mapping[str, Any] | None = None, **read: Any) -> Predictor:
+    def _predictor(
+        self, data: Any, scoring: bool = False, /, bind: Mapping[str, Any] | None = None, **read: Any
+    ) -> Predictor:
         from ..inference.prediction import Predictor
 
-        engine, theta = self._engine_on(data, bind, self._read_options(read))
-        return Predictor(self.model._checked, engine, theta, lambda note: warnings.warn(note, stacklevel=4))
+        engine, theta = self._engine_on(data, bind, self._read_options(read), scoring)
+        groups = {} if scoring else self._groups_for(engine, stacklevel=4)
+        return Predictor(self.model._checked, engine, theta, groups, lambda note: warnings.warn(note, stacklevel=4))
 
-    def _engine_on(self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions) -> tuple[Engine, Arrays]:
-        """The model on other data, coded as the fit's were, and the estimates as its theta."""
+    def _groups_for(self, engine: Engine, stacklevel: int) -> dict[str, GroupPosteriors]:
+        """The saved posteriors of the groups, with a warning if these data need some that the fit lacks."""
+        from ..inference.group_posteriors import loaded_groups
+        from ..inference.known_groups import lost_groups_note
+
+        groups = loaded_groups(self._result.get("groups", {}))
+        if note := lost_groups_note(engine.data, self.levels, groups):
+            warnings.warn(note, stacklevel=stacklevel)
+        return groups
+
+    def _engine_on(
+        self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions, scoring: bool = False
+    ) -> tuple[Engine, Arrays]:
+        """The model on other data, coded as the fit's were, and the estimates. `scoring` needs the outcomes."""
         from ..backends import build_engine
         from ..data import load_dataset
 
@@ -182,6 +202,7 @@ class Fit:
             saved_bind=result["bind"],
             known_levels=self.levels,
             known_sizes=self.dims,
+            outcomes_optional=not scoring,
         )
         fixes = self.model._fixes(result["fix"])
         engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])

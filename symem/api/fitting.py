@@ -7,6 +7,7 @@ from typing import Any
 
 from ..backends import build_engine
 from ..inference.criteria import criteria
+from ..inference.group_posteriors import saved_groups
 from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..runtime.engine import Engine
@@ -66,6 +67,8 @@ class FitRequest:
 
             outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
             result = record(outcome, self.identify)
+            if groups := saved_groups(model, engine, outcome.params):
+                result = saved(result | {"groups": groups})
             errors = finishing.uncertainty(result, partial(build_engine, model, **tuning), options)
             return saved(result | errors) if errors else result
 

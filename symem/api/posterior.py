@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..runtime.posteriors import latent_posteriors
+from ..runtime.posteriors import Amendment, latent_posteriors
 from ..runtime.schema import Array, Arrays
 
 if TYPE_CHECKING:
@@ -20,6 +20,6 @@ class Moments:
     sd: Array
 
 
-def posteriors(engine: Engine, theta: Arrays) -> dict[str, Array | Moments]:
-    found = latent_posteriors(engine, theta)
+def posteriors(engine: Engine, theta: Arrays, amended: Amendment) -> dict[str, Array | Moments]:
+    found = latent_posteriors(engine, theta, amended)
     return {name: Moments(**value) if isinstance(value, dict) else value for name, value in found.items()}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..inference.group_posteriors import loaded_groups
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import DataError, SymemError
 from .files import PathLike
@@ -31,4 +32,8 @@ def load_fit(path: PathLike) -> Fit:
             raise DataError(f"{path} is damaged: its values of {param.name} are outside the domain {param.domain}")
     if not has_sound_uncertainty(result):
         raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
+    try:
+        loaded_groups(result.get("groups", {}))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DataError(f"{path} is damaged: the posteriors of its groups are not as symem writes them") from None
     return Fit(result, model, saved_at=Path(path).absolute())

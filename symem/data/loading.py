@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from itertools import takewhile
 from typing import Any
 
@@ -70,12 +71,14 @@ def load_dataset(
     keep_unweighted: bool = False,
     observed: bool = True,
     n_rows: int | None = None,
+    outcomes_optional: bool = False,
 ) -> Dataset:
     """Read a path, a frame or a dict, and bind it. `Dataset.columns` is `bind` as resolved.
 
     `weights` is a column's name or an array. `saved_bind` is a fit's resolved bind: an entry applies where `bind` has
-    none, but gives way where its columns are absent and the variable is a latent or has a column of its own name. The
-    rest are as for `bind_arrays`.
+    none, but gives way where its columns are absent and the variable is a latent or has a column of its own name. With
+    `outcomes_optional`, a fit's observed variable that has none of its columns here is missing in every row. The rest
+    are as for `bind_arrays`.
     """
     checked_settings(schema, settings)  # a mistyped option should not wait for a large file
     check_bound_names(schema, bind or {})
@@ -86,9 +89,9 @@ def load_dataset(
         header = Header(table)
         column = saved_weights if weights is None and saved_weights and saved_weights in header else weights
         resolved = {**_reusable(schema, header, saved_bind or {}), **(bind or {})}
-        reading = plan_reading(
-            schema, table, resolved, column if isinstance(column, str) else None, options, known_levels, observed
-        )
+        absent = _absent_outcomes(schema, header, resolved, bind or {}) if outcomes_optional else []
+        named = column if isinstance(column, str) else None
+        reading = plan_reading(schema, table, resolved, named, options, known_levels, observed, absent)
         # With no column to read, one is read all the same, for its length.
         requests = reading.requests or [Request(0, "", "label")]
         return reading, table.read(requests, skip_blank=reading.skip_blank) if table.header else []
@@ -97,6 +100,11 @@ def load_dataset(
     if not reading.columns and cells:
         n_rows = len(cells[0])
     arrays, weight_cells, dates = reading.arrays(cells)
+    columns = dict(reading.columns)
+    for variable in (v for v in schema.having("observed") if outcomes_optional and v.name not in arrays):
+        sizes = [(known_sizes or {})[dim] for dim in variable.dims[1:]]
+        arrays[variable.name] = np.full((len(next(iter(arrays.values()))), *sizes), np.nan)
+        columns[variable.name] = list((saved_bind or {}).get(variable.name, [variable.name]))
     dataset = bind_arrays(
         schema,
         arrays,
@@ -104,7 +112,7 @@ def load_dataset(
         weights=weights if weight_cells is None else weight_cells,
         weights_name=reading.weights or "weights",
         labelled=reading.labelled,
-        columns=reading.columns,
+        columns=columns,
         known_levels=known_levels,
         known_sizes=known_sizes,
         keep_unweighted=keep_unweighted,
@@ -146,11 +154,13 @@ def plan_reading(
     options: ReadOptions,
     known_levels: Mapping[str, Sequence[str]] | None = None,
     observed: bool = True,
+    absent: Collection[str] = (),
 ) -> Reading:
-    """Find each variable's columns, from the header and the first rows."""
+    """Find the columns of each variable that is not `absent`, from the header and the first rows."""
     header = Header(table)
     labelled = [latent.name for latent in schema.having("latent") if latent.name in bind]
     variables = data_variables(schema, labelled, observed=observed)
+    variables = {name: variable for name, variable in variables.items() if name not in absent}
     _check_tabular(schema, table, variables)
     weight_requests = [] if weights is None else [Request(header.find(weights), weights, "number")]
     found = resolve_columns(header, variables, bind, {request.position for request in weight_requests})
@@ -209,6 +219,20 @@ def _reusable(schema: Schema, header: Header, saved: Mapping[str, Sequence[str]]
         for name, columns in saved.items()
         if any(column in header for column in columns) or not (name in latents or name in header)
     }
+
+
+def _absent_outcomes(schema: Schema, header: Header, resolved: Bind, asked: Bind) -> list[str]:
+    """Not one that seems to be there but misspelt; and none if that would leave nothing to read."""
+    variables = data_variables(schema)
+    columns = {name: [name] if name in asked else list(resolved.get(name, [name])) for name in variables}
+    unused = set(header.table.header).difference(*columns.values())
+    absent = [
+        name
+        for name, variable in variables.items()
+        if variable.role == "observed" and not variable.read and name not in asked
+        if not any(column in header or get_close_matches(column, unused, cutoff=0.85) for column in columns[name])
+    ]
+    return absent if len(absent) < len(variables) else []
 
 
 def _check_tabular(schema: Schema, table: Table, variables: Mapping[str, Variable]) -> None:

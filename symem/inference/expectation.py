@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from sympy import Add, Expr, Mul, exp
 
 from ..algebra.calculus import degree
-from ..algebra.nodes import Index, Select, Var, replace_entries, variables
+from ..algebra.nodes import Index, Ref, Select, Var, replace_entries, variables
 from ..algebra.products import monomials
 from ..backends.engines import gaps_of
 from ..backends.numpy_code import numpy_routine
@@ -33,47 +34,58 @@ from ..runtime.schema import Array, Arrays
 from ..runtime.solvers.quadrature import Method, Rule
 
 Case = tuple[Expr, Expr]  # a condition, and the value where it holds
+Evaluation = Callable[[Engine, Arrays], list[Array]]  # at a theta
 
 
 class Expectations:
     """Expressions are written at the indices of `draws`. A latent goes on quadrature nodes if they need it to."""
 
     def __init__(self, model: CheckedModel, engine: Engine) -> None:
-        self._model, self._engine, self._plates, self._choices = model, engine, Plates(model), Choices()
+        self.model, self.engine, self.data = model, engine, engine.data
+        self._plates, self._choices = Plates(model), Choices()
         self.draws = [self._plates.standard(draw) for draw in model.draws]
         self.families: dict[str, Family] = {}
 
     def compiled(
         self, place: Place, outputs: Sequence[Sequence[Case]], axes: Sequence[Index], **sizes: int
-    ) -> Expected:
-        """The expectation of each output, as [*axes, *place]. Raises `ModelError` where there is no way to take it."""
+    ) -> Callable[[Arrays], list[Array]]:
+        """From theta to each output's expectation [*axes, *place]. Raises `ModelError` where there is no way to it."""
+
+        def targets(posterior: Posterior) -> Iterator[tuple[Ref, Expr]]:
+            for n, cases in enumerate(outputs):
+                value = Add(*(self._expected(posterior, place, *case) for case in cases))
+                yield array(str(n), *axes, *place, role="expected"), value
+
+        function = partial(expected_values, self.program(targets, *sizes), sizes=sizes)
+        return partial(self.evaluated, function, [[index.dim for index in (*axes, *place)]] * len(outputs))
+
+    def evaluated(self, function: Evaluation, dims: Sequence[Sequence[str]], theta: Arrays) -> list[Array]:
+        """The arrays that a function gives, which have these dims."""
+        return function(self.engine, theta)
+
+    def program(self, targets: Callable[[Posterior], Iterable[tuple[Ref, Expr]]], *dims: str) -> Program:
+        """Its pass "expected" computes the arrays that `targets` defines, which may have further `dims`."""
         while True:
             with suppress(Replan):
-                joint = Joint(self._model, self._plates, gaps_of(self._engine.data), (), self._choices)
+                joint = Joint(self.model, self._plates, gaps_of(self.data), (), self._choices)
                 posterior = Posterior(Plan(joint, self._choices))
-                values = [Add(*(self._expected(posterior, place, *case) for case in cases)) for cases in outputs]
+                defined = list(targets(posterior))
                 break
-        names = Names(self._model.schema.plates, tuple(dict.fromkeys(state.dim for state in joint.states)))
+        names = Names(self.model.schema.plates, tuple(dict.fromkeys(state.dim for state in joint.states)))
         builder = PassBuilder("expected", names, posterior.definitions(), joint.families | self.families)
-        for n, value in enumerate(values):
-            builder.each(array(str(n), *axes, *place, role="expected"), value)
+        for target, value in defined:
+            builder.each(target, value)
         outline = replace(
-            self._engine.outline,
+            self.engine.outline,
             nodes={one.var.name: tuple(axis.dim for axis in one.axes) for one in joint.latents if one.numeric},
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in posterior.stages if s.states),
         )
-        data = replace(self._engine.data, sizes=self._engine.data.sizes | sizes)
-        outline = replace(outline, widths=(*outline.widths, *((*dims, *sizes) for dims in ((), *outline.states))))
-        rule, rules = self._engine.rule, quadrature_rules(outline, data)
-        if outline.nodes == self._engine.outline.nodes and self._engine.set_nodes:
-            rules = [rule]
-        elif rule.method == Method.PANELS:
-            rules = [max(one for one in rules if one <= rule)]
-        else:
-            rules = [one for one in rules if one.method == Method.TRAPEZOID]
-            rules = [one for one in rules[:-1] if one >= rule] + rules[-1:]
-        program = Program(outline, {"expected": pass_of(builder.plan(), numpy_routine)})
-        return Expected(Runner(program, data, rules[0]), rules[1:] if outline.nodes else [])
+        # The engine's own latents may be inputs here, and then have no nodes.
+        gone = {f"#nodes:{name}" for name in self.engine.outline.nodes.keys() - outline.nodes.keys()}
+        widths = tuple(tuple(dim for dim in width if dim not in gone) for width in outline.widths)
+        widths += tuple((*states, *dims) for states in ((), *outline.states))
+        outline = replace(outline, widths=widths, stored_widths=widths)
+        return Program(outline, {"expected": pass_of(builder.plan(), numpy_routine)})
 
     def _expected(self, posterior: Posterior, place: Place, condition: Expr, value: Expr) -> Expr:
         joint = posterior.joint
@@ -113,7 +125,7 @@ class Expectations:
         names = {var.name for var in variables(expr)}
         latent = next(var for var in integral.stage.latents if var.name in names)
         if integral.stage.kind == "gaussian_chain" or latent.domain == "simplex":
-            raise self._model.source.error(f"its mean is not linear in '{latent.name}', which has no quadrature")
+            raise self.model.source.error(f"its mean is not linear in '{latent.name}', which has no quadrature")
         self._choices.numeric[latent] = ()
         raise Replan
 
@@ -124,22 +136,30 @@ def _unknowns(expr: Expr, integral: Integral) -> list[Var]:
     return [var for var in variables(expr) if var.role in ("unknown", "before") and var.name in names]
 
 
-class Expected:
-    """Compiled expectations. A rule for the posterior may not suit what is averaged, so `finer` ones are tried."""
+@np.errstate(all="ignore")
+def expected_values(
+    program: Program, engine: Engine, theta: Arrays, sizes: Mapping[str, int] | None = None, refine: bool = True
+) -> list[Array]:
+    """Run an `Expectations.program` on an engine's data, with S = 1.
 
-    def __init__(self, runner: Runner, finer: Sequence[Rule]) -> None:
-        self._runner, self._finer = runner, finer
+    A quadrature rule for the posterior may not suit what is averaged, so with `refine` finer ones are tried.
+    """
+    outline, data = program.outline, replace(engine.data, sizes={**engine.data.sizes, **(sizes or {})})
+    rule, rules = engine.rule, quadrature_rules(outline, data)
+    if not outline.nodes or not refine or (outline.nodes == engine.outline.nodes and engine.set_nodes):
+        rules = [rule]
+    elif rule.method == Method.PANELS:
+        rules = [max(one for one in rules if one <= rule)]
+    else:
+        rules = [one for one in rules if one.method == Method.TRAPEZOID]
+        rules = [one for one in rules[:-1] if one >= rule] + rules[-1:]
 
-    @np.errstate(all="ignore")
-    def at(self, theta: Arrays) -> list[Array]:
-        """With S = 1."""
+    def under(rule: Rule) -> list[Array]:
+        return [value[0] for value in Runner(program, data, rule).run("expected", as_params(theta), 1)[0].values()]
 
-        def under(runner: Runner) -> list[Array]:
-            return [value[0] for value in runner.run("expected", as_params(theta), 1)[0].values()]
-
-        values = under(self._runner)
-        for rule in self._finer:
-            rough, values = values, under(self._runner.with_rule(rule))
-            if all(np.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True) for a, b in zip(rough, values, strict=True)):
-                break
-        return values
+    values = under(rules[0])
+    for finer in rules[1:]:
+        rough, values = values, under(finer)
+        if all(np.allclose(a, b, rtol=1e-5, atol=1e-7, equal_nan=True) for a, b in zip(rough, values, strict=True)):
+            break
+    return values

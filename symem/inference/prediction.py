@@ -1,6 +1,6 @@
 """What a fit says about each row or group of a table, as columns in the user's order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,10 @@ from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.engine import Engine
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.schema import Array, Arrays, Schema, Variable, is_sound
+from .expectation import Expectations
+from .group_posteriors import GroupPosteriors
 from .imputation import imputed
+from .known_groups import KnownGroups
 from .resampling import member_units
 
 Columns = Iterator[tuple[str, Array]]
@@ -27,10 +30,17 @@ def chosen_latents(schema: Schema, name: str | None) -> list[Variable]:
 
 
 class Predictor:
-    """One fit on one dataset. `warn` is told what the user should know about the answers."""
+    """One fit on one dataset. `groups` are the fit's saved posteriors, and `warn` is told what the user should know."""
 
-    def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays, warn: Callable[[str], None]) -> None:
-        self._model, self._engine, self._theta, self._warn = model, engine, theta, warn
+    def __init__(
+        self,
+        model: CheckedModel,
+        engine: Engine,
+        theta: Arrays,
+        groups: Mapping[str, GroupPosteriors],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._model, self._engine, self._theta, self._groups, self._warn = model, engine, theta, groups, warn
         self._data, self._schema = engine.data, engine.data.schema
         self._units = member_units(engine.data)
         logliks = engine.unit_logliks(theta)[0]
@@ -91,7 +101,7 @@ class Predictor:
     def _filled(self, variable: Variable) -> Columns:
         name, seen = variable.name, self._data.seen[variable.name] == 1
         try:
-            guesses = self._blanked(imputed(self._model, self._engine, self._theta, self._marginals, name), variable)
+            guesses = self._blanked(self._guesses(name), variable)
         except ModelError as error:
             guesses, cause = np.full(seen.shape, np.nan), str(error).splitlines()[0]
         else:
@@ -104,13 +114,26 @@ class Predictor:
             column = self._named(cells[at], variable.of) if variable.of else cells[at]
             yield f"{sources[n] if len(sources) == len(entries) else entry}_imputed", column
 
+    def _guesses(self, name: str) -> Array:
+        if name in self._marginals:  # the E-step itself completes a normal vector
+            return np.asarray(self._data.arrays[name] + self._marginals[name]["mean"][0])
+        return self._known.imputed(name, imputed(Expectations(self._model, self._engine), self._theta, name))
+
+    @cached_property
+    def _known(self) -> KnownGroups:
+        return KnownGroups(self._model, self._engine, self._theta, self._groups)
+
     @cached_property
     def _marginals(self) -> dict[str, Arrays]:
-        return self._engine.marginals(self._theta)
+        """As `Engine.marginals`, with what the fit knows of the groups."""
+        return self._known.marginals(self._engine.marginals(self._theta))
 
     @cached_property
     def _paths(self) -> Arrays:
-        return self._engine.best_paths(self._theta) if self._engine.outline.chains else {}
+        paths, known = self._engine.best_paths(self._theta) if self._engine.outline.chains else {}, self._known.rows
+        for name in paths if known.any() else ():  # no observation shapes their paths
+            paths[name] = np.where(known, self._marginals[name]["probability"][0].argmax(axis=0), paths[name])
+        return paths
 
     def _entries(self, variable: Variable) -> Iterator[tuple[tuple[int, ...], str]]:
         labels = [self._labels(dim) for dim in variable.dims[1:]]

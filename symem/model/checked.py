@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
-from sympy import Expr
+from sympy import Basic, Expr
 
 from ..algebra.nodes import Index, Ref, Var
 from ..runtime.schema import Schema
@@ -66,6 +67,20 @@ class Draw:
     @property
     def var(self) -> Var:
         return self.target.var
+
+    def substituted(self, changes: Mapping[Any, Any]) -> Draw:
+        """With these indices or arrays replaced in every expression."""
+        return _substituted(self, changes)
+
+
+def _substituted(part: Any, changes: Mapping[Any, Any]) -> Any:
+    if isinstance(part, Basic):
+        return part.xreplace(changes)
+    if isinstance(part, tuple):
+        return tuple(_substituted(each, changes) for each in part)
+    if is_dataclass(part) and not isinstance(part, type | Family | Span):
+        return replace(part, **{f.name: _substituted(getattr(part, f.name), changes) for f in fields(part)})
+    return part
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,22 @@
 """Each latent's marginal posterior, turned from the engine's order to the user's."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .engine import Engine
 from .errors import DataError
 from .schema import Array, Arrays, is_sound
 
+Amendment = Callable[[dict[str, Arrays]], dict[str, Arrays]]  # of `Engine.marginals`
 
-def latent_posteriors(engine: Engine, theta: Arrays) -> dict[str, Array | Arrays]:
+
+def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) -> dict[str, Array | Arrays]:
     """With S = 1: probabilities [*declared axes, state] for a discrete latent, and else its `mean` and `sd`."""
     with np.errstate(all="ignore"):
         if not is_sound(engine.evaluate(theta)[1]).all():
             raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")
-        marginals = engine.marginals(theta)
+        marginals = amended(engine.marginals(theta))
     found: dict[str, Array | Arrays] = {}
     for latent in engine.data.schema.having("latent"):
         order = np.argsort(engine.data.members[latent.dims[0]])
