@@ -1,4 +1,7 @@
-"""The plates of a model, from the rows up to the largest groups, with one standard index for each."""
+"""The plates of a model, from the rows up to the unit, with one standard index for each.
+
+Where the whole table is one unit, the last plate is `TABLE`. It has one member, whose position is always 0.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,12 @@ from dataclasses import replace
 
 from sympy import Expr, S
 
-from ..algebra.nodes import Index, Ref, Var, fresh, total
+from ..algebra.nodes import Index, Ref, Var, free_indices, fresh, total
 from ..algebra.products import Kronecker
 from ..model.checked import Argument, CheckedModel, Draw
+from ..runtime.schema import TABLE
 
-# The indices over which something is repeated: any further plates, and last the rows or a plate of groups.
+# The indices over which something is repeated: any further plates, and last the rows, a plate of groups or the table.
 Place = tuple[Index, ...]
 
 
@@ -18,8 +22,11 @@ class Plates:
     """Moves expressions between plates."""
 
     def __init__(self, model: CheckedModel) -> None:
+        if model.schema.is_one_unit:
+            spans = [draw.span for draw in model.draws if draw.var.role == "latent"]
+            raise model.source.error("there is no exact E-step: groups are crossed, or all rows share a latent", *spans)
         self.indices = tuple(map(fresh, model.schema.plates))
-        self._factors = [model.variables[name] for name in model.schema.nesting]
+        self._schema, self._variables = model.schema, model.variables
         self._further: dict[tuple[str, int], Index] = {}
 
     @property
@@ -27,13 +34,14 @@ class Plates:
         return self.indices[0]
 
     def level(self, place: Place) -> int:
-        """0 for the rows, 1 for their groups, and so on."""
+        """0 for the rows. A plate's is above those of all the plates that lie in it."""
         return self.indices.index(place[-1])
 
     def standard(self, draw: Draw) -> Draw:
         """A draw at the standard indices, with its plates as a `Place`."""
-        first, *further = draw.plates
-        names = {first: next(index for index in self.indices if index.dim == first.dim)}
+        plate = self._schema.plate_of(self._schema.variables[draw.var.name])
+        first, *further = (fresh(TABLE), *draw.plates) if plate == TABLE else draw.plates
+        names = {first: self.indices[self._schema.plates.index(plate)]}
         for n, index in enumerate(further):
             repeat = sum(other.dim == index.dim for other in further[:n])
             names[index] = self._further.setdefault((index.dim, repeat), fresh(index.dim))
@@ -56,26 +64,53 @@ class Plates:
         censored = None if draw.censored is None else renamed(draw.censored)
         return replace(draw, target=renamed(draw.target), plates=place, branches=branches, censored=censored)
 
+    def lies_in(self, place: Place, owner: Place) -> bool:
+        """Whether factors lead from each member of `place` to a member of the owner's plate."""
+        return self._schema.route(place[-1].dim, owner[-1].dim) is not None
+
+    def position(self, place: Place, owner: Place) -> Expr:
+        """The member of the owner's plate that a member of `place` lies in, by `Schema.route`."""
+        if owner[-1].dim == TABLE:
+            return S.Zero
+        position: Expr = place[-1]
+        route = self._schema.route(place[-1].dim, owner[-1].dim)
+        assert route is not None
+        for factor in route:
+            position = self._variables[factor].at(position)
+        return position
+
+    def is_detour(self, position: Expr) -> bool:
+        """Whether factors reach a group by another route than `position` takes, as `away[i]` does beside `home[i]`."""
+        if not isinstance(position, Ref):
+            return False
+        (start,) = free_indices(position)
+        return bool(position != self.position((start,), (fresh(str(position.var.of)),)))
+
     def seen_from(self, expr: Expr, owner: Place, place: Place) -> Expr:
         """An expression on the owner's plate, at the group that a member of `place` lies in."""
-        return expr.xreplace({owner[-1]: self._position(place, owner)})
+        return expr.xreplace({owner[-1]: self.position(place, owner)})
 
-    def summed_up(self, expr: Expr, place: Place, owner: Place) -> Expr:
-        """The sum of an expression over the members of `place` that lie in one member of `owner`."""
+    def summed_up(self, expr: Expr, place: Place, owner: Place, position: Expr | None = None) -> Expr:
+        """The sum of an expression over the members of `place` that lie in one member of `owner`.
+
+        A member counts as often as its weight repeats it within the owner. `position` is for a detour.
+        """
         further = [index for index in place[:-1] if index not in owner]
         if place[-1] == owner[-1]:
             return total(expr, *further)
-        return total(Kronecker(owner[-1], self._position(place, owner)) * expr, *further, place[-1])
+        if owner[-1].dim != TABLE:
+            expr = Kronecker(owner[-1], self.position(place, owner) if position is None else position) * expr
+        copies = self.weight(place) if self.is_repeated(place) and not self.is_repeated(owner) else 1
+        return total(copies * expr, *further, place[-1])
 
-    def weight(self, place: Place) -> Ref:
-        """The frequency weight of the unit that a member of `place` lies in."""
-        return Var(place[-1].dim, "weight", (place[-1].dim,), "nonnegative").at(place[-1])
+    def is_repeated(self, place: Place) -> bool:
+        """Whether weights make copies of the members of a place. The others have weight 1."""
+        return self.level(place) <= self._schema.plates.index(self._schema.repeated)
 
-    def _position(self, place: Place, owner: Place) -> Expr:
-        position: Expr = place[-1]
-        for factor in self._factors[self.level(place) : self.level(owner)]:
-            position = factor.at(position)
-        return position
+    def weight(self, place: Place) -> Expr:
+        """How many copies of a member of `place` the data stand for."""
+        dim = place[-1].dim
+        return Var(dim, "weight", (dim,), "nonnegative").at(place[-1]) if self.is_repeated(place) else S.One
 
 
 def array(name: str, *indices: Index, domain: str = "real", role: str = "posterior") -> Ref:

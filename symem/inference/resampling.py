@@ -30,18 +30,16 @@ def refit(engine_on: EngineMaker, data: Dataset, options: SearchOptions) -> Outc
 
 def member_units(data: Dataset) -> dict[str, Array]:
     """For each plate, the unit that each member lies in."""
-    schema, units = data.schema, np.arange(data.n_units)
-    if not schema.nesting:
-        return {schema.rows: units if data.unit_starts is None else np.repeat(units, np.diff(data.unit_starts))}
-    found = {schema.plates[-1]: units}
-    for factor, inner, outer in reversed(list(zip(schema.nesting, schema.plates, schema.plates[1:], strict=False))):
-        found[inner] = found[outer][data.arrays[factor]]
-    return found
+    schema = data.schema
+    if len(schema.plates) > 1:
+        return {plate: data.lying_in(plate, schema.plates[-1]) for plate in schema.plates}
+    units = np.arange(data.n_units)
+    return {schema.rows: units if data.unit_starts is None else np.repeat(units, np.diff(data.unit_starts))}
 
 
 def unit_weights(data: Dataset) -> Array:
     weights = data.weights[data.schema.plates[-1]]
-    return weights if data.schema.nesting or data.unit_starts is None else weights[data.unit_starts[:-1]]
+    return weights if len(data.schema.plates) > 1 or data.unit_starts is None else weights[data.unit_starts[:-1]]
 
 
 def reweighted(data: Dataset, weights: Array) -> Dataset:

@@ -8,7 +8,7 @@ from ..runtime.errors import ModelError
 from ..runtime.schema import Fix, Schema, Variable
 from ..syntax import tree
 from ..syntax.parser import parse, source_of
-from . import declarations, structure
+from . import declarations, groups, structure
 from .checked import CheckedModel, Draw, Family
 from .distributions import STRUCTURED
 from .draws import Case, cases_of, draw_of
@@ -42,7 +42,7 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     fixes = _fixes(scope, _having(statements, "fix"))
     draws = [_within_indexed_axes(scope, draw) for draw in draws]
 
-    nesting = _check_structure(scope, draws, priors, targets, by)
+    factors = _check_structure(scope, draws, priors, targets)
     read, drawn = structure.variables_read(draws), {draw.var.name: draw for draw in draws}
     variables = {s.name: _describe(scope, s, drawn.get(s.name), read, tables.get(s.name)) for s in arrays}
     schema = Schema(
@@ -56,8 +56,10 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
         sequential=by is not None or along is not None or any(map(structure.is_sequential, draws)),
         by=by,
         along=along,
-        nesting=nesting,
+        factors=factors,
     )
+    schema = replace(schema, repeats_rows=schema.is_crossed)
+    _check_sequences(scope, schema, draws)
     ordered = structure.in_causal_order(scope, draws, targets)
     return CheckedModel(source, schema, scope.variables, ordered, priors, _index_names(scope), (*densities.values(),))
 
@@ -180,22 +182,28 @@ def _within_indexed_axes(scope: Scope, draw: Draw) -> Draw:
 
 
 def _check_structure(
-    scope: Scope, draws: list[Draw], priors: tuple[Draw, ...], targets: dict[str, tree.Target], by: str | None
+    scope: Scope, draws: list[Draw], priors: tuple[Draw, ...], targets: dict[str, tree.Target]
 ) -> tuple[str, ...]:
-    """Returns the nesting of the groups."""
-    structure.check_group_inputs(scope, targets)
-    nesting = structure.nesting_of(scope, draws, targets)
+    """Returns the factors between the plates."""
+    groups.check_group_inputs(scope, targets)
+    factors = groups.factors_of(scope, draws)
     for draw in draws:
         structure.check_lags(scope, draw)
-        if nesting and by is None and structure.is_sequential(draw):
-            message = f"all rows are one sequence, which crosses the groups of '{nesting[0]}' and their latents"
-            raise scope.source.error(message, draw.span, hint=f"declare 'dim {scope.rows} by {nesting[0]}'")
     used = structure.variables_read([*draws, *priors])
     for var in scope.variables.values():
         if var.role == "param" and var not in used:
             message = f"no distribution uses the parameter '{var.name}', so it cannot be estimated"
             raise scope.error(message, targets[var.name], hint="use it, or remove it")
-    return nesting
+    return factors
+
+
+def _check_sequences(scope: Scope, schema: Schema, draws: list[Draw]) -> None:
+    """Where groups nest, a sequence lies in one of them."""
+    for draw in filter(structure.is_sequential, draws):
+        if schema.factors and not schema.is_crossed and schema.by is None:
+            factor = schema.factors[0]
+            message = f"all rows are one sequence, which crosses the groups of '{factor}' and their latents"
+            raise scope.source.error(message, draw.span, hint=f"declare 'dim {scope.rows} by {factor}'")
 
 
 def _describe(scope: Scope, statement: tree.Statement, draw: Draw | None, read: set[Var], value: Any) -> Variable:

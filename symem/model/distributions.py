@@ -53,6 +53,7 @@ STRUCTURED = {
     signature.name: signature
     for signature in (
         Signature("Delta", "any", 0, (("value", "any", 0),)),
+        Signature("Flat", "real", 0, ()),
         Signature("Categorical", "level", 0, (("p", "simplex", 1),)),
         Signature("MultivariateNormal", "real", 1, (("mean", "real", 1), ("covariance", "covariance", 2))),
         Signature("Multinomial", "count", 1, (("p", "simplex", 1),)),
@@ -265,6 +266,7 @@ def _inverse_wishart(site: Site, df: Value, scale: Value) -> Formula:
 
 _FORMULAS: dict[str, Callable[..., Formula]] = {
     "Delta": _delta,
+    "Flat": lambda site: (S.Zero, S.One, []),
     "Categorical": _categorical,
     "MultivariateNormal": _multivariate_normal,
     "Multinomial": _multinomial,

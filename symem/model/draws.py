@@ -66,6 +66,10 @@ def _check_family_mix(scope: Scope, statement: tree.Statement, cases: list[Case]
     """Branches may mix scalar families of numbers freely. Levels and vectors mix only with their own kind, or Delta."""
     drawn = [case for case in cases if case.signature.name != "Delta"]
     for case in drawn:
+        if case.signature.name == "Flat" and (statement.keyword != "latent" or len(cases) > 1):
+            message = "Flat is an improper density, which can only be the whole distribution of a latent"
+            hint = "a parameter with no prior is flat already" if statement.keyword == "prior" else ""
+            raise scope.error(message, case.call.function, hint=hint)
         one, other = drawn[0].signature, case.signature
         if one.name != other.name and (one.family is None or other.family is None):
             message = f"{one.name} and {other.name} draw different kinds of value, so one variable cannot have both"

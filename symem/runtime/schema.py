@@ -4,6 +4,7 @@ The `repr` of a `Schema` is Python that rebuilds it, which is how a compiled fit
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+
+TABLE = "#table"  # the plate of the latents that all rows share. Its one member is the whole table
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,57 @@ class Schema:
     sequential: bool = False  # some statement uses `t-1` or `first(t)`, or the rows are declared `by` or `along`
     by: str | None = None  # the column that splits the rows into sequences; it need not be a variable
     along: str | None = None  # the column of dates or numbers that each sequence is sorted by; nor need this
-    # The factors that lead from the rows to ever larger groups with latents: ("pupil_class", "class_school").
-    nesting: tuple[str, ...] = ()
+    # The factors that lead from the rows to groups with latents, each before those that leave its groups. They are the
+    # edges of a graph on the plates, in which several may leave or reach one plate.
+    factors: tuple[str, ...] = ()
+    repeats_rows: bool = False  # a weight repeats its row (or sequence) within the groups, and not its largest group
 
     def having(self, *roles: str) -> list[Variable]:
         """The variables with any of these roles, in the order declared."""
         return [variable for variable in self.variables.values() if variable.role in roles]
 
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        """The dims that `factors` lead to, inner ones first."""
+        return tuple(dict.fromkeys(str(self.variables[factor].of) for factor in self.factors))
+
+    @cached_property
+    def is_crossed(self) -> bool:
+        """Whether the factors are anything but one chain, from the rows to ever larger groups."""
+        return tuple(self.variables[factor].dims[0] for factor in self.factors) != (self.rows, *self.groups)[:-1]
+
+    @cached_property
+    def is_one_unit(self) -> bool:
+        """Whether no part of the table is independent of the rest: groups are crossed, or all rows share a latent."""
+        return self.is_crossed or any(self.plate_of(latent) == TABLE for latent in self.having("latent"))
+
     @property
+    def nesting(self) -> tuple[str, ...]:
+        """The factors, if they are a chain whose largest groups are the units: ("pupil_class", "class_school")."""
+        return () if self.is_one_unit else self.factors
+
+    @cached_property
     def plates(self) -> tuple[str, ...]:
-        """The dims that grow with the data and that tiles divide: the rows, then each group dim of `nesting`."""
-        return (self.rows, *(str(self.variables[factor].of) for factor in self.nesting))
+        """The dims that grow with the data: the rows, and `groups`. Last comes `TABLE`, if it is the unit."""
+        return (self.rows, *self.groups, *[TABLE] * self.is_one_unit)
+
+    @property
+    def repeated(self) -> str:
+        """The plate whose members a weight makes copies of, with all that lies in them."""
+        return self.rows if self.repeats_rows else (self.rows, *self.groups)[-1]
+
+    def plate_of(self, variable: Variable) -> str:
+        """The plate that a latent or an observed variable lies on: its first axis, or else `TABLE`."""
+        return variable.dims[0] if variable.dims and variable.dims[0] in (self.rows, *self.groups) else TABLE
+
+    def route(self, inner: str, outer: str) -> tuple[str, ...] | None:
+        """The factors that lead from one plate to another, or None. Where there is a choice, each is the first."""
+        if outer in (inner, TABLE):
+            return ()
+        for factor in (self.variables[name] for name in self.factors):
+            if factor.dims[0] == inner and (rest := self.route(str(factor.of), outer)) is not None:
+                return (factor.name, *rest)
+        return None
 
 
 # Stands for log 0. Being finite, it makes 0 * log 0 = 0 hold inside sums and matrix products.

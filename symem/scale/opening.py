@@ -19,7 +19,7 @@ from ..data.table import ReadOptions, Request
 from ..model.checked import CheckedModel
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.errors import DataError, OptionError
-from ..runtime.schema import Array, Fix, Schema
+from ..runtime.schema import TABLE, Array, Fix, Schema
 from .chunks import Job
 from .cluster import Tasks, cluster_engine, connected
 from .engine import PartitionedEngine, Tuning
@@ -71,6 +71,13 @@ def partitioned_engine(
 
 
 def _require_divisible(schema: Schema) -> None:
+    if schema.is_one_unit:
+        shared = [latent.name for latent in schema.having("latent") if schema.plate_of(latent) == TABLE]
+        crossed = f"the groups of {' and '.join(map(repr, schema.factors))} are crossed"
+        raise OptionError(
+            f"{crossed if schema.is_crossed else f'all the rows share the latent {shared[0]!r}'}, so no part of the "
+            "data is independent of the rest, and they cannot be read in chunks. Fit without --stream or --scheduler."
+        )
     sized = {dim for rule in schema.size_rules for dim in (rule.dim, rule.other)}
     if not can_be_cut(schema) or sized & set(schema.plates):
         raise OptionError(

@@ -168,6 +168,26 @@ def test_nesting(latents, mean, nesting):
 
 
 @pytest.mark.parametrize(
+    ("latents", "mean", "factors", "shared"),
+    [
+        ("u[a in A]; v[b in B]", "u[home[i]] + v[b[i]]", ("home", "b"), ""),
+        ("u[a in A]", "u[home[i]] - u[away[i]]", ("home", "away"), ""),
+        ("u[a in A]; v[b in B]; w[c in C]", "u[away[i]] + v[b[i]] + w[c[away[i]]]", ("away", "b", "c"), ""),
+        ("m; u[a in A]", "m + u[home[i]]", ("home",), "m"),
+        ("u[a in A]", "u[home[i]] - u[0]", (), "u"),
+        ("u[a in A]; v[b in B]", "sum(u[a] for a in A) + v[b[i]]", ("b",), "u"),
+        ("u[a in A, b in B]; v[b in B]", "u[home[i], b[i]] + v[b[i]]", ("home",), "v"),
+    ],
+)
+def test_graphs_of_groups(latents, mean, factors, shared):
+    text = "dim N, A, B, C\ninput home[N], away[N] : A, b[N] : B, c[A] : C\n"
+    text += "".join(f"latent {latent} ~ Normal(0, 1)\n" for latent in latents.split(";"))
+    schema = check_model(f"{text}observed y[i in N] ~ Normal({mean}, 1)").schema
+    assert (schema.factors, schema.is_one_unit, schema.repeats_rows) == (factors, True, len(factors) > 1)
+    assert "".join(u.name for u in schema.having("latent") if schema.plate_of(u) == schema.plates[-1]) == shared
+
+
+@pytest.mark.parametrize(
     ("prior", "plates", "axes"),
     [
         ("A ~ Dirichlet(2)", ["K"], ["K"]),

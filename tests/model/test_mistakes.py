@@ -35,14 +35,13 @@ def test_mistake(case):
 
 
 def test_every_statement_that_causes_a_refusal_is_shown():
-    text = """dim N, Rater, Item
-input rater[N] : Rater, item[N] : Item
-latent u[r in Rater] ~ Normal(0, 1)
-latent v[j in Item] ~ Normal(0, 1)
-observed y[i in N] ~ Normal(u[rater[i]] + v[item[i]], 1)"""
-    shown = refusal(text, "crossed.em")
-    assert "--> crossed.em:3:8\n" in shown
-    assert "--> crossed.em:4:8\n" in shown
+    text = """dim N
+latent u[i in N] ~ Normal(v[i], 1)
+latent v[i in N] ~ Normal(u[i], 1)
+observed y[i in N] ~ Normal(u[i], 1)"""
+    shown = refusal(text, "cycle.em")
+    assert "--> cycle.em:2:8\n" in shown
+    assert "--> cycle.em:3:8\n" in shown
 
 
 @pytest.mark.parametrize("text", ["", "# nothing yet", "dim N\nparam a : real"])

@@ -23,26 +23,25 @@ def schema(*parts, **fields):
     return Schema("m", "N", dims | {part.name: part for part in parts if isinstance(part, Dim)}, variables, **fields)
 
 
-ROOMS = schema(X, ROOM, AREA, nesting=("room",))
+ROOMS = schema(X, ROOM, AREA, factors=("room",))
 
 
-@pytest.mark.parametrize("school", [SCHOOL, replace(SCHOOL, dims=("N",))])
 @pytest.mark.parametrize("tile", [1, 3, 100])
-def test_tiles_of_nested_sequences_give_back_the_table(school, tile):
+def test_tiles_of_nested_sequences_give_back_the_table(tile):
     random = np.random.default_rng(0)
     pupil = random.integers(60, size=300)
     room = random.integers(25, size=60)[pupil]
     table = {"pupil": pupil, "room": room, "school": room * 5 % 7, "area": room / 2, "x": random.normal(size=300)}
     table["x"][::9] = np.nan
     weights = table["school"] % 3
-    model = schema(X, ROOM, school, AREA, nesting=("room", "school"), sequential=True, by="pupil")
+    model = schema(X, ROOM, SCHOOL, AREA, factors=("room", "school"), sequential=True, by="pupil")
     data = bind_arrays(model, table, weights=weights)
 
     covered = []
     for start in range(0, data.n_units, tile):
         part = data.take(start, start + tile)
         rows, rooms = part.members["N"], part.arrays["room"]
-        schools = part.arrays["school"] if school.dims == ("N",) else part.arrays["school"][rooms]
+        schools = part.arrays["school"][rooms]
         for plate, codes, name in (("Room", rooms, "room"), ("School", schools, "school")):
             assert set(codes) == set(range(part.sizes[plate]))
             assert_array_equal(np.array(data.levels[plate], dtype=int)[part.members[plate]][codes], table[name][rows])
@@ -72,7 +71,7 @@ def test_sequences_need_not_be_adjacent():
 
 
 def test_a_declared_level_with_no_rows_is_an_empty_group():
-    model = schema(X, ROOM, AREA, Dim("Room", levels=("c", "b", "a")), nesting=("room",))
+    model = schema(X, ROOM, AREA, Dim("Room", levels=("c", "b", "a")), factors=("room",))
     data = bind_arrays(model, {"x": [1, 2], "room": ["a", "c"], "area": [5, 6]})
     assert (data.unit_starts.tolist(), data.weights["Room"].tolist()) == ([0, 1, 1, 2], [1, 0, 1])
     assert data.take(1, 3).describe_cell("area", (1,)) == "column 'area', Room 'a': 5"
@@ -85,7 +84,7 @@ def test_an_input_of_a_group_with_no_latent_is_not_tiled():
 
 
 def test_one_filled_cell_labels_a_group():
-    model = schema(X, ROOM, Dim("K", size=2), Variable("z", "latent", ("Room",), "level", of="K"), nesting=("room",))
+    model = schema(X, ROOM, Dim("K", size=2), Variable("z", "latent", ("Room",), "level", of="K"), factors=("room",))
     table = {"x": [1, 2, 3, 4], "room": [1, 2, 1, 3], "z": ["", "", "on", "off"]}
     data = bind_arrays(model, table, labelled=["z"])
     assert (data.arrays["z"].tolist(), data.seen["z"].tolist()) == ([1, 0, 0], [1, 0, 1])
@@ -103,8 +102,8 @@ def test_one_filled_cell_labels_a_group():
         (schema(X, sequential=True), {"weights": [1, 2, 1]}, "one sequence"),
         (replace(ROOMS, sequential=True), {}, "dim N by room"),
         (replace(ROOMS, sequential=True, by="id"), {"id": [1, 1, 2]}, "inside one group"),
-        (schema(X, ROOM, SCHOOL, nesting=("room", "school")), {"school": [1, 1, 2]}, "'school', row 3.*nest"),
-        (schema(X, ROOM, replace(ROOM, name="next"), nesting=("room",)), {"next": list("bba")}, "row 2.*another Room"),
+        (schema(X, ROOM, SCHOOL, factors=("room", "school")), {"school": [1, 1, 2]}, "'school', row 3.*nest"),
+        (schema(X, ROOM, replace(ROOM, name="next"), factors=("room",)), {"next": list("bba")}, "row 2.*another Room"),
     ],
 )
 def test_refusals(model, changes, message):
@@ -118,4 +117,24 @@ def test_new_groups_are_welcome_unless_a_parameter_is_indexed_by_them():
     fit = {"known_levels": {"Room": ["a", "b"]}, "known_sizes": {"N": 3, "Room": 2}}
     assert bind_arrays(ROOMS, table, **fit).levels["Room"] == ["new"]
     with pytest.raises(DataError, match="never saw"):
-        bind_arrays(schema(X, ROOM, Variable("s", "param", ("Room",), "real"), nesting=("room",)), table, **fit)
+        bind_arrays(schema(X, ROOM, Variable("s", "param", ("Room",), "real"), factors=("room",)), table, **fit)
+
+
+def test_crossed_groups_are_one_unit_whose_weights_repeat_rows():
+    rater = Variable("rater", "input", ("N",), "level", of="Rater")
+    model = schema(X, ROOM, rater, factors=("room", "rater"), repeats_rows=True)
+    table = {"room": list("babac"), "rater": list("xyyxx"), "x": np.arange(5.0)}
+    data = bind_arrays(model, table, weights=[1, 2, 3, 4, 0])
+    assert (data.n_units, data.levels["Room"]) == (1, ["a", "b"])
+    assert_array_equal(data.arrays["x"], [0, 1, 2, 3])
+    assert [data.weights[plate].tolist() for plate in model.plates] == [[1, 2, 3, 4], [1, 1], [1, 1], [1]]
+    assert [data.lying_in("N", plate).tolist() for plate in model.plates[1:]] == [[1, 0, 1, 0], [0, 1, 1, 0], [0] * 4]
+
+
+def test_with_a_shared_latent_weights_still_repeat_nested_groups():
+    model = schema(X, ROOM, Variable("mean", "latent", (), "real"), factors=("room",))
+    table = {"room": list("bab"), "x": np.arange(3.0)}
+    data = bind_arrays(model, table, weights=[2, 3, 2])
+    assert [data.weights[plate].tolist() for plate in model.plates] == [[3, 2, 2], [3, 2], [1]]
+    with pytest.raises(DataError, match="constant within room 'b'"):
+        bind_arrays(model, table, weights=[2, 3, 1])

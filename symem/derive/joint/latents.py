@@ -11,7 +11,8 @@ from sympy import Expr, S, exp
 from ...algebra.functions import Logistic, Softplus, log
 from ...algebra.nodes import Index, Previous, Ref, Var, fresh, total
 from ...model.checked import Draw
-from ..plates import Place, array
+from ...runtime.schema import TABLE
+from ..plates import Place, Plates, array
 
 
 class Replan(Exception):
@@ -24,23 +25,38 @@ class Choices:
 
     joined: set[Var] = field(default_factory=set)  # their entries along further plates are to be treated together
     numeric: dict[Var, tuple[Index, ...]] = field(default_factory=dict)  # by quadrature, given these states
-    indices: dict[tuple[Var, str, bool], Index] = field(default_factory=dict)
+    indices: dict[tuple[Var, str, bool, Expr | None], Index] = field(default_factory=dict)
 
-    def state(self, var: Var, dim: str, previous: bool = False) -> Index:
+    def state(self, var: Var, dim: str, previous: bool = False, via: Expr | None = None) -> Index:
         """The index of a latent's states, which is the same on every try."""
-        return self.indices.setdefault((var, dim, previous), fresh(dim))
+        return self.indices.setdefault((var, dim, previous, via), fresh(dim))
 
 
 @dataclass(frozen=True, eq=False)
 class Latent:
-    """A latent, or the missing cells of a vector observation. One is eliminated for each member of `place`."""
+    """A latent, or the missing cells of a vector observation. One is eliminated for each member of `place`.
+
+    Its stand-ins do not say which member they are of. So there is one for the member that a term lies in, one for the
+    `previous` row, and one `via` each of its `detours`.
+    """
 
     var: Var
     draw: Draw
     place: Place
-    entry: tuple[Index, ...]  # an index for each of its axes but the first: the place's, or else one of `axes`
+    entry: tuple[Index, ...]  # an index for each of its axes but its plate: the place's, or else one of `axes`
     lagged: bool
     choices: Choices
+    detours: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
+
+    @property
+    def shared(self) -> bool:
+        """Whether all the rows share it."""
+        return bool(self.place[-1].dim == TABLE)
+
+    @property
+    def own(self) -> Ref:
+        """Its entry at `place` and `entry`, as the model would write it."""
+        return self.var.at(*self.place[-1:] * (not self.shared), *self.entry)
 
     @cached_property
     def axes(self) -> tuple[Index, ...]:
@@ -60,27 +76,45 @@ class Latent:
         """Whether it stands in the terms as an index."""
         return self.discrete or self.numeric
 
-    def state(self, previous: bool = False) -> Index:
+    def state(self, previous: bool = False, via: Expr | None = None) -> Index:
         """The index of its values, of the joint values of its entries, or of its nodes."""
         if self.numeric:
             return self.choices.state(self.var, f"#nodes:{self.var.name}")
-        return self.choices.state(self.var, f"#states:{self.var.name}" if self.axes else str(self.var.of), previous)
+        dim = f"#states:{self.var.name}" if self.axes else str(self.var.of)
+        return self.choices.state(self.var, dim, previous, via)
 
-    def unknown(self, previous: bool = False) -> Var:
+    @property
+    def states(self) -> tuple[Index, ...]:
+        """Every index that stands for it."""
+        if not self.enumerated:
+            return ()
+        return (*[self.state(previous=True)] * self.lagged, self.state(), *(self.state(via=v) for v in self.detours))
+
+    def unknown(self, previous: bool = False, via: Expr | None = None) -> Var:
         """The stand-in for a continuous latent that is to be integrated out exactly."""
         domain = self.var.domain if self.var.role == "latent" else "real"
-        return Var(self.var.name, "before" if previous else "unknown", tuple(axis.dim for axis in self.axes), domain)
+        name = self.var.name if via is None else f"{self.var.name} via {self.detours.index(via)}"
+        return Var(name, "before" if previous else "unknown", tuple(axis.dim for axis in self.axes), domain)
+
+    @property
+    def unknowns(self) -> tuple[Var, ...]:
+        """Every unknown that may stand for it."""
+        return (self.unknown(), self.unknown(previous=True), *(self.unknown(via=via) for via in self.detours))
+
+    def read(self, *positions: Expr) -> Expr:
+        """What replaces the model's entry at these positions."""
+        return self.stand_in(S.Zero, *positions) if self.shared else self.stand_in(*positions)
 
     def stand_in(self, plate: Expr, *positions: Expr) -> Expr:
-        """What replaces one of its entries in a term."""
+        """What replaces one entry of one member in a term."""
         along = [position for position, index in zip(positions, self.entry, strict=True) if index in self.axes]
-        previous = isinstance(plate, Previous)
+        previous, via = isinstance(plate, Previous), plate if plate in self.detours else None
         if self.numeric:
             free = self.nodes.xreplace({**dict(zip(self.axes, along, strict=True)), self.place[-1]: plate})
             return {"positive": exp, "nonnegative": exp, "probability": Logistic}.get(self.var.domain, S)(free)
         if not self.discrete:
-            return self.unknown(previous).at(*along)
-        state = self.state(previous)
+            return self.unknown(previous, via).at(*along)
+        state = self.state(previous, via)
         if not self.axes:
             return state
         digits = Var(self.var.name, "digits", (state.dim, *(axis.dim for axis in self.axes)), "level", self.var.of)
@@ -122,13 +156,16 @@ class Latent:
         return exp(total(log(each), *self.axes)) if self.axes else each
 
 
-def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices) -> Latent:
+def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates | None = None) -> Latent:
     """A draw's latent. A further plate stays a plate if every use keeps to the entry at that plate's own index."""
     uses = [use for use in uses if use.var == draw.var]
+    first = int(draw.plates[-1].dim != TABLE)
     entry = []
-    for axis, index in enumerate(draw.target.positions[1:], 1):
+    for axis, index in enumerate(draw.target.positions[first:], first):
         apart = index in draw.plates and all(use.positions[axis] == index for use in uses)
         entry.append(index if apart and draw.var not in choices.joined else fresh(index.dim))
     place = (*(index for index in entry if index in draw.plates), draw.plates[-1])
-    lagged = any(isinstance(use.positions[0], Previous) for use in uses)
-    return Latent(draw.var, draw, place, tuple(entry), lagged, choices)
+    members = dict.fromkeys(position for use in uses for position in use.positions[:first])
+    lagged = any(isinstance(member, Previous) for member in members)
+    detours = tuple(filter(plates.is_detour, members)) if plates else ()
+    return Latent(draw.var, draw, place, tuple(entry), lagged, choices, detours)

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import DataError
-from ..schema import Array, Arrays, Schema, Variable
+from ..schema import TABLE, Array, Arrays, Schema, Variable
 from .cautions import cautions_of, dropped_caution
 from .cell_checks import check_cell_domain, check_gaps, check_new_levels, check_weight_cells, fill_gaps, harmless_value
 from .cells import Coded, Origin, cell_numbers, code_cells, label_positions, number_words, short_quote, sorted_labels
@@ -94,6 +95,7 @@ class Binder:
         self.schema, self.book, self.variables, self.cells = schema, book, variables, cells
         self.columns, self.fitting = columns, fitting
         self.leading = leading_factors(schema)
+        self.chain = () if schema.is_crossed else schema.factors  # of groups that lie inside one another
         self.by_row = {name for name, variable in variables.items() if has_row_cells(schema, variable)}
         self.rows: Array | None = None  # the kept rows' places in the input; None for all, in order
         self.weights: Array = np.broadcast_to(1.0, count)  # a view, which takes no memory
@@ -145,7 +147,7 @@ class Binder:
 
     def check_unit_weights(self, origin: Origin) -> None:
         weights = self.weights
-        factor = self.schema.nesting[-1] if self.schema.nesting else self.schema.by
+        factor = self.leading.get(self.schema.repeated, self.schema.by)
         if factor is not None:
             units = self.coded[factor]
             check_constant(
@@ -219,8 +221,8 @@ class Binder:
 
     def order_rows(self) -> None:
         schema = self.schema
-        keys = [*reversed(schema.nesting), *([schema.by] if schema.by else [])]
-        if schema.sequential and schema.nesting:
+        keys = [*reversed(self.chain), *([schema.by] if schema.by else [])]
+        if schema.sequential and self.chain:
             self._check_sequences_are_nested()
         times = [self._time_ranks(schema.along)] if schema.along else []
         order = unit_order([*(self.coded[name].codes for name in keys), *times])
@@ -239,7 +241,7 @@ class Binder:
         return time_ranks(self.coded[name], self.origin(name))
 
     def _check_sequences_are_nested(self) -> None:
-        factor, by = self.schema.nesting[0], self.schema.by
+        factor, by = self.chain[0], self.schema.by
         groups = self.coded[factor]
         if by is not None:
             self._check_constant_within(factor, groups.codes, None, by, "each sequence must lie inside one group")
@@ -264,7 +266,9 @@ class Binder:
 
     def dataset(self) -> Dataset:
         schema, count = self.schema, len(self.weights)
-        members = {plate: _places(self.book.sizes[plate]) for plate in schema.plates}
+        sizes = {dim: self.book.sizes[dim] for dim in schema.dims if dim in self.book.sizes}
+        sizes |= {TABLE: 1} if schema.is_one_unit else {}
+        members = {plate: _places(sizes[plate]) for plate in schema.plates}
         if self.rows is not None:
             members[schema.rows] = self.rows
         self._check_other_group_factors()
@@ -278,11 +282,13 @@ class Binder:
         if self.sequences is not None:
             first = run_beginnings(self.sequences).astype(np.float64)
             unit_starts = np.append(np.flatnonzero(first), count)
-        if schema.nesting:
+        if schema.is_one_unit:
+            unit_starts = np.array([0, count])
+        elif schema.nesting:
             lengths = np.bincount(self.coded[schema.nesting[-1]].codes, minlength=self.book.sizes[schema.plates[-1]])
             unit_starts = np.concatenate(([0], np.cumsum(lengths)))
-        weights = {plate: self._weights_of(plate) for plate in schema.plates}
-        sizes = {dim: self.book.sizes[dim] for dim in schema.dims if dim in self.book.sizes}
+        repeated = schema.plates[: schema.plates.index(schema.repeated) + 1]
+        weights = {p: self._weights_of(p) if p in repeated else np.ones(sizes[p]) for p in schema.plates}
         levels = {dim: self.book.levels[dim] for dim in schema.dims if dim in self.book.levels}
         return Dataset(schema, sizes, levels, arrays, seen, weights, first, unit_starts, members, self.columns)
 
@@ -295,12 +301,11 @@ class Binder:
 
     def _check_other_group_factors(self) -> None:
         """Groups must nest, and no second factor may point outside a row's own group, as tiles hold no others."""
-        nesting = self.schema.nesting
-        for inner, outer in zip(nesting, nesting[1:], strict=False):
+        for inner, outer in pairwise(self.chain):
             self._check_constant_within(outer, self.coded[outer].codes, None, inner, "groups with latents must nest")
         for name, coded in self.coded.items():
             plate = str(self.variables[name].of)
-            if plate in self.schema.plates and name not in nesting:
+            if plate in self.schema.plates and name not in self.chain and not self.schema.is_one_unit:
                 faults = coded.codes != self.coded[self.leading[plate]].codes
                 if faults.any():
                     raise DataError(
@@ -334,7 +339,9 @@ class Binder:
         dim, factor = variable.dims[0], self.leading[variable.dims[0]]
         self._check_constant_within(variable.name, values, ~missing, factor, f"it has one value for each {dim}")
         values, missing = by_group(values, missing, self.coded[factor].codes, self.book.sizes[dim])
-        if variable.role == "input" and self.fitting and dim not in self.schema.plates and missing.any():
+        # A group of a chain that has no rows is never read. Another factor may reach one that is crossed.
+        is_read = self.schema.is_crossed if dim in self.schema.plates else self.fitting
+        if variable.role == "input" and is_read and missing.any():
             level = self.book.names(dim)[Origin(dim).earliest(missing)[-1]]
             raise DataError(f"no row has {factor} {level!r}, so the input '{variable.name}' has no value for it")
         values[missing] = harmless_value(variable, values.shape)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..schema import Array, Arrays, Schema
+from ..schema import TABLE, Array, Arrays, Schema
 from .cells import cell_words, number_words
 
 
@@ -14,9 +14,9 @@ from .cells import cell_words, number_words
 class Dataset:
     """The arrays of one table, or of one tile of it.
 
-    A unit is the largest group of `schema.nesting`; with none, a sequence; with none, a row. The rows of a unit are
-    adjacent, and so are those of a sequence, in file order. For a fit, units of weight 0 are left out, as if
-    their rows were not in the table. A declared level with no rows is still a group: it is empty, and has weight 0.
+    A unit is the whole table if `schema.is_one_unit`; or else the largest group; with none, a sequence; with none, a
+    row. The rows of a unit are adjacent, and so are those of a sequence. For a fit, rows of weight 0 are left out. A
+    declared level with no rows is still a group: it is empty, and has weight 0 unless weights repeat the rows.
     """
 
     schema: Schema
@@ -27,7 +27,7 @@ class Dataset:
     # A missing cell holds some valid value: its column's mean where the domain is continuous.
     arrays: Arrays
     seen: Arrays  # float64, 1 where the cell is filled: for each labelled latent, and each observed variable with a gap
-    weights: Arrays  # for each plate, the weight of the unit that each member lies in
+    weights: Arrays  # for each plate, how many copies each member stands for: 1 above `schema.repeated`
     first: Array | None  # float64, 1 on the first row of each sequence; None unless the schema is sequential
     unit_starts: Array | None  # the first row of each unit, and the row count last; None where each row is a unit
     # For each plate, where its members came from: a row's place in the input, from 0, and a group's place in `levels`.
@@ -38,6 +38,15 @@ class Dataset:
     @property
     def n_units(self) -> int:
         return self.sizes[self.schema.rows] if self.unit_starts is None else len(self.unit_starts) - 1
+
+    def lying_in(self, inner: str, outer: str) -> Array:
+        """For each member of a plate, the member of a larger one that it lies in, by `Schema.route`."""
+        route = self.schema.route(inner, outer)
+        assert route is not None, (inner, outer)
+        members = np.zeros(self.sizes[inner], np.intp) if outer == TABLE else np.arange(self.sizes[inner])
+        for factor in route:
+            members = self.arrays[factor][members]
+        return members
 
     def take(self, start: int, stop: int) -> Dataset:
         """The units from `start` up to `stop`, with groups numbered afresh. Row arrays are views."""
@@ -88,6 +97,8 @@ class Dataset:
 
     def held_by(self, start: int, stop: int) -> dict[str, slice | Array]:
         """For each plate, the members that lie in these units, ascending."""
+        if self.schema.is_one_unit:
+            return dict.fromkeys(self.schema.plates, slice(0, None if stop > start else 0))
         starts = self.unit_starts
         rows = slice(start, stop) if starts is None else slice(int(starts[start]), int(starts[stop]))
         held: dict[str, slice | Array] = {self.schema.rows: rows}

@@ -99,7 +99,7 @@ class DimBook:
     def _fresh_dims(self) -> set[str]:
         """The group dims on which a fit holds nothing, so that new data may bring levels of its own."""
         schema = self.schema
-        groups = {*schema.plates[1:], schema.variables[schema.by].of if schema.by in schema.variables else None}
+        groups = {*schema.groups, schema.variables[schema.by].of if schema.by in schema.variables else None}
         held = {dim for variable in schema.having("param", "const") for dim in (*variable.dims, variable.of)}
         return {dim for dim in groups - held if dim and schema.dims[dim].size is None and not schema.dims[dim].levels}
 

@@ -11,7 +11,9 @@ from .cells import Origin
 
 def leading_factors(schema: Schema) -> dict[str, str]:
     """For each dim that groups the rows, the factor that leads to it. Inner dims come first."""
-    leading = dict(zip(schema.plates[1:], schema.nesting, strict=True))
+    leading: dict[str, str] = {}
+    for name in schema.factors:
+        leading.setdefault(str(schema.variables[name].of), name)
     factors = [v for v in schema.having("input") if v.of and v.of != schema.rows and len(v.dims) == 1]
     for factor in factors * len(factors):
         if factor.dims[0] == schema.rows or factor.dims[0] in leading:
@@ -29,7 +31,7 @@ def check_data_axes(schema: Schema, variable: Variable) -> None:
     for dim in variable.dims[1:]:
         if dim in schema.plates:
             raise ModelError(f"'{variable.name}' on line {variable.line} can have {dim} only as its first axis")
-    if variable.of in schema.plates and variable.name not in schema.nesting:
+    if variable.of in schema.plates and variable.name not in schema.factors and not schema.is_one_unit:
         inner = schema.plates[: schema.plates.index(variable.of)]
         if variable.role != "input" or len(variable.dims) != 1 or variable.dims[0] not in inner:
             raise ModelError(

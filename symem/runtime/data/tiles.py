@@ -37,10 +37,12 @@ def cut_tiles(data: Dataset, sizes: dict[str, int], rows: int) -> list[Tile]:
 
 def can_be_cut(schema: Schema) -> bool:
     """A tile numbers its groups afresh, so nothing but the latents' own factors may refer to a group by its number."""
+    if schema.is_one_unit:
+        return False
     plates = set(schema.plates)
     for variable in schema.variables.values():
         shared = variable.dims if variable.role in ("param", "const") else variable.dims[1:]
-        if plates & set(shared) or (variable.of in plates and variable.name not in schema.nesting):
+        if plates & set(shared) or (variable.of in plates and variable.name not in schema.factors):
             return False
     return not any(dim in plates for dim, _ in schema.quoted)
 
