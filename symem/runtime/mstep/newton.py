@@ -78,7 +78,7 @@ class Newton:
             noise = _RESOLUTION * (1 + np.abs(height))
             stalled = np.where(active, ~(gain < _STALLED_GAIN + 1e4 * noise), stalled)
             trying = active = active & (gain > noise)
-            length = system.longest(step)
+            length = np.ones(len(step))
             for _ in range(_BACKTRACKS):
                 if not trying.any():
                     break

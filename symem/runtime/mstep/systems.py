@@ -14,6 +14,7 @@ from ..schema import Array, Arrays
 
 MOST_UNKNOWNS = 10_000
 _LONGEST_LOG_STEP = 10.0
+_TELLING_SLOPE = 1e-6  # of Q in a logarithm
 
 
 class System:
@@ -93,17 +94,21 @@ class System:
         return jacobian
 
     def bend(self, slope: Array) -> Array:
-        """The curvature that a coordinate adds where the gradient points to a boundary, which bounds the step."""
-        return np.where(slope < 0, self._in_logs, self._in_logits) * np.abs(slope)
+        """The curvature that a coordinate adds. It bounds a step towards a boundary, and more loosely one away."""
+        towards = np.where(slope < 0, self._in_logs, self._in_logits)
+        away = self._in_logs & (np.abs(slope) > _TELLING_SLOPE)
+        return np.where(towards, 1.0, away * np.exp(-_LONGEST_LOG_STEP)) * np.abs(slope)
 
     def moved(self, vector: Array, step: Array) -> Array:
-        """The values after a step in the coordinates."""
-        moved = vector + step
+        """The values after a step in the coordinates.
+
+        An entry leaves a boundary as the quadratic model has it, by the factor 1 + step, and nears one by exp(-step).
+        So an entry that is all but 0 can come back at once, and none holds up the others.
+        """
+        inwards = np.where(self._in_logits & (vector > 0.5), -1.0, 1.0)
+        logs = np.where(step * inwards > 0, np.log1p(np.abs(step)), np.minimum(np.abs(step), _LONGEST_LOG_STEP))
+        moved, step = vector + step, np.where(self._in_logs, np.copysign(logs, step), step)
         for domain, at in self._blocks:
             if not domain.is_unconstrained:
                 moved[..., at] = domain.stepped(vector[..., at], step[..., at], self.free[:, at])
         return np.where(self.free, moved, vector)
-
-    def longest(self, step: Array) -> Array:
-        """For each of the S, the share of a step that is worth trying first."""
-        return _LONGEST_LOG_STEP / np.abs(step[..., self._in_logs]).max(axis=(1, 2), initial=_LONGEST_LOG_STEP)
