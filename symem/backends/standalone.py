@@ -32,6 +32,7 @@ _PURPOSES = {
     "posterior": "The arrays of the E-step, for a pass that is made again within an M-step.",
     "seed": "Those arrays, from a start's guess at each latent.",
     "statistics": "The sums that the updates need, from a given posterior.",
+    "score": "The gradient of the objective, with which Newton's method finishes a climb and certifies a maximum.",
     "summaries": "Each latent's marginal posterior.",
     "nudges": "How far a nudge of the data moves each component's log-density, which reveals a collapse.",
     "supports": "Where a cell is outside the support of its distribution.",

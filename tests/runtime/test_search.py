@@ -1,5 +1,7 @@
 """The search, on a normal mixture written by hand so that nothing here depends on the compiler."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -25,6 +27,7 @@ SCHEMA = Schema("mixture", "N", {"N": Dim("N"), "K": Dim("K")}, {variable.name: 
 class Mixture:
     batch_limit = 100
     walls = ()
+    outline = SimpleNamespace(blocks=(), meetings=())
 
     def __init__(self, x, components=2):
         self.x, self.steps = x, 0
@@ -62,6 +65,11 @@ class Mixture:
 
     def evaluate(self, theta):
         return (self.posterior(theta)[0],) * 2
+
+    def score(self, theta):
+        r, sigma = self.posterior(theta)[1], theta["sigma"]
+        z = (self.x - theta["mu"][..., None]) / sigma[..., None]
+        return {"w": r.sum(2) / theta["w"], "mu": (r * z).sum(2) / sigma, "sigma": (r * (z**2 - 1)).sum(2) / sigma}
 
     def marginals(self, theta):
         return {"z": {"probability": self.posterior(theta)[1]}}

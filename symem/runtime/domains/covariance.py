@@ -14,6 +14,12 @@ def _standard_deviations(matrices: Array) -> Array:
     return np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
 
 
+def _factor(free: Array) -> Array:
+    factor, index = np.tril(free), np.arange(free.shape[-1])
+    factor[..., index, index] = np.exp(factor[..., index, index])
+    return factor
+
+
 def _completed_covariance(values: Array, held: Array) -> Array:
     """A matrix near the identity that has the held entries, and is positive definite if one can be found."""
     diagonal = np.eye(len(values), dtype=bool)
@@ -49,9 +55,15 @@ class CovarianceMatrix(Domain):
         return factor
 
     def constrain(self, free: Array) -> Array:
-        factor, index = np.tril(free), np.arange(free.shape[-1])
-        factor[..., index, index] = np.exp(factor[..., index, index])
+        factor = _factor(free)
         return factor @ factor.mT
+
+    def log_entries(self, shape: tuple[int, ...]) -> Array:
+        return np.broadcast_to(np.eye(shape[-1], dtype=bool), shape)
+
+    def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
+        factor, score = _factor(free), np.where(fixed, 0.0, score)
+        return np.tril((score + score.mT) @ factor) * np.where(self.log_entries(free.shape), factor, 1.0)
 
     def room(self, value: Array) -> Array:
         """1 / (2 √(P[d, d] P[e, e])), where P is the inverse."""

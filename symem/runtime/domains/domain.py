@@ -136,6 +136,20 @@ class Domain(ABC):
         moved = value + (self.jacobian(value, free) @ flat).reshape(step.shape)
         return np.where(self.is_outside(moved) & ~self.is_outside(value), np.nan, moved)
 
+    def log_entries(self, shape: tuple[int, ...]) -> Array:
+        """Which of the unconstrained coordinates are logs or logits, and so have no units."""
+        return np.full(shape, self.in_logs)
+
+    def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
+        """The gradient in the unconstrained coordinates `free`, from `score`, the gradient in the entries."""
+        score, gradient = np.where(fixed, 0.0, score), np.empty_like(free)
+        for at in np.ndindex(free.shape[free.ndim - self.rank :]):
+            step = np.zeros_like(free)
+            step[..., *at] = 1e-5
+            change = self.constrain(free + step) - self.constrain(free - step)
+            gradient[..., *at] = (change * score).sum(axis=tuple(range(-self.rank, 0))) / 2e-5
+        return gradient
+
     def small_change(self, value: Array, shares: Array, fixed: Array) -> Array:
         """A change that can be added or taken away. `shares` of each entry's room are in (-½, ½), and 0 where fixed."""
         return np.asarray(shares * np.nan_to_num(self.room(value), posinf=1.0))

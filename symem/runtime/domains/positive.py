@@ -24,6 +24,9 @@ class Positive(Domain):
     def constrain(self, free: Array) -> Array:
         return np.exp(free)
 
+    def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
+        return score * np.exp(free)
+
     def room(self, value: Array) -> Array:
         return value
 

@@ -24,6 +24,9 @@ class Probability(Domain):
     def constrain(self, free: Array) -> Array:
         return 1 / (1 + np.exp(-free))
 
+    def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
+        return score * expit(free) * expit(-free)
+
     def room(self, value: Array) -> Array:
         return np.minimum(value, 1 - value)
 

@@ -19,6 +19,9 @@ class Real(Domain):
     def constrain(self, free: Array) -> Array:
         return free
 
+    def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
+        return score
+
     def room(self, value: Array) -> Array:
         return np.full(value.shape, np.inf)
 

@@ -36,6 +36,12 @@ class Simplex(Domain):
     def constrain(self, free: Array) -> Array:
         return self.project(np.exp(free - free.max(axis=-1, keepdims=True)))
 
+    def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
+        value = self.constrain(free)
+        shares = self.project(value * ~fixed)
+        score = np.where(shares > 0, score, 0.0)
+        return shares * _row_sums(value * ~fixed) * (score - _row_sums(shares * score))
+
     def room(self, value: Array) -> Array:
         return value
 

@@ -91,9 +91,11 @@ class Layout:
         parts = [self.unflatten(flat[None]) for flat in flats]
         return self.flatten({name: function(d, *(part[name] for part in parts)) for name, d in self.domains.items()})[0]
 
-    def approaches(self, flat: Array, test: Callable[[Domain], bool]) -> Iterator[tuple[Array, Approach]]:
+    def approaches(
+        self, flat: Array, test: Callable[[Domain], bool], among: Array | bool = True
+    ) -> Iterator[tuple[Array, Approach]]:
         """Each path towards the boundary of a domain that passes the test, with the flat positions of its block."""
-        free = self.mask_of(test)
+        free = self.mask_of(test) & among
         for name, (positions,) in self.unflatten(np.arange(self.size)[None]).items():
             domain = self.domains[name]
             for at in map(tuple, np.argwhere(free[positions].any(axis=tuple(range(-domain.rank, 0)))).tolist()):

@@ -9,6 +9,7 @@ from ..engine import Engine
 from ..schema import Array, is_sound
 from .options import SearchOptions
 from .squarem import Extrapolator
+from .surface import mean_weight
 
 _SLOW_AFTER = 60  # iterations
 
@@ -20,7 +21,7 @@ class Status(IntEnum):
     CONVERGED = 1
     MAX_ITER = 2
     SET_ASIDE = 3  # too far behind the best to be worth finishing
-    BOUNDARY = 4  # creeping towards a variance of zero
+    STALLED = 4  # the score promises a gain that no step finds
     FELL = 5  # it rests at the last point before the fall
     UNSOUND = 6  # `mapped` is the point whose objective is not sound
     DISCARDED = 7
@@ -29,6 +30,7 @@ class Status(IntEnum):
 class Climb:
     """The state of every start, one row each. Methods take `ids`, the rows to act on.
 
+    EM's own rule only proposes that a start has converged: see `finish`.
     With acceleration, iterations alternate between a plain EM step and a jump that ends in one.
     """
 
@@ -44,6 +46,8 @@ class Climb:
         self.history = self.value[:, None].copy()  # the objective after each iteration
         self.status = np.full(count, Status.RUNNING if options.iteration_limit else Status.MAX_ITER)
         self.fall = np.zeros(count)
+        self.certified = np.zeros(count, dtype=bool)  # its stop needs no further test
+        self.unit = min(mean_weight(engine), 1.0)  # of gains, so that small weights do not end a climb early
         unsound = ~is_sound(self.value)
         self.status[unsound], self.mapped[unsound] = Status.UNSOUND, starts[unsound]
 
@@ -51,6 +55,7 @@ class Climb:
         self._earlier = starts.copy()  # theta when `advance` last began
         self._last_gain = np.full(count, np.nan)  # of the last plain step
         self._slowness = np.ones(count)  # the longest jump of late, which estimates 1 / (1 - the rate of convergence)
+        self._refuted_until = np.zeros(count, dtype=int)  # EM may not claim to have converged before this iteration
         self._total_weight = float(engine.data.weights[engine.data.schema.rows].sum())
         self._shares = self.layout.mask_of(lambda d: d.is_share)
         self._probabilities = self.layout.mask_of(lambda d: d.is_share and not d.has_fixed_sum)
@@ -58,11 +63,33 @@ class Climb:
     def trace(self, start: int) -> Array:
         return self.history[start, : self.n_iter[start] + 1].copy()
 
+    def tolerance(self, ids: Array) -> Array:
+        """The gain that is not worth having, or is lost in rounding."""
+        return np.maximum(self.options.gain_tol * self.unit, 4e-15 * self._scale(ids))
+
+    def go_on(self, ids: Array, points: Array, heights: Array) -> Array:
+        """Resume starts for which higher `points` are known, and give those that have moved there.
+
+        Plain EM moves none. It climbs on by itself, or has stalled if it cannot.
+        """
+        count = self.n_iter[ids]
+        self.status[ids] = np.where(count < self.options.iteration_limit, Status.RUNNING, Status.MAX_ITER)
+        if self._jumps is None:
+            self.status[ids[count < self._refuted_until[ids]]] = Status.STALLED
+            self._refuted_until[ids] = 2 * count + 10
+            return ids[:0]
+        room = count < self.options.iteration_limit
+        ids, points, heights = ids[room], points[room], heights[room]
+        if len(ids):
+            self._make_room(int(count.max()) + 1)
+            self._earlier[ids] = points
+            self._move(ids, points, heights, self._step(points)[1])
+        return ids[self.status[ids] == Status.RUNNING]
+
     def advance(self, ids: Array, until: int, tick: Callable[[], None]) -> None:
         """Iterate until each start has stopped, or has had `until` iterations in all."""
         until = min(until, self.options.iteration_limit)
-        if until >= self.history.shape[1]:
-            self.history = np.pad(self.history, ((0, 0), (0, until + 1)))
+        self._make_room(until)
         if self._jumps is not None and (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
             self._follow_drift(ids[slow], self._jumps)
         self._earlier[ids] = self.theta[ids]
@@ -73,6 +100,10 @@ class Climb:
                 self._jump(ids[going], before[going], self._jumps)
             tick()
         self.status[(self.status == Status.RUNNING) & (self.n_iter >= self.options.iteration_limit)] = Status.MAX_ITER
+
+    def _make_room(self, iteration: int) -> None:
+        if iteration >= self.history.shape[1]:
+            self.history = np.pad(self.history, ((0, 0), (0, iteration + 1)))
 
     def _may_move(self, ids: Array, until: int) -> Array:
         return (self.status[ids] == Status.RUNNING.value) & (self.n_iter[ids] < until)
@@ -86,7 +117,7 @@ class Climb:
         value, mapped = self._step(theta)
         gain = value - self.value[ids]
         if self.options.gain_tol:
-            done = self._little_remains(ids, gain)
+            done = self._little_remains(ids, gain) & (self.n_iter[ids] >= self._refuted_until[ids])
             if done.any():
                 done &= ~self._is_leaving_boundary(theta, mapped)
             self.status[ids[done]] = Status.CONVERGED
@@ -137,7 +168,7 @@ class Climb:
             ids, theta, value, mapped = ids[moves], theta[moves], value[moves], mapped[moves]
         if self.options.param_tol:
             still = (np.abs(theta - self.theta[ids]) < self.options.param_tol).all(axis=1)
-            self.status[ids[still]] = Status.CONVERGED
+            self.status[ids[still]], self.certified[ids[still]] = Status.CONVERGED, True
         count = self.n_iter[ids] + 1
         self.history[ids, count] = value
         self.theta[ids], self.mapped[ids], self.value[ids], self.n_iter[ids] = theta, mapped, value, count
@@ -172,7 +203,7 @@ class Climb:
             count = self.n_iter[ids]
             lately = np.where(count >= 4, self.value[ids] - self.history[ids, np.maximum(count - 4, 0)], np.inf)
             remaining = np.maximum(gain * self._slowness[ids], lately)
-        return (remaining < self.options.gain_tol) | (gain <= 4e-16 * self._scale(ids))
+        return (remaining < self.options.gain_tol * self.unit) | (gain <= 4e-16 * self._scale(ids))
 
     def _is_leaving_boundary(self, theta: Array, mapped: Array) -> Array:
         """Whether a probability is multiplying itself. While it is tiny, the objective shows no sign of that."""

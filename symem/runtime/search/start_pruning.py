@@ -6,33 +6,53 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array
+from .boundaries import SHRINK, runaways
 from .climb import Climb, Status
-from .degeneracy import SHRINK, runaways
+from .finish import Finisher
 from .options import SearchOptions
-from .starts import pass_work
+from .starts import has_numeric_update, pass_work
 
-FIRST_ROUND = 20  # after fewer iterations, the order of the starts says little about where they will end
+FIRST_ROUND = 20  # after fewer iterations, the order of a mixture's starts says little about where they will end
+_SAME_VALUE = 1e-3  # starts that end nearer than this have found the same maximum
 
 
-class Race:
-    """Runs a climb in rounds. Between them it discards collapsed starts, and sets hopeless ones aside."""
+class StartPool:
+    """Runs a climb in rounds. Between them it discards collapsed starts, sets hopeless ones aside, and hands the
+    leaders to Newton's method once EM has stopped or has cost as much as that would.
 
-    def __init__(self, engine: Engine, options: SearchOptions, starts: Array) -> None:
-        self.engine, self.options = engine, options
+    `rival` is the best objective that earlier pools have reached.
+    """
+
+    def __init__(self, engine: Engine, options: SearchOptions, starts: Array, rival: float = -np.inf) -> None:
+        self.engine, self.options, self.rival = engine, options, rival
         self.climb = Climb(engine, options, starts)
+        self.finisher = Finisher(self.climb)
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
-        affordable = 500_000 // pass_work(engine)
-        self._finalists = max(affordable, len(starts) // 4, 2) if options.gain_tol else len(starts)
+        work, width = pass_work(engine), self.finisher.width
+        self._certifies = bool(options.gain_tol and options.iteration_limit and width)
+        self._finalists = max(500_000 // work, len(starts) // 4, 2) if options.gain_tol else len(starts)
+        self._finishers = max(2, 3_000_000 // ((work + width**2) * max(width, 1)))
+        is_mixture = any(latent.of for latent in engine.data.schema.having("latent"))
+        self._round = FIRST_ROUND if is_mixture else FIRST_ROUND // 2
+        cost = (width // 2 if has_numeric_update(engine) else 2 * width) if self.finisher.is_dense else 100
+        takes_steps = self._certifies and options.accelerate != "none"
+        self._newton_from = np.full(len(starts), max(self._round, cost) if takes_steps else np.inf)
 
     def run(self, tick: Callable[[], None]) -> None:
         climb = self.climb
-        climb.advance(np.arange(len(climb.value)), FIRST_ROUND, tick)
-        while len(running := self._contenders()):
-            reached = int(climb.n_iter[running].min())
-            climb.advance(running, reached + max(FIRST_ROUND, reached // 8 * 2), tick)
-            self._stop_creeping(running)
-        climb.status[climb.status == Status.RUNNING] = Status.SET_ASIDE
+        climb.advance(np.arange(len(climb.value)), self._round, tick)
+        while len(running := self._contenders(tick)):
+            slow = running[: self._finishers]
+            if len(slow := slow[climb.n_iter[slow] >= self._newton_from[slow]]):
+                self.finisher.run(slow, tick)
+                self._newton_from[slow] = 1.5 * climb.n_iter[slow]
+            else:
+                reached = int(climb.n_iter[running].min())
+                climb.advance(running, reached + max(self._round, reached // 8 * 2), tick)
+        # EM's word alone does not make a start converged.
+        unproven = (climb.status == Status.CONVERGED) & ~self._is_proven(np.arange(len(climb.value)))
+        climb.status[(climb.status == Status.RUNNING) | unproven] = Status.SET_ASIDE
 
     def ranked(self) -> Array:
         """The starts that are not discarded, best first."""
@@ -40,56 +60,66 @@ class Race:
         return alive[np.argsort(-self.climb.value[alive], kind="stable")]
 
     def winner(self) -> int | None:
-        """The best start that has not collapsed. Of equals it is the first to have converged, whatever the rounding."""
+        """The best start that has not collapsed. Of equals it is the first to be certified, whatever the rounding."""
         climb = self.climb
         self._discard_unsound()
         while len(ranked := self.ranked()):
-            equals = ranked[climb.value[ranked] >= climb.value[ranked[0]] - min(10 * self.options.gain_tol, 1e-6)]
-            best = min(equals, key=lambda start: (climb.status[start] != Status.CONVERGED, start))
+            equals = ranked[climb.value[ranked] >= climb.value[ranked[0]] - self._rounding(ranked[:1])]
+            converged, certified = climb.status == Status.CONVERGED, self.climb.certified
+            best = min(equals, key=lambda start: (not converged[start], not certified[start], start))
             if self._vet(np.array([best])):
                 return int(best)
         return None
 
-    def runaways(self, start: int, factor: float) -> dict[str, float]:
-        """What is heading for zero, or for infinity, at one start's present point."""
-        climb = self.climb
-        return runaways(self.engine, climb.theta[start], climb.origin[start], climb.value[start], factor)
+    def margin(self, start: int) -> float:
+        """How near another start's objective must be to this one's for the two to count as the same maximum."""
+        return max(_SAME_VALUE * self.climb.unit, 100 * float(self.climb.tolerance(np.array([start]))[0]))
 
-    def _contenders(self) -> Array:
-        """The running starts among the best few. As the leaders collapse, others take their places."""
+    def _rounding(self, ids: Array) -> Array:
+        """The difference between two objectives that means nothing."""
         climb = self.climb
-        self._discard_unsound()
+        return np.minimum(10 * climb.tolerance(ids), np.maximum(1e-6 * climb.unit, 1e-13 * np.abs(climb.value[ids])))
+
+    def _is_proven(self, ids: Array) -> Array:
+        """Whether each start is certified, or has the objective of one that is."""
+        if not self._certifies:
+            return np.ones(len(ids), dtype=bool)
+        climb, certified = self.climb, self.climb.certified
+        known = np.sort([*climb.value[certified & (climb.status == Status.CONVERGED)], self.rival, np.inf])
+        slack = self._rounding(ids)
+        above = known[np.searchsorted(known[:-1], climb.value[ids] - slack / 2)]
+        return np.asarray(certified[ids] | (above <= climb.value[ids] + 10 * slack))
+
+    def _contenders(self, tick: Callable[[], None]) -> Array:
+        """The running starts among the best few, best first. As the leaders collapse, others take their places."""
+        climb = self.climb
         while True:
+            self._discard_unsound()
             leaders = self.ranked()[: self._finalists]
             stopped = climb.status[leaders] != Status.RUNNING
-            if self._vet(leaders[stopped]):
+            if not self._vet(leaders[stopped]):
+                continue
+            if not len(doubtful := self._to_certify(leaders)):
                 break
+            self.finisher.run(doubtful, tick)
         running = leaders[~stopped]
-        if not (stopped.any() and self.options.gain_tol):
+        best = max([self.rival, *climb.value[leaders[stopped]]])
+        if best == -np.inf or not self.options.gain_tol:
             return running
         # Keep those that would catch the best finished start at their late pace: in 1000 iterations, or as many again.
-        behind = climb.value[leaders[stopped][0]] - climb.value[running]
         count = climb.n_iter[running]
-        return running[
-            (count < 3 * FIRST_ROUND) | (2 * self._late_gain(running) * np.maximum(1000 / count, 1) > behind)
-        ]
+        late_gain = climb.value[running] - climb.history[running, count // 2]
+        hopeful = 2 * late_gain * np.maximum(1000 / count, 1) > best - climb.value[running]
+        return running[(count < 3 * self._round) | hopeful]
 
-    def _late_gain(self, ids: Array) -> Array:
-        """What each gained in the second half of its iterations."""
-        return self.climb.value[ids] - self.climb.history[ids, self.climb.n_iter[ids] // 2]
-
-    def _stop_creeping(self, ids: Array) -> None:
-        """End the starts that crawl towards a variance of zero, unless the user chose when to stop.
-
-        There the shortfall goes as 1 / iterations, so the late gain is also the gain that remains.
-        """
+    def _to_certify(self, leaders: Array) -> Array:
+        """Of the best few different values at which EM has stopped, one start for each that is not yet proven."""
         climb = self.climb
-        if self.options.tol is not None or self.options.param_tol is not None:
-            return
-        long_running = (climb.status[ids] == Status.RUNNING) & (climb.n_iter[ids] >= 300)
-        for start in ids[long_running & (self._late_gain(ids) < 1e-6 * climb.n_iter[ids])]:
-            if self.runaways(start, SHRINK):
-                climb.status[start] = Status.BOUNDARY
+        ended = (Status.CONVERGED,) if self.options.accelerate == "none" else (Status.CONVERGED, Status.FELL)
+        ids = leaders[np.isin(climb.status[leaders], ended)]
+        group = np.cumsum(-np.diff(climb.value[ids], prepend=np.inf) > self._rounding(ids))
+        wanted = ~self._is_proven(ids) & (group <= self._finishers)
+        return np.array([ids[wanted & (group == n)].min() for n in np.unique(group[wanted])], dtype=int)
 
     def _vet(self, ids: Array) -> bool:
         """Discard those that have collapsed, and say whether none had. With no iterations, nothing can have."""
@@ -111,8 +141,9 @@ class Race:
         """
         if all(latent.of for latent in self.engine.data.schema.having("latent")):
             return False
-        gains = self.runaways(start, SHRINK)
-        return bool(gains) and max(gains.values()) < 0.01
+        climb = self.climb
+        gains = runaways(self.finisher.surface, climb.theta[start], climb.origin[start], climb.value[start], SHRINK)
+        return bool(gains) and max(gains.values()) < 0.01 * self.finisher.surface.weight
 
     def _discard_unsound(self) -> None:
         climb, unflatten = self.climb, self.climb.layout.unflatten

@@ -27,6 +27,11 @@ def pass_work(engine: Engine) -> int:
     return max(1, cells * max(1, sum(widths)) * (4 if data.schema.sequential else 1))
 
 
+def has_numeric_update(engine: Engine) -> bool:
+    """Whether an EM step takes several passes over the data, as Newton's method in the M-step does."""
+    return any(block.rule == "newton" and block.late for block in engine.outline.blocks)
+
+
 class Starter:
     """Makes starts, as flat rows. Each takes the next turn, and so is seeded in another way than the last."""
 

@@ -1,0 +1,140 @@
+"""The end of a climb: Newton steps on the objective itself, until the score and curvature certify a maximum.
+
+EM's recent gain says little where it is slow. What is left to gain is ½ gᵀH⁻¹g, for the score g and the observed
+information H. A step is taken only if the objective rises.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..schema import Array
+from .boundaries import diverging, unbounded
+from .climb import Climb, Status
+from .conjugate_gradients import conjugate_quadratic
+from .hessian import dense_quadratic, first_differences
+from .starts import has_numeric_update, pass_work
+from .surface import Quadratic, Sites, Surface
+
+_MOST_STEPS = 50  # before EM has another turn
+_RADIUS = 10.0  # how far a first step may go along each direction of the quadratic model
+_LONGEST_LOG_MOVE = 6.0
+_DENSE_WORK = 10_000_000
+_LEAST_ESCAPE = 1e-4  # a smaller gain that the score did not promise may be rounding
+_UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
+
+
+class Finisher:
+    """Certifies the starts of one climb. With `accelerate="none"` it only judges them, and moves none."""
+
+    def __init__(self, climb: Climb) -> None:
+        self.climb, self.surface = climb, Surface(climb.engine)
+        engine, self.width = climb.engine, self.surface.width
+        affordable = max(_DENSE_WORK // pass_work(engine), 40 if has_numeric_update(engine) else 3)
+        self.is_dense = self.width <= min(affordable, 300)
+        self._radius = np.full(len(climb.value), _RADIUS)
+        self._differences = np.full(climb.theta.shape if self.is_dense else 0, np.nan)
+        self._maybe_flat = np.ones(len(climb.value), dtype=bool)  # false where the last Hessian bounded every entry
+
+    def quadratic(self, ids: Array) -> tuple[Sites, Quadratic]:
+        """The objective about the present point of each start."""
+        climb, surface = self.climb, self.surface
+        sites, tol = surface.sites(climb.theta[ids]), float(climb.tolerance(ids).min()) / surface.weight
+        if not self.is_dense:
+            return sites, conjugate_quadratic(surface, sites, climb.mapped[ids], tol)
+        steps = self._differences[ids]
+        steps = np.where(np.isnan(steps), first_differences(surface, sites, climb.origin[ids]), steps)
+        model = dense_quadratic(surface, sites, steps, tol)
+        self._differences[ids], self._maybe_flat[ids] = steps, unbounded(surface, sites, model).any(axis=1)
+        return sites, model
+
+    def diverging(self, start: int) -> list[str]:
+        """The entries that go to infinity from where a start has ended."""
+        if not self._maybe_flat[start]:
+            return []
+        climb, model = self.climb, self.quadratic(np.array([start])) if self.is_dense else None
+        return diverging(self.surface, climb.theta[start], climb.value[start], model)
+
+    def run(self, ids: Array, tick: Callable[[], None]) -> None:
+        """Take Newton steps until each start is certified, or has stalled, or is left running for EM to go on with."""
+        climb = self.climb
+        for _ in range(_MOST_STEPS):
+            if not len(ids):
+                return
+            sites, model = self.quadratic(ids)
+            tol, gains = climb.tolerance(ids), self.surface.weight * model.slopes**2 / (2 * model.curvatures)
+            promised, best, height = gains.sum(axis=1), sites.flat.copy(), climb.value[ids]
+            # Along a ridge the slope is only rounding, and a step would wander.
+            newton = np.where(gains > tol[:, None] / (10 * gains.shape[1]), model.slopes / model.curvatures, 0.0)
+            self._line_search(ids, sites, model, newton, np.flatnonzero(promised > tol), best, height)
+            self._escape(sites, model, np.flatnonzero(height <= climb.value[ids] + tol), best, height)
+            rose = height > climb.value[ids] + tol
+            self._conclude(ids[~rose], (promised / tol)[~rose], promised[~rose])
+            ids = climb.go_on(ids[rose], best[rose], height[rose])
+            tick()
+
+    def _conclude(self, ids: Array, tolerances: Array, promised: Array) -> None:
+        """No step gains. If more was promised, there is a kink, an edge or error in the score, so EM must agree."""
+        climb = self.climb
+        for start, excess, gain in zip(ids, tolerances, promised, strict=True):
+            if excess > 100 and climb.status[start] != Status.CONVERGED:
+                climb.certified[start] = climb.status[start] != Status.RUNNING
+                continue
+            doubtful = not gain < _UNEXPLAINED_GAIN * self.surface.weight
+            stalled = doubtful and climb.engine.stalled(climb.layout.unflatten(climb.theta[start, None]))
+            climb.status[start], climb.certified[start] = Status.STALLED if stalled else Status.CONVERGED, True
+
+    def _line_search(
+        self, ids: Array, sites: Sites, model: Quadratic, newton: Array, at: Array, best: Array, height: Array
+    ) -> None:
+        """Raise `best` and `height` in place. A step is cut to a trust radius along each direction separately.
+
+        It is lengthened for as long as that pays, since towards a boundary each Newton step gains a fixed share.
+        """
+        surface, base, tol = self.surface, height.copy(), self.climb.tolerance(ids)
+        longest = np.abs(newton).max(axis=1)
+        radius, stretch = np.minimum(self._radius[ids], longest), np.ones(len(ids))
+        for _ in range(30):
+            if not len(at):
+                return
+            steps = np.clip(newton[at] * stretch[at, None], -radius[at, None], radius[at, None])
+            moves = (steps[:, None] @ model.directions[at])[:, 0]
+            moves = np.where(surface.logs, np.clip(moves, -_LONGEST_LOG_MOVE, _LONGEST_LOG_MOVE), moves)
+            trials = surface.points(sites, at, moves)
+            found, had_risen = surface.heights(trials), height[at] > base[at]
+            linear = surface.weight * (steps * model.slopes[at]).sum(axis=1)
+            # Where the objective is concave and all but level, a rise well above its tangent is rounding.
+            level = (linear < _LEAST_ESCAPE * self.climb.unit) & ~model.upturned[at].any(axis=1)
+            rose = (found > height[at]) & ~(level & (found - base[at] > 3 * linear + tol[at]))
+            best[at[rose]], height[at[rose]] = trials[rose], found[rose]
+            self._radius[ids[at[rose]]] = np.maximum(2 * radius[at[rose]], _RADIUS / 10)
+            cut = radius[at] < longest[at]
+            longer = rose & (stretch[at] >= 1) & (had_risen | (found - base[at] > 0.55 * linear))
+            shorter = ~rose & ~had_risen & (linear > 2 * tol[at])
+            stretch[at] *= np.where(longer & ~cut, 2.0, np.where(shorter, 0.999, 1.0))
+            radius[at] *= np.where(longer, np.where(cut, 4.0, 2.0), 0.25)
+            at = at[longer | shorter]
+
+    def _escape(self, sites: Sites, model: Quadratic, ended: Array, best: Array, height: Array) -> None:
+        """The same, where the score is nil but the point is no maximum: at a saddle, or against the wrong boundary."""
+        trials = [(at, move) for at in ended for move in _ways_out(sites, model, at)]
+        if not trials:
+            return
+        owners, moves = map(np.array, zip(*trials, strict=True))
+        points = self.surface.points(sites, owners, moves)
+        for at, point, found in zip(owners, points, self.surface.heights(points), strict=True):
+            if found > height[at] + _LEAST_ESCAPE * self.climb.unit:
+                best[at], height[at] = point, found
+
+
+def _ways_out(sites: Sites, model: Quadratic, at: int) -> list[Array]:
+    """Moves along the directions that curve upwards, and moves that bring vanishing entries back to where they tell."""
+    upturned = np.flatnonzero(model.upturned[at])[:2]
+    moves = [length * model.directions[at, n] for n in upturned for length in (0.1, 1, -1, 10)]
+    slope, growth = sites.gradient[at], model.growth[at]
+    vanishing = (growth > 0) & (np.abs(slope) < 1e-4) & (slope != 0)
+    for gain in (1e-2, 4e-4) if vanishing.any() else ():
+        back = np.where(vanishing, np.sign(slope) * np.log(gain / np.abs(slope)) / growth, 0.0)
+        alone = np.flatnonzero(vanishing)[np.argsort(-np.abs(slope[vanishing]))[:4]]
+        moves += [back, *(back * (np.arange(len(back)) == entry) for entry in alone if len(alone) > 1)]
+    return moves
