@@ -4,7 +4,6 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 from rich import box
@@ -16,7 +15,7 @@ from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Array, Schema, Variable
 from .result_file import Result
 from .text import printable
-from .uncertainty import error_rows
+from .uncertainty import absent_of, error_rows
 
 _MOST_ROWS = 60
 _WIDEST = 100  # characters; a wider table is turned, or given a line for each entry
@@ -62,6 +61,7 @@ def _tables(result: Result, schema: Schema) -> Iterator[Table]:
         names, dims = [param.name for param in params], params[0].dims
         labels = [result["levels"].get(dim) or [str(at) for at in range(result["dims"][dim])] for dim in dims]
         cells = [_formatted(np.array(result["params"][param.name], dtype=float), param.domain) for param in params]
+        cells = [np.where(absent_of(result, name), "", each) for name, each in zip(names, cells, strict=True)]
         if not dims:
             yield _grid(["parameter"], [names, ["estimate"]], np.stack(cells)[:, None])
         elif len(dims) == 1:
@@ -78,7 +78,8 @@ def _error_tables(result: Result, schema: Schema) -> Iterator[Table]:
     parts = [error_rows(result, param, _MOST_ROWS) for param in schema.having("param")]
     for group in [parts] if sum(len(cells) for _, cells in parts) <= _MOST_ROWS else ([part] for part in parts):
         names = [name for labels, _ in group for name in labels]
-        yield _grid(["parameter"], [names, headings], np.concatenate([cells for _, cells in group]), title)
+        rows = np.concatenate([cells for _, cells in group])
+        yield _grid(["parameter"], [names, headings], rows, title, shown=np.ones(len(rows), dtype=bool))
         title = ""
 
 
@@ -94,17 +95,20 @@ def _array_grid(name: str, dims: tuple[str, ...], labels: list[list[str]], cells
     return _grid(list(dims), [*labels, [name]], cells[..., None])
 
 
-def _grid(headings: list[str], labels: list[list[str]], cells: Array, title: str = "") -> Table:
-    """A row for each entry of the leading axes of `cells`, and a column for each along the last."""
+def _grid(
+    headings: list[str], labels: list[list[str]], cells: Array, title: str = "", shown: Array | None = None
+) -> Table:
+    """A row for each entry of the leading axes of `cells` that is `shown` or not empty, and a column for the last."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, title_justify="left", caption_justify="left")
     for heading in headings:
         table.add_column(Text(printable(heading)))
     for label in labels[-1]:
         table.add_column(Text(printable(label)), justify="right")
-    for at in islice(np.ndindex(cells.shape[:-1]), _MOST_ROWS):
+    places = np.argwhere(shown if shown is not None else (cells != "").any(axis=-1))
+    for at in map(tuple, places[:_MOST_ROWS].tolist()):
         row = [labels[axis][position] for axis, position in enumerate(at)] + cells[at].tolist()
         table.add_row(*(Text(printable(cell)) for cell in row))
-    hidden = math.prod(cells.shape[:-1]) - _MOST_ROWS
+    hidden = len(places) - _MOST_ROWS
     caption = f"and {hidden} more rows, in the JSON result" if hidden > 0 else ""
     table.title, table.caption = Text(title) or None, Text(caption) or None
     table.min_width = max(len(title), len(caption))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ import numpy as np
 from ..runtime.errors import OptionError
 from ..runtime.search.options import SearchOptions, require_whole
 from .result_file import Result
+from .uncertainty import absent_of
 
 if TYPE_CHECKING:
     from ..inference.resampling import EngineMaker
@@ -52,15 +54,17 @@ class Finishing:
         """The keys that change in a finished result. Ctrl-C gives up the standard errors, but keeps the fit."""
         if not (self.stderr or self.bootstrap) or any(w["code"] == "interrupted" for w in result["warnings"]):
             return {}
+        from ..inference.coordinates import HeldLayout
         from ..inference.uncertainty import from_bootstrap, from_information
 
-        layout = self.engine.layout
-        flat = layout.flatten({name: np.array([value], dtype=float) for name, value in result["params"].items()})[0]
+        params, engine = {name: np.array(v, dtype=float) for name, v in result["params"].items()}, copy(self.engine)
+        layout = engine.layout = HeldLayout(engine.layout, {name: absent_of(result, name) for name in params}, params)
+        flat = layout.flatten({name: value[None] for name, value in params.items()})[0]
         try:
             if self.bootstrap:
-                found = from_bootstrap(self.model, self.engine, engine_on, flat, self.bootstrap, options)
+                found = from_bootstrap(self.model, engine, engine_on, flat, self.bootstrap, options)
             else:
-                found = from_information(self.engine, flat)
+                found = from_information(engine, flat)
             keys, notes = found.as_result(layout), found.warnings
         except KeyboardInterrupt:
             keys, notes = {}, [("interrupted", "the standard errors were interrupted, but the fit is whole")]

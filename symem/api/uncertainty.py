@@ -40,10 +40,19 @@ def covariance_of(result: Result) -> Covariance | None:
     return Covariance(labels, np.array(result["covariance"]["matrix"], dtype=float).reshape(len(labels), len(labels)))
 
 
+def absent_of(result: Result, name: str) -> Array:
+    """Shaped like a parameter: the answers that an item never has, which tables leave out."""
+    return np.broadcast_to(
+        np.array(result.get("absent", {}).get(name, 0), dtype=bool), np.shape(result["params"][name])
+    )
+
+
 def has_sound_uncertainty(result: Result) -> bool:
     """Whether those of these keys that a loaded result has are as they were written."""
     try:
         covariance_of(result)
+        for name in result["params"]:
+            absent_of(result, name)
         stderr, intervals = stderr_of(result), intervals_of(result)
         if stderr is None or intervals is None:
             return stderr is None and intervals is None
@@ -61,6 +70,8 @@ def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], A
     name, stderr, intervals = param.name, stderr_of(result) or {}, intervals_of(result) or {}
     columns = (np.array(result["params"][name], dtype=float), stderr[name], *intervals[name])
     places = [at for at in np.ndindex(columns[0].shape) if not DOMAINS[param.domain].is_symmetric or at[-1] <= at[-2]]
+    absent = absent_of(result, name)
+    places = [at for at in places if not absent[at]]
     levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
     labels = [", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)) for at in places[:most]]
     rows = [_row(*(float(column[at]) for column in columns)) for at in places[:most]]

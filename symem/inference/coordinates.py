@@ -1,19 +1,37 @@
 """The directions in which the parameters can move, and the entries that cannot move because they lie on a boundary."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..runtime.engine import Engine
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Array, Arrays, is_sound
+from ..runtime.schema import Array, Arrays, Fix, is_sound
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ON_A_WALL = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
 _NEAR_EDGE = 0.01  # of a probability
 _MOST_COST = 1e-6  # of going nearer to a boundary, for an entry that counts as on it
 _MOST_GAIN = 0.05  # a larger one means that the entry is simply not at its maximum
 _BATCH = 256
+
+
+class HeldLayout(Layout):
+    """A layout in which the entries under some masks are held at `values` too. The masks broadcast."""
+
+    def __init__(self, layout: Layout, masks: Arrays, values: Arrays) -> None:
+        vars(self).update(vars(layout))
+        masks = {name: mask for name, mask in masks.items() if mask.any()}
+        self.fixed = layout.fixed | {name: np.asarray(layout.fixed[name] | mask) for name, mask in masks.items()}
+        held = {name: np.where(mask, values[name], layout.fixed_values[name]) for name, mask in masks.items()}
+        self.fixed_values = layout.fixed_values | held
+        self._held = self._held | {name: Fix(name, (), None) for name in masks}
 
 
 def own_entries(layout: Layout) -> Array:
@@ -50,10 +68,18 @@ def _rooms(layout: Layout, flat: Array) -> Array:
 def free_directions(layout: Layout, flat: Array, held: Array) -> tuple[Array, Array, Array]:
     """Directions [size, P] that keep the constraints and leave `held` alone; the size of what each moves; its room."""
     leaders, followers = _direction_entries(layout, flat, held)
-    directions, columns = np.zeros((layout.size, len(leaders))), np.arange(len(leaders))
-    directions[followers, columns] = np.where(layout.mask_of(lambda d: d.has_fixed_sum)[leaders], -1.0, 1.0)
-    directions[leaders, columns] = 1.0
+    directions = _basis(layout, leaders, followers).T.toarray(order="C")
     return directions, np.abs(flat[[leaders, followers]]).max(axis=0), _rooms(layout, flat)[leaders]
+
+
+def _basis(layout: Layout, leaders: Array, followers: Array) -> csr_array:
+    """[direction, size]. The first entry that a row stores is its leader."""
+    from scipy.sparse import csr_array
+
+    signs = np.where(layout.mask_of(lambda d: d.has_fixed_sum)[leaders], -1.0, 1.0)
+    stored = np.c_[np.ones(len(leaders), dtype=bool), followers != leaders]
+    values, starts = np.c_[np.ones(len(leaders)), signs][stored], np.append(0, np.cumsum(stored.sum(axis=1)))
+    return csr_array((values, np.c_[leaders, followers][stored], starts), (len(leaders), layout.size))
 
 
 def _at_edge(layout: Layout, flat: Array, margin: float) -> Array:
@@ -61,10 +87,10 @@ def _at_edge(layout: Layout, flat: Array, margin: float) -> Array:
     return _rooms(layout, flat) <= margin * layout.mask_of(lambda d: d.is_share)
 
 
-def interior_directions(layout: Layout, theta: Arrays) -> Array:
+def interior_directions(layout: Layout, theta: Arrays) -> csr_array:
     """[direction, size]: a basis of the moves that keep fixes, sums, symmetry and the entries on a boundary."""
     flat = layout.flatten(theta)[0]
-    return free_directions(layout, flat, _at_edge(layout, flat, 1e-8))[0].T
+    return _basis(layout, *_direction_entries(layout, flat, _at_edge(layout, flat, 1e-8)))
 
 
 def count_free(layout: Layout) -> int:

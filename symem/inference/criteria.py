@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.threads import threaded
 from ..model.checked import CheckedModel
 from ..runtime.data.cells import some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import SymemError
+from ..runtime.parameters.layout import Layout
+from ..runtime.schema import Arrays
 from ..runtime.search.outcome import Outcome
-from .coordinates import count_free
+from .absent_answers import absent_answers
+from .coordinates import HeldLayout, count_free
 from .identifiability import Identifiability, has_one_kind_of_unit, identify
+from .many_levels import MOST_AT_ALL, identify_large, most_direct
 
-MOST_CHECKED = 200  # free parameters
 _MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
 _MOST_ENTRIES_NAMED = 6
 
@@ -25,19 +29,25 @@ Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
 
 
 def criteria(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool | None = None) -> dict[str, Any]:
-    """A result's n_params, aic and bic, and all its warnings. With `check` None, a large model is not checked."""
-    n_params, warnings = _count(model, engine, outcome, check)
+    """A result's n_params, aic and bic, and all its warnings; and `absent`, if some items lack some answers.
+
+    With `check` None, the count is checked unless that would take far longer than the fit.
+    """
+    absent = absent_answers(model, outcome.params)
+    theta = {name: value[None] for name, value in outcome.params.items()}
+    n_params, warnings = _count(model, engine, HeldLayout(engine.layout, absent, outcome.params), theta, check)
     if any(warning["code"] == "not_identifiable" for warning in warnings):  # it says more than the search could
         warnings = [warning for warning in outcome.warnings if warning["code"] != "not_identifiable"] + warnings
     else:
         warnings = outcome.warnings + warnings
+    warnings = [{"code": code, "message": message} for code, message in engine.data.cautions] + warnings
     rows = observed_weight(engine.data)
     return {
         "n_params": n_params,
         "aic": 2 * n_params - 2 * outcome.loglik,
         "bic": (n_params * math.log(rows) if rows > 0 else 0.0) - 2 * outcome.loglik,
         "warnings": [dict(warning) for warning in warnings],
-    }
+    } | ({"absent": {name: mask.astype(int).tolist() for name, mask in absent.items()}} if absent else {})
 
 
 def observed_weight(data: Dataset) -> float:
@@ -49,34 +59,46 @@ def observed_weight(data: Dataset) -> float:
     return float(weights[np.any(filled, axis=0)].sum())
 
 
-def _count(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool | None) -> Count:
-    data, free = engine.data, count_free(engine.layout)
+def _count(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, check: bool | None) -> Count:
+    data, free = engine.data, count_free(layout)
     if free == 0:
         return 0, []
     if check is False:
         return _unchecked(free, "the check was left out")
     work = 0 if can_be_cut(data.schema) else free * data.sizes[data.schema.rows]
-    if check is None and (free > MOST_CHECKED or work > _MOST_UNDIVIDED):
-        cause = f"there are over {MOST_CHECKED} free parameters" if free > MOST_CHECKED else "it would be slow here"
-        return _unchecked(free, f"{cause} (--identify checks all the same)")
+    if check is None and work > _MOST_UNDIVIDED:
+        return _unchecked(free, "it would be slow here (--identify checks all the same)")
     # Where all units are alike, the answer depends on the sizes and constants alone.
     sizes = {dim: size for dim, size in data.sizes.items() if dim != data.schema.rows}
-    consts = [data.arrays[const.name].tolist() for const in data.schema.having("const")]
-    key = ("n_params", repr((sizes, data.levels, consts, engine.fixes)))
+    consts = [data.arrays[const.name].tobytes() for const in data.schema.having("const")]
+    key = ("n_params", repr((sizes, engine.fixes)), *consts, layout.mask_of().tobytes())
     alike = has_one_kind_of_unit(data) and not work
     if alike and key in model.cache:
         return model.cache[key], []
     try:
-        found = identify(model, engine, {name: value[None] for name, value in outcome.params.items()})
+        # BLAS's threads only spin on matrices this small.
+        (found,) = threaded(1)(lambda _: _identified(model, engine, layout, theta, bool(check)), [None])
     except (SymemError, np.linalg.LinAlgError) as error:
         return _unchecked(free, str(error))
     except KeyboardInterrupt:
         return _unchecked(free, "the check was interrupted")
-    if len(found.null):
+    if found is None:
+        cause = f"they cannot be reduced to {MOST_AT_ALL:,} that stand for the rest"
+        return _unchecked(free, f"{cause} (--identify checks all the same)")
+    if found.n_null:
         return found.n_params, [{"code": "not_identifiable", "message": _ridge_words(model, engine, found)}]
     if alike and found.n_params == free:
         model.cache[key] = found.n_params
     return found.n_params, []
+
+
+def _identified(
+    model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, forced: bool
+) -> Identifiability | None:
+    free = count_free(layout)
+    is_large = free > most_direct(engine.data) and can_be_cut(engine.data.schema)
+    found = identify_large(model, engine, layout, theta) if is_large else None
+    return identify(model, engine, theta, layout) if found is None and (forced or free <= MOST_AT_ALL) else found
 
 
 def _unchecked(free: int, cause: str) -> Count:
@@ -87,12 +109,14 @@ def _unchecked(free: int, cause: str) -> Count:
 def _ridge_words(model: CheckedModel, engine: Engine, found: Identifiability) -> str:
     names = []
     for name in found.params:
-        places = np.argwhere(np.atleast_1d(found.entries[name])).tolist()
+        places = np.argwhere(np.atleast_1d(found.entries[name]))[: _MOST_ENTRIES_NAMED + 1].tolist()
         few = len(places) <= _MOST_ENTRIES_NAMED and not found.entries[name].all()
         names += [engine.layout.entry_name(name, tuple(place)) for place in places] if few else [name]
     listed = ", ".join(names) if len(names) <= 2 * _MOST_ENTRIES_NAMED else some_names(found.params)
     prior = ", so only the prior can choose among them" if model.priors else ""
+    hold = "If it is not meant to, hold" if model.priors else "Hold"
+    hint = found.hint or f"{hold} {found.n_null} of these entries with `fix`, or simplify the model."
     return (
-        f"data like these can determine only {found.n_params} of the {found.n_params + len(found.null)} free "
-        f"directions: other values of {listed} fit exactly as well{prior}. {found.hint}"
+        f"data like these can determine only {found.n_params} of the {found.n_params + found.n_null} free "
+        f"directions: other values of {listed} fit exactly as well{prior}. {hint}"
     )

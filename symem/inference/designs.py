@@ -21,12 +21,12 @@ def plain_design(data: Dataset, count: int, rng: np.random.Generator) -> tuple[D
     return copied(data, rows, owner), len(np.unique(rows)) == data.sizes[data.schema.rows]
 
 
-def covering_design(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:
+def covering_design(data: Dataset, count: int, rng: np.random.Generator, longest: int = LONGEST_UNIT) -> Dataset:
     """Random units as before, and as many again that show every level, rare value and pattern of empty cells."""
     chance = np.zeros(data.sizes[data.schema.rows])
     for codes in _features(data):
         chance = np.maximum(chance, (_ROWS_FOR_A_LEVEL / np.maximum(np.bincount(codes), 1))[codes])
-    rows, owner = _random_rows(data, count, rng)
+    rows, owner = _random_rows(data, count, rng, longest)
     marked = np.flatnonzero(rng.random(len(chance)) < chance)
     if not len(marked):
         return copied(data, rows, owner)
@@ -37,24 +37,53 @@ def covering_design(data: Dataset, count: int, rng: np.random.Generator) -> Data
     return copied(data, rows[order], owner[order])
 
 
-def _random_rows(data: Dataset, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+class LevelDesigns:
+    """Units that show chosen levels of a factor. `codes` [column, row] are the levels that the rows have."""
+
+    def __init__(self, data: Dataset, codes: Array, size: int, rng: np.random.Generator) -> None:
+        self._data, self._codes, self._rng = data, codes, rng
+        self._counts = np.bincount(codes.ravel(), minlength=size)
+        self._rows, self.filled = np.argsort(codes.ravel()) % codes.shape[-1], self._counts > 0
+
+    def of(self, levels: Array, count: int, whole: bool) -> Dataset:
+        """`count` random rows of each level, with repeats; and with `whole`, all their rows too."""
+        starts, counts = (np.cumsum(self._counts) - self._counts)[levels], self._counts[levels]
+        rows = self._rows[starts + self._rng.integers(counts, size=(count, len(levels)))].ravel()
+        if whole:
+            rows = np.concatenate([rows, np.flatnonzero(np.isin(self._codes, levels).any(axis=0))])
+        return copied(self._data, *_around(self._data, rows))
+
+
+def level_designs(data: Dataset, dim: str, rng: np.random.Generator) -> LevelDesigns | None:
+    """None unless inputs along the rows or groups are all that take values in the dim or run along it."""
+    schema, by_row = data.schema, _by_row(data, data.arrays)
+    users = [v for v in schema.having("input", "observed", "latent") if v.of == dim or dim in v.dims[1:]]
+    if not users or any(v.role != "input" or v.of != dim or v.name not in by_row for v in users):
+        return None
+    codes = np.vstack([by_row[v.name].reshape(-1, data.sizes[schema.rows]) for v in users])
+    return LevelDesigns(data, codes, data.sizes[dim], rng)
+
+
+def _random_rows(
+    data: Dataset, count: int, rng: np.random.Generator, longest: int = LONGEST_UNIT
+) -> tuple[Array, Array]:
     """The beginnings of random units, each unit about equally often."""
     filled = data.n_units if data.unit_starts is None else np.flatnonzero(np.diff(data.unit_starts))
     units = rng.choice(filled, min(count, filled if isinstance(filled, int) else len(filled)), replace=False)
     units = rng.permutation(np.resize(units, count))
     if len(data.schema.nesting) + data.schema.sequential < 2:
-        return rows_of(data, units, LONGEST_UNIT)
+        return rows_of(data, units, longest)
     # The beginning of a large unit may lie in one of its inner groups, which would hide the levels above.
     assert data.unit_starts is not None
-    return _around(data, rng.integers(data.unit_starts[units], data.unit_starts[units + 1]))
+    return _around(data, rng.integers(data.unit_starts[units], data.unit_starts[units + 1]), longest)
 
 
-def _around(data: Dataset, marked: Array) -> tuple[Array, Array]:
+def _around(data: Dataset, marked: Array, longest: int = LONGEST_UNIT) -> tuple[Array, Array]:
     """For each marked row, a unit: the first rows of its own, and those that lead up to it."""
     if data.unit_starts is None:
         return marked, np.arange(len(marked))
     unit = np.searchsorted(data.unit_starts, marked, side="right") - 1
-    start, stop, half = data.unit_starts[unit, None], data.unit_starts[unit + 1, None], LONGEST_UNIT // 2
+    start, stop, half = data.unit_starts[unit, None], data.unit_starts[unit + 1, None], longest // 2
     later = np.maximum(marked[:, None] - half + 1, start + half)
     rows = np.hstack([start + np.arange(half), later + np.arange(half)])
     return rows[rows < stop], np.nonzero(rows < stop)[0]

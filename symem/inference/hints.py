@@ -35,8 +35,7 @@ def hint_for(model: CheckedModel, layout: Layout, theta: Arrays, null: Array) ->
             f"Adding one number to every level of {' or of '.join(shifts)} can leave the fit as it is, so choose a "
             f"reference level: {_listed(list(shifts.values()))}."
         )
-    hold = "If it is not meant to, hold" if model.priors else "Hold"
-    return " ".join(hints) or f"{hold} {len(null)} of these entries with `fix`, or simplify the model."
+    return " ".join(hints)
 
 
 def _span(vectors: Array) -> Array:

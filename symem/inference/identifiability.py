@@ -6,9 +6,11 @@ They are taken twice, with different rounding and nodes, and a direction counts 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +20,16 @@ from ..runtime.data.dataset import Dataset
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import DataError, FitError
-from ..runtime.passes.extents import width_of
+from ..runtime.parameters.layout import Layout
+from ..runtime.passes.extents import all_sizes, first_rule, width_of
 from ..runtime.schema import Array, Arrays, is_sound
 from ..simulation.ancestral import draw_variables, with_values
 from .coordinates import interior_directions, jittered
 from .designs import LONGEST_UNIT, covering_design, plain_design
 from .hints import hint_for
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _SPARE_BATCHES = 8
 _USUAL_UNITS = 1000
@@ -42,7 +48,7 @@ class Identifiability:
     """What data like these can determine."""
 
     n_params: int
-    null: Array  # [direction, layout.size], on the declared scale: they span the moves that change no probability
+    n_null: int  # the dimension of the moves that change no probability
     entries: Arrays  # for each parameter, which of its entries take part in those
     hint: str = ""
 
@@ -52,44 +58,116 @@ class Identifiability:
         return [name for name, involved in self.entries.items() if involved.any()]
 
 
-def identify(model: CheckedModel, engine: Engine, theta: Arrays, generic: bool = True) -> Identifiability:
-    """At a random point near theta (S = 1); or with `generic=False` at theta, whose entries on a boundary are held.
+@dataclass(frozen=True)
+class Scores:
+    """Of batches of simulated units, at one point: `values` and their `noise` are [batch, direction of `basis`]."""
+
+    values: Array
+    noise: Array
+    basis: csr_array
+    point: Arrays
+    floor: float
+
+    def n_null(self, entries: Array | None = None) -> int:
+        """The null directions, or those that lie among some entries [size]."""
+        if entries is None or entries.all():
+            return len(self.null[0])
+        inside = entries[self.basis.indices[self.basis.indptr[:-1]]]
+        return len(_null_space(self.values[:, inside], self.noise[:, inside], self.floor)[0]) if self.n_null() else 0
+
+    @cached_property
+    def null(self) -> tuple[Array, Array]:
+        """As `_null_space` gives them."""
+        return _null_space(self.values, self.noise, self.floor)
+
+
+def identify(model: CheckedModel, engine: Engine, theta: Arrays, layout: Layout | None = None) -> Identifiability:
+    """At a random point near theta (S = 1). `layout` may hold more entries than the engine's does.
 
     The result is the same on every call. Raises `FitError` if the model cannot be simulated there.
     """
     with np.errstate(all="ignore"):
-        probe = _Probe(model, engine, theta)
-        design, complete = probe.first_design()
-        point = probe.generic_point(design) if generic else theta
-        found = probe.rank(design, point)
-        # Full rank on some of the data is full rank on all of it, so only a shortfall needs a look at every row.
-        if len(found.null) and not complete:
-            found = probe.rank(covering_design(engine.data, design.n_units, probe.rng), point)
-        return found
+        probe = Probe(model, engine, engine.data, layout or engine.layout, theta)
+        return probe.summary(probe.fullest_scores())
 
 
-class _Probe:
-    def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays) -> None:
-        self.model, self.engine, self.theta, self.layout = model, engine, theta, engine.layout
+class Probe:
+    """Simulates and scores the engine's model on `data`, whose dims may be shorter than the engine's."""
+
+    def __init__(self, model: CheckedModel, engine: Engine, data: Dataset, layout: Layout, theta: Arrays) -> None:
+        self.model, self.data, self.layout, self.theta = model, data, layout, theta
         self.rng = np.random.default_rng(0)
-        self.divisible = can_be_cut(engine.data.schema)
+        self.divisible = can_be_cut(data.schema)
+        is_numpy = engine.backend == "numpy"
+        self._program = (engine if is_numpy else build_engine(model, engine.data, engine.fixes, "numpy")).program
+        self._engines: dict[int | None, Engine] = {}
         finer = 2 * max(engine.nodes, 11)
         self.nodes = [finer, finer * 3 // 4] if engine.outline.nodes else [None]
         families = (b.family for draw in model.draws if draw.censored is not None for b in draw.branches)
         numeric_tails = any(family is not None and family.log_survival is None for family in families)
         self.floor = _SMALLEST_WITH_NUMERIC_TAILS if numeric_tails else _SMALLEST_SINGULAR_VALUE
 
-    def first_design(self) -> tuple[Dataset, bool]:
+    def fullest_scores(self) -> Scores:
+        """Full rank on a few short units is full rank on all the data, so only a shortfall needs a wider look."""
+        data, (design, complete) = self.data, self._first_design()
+        point = self._generic_point(design)
+        basis = interior_directions(self.layout, point)
+        count = basis.shape[0] + _SPARE_BATCHES
+        found = self.scores(self._batches(design, point, count), point, basis)
+        if complete or not found.n_null():
+            return found
+        designs = [partial(covering_design, data, design.n_units, self.rng)]
+        if data.unit_starts is not None and (longest := np.diff(data.unit_starts).max()) > LONGEST_UNIT:
+            # A chain visits its states, and a group shows its mixture, in about as many rows as there are of them.
+            states = (data.sizes[latent.of] for latent in data.schema.having("latent") if latent.of)
+            rows = min(2 * longest, 2 * LONGEST_UNIT + 4 * max(states, default=0))
+            designs.append(partial(covering_design, data, 2 * count, self.rng, rows))
+        for wider in designs:
+            more = self.scores(self._batches(wider(), point, count), point, basis)
+            found = replace(
+                found, **{k: np.vstack([getattr(s, k) for s in (found, more)]) for k in ("values", "noise")}
+            )
+            if not found.n_null():
+                break
+        return found
+
+    def summary(self, scores: Scores) -> Identifiability:
+        """The count, the entries that are involved, and advice."""
+        exact, scale = scores.null
+        entries = self.layout.unflatten((exact.any(axis=0) @ abs(scores.basis) > 0)[None])
+        hint = hint_for(self.model, self.layout, scores.point, (exact / scale) @ scores.basis) if len(exact) else ""
+        involved = {name: mask[0] for name, mask in entries.items()}
+        return Identifiability(len(scale) - len(exact), len(exact), involved, hint)
+
+    def scores(self, batches: Iterable[Dataset], point: Arrays, basis: csr_array) -> Scores:
+        """Along each direction, for each batch."""
+        flat = self.layout.flatten(point)
+        nudge = 1 + self.rng.uniform(1, 2, basis.shape[0]) @ basis * 1e-15
+        pair, batches = self.layout.unflatten(np.concatenate([flat, flat * nudge])), list(batches)
+        fine, *coarse = (
+            np.stack([(basis @ score.T).T for score in self._scores(batches, pair, nodes)]) for nodes in self.nodes
+        )
+        noise = fine[:, 1] - fine[:, 0] + sum(_SHARE_OF_COARSE_ERROR * (each[:, 0] - fine[:, 0]) for each in coarse)
+        if not np.isfinite(noise).all():
+            raise FitError("the scores of simulated data are not finite near the estimate")
+        return Scores(fine[:, 0], noise, basis, point, self.floor)
+
+    def drawn(self, design: Dataset, point: Arrays) -> Dataset:
+        """Simulated units, with random weights."""
+        return self._weighted(self._simulated(design, point))
+
+    def _first_design(self) -> tuple[Dataset, bool]:
         """Units to simulate on, and whether the data hold no other kind."""
-        data = self.engine.data
+        data, outline = self.data, self._program.outline
         if not self.divisible:
             return data, True
         rows = min(-(-data.sizes[data.schema.rows] // data.n_units), LONGEST_UNIT)
-        usual = min(_USUAL_UNITS, _USUAL_NUMBERS // (rows * width_of(self.engine.outline, self.engine.runner.sizes)))
+        width = width_of(outline, all_sizes(outline, data, first_rule(outline, data, None)))
+        usual = min(_USUAL_UNITS, _USUAL_NUMBERS // (rows * width))
         design, whole = plain_design(data, max(usual, 6 * (self.layout.size + _SPARE_BATCHES)), self.rng)
         return design, whole or has_one_kind_of_unit(data)
 
-    def generic_point(self, design: Dataset) -> Arrays:
+    def _generic_point(self, design: Dataset) -> Arrays:
         """A point near theta with nothing special about it, such as equal components or a probability of 0."""
         for strength in (1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-5):
             point = jittered(self.layout, self.theta, self.rng, strength)
@@ -99,27 +177,10 @@ class _Probe:
                 continue
         return self.theta
 
-    def rank(self, design: Dataset, point: Arrays) -> Identifiability:
-        basis, flat = interior_directions(self.layout, point), self.layout.flatten(point)
-        nudge = 1 + self.rng.uniform(1, 2, len(basis)) @ basis * 1e-15
-        pair = self.layout.unflatten(np.concatenate([flat, flat * nudge]))
-        count = len(basis) + _SPARE_BATCHES
-        batches = list(self._batches(design, point, count))
-        scores = np.stack([self._scores(batches, pair, nodes) for nodes in self.nodes])
-        scores = np.where(basis.any(axis=0), scores, 0.0) @ basis.T
-        if not np.isfinite(scores).all():
-            raise FitError("the scores of simulated data are not finite near the estimate")
-        best = scores[0, :, 0]
-        noise = (scores[0, :, 1] - best) + _SHARE_OF_COARSE_ERROR * (scores[-1, :, 0] - best)
-        exact, scale = _null_space(best, noise, self.floor)
-        null = (exact / scale) @ basis
-        entries = self.layout.unflatten((exact.any(axis=0) @ (basis != 0))[None])
-        entries = {name: involved[0] for name, involved in entries.items()}
-        hint = hint_for(self.model, self.layout, point, null) if len(null) else ""
-        return Identifiability(len(basis) - len(null), null, entries, hint)
-
     def _engine_on(self, data: Dataset, nodes: int | None = None) -> Engine:
-        return build_engine(self.model, data, self.engine.fixes, "numpy", threads=1, nodes=nodes)
+        if nodes not in self._engines:
+            self._engines[nodes] = Engine(self._program, data, nodes=nodes)
+        return self._engines[nodes].on(data)
 
     def _simulated(self, design: Dataset, point: Arrays) -> Dataset:
         try:
@@ -130,9 +191,9 @@ class _Probe:
     def _batches(self, design: Dataset, point: Arrays, count: int) -> Iterator[Dataset]:
         """Sets of simulated units, with random weights. The sums of their scores span what the scores do."""
         if not self.divisible:
-            yield from (self._weighted(self._simulated(design, point)) for _ in range(count))
+            yield from (self.drawn(design, point) for _ in range(count))
             return
-        data = self._weighted(self._simulated(design, point))
+        data = self.drawn(design, point)
         for start, stop in pairwise(np.linspace(0, data.n_units, count + 1).astype(int).tolist()):
             yield data.take(start, stop)
 
@@ -146,16 +207,15 @@ class _Probe:
             weights[inner] = weights[outer][data.arrays[factor]]
         return replace(data, weights=weights)
 
-    def _scores(self, batches: list[Dataset], theta: Arrays, nodes: int | None = None) -> Array:
-        """[batch, S, size], of the likelihood alone."""
+    def _scores(self, batches: list[Dataset], theta: Arrays, nodes: int | None = None) -> Iterator[Array]:
+        """[S, size] for each batch, of the likelihood alone."""
 
         def score(data: Dataset) -> Array:
             return self.layout.flatten(self._engine_on(data, nodes).score(theta))
 
-        scores = np.stack([score(batch) for batch in batches])
-        if self.model.priors:
-            scores -= score(replace(batches[0], weights={p: 0 * w for p, w in batches[0].weights.items()}))
-        return scores / _WEIGHT
+        weightless = {plate: 0 * weights for plate, weights in batches[0].weights.items()}
+        prior = score(replace(batches[0], weights=weightless)) if self.model.priors else 0.0
+        return ((score(batch) - prior) / _WEIGHT for batch in batches)
 
     def _with_reals_moved(self, data: Dataset, point: Arrays) -> Arrays:
         """A real has no scale of its own, so each entry is moved by about what one unit could detect."""
@@ -168,7 +228,7 @@ class _Probe:
         if not reals:
             return point
         signed = [self._weighted(sample, lowest=-1) for _ in range(5)]
-        spread = np.sqrt((self._scores(signed, point)[:, 0] ** 2).mean(axis=0) / sample.n_units)
+        spread = np.sqrt((np.vstack([*self._scores(signed, point)]) ** 2).mean(axis=0) / sample.n_units)
         scale = np.where(spread > 0, 1 / spread, np.maximum(np.abs(self.layout.flatten(point)[0]), 1))
         sides = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.3, 1, len(scale))
         steps = self.layout.unflatten((scale * sides * self.layout.mask_of(lambda d: d.is_unconstrained))[None])
@@ -200,6 +260,16 @@ def has_one_kind_of_unit(data: Dataset) -> bool:
     schema = data.schema
     counted = any(variable.joint and variable.domain == "count" for variable in schema.having("observed"))
     return not (schema.having("input") or data.seen or counted or data.unit_starts is not None)
+
+
+def block_ranks(scores: Scores, count: int) -> Array:
+    """The rank of each of `count` equal runs of directions, taken alone. It is judged as in `_null_space`."""
+    values, noise = (each.reshape(len(each), count, -1) for each in (scores.values, scores.noise))
+    lengths = _lengths(values)
+    scale = np.where(lengths > _ABOVE_NOISE * _lengths(noise), lengths, np.inf)
+    singular = np.linalg.svd(np.moveaxis(values / scale, 0, 1), compute_uv=False)
+    least = np.maximum(_ABOVE_NOISE * _lengths(_lengths(noise / scale).T), scores.floor)
+    return np.asarray(np.count_nonzero(singular > least[:, None], axis=1))
 
 
 def _null_space(scores: Array, noise: Array, floor: float) -> tuple[Array, Array]:

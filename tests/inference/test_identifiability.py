@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import symem
-from symem.inference import criteria
 from symem.inference.identifiability import identify
 from tests.fitting.support import engine_for
 
@@ -134,15 +133,6 @@ def test_the_rank_is_what_theory_gives(name):
     assert identify(symem.parse(source)._checked, engine, engine.layout.check_init(params)).n_params == rank
 
 
-def test_null_directions_at_the_estimate_leave_the_likelihood_flat():
-    engine = engine_for(COINS, {"y": BITS[:, 0]})
-    found = identify(
-        symem.parse(COINS)._checked, engine, engine.layout.check_init({"pi": 0.3, "p": 0.9, "q": 0.2}), False
-    )
-    assert np.linalg.matrix_rank(found.null) == 2 and found.params == ["pi", "p", "q"]
-    np.testing.assert_allclose(found.null @ [0.9 - 0.2, 0.3, 0.7] / np.abs(found.null).max(), 0, atol=1e-9)
-
-
 @pytest.mark.parametrize(
     ("source", "data", "fixes", "n_params"),
     [
@@ -164,8 +154,31 @@ def test_bic_counts_the_weight_of_the_rows_that_hold_an_observation():
     assert "only 1 of the 3" in ridge_of(fit) and "1 parameter, AIC" in str(fit)
 
 
-def test_a_large_model_is_counted_and_says_so(monkeypatch):
-    monkeypatch.setattr(criteria, "MOST_CHECKED", 2)
-    skipped, forced = (symem.parse(COINS).fit({"y": BITS[:, 0]}, starts=1, identify=ask) for ask in (None, True))
-    assert (skipped.n_params, forced.n_params) == (3, 1)
-    assert [warning["code"] for warning in skipped.warnings] == ["identifiability_not_checked"]
+def test_without_the_check_the_free_entries_are_counted():
+    skipped = symem.parse(COINS).fit({"y": BITS[:, 0]}, starts=1, identify=False)
+    assert (skipped.n_params, [warning["code"] for warning in skipped.warnings]) == (3, ["identifiability_not_checked"])
+
+
+def test_a_chain_that_takes_many_rows_to_visit_its_states():
+    source = (
+        f"dim T\ndim K = 24\nconst start[K] = {np.eye(24)[0].tolist()}\n"
+        f"const A[K, K] = {np.roll(np.eye(24), 1, axis=1).tolist()}\nparam m[K] : real\n"
+        "latent z[t in T] ~ Categorical(start if first(t) else A[z[t-1]])\nobserved y[t in T] ~ Normal(m[z[t]], 1)"
+    )
+    assert symem.parse(source).fit({"y": X}, init={"m": 0}, max_iter=0).n_params == 24
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_an_answer_that_an_item_never_has_is_no_parameter(long):
+    classes = np.random.default_rng(1).random((300, 1)) < 0.4
+    y = np.random.default_rng(2).binomial([1, 1, 2, 3], np.where(classes, 0.25, 0.7))
+    head = "dim N, J, C\ndim K = 2\nparam w[K], p[K, J, C] : simplex\n"
+    source, data = "latent z[i in N] ~ Categorical(w)\nobserved y[i in N, j in J] ~ Categorical(p[z[i], j])", {"y": y}
+    if long:
+        source = "dim G\ninput g[N] : G\ninput item[N] : J\nlatent z[k in G] ~ Categorical(w)\n"
+        source += "observed y[i in N] ~ Categorical(p[z[g[i]], item[i]])"
+        data = {"y": y.ravel(), "g": np.arange(1200) // 4, "item": np.arange(1200) % 4}
+    fit = symem.parse(head + source).fit(data, starts=2, stderr=not long)
+    assert fit.n_params == 1 + 2 * (1 + 1 + 2 + 3) and ridge_of(fit) is None
+    assert len(fit.to_frame()) == 2 + 2 * (2 + 2 + 3 + 4)
+    assert "p[0, 0, 2]" not in str(fit) + str(fit.warnings) and "0.000000" not in str(fit)
