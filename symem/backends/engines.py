@@ -61,7 +61,7 @@ def gaps_of(data: Dataset) -> Gaps:
 
 def _chosen(backend: str, schedule: Schedule, data: Dataset, sizes: dict[str, int]) -> str:
     rows = sizes[data.schema.rows]
-    chained = any(stage.kind.endswith("chain") for stage in schedule.derivation.stages)
+    chained = any(stage.sequential for stage in schedule.derivation.stages)
     large = rows * width_of(schedule.outline, sizes) >= _NATIVE_NUMBERS or (chained and rows >= _NATIVE_CHAIN_ROWS)
     if backend == "numpy" or (backend == "auto" and (schedule.outline.quadratic or not large)):
         return "numpy"

@@ -17,7 +17,7 @@ from ..model.checked import CheckedModel
 from ..runtime.schema import Fix
 from .derivation import Derivation, Gaps, Stack
 from .estep.collapse import probes
-from .estep.planner import plan
+from .estep.planner import Planner
 from .estep.posterior import Posterior
 from .joint.barrier import log_slack
 from .joint.jumps import check_no_jumps
@@ -39,7 +39,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     stack_of = {member: stack.var for stack in stacks for member in stack.members}
     estimated = list(dict.fromkeys(stack_of.get(var, var) for var in declared))
 
-    posterior = Posterior(plan(model, gaps, stacks))
+    posterior = Planner(model, gaps, stacks).plan(Posterior)
     joint, log_prior = posterior.joint, _log_prior(model, stacks)
     terms = [term for term in joint.terms if term.in_q and not variables(term.body).isdisjoint(estimated)]
     q = _holding(Add(log_prior, *(posterior.over_data(term.expr, term.place) for term in terms)), estimated)
@@ -56,7 +56,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     normalised = {
         ref.var: tuple(axis for axis, index in enumerate(ref.positions) if index in joint.states)
         for stage in posterior.stages
-        for ref in stage.arrays.get("posterior", ())
+        if (ref := stage.posterior) is not None
     }
     tidied = partial(tidy, normalised=normalised, is_binary=partial(is_binary_dim, schema=model.schema))
     partly_fixed = {stack_of.get(var, var) for var in (model.variables[fix.param] for fix in fixes)}

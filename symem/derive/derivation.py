@@ -19,6 +19,7 @@ from sympy import Expr
 from ..algebra.nodes import Index, Ref, Var
 from ..model.checked import CheckedModel, Draw, Family
 from ..runtime.schema import Fix
+from .stage import Definition, Solve, Stage
 
 
 @dataclass(frozen=True)
@@ -27,54 +28,6 @@ class Gaps:
 
     missing: frozenset[str] = frozenset()  # observed variables with an empty cell
     labelled: frozenset[str] = frozenset()  # discrete latents that are known in some rows
-
-
-@dataclass(frozen=True)
-class Definition:
-    """target = value, for all values of the target's indices."""
-
-    target: Ref
-    value: Expr
-
-
-@dataclass(frozen=True)
-class Solution:
-    """Arrays that a model-blind numerical routine of the runtime computes from others."""
-
-    results: tuple[Ref, ...]
-    routine: str
-    arguments: tuple[Ref, ...]
-    options: tuple[int | str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One step of the E-step: it sums or integrates out some latents, and finds their posterior.
-
-    `arrays` names the `posterior` arrays that it defines, by what they mean. `potential` is the part of the log joint
-    that holds the latents, and `message` is what is left of it after they are removed. By `kind`:
-
-    - enumeration: potential, message, posterior (joint with the states in `given`).
-    - quadrature: the same over the nodes, with nodes (one for each latent, on its unconstrained scale) and log_weights.
-    - chain: potential (of one step), transition (of two), message (the log forward scale), posterior and pairs.
-    - gaussian: shift (the gradient at 0) and mean for each latent; precision and covariance for each pair, row by row.
-    - gaussian_chain: the same, but shift and precision are over the latents at t - 1 and then at t; and cross, the
-      covariance of each (previous, current) pair.
-    - conjugate: parameters, in the usual order for `family`, and moments, which are the expectations of `statistics`.
-    - truncation (of a censored observation): mean, and for `family` Normal covariance.
-    """
-
-    kind: str
-    latents: tuple[Var, ...]
-    plates: tuple[Index, ...]  # the further plates, then that of the rows or groups
-    given: tuple[Index, ...]
-    arrays: dict[str, tuple[Ref, ...]]
-    states: tuple[Index, ...] = ()
-    previous: tuple[Index, ...] = ()  # the states at t - 1
-    draws: tuple[Draw, ...] = ()  # the statements that the potential comes from
-    messages: tuple[Ref, ...] = ()  # the earlier stages' messages that it includes
-    family: str = ""
-    statistics: tuple[Expr, ...] = ()  # in the latent itself, at `plates`
 
 
 @dataclass(frozen=True)
@@ -151,7 +104,7 @@ class Derivation:
     model: CheckedModel
     gaps: Gaps
     stages: tuple[Stage, ...]
-    definitions: dict[Var, Definition | Solution]  # of every `posterior` array
+    definitions: dict[Var, Definition | Solve]  # of every `posterior` array
     states: dict[Index, Var]  # each index of states or nodes, and the latent that it stands for
     evidence: Definition  # log p(observed data) for each member of the outermost plate; a sequence's rows add up
     log_prior: Expr
@@ -167,6 +120,14 @@ class Derivation:
     summaries: tuple[Summary, ...] = field(repr=False)
     probes: tuple[Probe, ...] = field(repr=False)
     families: dict[str, Family] = field(repr=False)  # those whose tails are integrated numerically
+
+    def is_hidden(self, var: Var) -> bool:
+        """Whether a stage finds the posterior of a variable, or of its missing or censored values."""
+        return any(var in stage.latents for stage in self.stages)
+
+    def is_imputed(self, draw: Draw) -> bool:
+        """Whether the true values of a censored observation are among the latents."""
+        return draw.censored is not None and self.is_hidden(draw.var)
 
     @property
     def updates(self) -> dict[str, Update]:

@@ -1,14 +1,14 @@
 """One stage of the E-step, as equations with their sentences. The same equations are printed and run.
 
-A recursion is a run of consecutive equations that read their own arrays at `Previous(t)`, under `Select(First(t), …)`,
-or at `Next(t)`, under `Select(Last(t), …)`. Within one row they are taken in order. A matrix is inverted by `Inverse`
-and `LogDet`. Probabilities that could underflow are kept as logarithms, and summed by `LogSumExp`.
+A recursion is a run of equations that read their own arrays at `Previous(t)`, under `Select(First(t), …)`, or at
+`Next(t)`, under `Select(Last(t), …)`. A matrix is inverted by `Inverse` and `LogDet`. Probabilities that could
+underflow are kept as logarithms, and summed by `LogSumExp`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sympy import Expr, S
 
@@ -45,7 +45,8 @@ class Notation:
     letters: str = ""  # the letters that it would like, best first
     like: Var | None = None  # or the array whose letter it shares: a block's matrix, or the data that it fills in
     tag: str = ""  # a subscript that is part of its name
-    mean_of: Expr | None = None  # or the statistic of a latent whose mean it is, as in ⟨log u⟩
+    mean_of: Expr | None = None  # the statistic whose posterior mean it is. Without a letter, it is written 𝔼[log u]
+    between: tuple[Ref, Ref] | None = None  # the means of the two latents whose covariance it is
     logged: bool = False  # the letter stands for its exponential
     symmetric: bool = False
     spread: bool = False  # a variance or covariance
@@ -56,32 +57,34 @@ class Notation:
 
 @dataclass(frozen=True)
 class Sentence:
-    """Prose. `{0}`, `{1}`… take the `fillings`: an expression, a tuple of them as "a, b and c", or a word.
+    """Prose. `{0}`, `{1}`… take the `fillings`: an expression, or a tuple of them as "a, b and c".
 
-    `{0:meaning}` is a posterior with the probability that it stands for. `{Q}` is the objective, `{latents}` and
-    `{names}` the stage's latents with and without their row, `{given}` the latents that it is conditional on, and
-    `{the}` is "the" or "each sequence's".
+    `{0:meaning}` is a posterior with the probability that it stands for, and `{0:Gamma}` a family with the tuple as its
+    arguments. `{Q}` is the objective, `{latents}` and `{names}` the stage's latents with and without their row,
+    `{given}` the latents that it is conditional on, and `{the}` is "the" or "each sequence's".
     """
 
     text: str
-    fillings: tuple[Expr | tuple[Expr, ...] | str, ...] = ()
+    fillings: tuple[Expr | tuple[Expr, ...], ...] = ()
 
 
 @dataclass(frozen=True)
 class Step:
-    """A sentence, and the equations that follow it."""
+    """A sentence, and the equations that follow it. Without a sentence they continue the display before them."""
 
-    sentence: Sentence
+    sentence: Sentence | None
     equations: tuple[Definition, ...] = ()
     formula: Expr | Densities | None = None  # displayed first; `Densities` as what the posterior is proportional to
     optional: bool = False  # only what Q or a later stage needs of it is printed
+    silent: bool = False  # it only rearranges arrays, and is not printed
 
 
 @dataclass(frozen=True)
 class Solve:
     """Equations that a fast routine of the runtime solves: results = routine(arguments, *options).
 
-    `prepared` defines those arguments that the routine takes in another form than the equations do.
+    `prepared` defines the arguments, where no step outside it does. A routine that `searches` has no equations: it
+    takes its one argument as a function of its first result, and calls that at trial values.
     """
 
     routine: str
@@ -90,6 +93,7 @@ class Solve:
     options: tuple[int | str, ...] = ()
     steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)
     prepared: tuple[Definition, ...] = field(default=(), compare=False, repr=False)
+    searches: bool = False
 
     @property
     def equations(self) -> tuple[Definition, ...]:
@@ -109,18 +113,19 @@ class Stage:
     plates: tuple[Index, ...]  # the further plates, then that of the rows or groups
     given: tuple[Index, ...]
     steps: tuple[Step | Solve, ...]
-    notation: Mapping[Var, Notation]  # the first has the first choice of a letter
+    notation: Mapping[Ref, Notation]  # the first has the first choice of a letter
     densities: Densities  # what holds the latents
     message: Ref | None = None  # the log of what is left of those once the latents are removed
     states: tuple[Index, ...] = ()  # those that it sums over
     previous: tuple[Index, ...] = ()  # the same at t - 1
     posterior: Ref | None = None  # of `given` and `states` together
+    pairs: Ref | None = None  # of `given`, `previous` and `states` together; 0 on a first row
     nodes: Ref | None = None  # the latent's value in each state, on an unconstrained scale
     path: Solve | None = None  # the log-probabilities of the most likely path's steps, and its states
     sequential: bool = False  # each row depends on the one before
     family: str = ""  # of the posterior, where it has a name
     approximation: str = ""  # how the integral is taken, unless it is exact
-    summary: Sentence | None = None  # what the algorithm says in place of the equations
+    summary: Sentence | None = None  # what the algorithm says before the equations, or in place of recursions
     sizes: Mapping[str, Expr] = field(default_factory=dict)  # of the dims that only its equations have
 
     def parts(self) -> Iterator[Step]:
@@ -142,3 +147,15 @@ class Stage:
             else:
                 found |= {one.target.var: one for one in step.equations}
         return found
+
+    def substituted(self, old: Expr, new: Expr) -> Stage:
+        """With one expression for another, in the steps outside any `Solve`."""
+
+        def changed(step: Step) -> Step:
+            equations = tuple(replace(one, value=S(one.value).xreplace({old: new})) for one in step.equations)
+            sentence = step.sentence
+            if sentence and old in sentence.fillings:
+                sentence = replace(sentence, fillings=tuple(new if one == old else one for one in sentence.fillings))
+            return replace(step, sentence=sentence, equations=equations)
+
+        return replace(self, steps=tuple(changed(step) if isinstance(step, Step) else step for step in self.steps))

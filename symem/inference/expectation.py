@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from sympy import Add, Expr, Mul, exp
+from sympy import Add, Expr
 
-from ..algebra.calculus import degree
-from ..algebra.nodes import Index, Ref, Select, Var, replace_entries, variables
-from ..algebra.products import monomials
+from ..algebra.nodes import Index, Ref
 from ..backends.engines import gaps_of
 from ..backends.numpy_code import numpy_routine
 from ..backends.programs import pass_of
-from ..derive.estep.buckets import Integral
-from ..derive.estep.planner import Plan
+from ..derive.estep.planner import Plan, Planner
 from ..derive.estep.posterior import Posterior
-from ..derive.joint.latents import Choices, Replan
-from ..derive.joint.log_joint import Joint
-from ..derive.plates import Place, Plates, array
+from ..derive.plates import Place, array
 from ..lower.passes import PassBuilder
 from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
@@ -42,8 +36,8 @@ class Expectations:
 
     def __init__(self, model: CheckedModel, engine: Engine) -> None:
         self.model, self.engine, self.data = model, engine, engine.data
-        self._plates, self._choices = Plates(model), Choices()
-        self.draws = [self._plates.standard(draw) for draw in model.draws]
+        self._planner = Planner(model, gaps_of(engine.data))
+        self.draws = [self._planner.plates.standard(draw) for draw in model.draws]
         self.families: dict[str, Family] = {}
 
     def compiled(
@@ -53,7 +47,7 @@ class Expectations:
 
         def targets(posterior: Posterior) -> Iterator[tuple[Ref, Expr]]:
             for n, cases in enumerate(outputs):
-                value = Add(*(self._expected(posterior, place, *case) for case in cases))
+                value = Add(*(posterior.mean(*case, place) for case in cases))
                 yield array(str(n), *axes, *place, role="expected"), value
 
         function = partial(expected_values, self.program(targets, *sizes), sizes=sizes)
@@ -65,12 +59,13 @@ class Expectations:
 
     def program(self, targets: Callable[[Posterior], Iterable[tuple[Ref, Expr]]], *dims: str) -> Program:
         """Its pass "expected" computes the arrays that `targets` defines, which may have further `dims`."""
-        while True:
-            with suppress(Replan):
-                joint = Joint(self.model, self._plates, gaps_of(self.data), (), self._choices)
-                posterior = Posterior(Plan(joint, self._choices))
-                defined = list(targets(posterior))
-                break
+
+        def ask(plan: Plan) -> tuple[Posterior, list[tuple[Ref, Expr]]]:
+            posterior = Posterior(plan)
+            return posterior, list(targets(posterior))
+
+        posterior, defined = self._planner.plan(ask)
+        joint = posterior.joint
         names = Names(self.model.schema.plates, tuple(dict.fromkeys(state.dim for state in joint.states)))
         builder = PassBuilder("expected", names, posterior.definitions(), joint.families | self.families)
         for target, value in defined:
@@ -86,54 +81,6 @@ class Expectations:
         widths += tuple((*states, *dims) for states in ((), *outline.states))
         outline = replace(outline, widths=widths, stored_widths=widths)
         return Program(outline, {"expected": pass_of(builder.plan(), numpy_routine)})
-
-    def _expected(self, posterior: Posterior, place: Place, condition: Expr, value: Expr) -> Expr:
-        joint = posterior.joint
-        value, condition = joint.local(value), joint.local(condition)
-        for integral in (step for step in posterior.plan.steps if isinstance(step, Integral)):
-            if _unknowns(condition, integral):
-                self._use_nodes(integral, condition)
-            value = Add(*(self._integrated(posterior, integral, term.expr, place) for term in monomials(value)))
-        return Add(*(term.expr for term in posterior.expected(Select(condition, value, 0), place)))
-
-    def _integrated(self, posterior: Posterior, integral: Integral, term: Expr, place: Place) -> Expr:
-        """The expectation over one stage's latents, where it is exact."""
-        unknowns = _unknowns(term, integral)
-        order = degree(term, unknowns)
-        if order == 0:
-            return term
-        if integral.stage.kind == "conjugate":
-            return self._conjugate(posterior, integral, term, place) if order == 1 else self._use_nodes(integral, term)
-        if order <= 2:
-            return integral.expectation(term, place)
-        power = Add(*(factor.args[0] for factor in Mul.make_args(term) if isinstance(factor, exp)))
-        rest = Mul(*(factor for factor in Mul.make_args(term) if not isinstance(factor, exp)))
-        if degree(rest, unknowns) > 0 or degree(power, unknowns) > 1:
-            return self._use_nodes(integral, term)
-        # The exponential of a Gaussian: its mean needs only that Gaussian's mean and variance.
-        centre = integral.expectation(power, place)
-        return rest * exp(centre + integral.expectation((power - centre) ** 2, place) / 2)
-
-    def _conjugate(self, posterior: Posterior, integral: Integral, term: Expr, place: Place) -> Expr:
-        (latent,) = (one for one in posterior.joint.latents if one.var in integral.moments)
-        mean = posterior.plates.seen_from(integral.moments[latent.var][0], latent.place, place)
-        return replace_entries(
-            term, {latent.unknown(): lambda *at: mean.xreplace(dict(zip(latent.axes, at, strict=True)))}
-        )
-
-    def _use_nodes(self, integral: Integral, expr: Expr) -> Expr:
-        names = {var.name for var in variables(expr)}
-        latent = next(var for var in integral.stage.latents if var.name in names)
-        if integral.stage.kind == "gaussian_chain" or latent.domain == "simplex":
-            raise self.model.source.error(f"its mean is not linear in '{latent.name}', which has no quadrature")
-        self._choices.numeric[latent] = ()
-        raise Replan
-
-
-def _unknowns(expr: Expr, integral: Integral) -> list[Var]:
-    """The stand-ins for a stage's latents that an expression reads."""
-    names = {latent.name for latent in integral.stage.latents}
-    return [var for var in variables(expr) if var.role in ("unknown", "before") and var.name in names]
 
 
 @np.errstate(all="ignore")

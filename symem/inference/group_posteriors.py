@@ -20,7 +20,6 @@ from sympy import Expr, S
 
 from ..algebra.nodes import Index, Ref, fresh, parts_of
 from ..backends.engines import gaps_of
-from ..derive.estep.buckets import Integral
 from ..derive.estep.posterior import Posterior
 from ..derive.joint.latents import Latent
 from ..derive.plates import array
@@ -262,7 +261,7 @@ class _Targets:
         for n, stage in enumerate(stages):
             yield target(f"both:{n}", posterior.marginal(stage.given + stage.states, place))
             yield target(f"given:{n}", posterior.marginal(stage.given, place))
-        integrals = {var: step for step in posterior.plan.steps if isinstance(step, Integral) for var in step.moments}
+        integrals = {var: step for step in posterior.plan.steps for var in step.moments}
         normal = [u for u in latents if not u.enumerated and u.var.domain == "real"]
         for latent in latents:
             name, value = latent.var.name, entry(latent, latent.axes)

@@ -19,7 +19,7 @@ from ..algebra.nodes import (
     Total,
     Var,
 )
-from ..derive.derivation import Definition, Solution
+from ..derive.stage import Definition, Solve
 from ..model.checked import Family
 from .tape import Tape
 
@@ -31,7 +31,7 @@ class Atoms(ABC):
     """
 
     def __init__(
-        self, tape: Tape, definitions: Mapping[Var, Definition | Solution], families: Mapping[str, Family]
+        self, tape: Tape, definitions: Mapping[Var, Definition | Solve], families: Mapping[str, Family]
     ) -> None:
         self.tape, self.definitions, self.families = tape, definitions, families
         self.reach: dict[str, int] = {}  # for a dim, the highest position that a number names

@@ -6,7 +6,7 @@ from sympy import Expr, Tuple
 
 from ..algebra.nodes import LogDet, Var, free_indices, variables
 from ..algebra.tails import LogTail
-from ..derive.derivation import Definition, Solution
+from ..derive.stage import Definition, Solve
 from .atoms import Atoms
 from .steps import Routine, read_by
 
@@ -25,16 +25,17 @@ def lower_matrix(lowering: Atoms, node: Expr) -> Expr:
     )
 
 
-def lower_solution(lowering: Atoms, solution: Solution) -> tuple[Var, ...]:
+def lower_solution(lowering: Atoms, solution: Solve) -> tuple[Var, ...]:
     """The arrays that a routine gives."""
     dims = [result.var.dims for result in solution.results]
-    if solution.routine == "place_nodes":
-        return lowering.tape.call("place_nodes", [], dims, _integrand(lowering, solution), *solution.options, *dims[0])
+    if solution.searches:
+        function = _integrand(lowering, solution)
+        return lowering.tape.call(solution.routine, [], dims, function, *solution.options, *dims[0])
     arguments = [lowering.array(argument, argument.positions) for argument in solution.arguments]
     return lowering.tape.call(solution.routine, arguments, dims, *solution.options)
 
 
-def _integrand(lowering: Atoms, solution: Solution) -> Routine:
+def _integrand(lowering: Atoms, solution: Solve) -> Routine:
     """The log integrand as a function of the nodes, for the search that places them."""
     nodes, (integrand,) = solution.results[0].var, solution.arguments
     hole = Var(nodes.name, "hole", nodes.dims)

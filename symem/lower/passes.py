@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sympy import Add, Expr, Mul
 
 from ..algebra.nodes import Index, Indicator, Ref, Var, parts_of
-from ..derive.derivation import Definition, Solution
+from ..derive.stage import Definition, Solve
 from ..model.checked import Family
 from ..runtime.program import Collected
 from .scalars import Lowering
@@ -40,7 +40,7 @@ class PassBuilder:
     """Collects what one pass is to give."""
 
     def __init__(
-        self, name: str, names: Names, definitions: Mapping[Var, Definition | Solution], families: Mapping[str, Family]
+        self, name: str, names: Names, definitions: Mapping[Var, Definition | Solve], families: Mapping[str, Family]
     ) -> None:
         self._name, self._names = name, names
         self.lowering = Lowering(Tape(names), definitions, families)

@@ -24,7 +24,7 @@ from ..algebra.nodes import (
     variables,
 )
 from ..algebra.tails import LogTail
-from ..derive.derivation import Definition, Solution
+from ..derive.stage import Definition, Solve
 from .atoms import Atoms, softmax_parts, top_and_mass
 from .calls import lower_matrix, lower_solution, lower_tail
 from .lookups import Lookups, as_table
@@ -135,7 +135,7 @@ class Lowering(Atoms):
         is_operand = all(isinstance(position, Index) for position in at) and len(set(at)) == len(at)
         return plain.at(*at) if is_operand else self.tape.gather(plain.at(*at))
 
-    def _define(self, item: Definition | Solution) -> None:
+    def _define(self, item: Definition | Solve) -> None:
         if isinstance(item, Definition):
             atoms = {item.target: self.value(S(item.value))}
         else:

@@ -10,13 +10,15 @@ from sympy import Expr, S
 from ..algebra.calculus import gradient
 from ..algebra.functions import log
 from ..algebra.nodes import Index, Ref, Var, total, variables
-from ..derive.derivation import Definition, Derivation, Probe, Solution, Stage
+from ..derive.derivation import Derivation, Probe
 from ..derive.joint.support_bounds import bounds_of, walled_priors
 from ..derive.mstep.systems import entry_of
 from ..derive.plates import array
+from ..derive.stage import Definition, Solve, Stage
 from ..model.fixes import places_of
 from ..runtime.program import Nudge, Outline
 from ..runtime.schema import Fix
+from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
 from .deviations import is_unstored, with_deviations_unstored
 from .passes import Output, PassBuilder, PassPlan
@@ -36,7 +38,7 @@ class Schedule:
         self._names = Names(derivation.model.schema.plates, states)
         self.updates = Updates(derivation.steps, self._names)
         self._faults = {"supports": list(faults_of_data(derivation)), "needs": list(faults_of_parameters(derivation))}
-        self._chains = [stage for stage in derivation.stages if stage.kind == "chain"]
+        self._chains = [stage for stage in derivation.stages if stage.path]
         self._estimated = list(dict.fromkeys(e.var for item in self.updates.lowered for e in item.update.entries))
         self._walls = list(walled_priors(derivation.model))
         self.plans: dict[str, Callable[[], PassPlan]] = {
@@ -75,9 +77,7 @@ class Schedule:
             stacks={stack.var.name: tuple(var.name for var in stack.members) for stack in derivation.stacks},
             estimated=tuple(var.name for var in self._estimated),
             joint_states={var.name: var.dims[1:] for var in sorted(digits, key=str) if var.role == "digits"},
-            nodes={
-                stage.latents[0].name: _node_axes(stage) for stage in derivation.stages if stage.kind == "quadrature"
-            },
+            nodes={s.latents[0].name: _node_axes(s, s.nodes) for s in derivation.stages if s.nodes is not None},
             widths=_widths(tile.steps, tile.plates),
             stored_widths=_widths(stored, tile.plates),
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in derivation.stages if s.states),
@@ -129,7 +129,7 @@ class Schedule:
         builder = self._builder(name)
         for var, item in self.derivation.definitions.items():
             if var in read:
-                targets = item.results if isinstance(item, Solution) else (item.target,)
+                targets = item.results if isinstance(item, Solve) else (item.target,)
                 definition = defined(next(ref for ref in targets if ref.var == var))
                 builder.each(definition.target, definition.value, "same")
         return builder.plan()
@@ -178,17 +178,13 @@ class Schedule:
         builder = self._builder("paths")
         lowering = builder.lowering
         for n, stage in enumerate(self._chains):
-            (message,), (posterior,) = stage.arrays["message"], stage.arrays["posterior"]
-            solution = self.derivation.definitions[message.var]
-            assert isinstance(solution, Solution)
-            arguments = [lowering.array(ref, ref.positions) for ref in (*solution.arguments, message)]
-            made = lowering.tape.call(
-                "chain_path", arguments, [message.var.dims] * (1 + len(stage.states)), *solution.options
-            )
+            assert stage.path is not None
+            path = stage.path.results
+            made = lower_solution(lowering, stage.path)
             for key, var in zip(("steps", *(f"state{m}" for m in range(len(stage.states)))), made, strict=True):
                 builder.collect(f"{key}:{n}", var, "join")
-            given: Expr = log(total(posterior, *stage.states))
-            builder.each(array(str(n), *message.positions, role="given"), given)
+            given: Expr = log(total(stage.posterior, *stage.states))
+            builder.each(array(str(n), *path[0].positions, role="given"), given)
         return builder.plan()
 
 
@@ -197,6 +193,6 @@ def _widths(steps: Iterable[Step], plates: tuple[str, ...]) -> tuple[tuple[str, 
     return tuple(sorted({var.dims[:-1] for var in arrays if var.dims[-1:] and var.dims[-1] in plates}))
 
 
-def _node_axes(stage: Stage) -> tuple[str, ...]:
+def _node_axes(stage: Stage, nodes: Ref) -> tuple[str, ...]:
     others: set[Index] = {*stage.given, *stage.states, *stage.plates}
-    return tuple(index.dim for index in stage.arrays["nodes"][0].positions if index not in others)
+    return tuple(index.dim for index in nodes.positions if index not in others)

@@ -8,7 +8,7 @@ from ..algebra.functions import LogBesselI, LogGamma, log
 from ..algebra.nodes import Both, Index, Indicator, Less, Ref, Select, Total, addends, free_indices, has_role, parts_of
 from ..algebra.products import Kronecker, Product, contracted
 from ..algebra.tails import LogTail
-from ..derive.derivation import Solution
+from ..derive.stage import Solve
 from .atoms import Atoms
 from .contraction import contract
 from .lookups import TILED
@@ -95,7 +95,7 @@ def _with_pair_totals(
     """Sum a chain's pairwise posterior over the rows without holding it, if all pairs have the same weight."""
     for pairs in factors:
         item = lowering.definitions.get(pairs.var) if isinstance(pairs, Ref) else None
-        if not isinstance(item, Solution) or item.routine != "chain_pairs":
+        if not isinstance(item, Solve) or item.routine != "chain_pairs":
             continue
         (recursions,) = item.arguments
         *axes, row = pairs.positions

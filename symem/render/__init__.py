@@ -11,7 +11,8 @@ from collections.abc import Iterable
 
 import sympy
 
-from ..derive.derivation import Derivation, Stage, Update
+from ..derive.derivation import Derivation, Update
+from ..derive.stage import Stage
 from .document import Block, Display
 from .export import exported
 from .formulas.latex import Latex
@@ -78,7 +79,7 @@ def _record(theory: Theory, proof: bool) -> dict[str, object]:
     return {
         "model": derivation.model.schema.name,
         "e_step": [
-            {"latents": [var.name for var in stage.latents], "method": stage.kind} for stage in derivation.stages
+            {"latents": [var.name for var in stage.latents], "method": stage.method} for stage in derivation.stages
         ],
         "updates": updates,
         "fixed": [var.name for var in derivation.held],

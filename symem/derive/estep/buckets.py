@@ -1,17 +1,21 @@
-"""What every way of eliminating latents is given, and what it gives back."""
+"""What every method of eliminating latents is given, and what it gives back."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from sympy import Add, Expr
+from sympy import Add, Dummy, Expr, exp
 
 from ...algebra.nodes import Index, Ref, Var
 from ...model.checked import Draw
-from ..derivation import Definition, Solution, Stage
 from ..joint.latents import Latent
 from ..plates import Place, Plates, array
+from ..stage import Definition, Densities, Notation, Sentence, Solve, Stage, Step
+
+# In a stage that sums over states: the posterior of its `given` ones, which is put in once later stages have found it.
+OUTER = Dummy("outer")
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,30 @@ class Bucket:
     potentials: tuple[Potential, ...]
     given: tuple[Index, ...]  # the other states that the potentials hold
     plates: Plates
+    owners: Mapping[Index, Latent]  # of every index of states
 
     @property
     def place(self) -> Place:
         return self.latents[0].place
+
+    @property
+    def names(self) -> str:
+        """Its latents, for a message to the user."""
+        return ", ".join(f"'{latent.var.name}'" for latent in self.latents)
+
+    @property
+    def sequential(self) -> bool:
+        """Whether any of its latents is read at the row before."""
+        return any(latent.lagged for latent in self.latents)
+
+    @property
+    def message(self) -> Ref:
+        """The array for the log of what is left of the potentials, once the latents are summed or integrated out."""
+        return self.array("message")
+
+    def entry(self, latent: Latent) -> Ref:
+        """A latent's typical entry, as the model writes it."""
+        return latent.var.at(self.place[-1], *latent.entry)
 
     def array(self, name: str, *axes: Index, domain: str = "real", each: bool = True) -> Ref:
         """An array of this stage. Unless it is for `each` row or group, one serves them all."""
@@ -49,26 +73,57 @@ class Bucket:
             by_place.setdefault(potential.place, []).append(value(potential))
         return Add(*(self.plates.summed_up(Add(*values), place, self.place) for place, values in by_place.items()))
 
-    def stage(self, kind: str, arrays: Mapping[str, Iterable[Ref]], **details: object) -> Stage:
-        origins = list({id(potential.origin): potential.origin for potential in self.potentials}.values())
+    def densities(self, potentials: Iterable[Potential] | None = None) -> Densities:
+        """The statements and messages that its potentials, or some of them, come from."""
+        chosen = self.potentials if potentials is None else potentials
+        origins = {id(potential.origin): potential.origin for potential in chosen}.values()
+        return Densities(
+            tuple(origin for origin in origins if isinstance(origin, Draw)),
+            tuple(origin for origin in origins if isinstance(origin, Ref)),
+        )
+
+    def bayes_rule(self) -> list[Step]:
+        """The posterior in named densities, if whole statements are all that holds the latents."""
+        whole = not self.densities().messages and all(latent.var.role == "latent" for latent in self.latents)
+        return [Step(Sentence("By Bayes' rule,"), formula=self.densities())] * whole
+
+    def left_over(self, *equations: Definition) -> Step:
+        """The step that defines the message of an integral, or a part of it."""
+        sentence = Sentence("Integrating it out leaves the factor {0}, where", (exp(self.message),))
+        return Step(sentence, equations, optional=True)
+
+    def stage(
+        self, method: str, steps: Iterable[Step | Solve], notation: Mapping[Ref, Notation], **details: Any
+    ) -> Stage:
+        """The stage whose `steps` define `message`. The `details` are further fields of `Stage`."""
+        notation = {**notation, self.message: notation.get(self.message, Notation("LMZ", logged=True))}
+        latents = tuple(latent.var for latent in self.latents)
         return Stage(
-            kind,
-            tuple(latent.var for latent in self.latents),
-            self.place,
-            self.given,
-            {meaning: tuple(refs) for meaning, refs in arrays.items()},
-            draws=tuple(origin for origin in origins if isinstance(origin, Draw)),
-            messages=tuple(origin for origin in origins if isinstance(origin, Ref)),
-            **details,  # type: ignore[arg-type]
+            *(method, latents, self.place, self.given, tuple(steps), notation, self.densities(), self.message),
+            sequential=self.sequential,
+            **details,
         )
 
 
 @dataclass(frozen=True)
-class Integral:
-    """Continuous latents, integrated out exactly."""
+class Elimination:
+    """A stage, and how to use its posterior. Expectations over states need only the stage's own arrays.
+
+    `expectation` takes an expression that holds the stage's continuous latents, at a place, and gives its mean given
+    the states, or None where that has no closed form. It must have one for the terms of the bucket's potentials.
+    """
 
     stage: Stage
-    definitions: tuple[Definition | Solution, ...]
-    expectation: Callable[[Expr, Place], Expr]  # of an expression at a place, given the states
-    moments: dict[Var, tuple[Expr, Expr]]  # each latent's mean and variance, at its entry
-    seeds: dict[Var, Expr] = field(default_factory=dict)
+    seeds: Mapping[Ref, Expr]  # a start's guess at each array that Q reads, from the latents' `seed`s
+    expectation: Callable[[Expr, Place], Expr | None] | None = None
+    moments: Mapping[Var, tuple[Expr, Expr]] = field(default_factory=dict)  # each latent's mean and variance
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Why a method does not apply. It gives no reason for a bucket that is plainly another method's."""
+
+    reason: str = ""
+
+
+Method = Callable[[Bucket], Elimination | Declined]

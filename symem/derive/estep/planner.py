@@ -1,41 +1,53 @@
 """The E-step, planned from the dependency graph alone.
 
 Latents are eliminated from the innermost plate outwards. In each place the continuous ones go first, given the states
-of the rest; then the discrete ones of a row; then those along a chain. A continuous latent that cannot be integrated
-exactly is put on quadrature nodes, after which it is one more discrete latent.
+of the rest; then the discrete ones of a row; then those along a chain. Each bucket goes to the first of `METHODS` that
+does not decline it. A method may instead revise the `Choices`, as quadrature does, and the plan then begins again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TypeVar
 
 from sympy import S
 
-from ...algebra.calculus import degree
-from ...algebra.nodes import Index, variables
+from ...algebra.nodes import variables
 from ...model.checked import CheckedModel, Draw
 from ..derivation import Gaps, Stack
 from ..groups import connected
 from ..joint.latents import Choices, Latent, Replan
 from ..joint.log_joint import Joint
 from ..plates import Plates
-from .buckets import Bucket, Integral, Potential
-from .methods.conjugate import integrate_conjugate
-from .methods.enumeration import Enumeration, enumerate_chain, enumerate_states
-from .methods.gaussian import integrate_gaussian
+from .buckets import Bucket, Declined, Elimination, Method, Potential
+from .methods.conjugate import conjugate
+from .methods.enumeration import enumeration
+from .methods.forward_backward import forward_backward
+from .methods.gaussian import gaussian
+from .methods.kalman import kalman
+from .methods.quadratic import is_quadratic
+from .methods.quadrature import quadrature, use_nodes
+from .methods.truncation import truncation
 
-MOST_QUADRATURE_DIMENSIONS = 2
+METHODS: tuple[Method, ...] = (enumeration, forward_backward, gaussian, kalman, conjugate, quadrature)
+
+Answer = TypeVar("Answer")
 
 
-def plan(model: CheckedModel, gaps: Gaps, stacks: tuple[Stack, ...]) -> Plan:
-    """The stages of the E-step. Raises `ModelError` where there is none."""
-    plates, choices = Plates(model), Choices()
-    while True:
-        try:
-            return Plan(Joint(model, plates, gaps, stacks, choices), choices)
-        except Replan:
-            continue
+class Planner:
+    """Plans the E-steps of one model. What it has had to choose for one plan, it keeps for the next."""
+
+    def __init__(self, model: CheckedModel, gaps: Gaps, stacks: tuple[Stack, ...] = ()) -> None:
+        self._model, self._gaps, self._stacks = model, gaps, stacks
+        self.plates, self._choices = Plates(model), Choices()
+
+    def plan(self, ask: Callable[[Plan], Answer]) -> Answer:
+        """What `ask` makes of the first plan that it does not revise. Raises `ModelError` where there is none."""
+        while True:
+            with suppress(Replan):
+                joint = Joint(self._model, self.plates, self._gaps, self._stacks, self._choices)
+                return ask(Plan(joint, self._choices))
 
 
 class Plan:
@@ -43,7 +55,7 @@ class Plan:
 
     def __init__(self, joint: Joint, choices: Choices) -> None:
         self.joint, self._choices = joint, choices
-        self.steps: list[Integral | Enumeration] = []
+        self.steps: list[Elimination] = []
         self.potentials = [
             Potential(term.place, term.expr, frozenset(joint.states_in(term.expr)), term.draw)
             for term in (*joint.terms, *joint.needs)
@@ -59,6 +71,7 @@ class Plan:
             self._check_support(latent)
         while self._left:
             self._eliminate(self._next_bucket())
+        self.steps += map(truncation, joint.truncations)
 
     def _rank(self, latent: Latent) -> tuple[int, int, int]:
         kind = 2 + latent.lagged if latent.discrete else int(latent.numeric)
@@ -86,7 +99,7 @@ class Plan:
         self.potentials = [p for p, is_inside in zip(self.potentials, inside, strict=True) if not is_inside]
         states = frozenset().union(*(potential.states for potential in potentials))
         given = tuple(state for state, owner in self.joint.states.items() if state in states and owner not in latents)
-        bucket = Bucket(tuple(latents), potentials, given, self.joint.plates)
+        bucket = Bucket(tuple(latents), potentials, given, self.joint.plates, self.joint.states)
         self._check_neighbours(bucket)
         self._left = [latent for latent in self._left if latent not in latents]
         return bucket
@@ -99,10 +112,10 @@ class Plan:
             if not set(other.place[:-1]) <= set(bucket.place):
                 self._join(other)
             if not other.enumerated:
-                if other.place[-1] == bucket.place[-1] and len(bucket.place) > 1 and self._is_gaussian(bucket):
+                if other.place[-1] == bucket.place[-1] and len(bucket.place) > 1 and is_quadratic(bucket):
                     self._join(head)
-                self._use_nodes(other, bucket)
-            if any(latent.lagged for latent in bucket.latents) and other.place[-1] == bucket.place[-1]:
+                self._refuse(use_nodes(other).reason, bucket, other)
+            if bucket.sequential and other.place[-1] == bucket.place[-1]:
                 self._refuse(
                     f"'{other.var.name}' changes from row to row and bears on the chain of '{head.var.name}', so the "
                     "posterior is a mixture that grows with every step (as in a switching state space)",
@@ -113,65 +126,16 @@ class Plan:
         self._choices.joined.add(latent.var)
         raise Replan
 
-    def _use_nodes(self, latent: Latent, bucket: Bucket) -> NoReturn:
-        name = latent.var.name
-        if latent.lagged:
-            self._refuse(f"the chain of '{name}' is continuous, but it is not linear and Gaussian", bucket, latent)
-        if latent.var.role != "latent":
-            self._refuse(f"the missing cells of '{name}' have no Gaussian posterior", bucket, latent)
-        if latent.var.domain not in ("real", "positive", "nonnegative", "probability"):
-            self._refuse(f"the {latent.var.domain} '{name}' has no conjugate posterior", bucket, latent)
-        self._choices.numeric[latent.var] = ()
-        raise Replan
-
-    def _is_gaussian(self, bucket: Bucket, latents: Sequence[Latent] = ()) -> bool:
-        latents = latents or bucket.latents
-        if any(latent.enumerated or latent.unknown().domain != "real" for latent in latents):
-            return False
-        unknowns = [latent.unknown(previous) for latent in latents for previous in (False, True)]
-        return all(degree(potential.expr, unknowns) <= 2 for potential in bucket.potentials)
-
     def _eliminate(self, bucket: Bucket) -> None:
-        head = bucket.latents[0]
-        if head.numeric:
-            self._check_nodes(bucket)
-        step: Integral | Enumeration
-        if head.enumerated:
-            step = enumerate_chain(bucket) if head.lagged else enumerate_states(bucket)
-        else:
-            step = self._integrate(bucket)
-        self.steps.append(step)
-        (message,) = step.stage.arrays["message"]
-        self.potentials.append(Potential(bucket.place, message, frozenset(bucket.given), message))
-
-    def _integrate(self, bucket: Bucket) -> Integral:
-        if self._is_gaussian(bucket):
-            return integrate_gaussian(bucket)
-        head = bucket.latents[0]
-        integral = integrate_conjugate(bucket) if len(bucket.latents) == 1 and not head.lagged else None
-        if integral is not None:
-            return integral
-        # Give up exactness for the one that is least likely to have it, and that needs the fewest nodes.
-        worst = min(bucket.latents, key=lambda one: (self._is_gaussian(bucket, [one]), one.lagged, len(one.axes)))
-        return self._use_nodes(worst, bucket)
-
-    def _check_nodes(self, bucket: Bucket) -> None:
-        head = bucket.latents[0]
-        if bucket.given != self._choices.numeric[head.var]:
-            self._choices.numeric[head.var] = bucket.given
-            raise Replan
-        numeric = [head, *(owner for owner in map(self._owner, bucket.given) if owner.numeric)]
-        if len(numeric) > MOST_QUADRATURE_DIMENSIONS:
-            names = ", ".join(f"'{latent.var.name}'" for latent in numeric)
-            self._refuse(
-                f"{names} have no conjugate posterior, and quadrature covers at most {MOST_QUADRATURE_DIMENSIONS} "
-                "latent dimensions at once",
-                bucket,
-                *numeric,
-            )
-
-    def _owner(self, state: Index) -> Latent:
-        return self.joint.states[state]
+        reasons = []
+        for method in METHODS:
+            step = method(bucket)
+            if not isinstance(step, Declined):
+                self.steps.append(step)
+                self.potentials.append(Potential(bucket.place, bucket.message, frozenset(bucket.given), bucket.message))
+                return
+            reasons.append(step.reason)
+        self._refuse("; ".join(filter(None, reasons)), bucket)
 
     def _check_support(self, latent: Latent) -> None:
         branches = latent.draw.branches if latent.var.role == "latent" and not latent.discrete else ()

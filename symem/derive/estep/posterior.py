@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from sympy import Add, Expr, Mul, S
 
-from ...algebra.nodes import Index, Same, Size, Var, fresh, is_number_in, total
-from ...algebra.products import Product, contracted, monomials, summed
-from ..derivation import Definition, Solution, Stage, Summary
+from ...algebra.nodes import First, Index, Not, Same, Select, Var, fresh, is_number_in, total, variables
+from ...algebra.products import Kronecker, Product, contracted, monomials, summed
+from ..derivation import Summary
 from ..joint.latents import Latent
 from ..joint.terms import is_binary
 from ..plates import Place, array
-from .buckets import Integral
-from .methods.enumeration import Enumeration, is_after_first
+from ..stage import Definition, Solve, Stage
+from .buckets import OUTER, Elimination
+from .methods.quadrature import use_nodes
 from .planner import Plan
 
 
@@ -20,17 +21,41 @@ class Posterior:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.joint, self.plates = plan, plan.joint, plan.joint.plates
-        self._integrals = [step for step in plan.steps if isinstance(step, Integral)]
-        self._enumerations = [step for step in plan.steps if isinstance(step, Enumeration)]
+        self.stages = tuple(self._joined(step.stage) for step in plan.steps)
 
-    @property
-    def stages(self) -> tuple[Stage, ...]:
-        return (*(step.stage for step in self.plan.steps), *self.joint.truncations)
+    def _joined(self, stage: Stage) -> Stage:
+        """With the posterior of its given states, where it needs that."""
+        return stage.substituted(OUTER, self.marginal(stage.given, stage.plates)) if stage.states else stage
+
+    def _held(self, expr: Expr, step: Elimination) -> list[Latent]:
+        """Those of a stage's latents that an expression has as unknowns."""
+        latents = (latent for latent in self.joint.latents if latent.var in step.stage.latents)
+        return [one for one in latents if not variables(expr).isdisjoint([one.unknown(), one.unknown(previous=True)])]
+
+    def _averaged(self, expr: Expr, step: Elimination, place: Place, exact: bool = True) -> Expr:
+        """The expectation over one stage's continuous latents. Where it is not exact, one of them goes on nodes."""
+        if step.expectation is None or not (held := self._held(expr, step)):
+            return expr
+        mean = step.expectation(expr, place) if exact else None
+        if mean is None:
+            use_nodes(held[0])
+            raise self.joint.model.source.error(
+                f"its mean is not linear in '{held[0].var.name}', which has no quadrature"
+            )
+        return mean
+
+    def mean(self, condition: Expr, value: Expr, place: Place) -> Expr:
+        """E[value × condition] for any expressions of the model. It may revise the plan: ask within `Planner.plan`."""
+        value, condition = self.joint.local(value), self.joint.local(condition)
+        for step in (step for step in self.plan.steps if step.expectation):
+            self._averaged(condition, step, place, exact=False)
+            value = Add(*(self._averaged(term.expr, step, place) for term in monomials(value)))
+        return Add(*(term.expr for term in self.expected(Select(condition, value, 0), place)))
 
     def integrated(self, expr: Expr, place: Place) -> Expr:
         """The expectation over the exactly integrated latents, given all the states."""
-        for integral in self._integrals:
-            expr = integral.expectation(expr, place)
+        for step in self.plan.steps:
+            expr = self._averaged(expr, step, place)
         return expr
 
     def expected(self, expr: Expr, place: Place, keep: tuple[Index, ...] = ()) -> list[Product]:
@@ -39,7 +64,7 @@ class Posterior:
         for term in monomials(self.integrated(expr, place)):
             body = Mul(*term.factors)
             states = frozenset([*self.joint.states_in(body), *keep])
-            probability, scope = self._probability(states, place, is_after_first(body, self.plates.row))
+            probability, scope = self._probability(states, place, Not(First(self.plates.row)) in Mul.make_args(body))
             outer = Product(
                 S.One, Product.of(probability).factors, tuple(state for state in scope if state not in keep)
             )
@@ -54,11 +79,16 @@ class Posterior:
 
     def _probability(self, states: frozenset[Index], place: Place, after_first: bool) -> tuple[Expr, tuple[Index, ...]]:
         # The first stage to remove any of the states had all of them in its bucket.
-        for step in self._enumerations:
-            if not states.isdisjoint(step.stage.states + step.stage.previous):
-                joint, scope = step.joint(states, after_first)
+        for stage in (step.stage for step in self.plan.steps):
+            if not states.isdisjoint(stage.states + stage.previous):
+                joint, scope = S(stage.posterior), stage.given + stage.states
+                if not states.isdisjoint(stage.previous):
+                    # A first row has no row before; nothing there depends on that state, so any one will do.
+                    start = Mul(First(stage.plates[-1]), joint, *(Kronecker(state, 0) for state in stage.previous))
+                    joint = stage.pairs if after_first else stage.pairs + start
+                    scope = stage.given + stage.previous + stage.states
                 assert states <= set(scope)
-                return self.plates.seen_from(joint, step.stage.plates, place), scope
+                return self.plates.seen_from(joint, stage.plates, place), scope
         return S.One, ()
 
     def _written_out(self, term: Product) -> list[Product]:
@@ -75,19 +105,9 @@ class Posterior:
         probability, scope = self._probability(frozenset(states), place, False)
         return total(probability, *(state for state in scope if state not in states))
 
-    def definitions(self) -> dict[Var, Definition | Solution]:
-        """How each array of the E-step is computed."""
-        listed: list[Definition | Solution] = list(self.joint.definitions)
-        for step in self.plan.steps:
-            if isinstance(step, Integral):
-                listed += step.definitions
-            else:
-                listed += step.definitions(self.marginal(step.stage.given, step.stage.plates))
-        return {
-            ref.var: item
-            for item in listed
-            for ref in ((item.target,) if isinstance(item, Definition) else item.results)
-        }
+    def definitions(self) -> dict[Var, Definition | Solve]:
+        """How the fast fitter computes each array of the E-step."""
+        return {var: item for stage in self.stages for var, item in stage.definitions.items()}
 
     def evidence(self) -> Definition:
         """What is left of the log joint once every latent is gone."""
@@ -100,22 +120,7 @@ class Posterior:
 
     def seeds(self) -> dict[Var, Definition]:
         """A guess at each array that Q reads, made from a guess at each latent."""
-        refs = {ref.var: ref for stage in self.stages for group in stage.arrays.values() for ref in group}
-        guesses = dict(self.joint.seeds)
-        for integral in self._integrals:
-            guesses |= integral.seeds
-        for stage in (step.stage for step in self._enumerations):
-            for ref in (*stage.arrays["posterior"], *stage.arrays.get("pairs", ())):
-                guesses[ref.var] = Mul(*(self._seed(state, stage.plates) for state in self.joint.states_in(ref)))
-            if stage.kind == "quadrature":
-                guesses[stage.arrays["nodes"][0].var] = self.joint.states[stage.states[0]].seed_node
-        return {var: Definition(refs[var], guess) for var, guess in guesses.items()}
-
-    def _seed(self, state: Index, place: Place) -> Expr:
-        latent = self.joint.states[state]
-        if latent.numeric:
-            return 1 / Size(state.dim)
-        return self.plates.seen_from(latent.seed_probability(state != latent.state()), latent.place, place)
+        return {ref.var: Definition(ref, guess) for step in self.plan.steps for ref, guess in step.seeds.items()}
 
     def summary(self, latent: Latent) -> Summary:
         """A latent's marginal posterior."""
@@ -127,7 +132,7 @@ class Posterior:
         if latent.numeric:
             centre, spread = latent.stand_in(place[-1], *latent.entry), S.Zero
         else:
-            centre, spread = next(i.moments[latent.var] for i in self._integrals if latent.var in i.moments)
+            centre, spread = next(s.moments[latent.var] for s in self.plan.steps if latent.var in s.moments)
         states = self.joint.states_in(centre, spread)
         probability = self.marginal(states, place)
         mean = total(probability * centre, *states)

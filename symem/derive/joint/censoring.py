@@ -9,9 +9,10 @@ from sympy import Expr, Max, S, Symbol, Tuple, exp, oo, sqrt
 from ...algebra.calculus import degree, gradient
 from ...algebra.functions import IMPOSSIBLE, ExponentialHeadMean, LogNormalCdf, NormalExcess, NormalTailVariance, log
 from ...algebra.logs import is_nonnegative, is_positive
-from ...algebra.nodes import Less, Not, Select, conjuncts, replace_entries, variables
+from ...algebra.nodes import Index, Less, Not, Ref, Select, Var, conjuncts, replace_entries, variables
 from ...algebra.tails import LogTail
 from ...model.checked import Branch, Draw, Family
+from ..stage import Definition
 from .antiderivative import elementary_tail
 
 
@@ -23,6 +24,21 @@ class Tail:
     family: str = ""  # Normal or Exponential, where the moments are known
     mean: Expr | None = None
     variance: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Truncated:
+    """A censored draw whose true value enters Q by its `moments`: the mean, and for a Normal the variance."""
+
+    draw: Draw
+    given: tuple[Index, ...]  # the states that they depend on
+    family: str
+    moments: tuple[Definition, ...]
+
+
+def uncensored(draw: Draw) -> Ref:
+    """The true value of a censored observation."""
+    return Var(draw.var.name, "uncensored", draw.var.dims).at(*draw.target.positions)
 
 
 def tail_of(branch: Branch, upper: bool) -> Tail:

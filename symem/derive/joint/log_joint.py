@@ -26,10 +26,11 @@ from ...algebra.nodes import (
     total,
 )
 from ...model.checked import Branch, CheckedModel, Draw, Family
-from ..derivation import Definition, Gaps, Stack, Stage
+from ..derivation import Gaps, Stack
 from ..plates import Plates, array
+from ..stage import Definition
 from .barrier import log_slack
-from .censoring import Tail, applied, is_an_interval, is_beyond, tail_of
+from .censoring import Tail, Truncated, applied, is_an_interval, is_beyond, tail_of
 from .latents import Choices, Latent, latent_of
 from .stacking import stacked
 from .terms import Term, split
@@ -64,9 +65,7 @@ class Joint:
         self.terms: list[Term] = []
         self.needs: list[Term] = []  # 0 where the arguments are valid, and not a number elsewhere
         self.barriers: list[Term] = []
-        self.truncations: list[Stage] = []
-        self.definitions: list[Definition] = []
-        self.seeds: dict[Var, Expr] = {}
+        self.truncations: list[Truncated] = []
         self.families: dict[str, Family] = {}
         for draw in self.draws:
             self._add_draw(draw, choices)
@@ -174,19 +173,16 @@ class Joint:
     def _add_moments(self, draw: Draw, branch: Branch, tail: Tail, mask: Expr) -> None:
         assert branch.family is not None
         x = branch.family.x
-        arrays: dict[str, tuple[Ref, ...]] = {}
+        moments = []
         given = self.states_in(self.local(branch.log_density))
         for meaning, formula, recorded in (("mean", tail.mean, draw.target), ("covariance", tail.variance, S.Zero)):
             if formula is not None:
                 moment = array(f"{meaning}_{draw.var.name}{len(self.truncations) or ''}", *given, *draw.plates)
                 value = stacked(self.local(applied(formula, branch, draw.target)), self.stacks)
-                self.definitions.append(Definition(moment, Select(draw.censored, value, recorded)))
-                self.seeds[moment.var], arrays[meaning] = recorded, (moment,)
-        expected = applied(branch.family.log_density, branch, arrays["mean"][0])
-        if "covariance" in arrays:
+                moments.append(Definition(moment, Select(draw.censored, value, recorded)))
+        expected = applied(branch.family.log_density, branch, moments[0].target)
+        if tail.variance is not None:
             curvature = gradient(gradient(branch.family.log_density, x), x)
-            expected += arrays["covariance"][0] * applied(curvature, branch, draw.target) / 2
+            expected += moments[1].target * applied(curvature, branch, draw.target) / 2
         self.terms += [replace(term, in_likelihood=False) for term in self._terms(draw, branch.guard, expected, mask)]
-        self.truncations.append(
-            Stage("truncation", (draw.var,), draw.plates, given, arrays, draws=(draw,), family=tail.family)
-        )
+        self.truncations.append(Truncated(draw, given, tail.family, tuple(moments)))

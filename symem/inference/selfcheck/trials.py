@@ -52,10 +52,11 @@ def check_derivation(
                 model.schema.name, {}, (Finding("density", "each density has mass 1", 1, 0, str(error)),)
             )
         derivation = derive(model, fixes, gaps_of(trial.data)) if gaps else derivation
-        completed = {var.name for stage in derivation.stages if stage.kind == "truncation" for var in stage.latents}
+        completed = {draw.var.name for draw in derivation.draws if derivation.is_imputed(draw)}
         joint = Joint(model, trial.data, completed)
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
-        gaussian = not any(stage.kind in ("quadrature", "conjugate") for stage in derivation.stages)
+        integrals = (s for s in derivation.stages if any(v.role == "latent" and v.of is None for v in s.latents))
+        gaussian = all(stage.family == "Normal" for stage in integrals)
         if is_within_reach(joint) and (gaussian or joint.dimensions < 3):
             break
     if not is_within_reach(joint):

@@ -14,9 +14,11 @@ from ...algebra.nodes import (
     Index,
     Indicator,
     Inverse,
+    Last,
     Less,
     Level,
     Matrix,
+    Next,
     Not,
     Previous,
     Ref,
@@ -31,6 +33,7 @@ from ...algebra.tails import LogTail
 from .boxes import (
     MINUS,
     ONE,
+    PLUS,
     THIN,
     ZERO,
     Binding,
@@ -103,8 +106,8 @@ class Atoms:
     def _number(self, expr: Expr, letters: Letters) -> Box:
         if isinstance(expr, Index):
             return letters[expr]
-        if isinstance(expr, Previous):
-            return Row((self.inner(expr.args[0], letters), MINUS, ONE), Binding.SUM)
+        if isinstance(expr, Previous | Next):
+            return Row((self.inner(expr.args[0], letters), PLUS if isinstance(expr, Next) else MINUS, ONE), Binding.SUM)
         if isinstance(expr, Level):
             return Word(expr.label, quoted=True)
         if isinstance(expr, Size):
@@ -246,6 +249,11 @@ class Atoms:
             if self.symbols.schema.by is None:
                 return row(index, Operator("=" if holds else ">"), ONE)
             return row(index, Operator("∈" if holds else "∉"), self.glossary.symbol("firsts"))
+        if isinstance(test, Last):
+            index = self.inner(test.args[0], letters)
+            if self.symbols.schema.by is None:
+                return row(index, Operator("=" if holds else "<"), self.size(test.args[0].dim))
+            return row(index, Operator(""), Word("is last" if holds else "is not last"))
         if isinstance(test, Same | Less):
             return self._comparison(test, holds, letters)
         return row(self.inner(test.args[0], letters), Operator("∈" if holds else "∉"), Glyph("ℤ"))

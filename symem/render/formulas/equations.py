@@ -30,9 +30,10 @@ from ...algebra.nodes import (
 )
 from ...algebra.products import Product, contracted, products, summed
 from ...algebra.tidy import joined, tidy
-from ...derive.derivation import Definition, Update
+from ...derive.derivation import Update
 from ...derive.joint.stacking import LONGEST_WRITTEN_FORM, is_stack_index, unstacked
 from ...derive.joint.terms import is_binary_dim
+from ...derive.stage import Definition
 from .moments import Moments
 from .symbols import Symbols
 

@@ -20,8 +20,13 @@ class Glossary:
     def __init__(self, equations: Equations) -> None:
         self.equations, self.symbols = equations, equations.symbols
         self._mentioned: dict[Hashable, bool] = {}
-        self.filled: dict[Var, tuple[Ref, Ref]] = {}
-        self._fill_missing_cells()
+        # For the mean and covariance of each vector's missing cells: that array, and the one shown in its place.
+        self.filled: dict[Var, tuple[Ref, Ref]] = {
+            notation.completes.var: (notation.completes, ref)
+            for stage in self.symbols.derivation.stages
+            for ref, notation in stage.notation.items()
+            if notation.completes is not None
+        }
 
     def mention(self, key: Hashable) -> None:
         self._mentioned.setdefault(key, False)
@@ -64,20 +69,6 @@ class Glossary:
             group[condition] = group.get(condition, S.One) * factor.base
         rest = (factor for factor in Mul.make_args(product) if not _is_conditional(factor))
         return Mul(*rest, *(self.equations.name(_selection(g), "egdqφχ") for g in groups)) if groups else product
-
-    def _fill_missing_cells(self) -> None:
-        """For the mean and covariance of each vector's missing cells: that array, and the one shown in its place."""
-        for stage in self.symbols.derivation.stages:
-            for n, var in enumerate(stage.latents):
-                if stage.kind == "gaussian" and var.role == "observed":
-                    name = self.symbols.user(var.name)
-                    mean, spread = stage.arrays["mean"][n], stage.arrays["covariance"][n * (len(stage.latents) + 1)]
-                    hatted = (
-                        Letter(name.stem + "\u0302", name.tag) if len(name.stem) == 1 else self.symbols.invent("xXχ")
-                    )
-                    for ref, symbol in ((mean, hatted), (spread, self.symbols.invent("CΓΩ"))):
-                        shown = [ref.positions[axis] for axis in self.symbols.array(ref.var).order or ()]
-                        self.filled[ref.var] = ref, self.symbols.made_up(symbol, *shown, symmetric=ref is spread)
 
     def _filled_in(self, product: Expr) -> Expr:
         for factor in product.args:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sympy import Expr, Mul
 
-from ...algebra.nodes import Index, Previous, Ref, Total, Var, fresh, parts_of
-from ...derive.derivation import Derivation, Solution, Stage
+from ...algebra.nodes import Index, Ref, Total, Var, fresh, parts_of
+from ...derive.derivation import Derivation
+from ...derive.stage import Notation, Stage
 from .boxes import Box, Letter
 from .greek import GREEK
 from .text import SUBSCRIPTS
@@ -18,36 +19,6 @@ from .text import SUBSCRIPTS
 Letters = dict[Index, Box]
 
 _INDEX_LETTERS = "kjlhnmsiepoauvdcgqb"
-# The symbols that each kind of stage needs, each with the letters that it would like, best first.
-_STAGE_LETTERS = {
-    "enumeration": {"posterior": "rρRτ", "joint": "fgφF", "message": "LMZ"},
-    "quadrature": {"posterior": "rρRτ", "nodes": "ζηχ", "log_weights": "ωΩϖ", "joint": "fgφF", "message": "LMZ"},
-    "chain": {
-        "posterior": "γΓρ",
-        "pairs": "ξΞζ",
-        "forward": "αaf",
-        "backward": "βBg",
-        "emission": "beε",
-        "message": "cκC",
-    },
-    "gaussian": {"mean": "mνη", "covariance": "VSU", "precision": "PΛJ", "shift": "hηg", "message": "LMZ"},
-    "gaussian_chain": {
-        "mean": "mνη",
-        "covariance": "VSU",
-        "cross": "XUW",
-        "precision": "PΛΩ",
-        "shift": "hηκ",
-        "precision_before": "BΔE",
-        "coupling": "CDΓ",
-        "shift_before": "bδε",
-        "filtered_precision": "JΦΨ",
-        "filtered_shift": "gφχ",
-        "gain": "GKH",
-        "message": "LMZ",
-    },
-    "conjugate": {"first": "αaA", "second": "βbB", "message": "LMZ"},
-    "truncation": {"mean": "mνη", "covariance": "vVS"},
-}
 _GENERAL_LETTERS = {
     "density": "pPfπ",
     "parameters": "θΘψϑ",
@@ -86,14 +57,14 @@ class Symbols:
             if self._spelt(name) not in self._taken:
                 self._indices[dim] = self._take(self._spelt(name))
         self.arrays: dict[Var, Array] = {}
-        self._of_stage: dict[tuple[int, str], Letter] = {}
-        self._name_stages(first_only=True)
+        self._of_stages: dict[Var, Letter] = {}
+        for stage in derivation.stages:
+            self._letter(*next(iter(stage.notation.items())))
         for dim in [dim for dim in self._dims() if dim not in self._indices]:
             self._indices[dim] = self.invent(self._initial(dim) + _INDEX_LETTERS)
         self.general = {meaning: self.invent(letters) for meaning, letters in _GENERAL_LETTERS.items()}
         for stack in derivation.stacks:
             self.arrays[stack.var] = Array(self.invent("βηδαω"))
-        self._name_stages(first_only=False)
         self._slots: dict[tuple[str, int], Index] = {}
         self.normalised: dict[Var, tuple[int, ...]] = {}  # each posterior over states, and the axes that sum to 1
         self.spreads: set[Var] = set()  # the posterior variances and covariances
@@ -102,7 +73,6 @@ class Symbols:
         self.expectations: dict[Var, tuple[Ref, Expr]] = {}  # an entry, and the statistic that is written in its 𝔼[]
         for stage in derivation.stages:
             self._describe(stage)
-            self._note_moments(stage)
         self.vector_dims = frozenset(self._vector_dims()) - set(self.schema.plates)
 
     def user(self, name: str) -> Letter:
@@ -120,10 +90,6 @@ class Symbols:
         options = (Letter(stem + mark, tag) for mark in ("", "\u0303", "\u0304") for stem in stems)
         numbered = (Letter(f"{stems[0]}{n}", tag) for n in itertools.count(2))
         return self._take(next(letter for letter in itertools.chain(options, numbered) if self._is_free(letter)))
-
-    def of(self, stage: Stage, meaning: str) -> Letter:
-        """A symbol of a stage."""
-        return self._of_stage[id(stage), meaning]
 
     def array(self, var: Var) -> Array:
         if var not in self.arrays:
@@ -218,70 +184,40 @@ class Symbols:
         initial = dim[0].lower()
         return initial * (initial.isascii() and initial.isalpha() and (len(dim) == 1 or initial in SUBSCRIPTS))
 
-    def _name_stages(self, first_only: bool) -> None:
-        for stage in self.derivation.stages:
-            for meaning, letters in list(_STAGE_LETTERS[stage.kind].items())[: 1 if first_only else None]:
-                if (id(stage), meaning) not in self._of_stage:
-                    self._of_stage[id(stage), meaning] = self.invent(letters)
+    def _letter(self, ref: Ref, notation: Notation) -> Letter:
+        """The symbol of a stage's array, which is chosen when it is first asked for."""
+        if ref.var not in self._of_stages:
+            like = notation.like
+            if like in self._of_stages:
+                letter = Letter(self._of_stages[like].stem, self._of_stages[like].tag + notation.tag)
+            elif like is not None and len((name := self.user(like.name)).stem) == 1:
+                letter = Letter(name.stem + "\u0302", name.tag)
+            else:
+                letter = self.invent(notation.letters) if notation.letters else Letter("E", ref.var.name)
+            self._of_stages[ref.var] = letter
+        return self._of_stages[ref.var]
 
     def _describe(self, stage: Stage) -> None:
-        def add(ref: Ref, symbol: Letter, **traits: bool) -> None:
+        """Take up a stage's notation, and what it says of the meaning of its arrays."""
+        for ref, notation in stage.notation.items():
             front = [n for plate in stage.plates[::-1] for n, index in enumerate(ref.positions) if index == plate]
             order = (*front, *(n for n in range(len(ref.positions)) if n not in front))
-            self.arrays[ref.var] = Array(symbol, order, **traits)
-
-        for meaning, refs in stage.arrays.items():
-            for n, ref in enumerate(refs):
-                if meaning == "parameters":
-                    add(ref, self.of(stage, ("first", "second")[n]))
-                elif meaning == "moments":
-                    add(ref, Letter("E", f"{stage.latents[0].name}{n + 1}"))
-                elif stage.kind.startswith("gaussian") and meaning != "message":
-                    symbol, symmetric = self._block(stage, meaning, n)
-                    add(ref, symbol, symmetric=symmetric)
-                elif (id(stage), meaning) in self._of_stage:
-                    add(ref, self.of(stage, meaning), logged=meaning in ("message", "log_weights"))
-        if stage.kind == "enumeration" and not stage.given and len(stage.states) == 1:
-            var = stage.arrays["posterior"][0].var
-            self.arrays[var] = replace(self.arrays[var], binary=self._is_binary(stage.states[0]))
-        solution = self.derivation.definitions.get(stage.arrays["mean"][0].var) if "mean" in stage.arrays else None
-        if isinstance(solution, Solution):
-            add(solution.results[0], self.invent("κZΔ"), logged=True)
-
-    def _note_moments(self, stage: Stage) -> None:
-        arrays = stage.arrays
-        for ref in arrays.get("posterior", ()):
+            alone = ref == stage.posterior and not stage.sequential and len(stage.given + stage.states) == 1
+            binary = alone and self._is_binary(stage.states[0])
+            self.arrays[ref.var] = Array(
+                self._letter(ref, notation), order, notation.symmetric, notation.logged, binary
+            )
+            if notation.spread:
+                self.spreads.add(ref.var)
+            if notation.between is not None:
+                self.covariances.append((ref, *notation.between))
+            if notation.mean_of is not None:
+                (self.means if notation.letters or notation.like else self.expectations)[ref.var] = (
+                    ref,
+                    notation.mean_of,
+                )
+        if (ref := stage.posterior) is not None:
             self.normalised[ref.var] = tuple(n for n, at in enumerate(ref.positions) if at in self.derivation.states)
-        self.spreads |= {ref.var for key in ("covariance", "cross") for ref in arrays.get(key, ())}
-        for ref, statistic in zip(arrays.get("moments", ()), stage.statistics, strict=False):
-            self.expectations[ref.var] = ref, statistic
-        if "shift" not in arrays or any(var.role != "latent" for var in stage.latents):
-            return
-        for var, mean in zip(stage.latents, arrays["mean"], strict=True):
-            axes = list(mean.positions[len(stage.given) : -1])
-            entry = [axes.pop([axis.dim for axis in axes].index(dim)) for dim in var.dims[1:]]
-            self.means[mean.var] = mean, var.at(mean.positions[-1], *entry)
-        outer = {*stage.given, *stage.plates}
-        for key in ("covariance", "cross"):
-            for ref, (a, b) in zip(arrays[key], itertools.product(arrays["mean"], repeat=2), strict=False):
-                twins = iter(at for at in ref.positions if at not in outer and at not in a.positions)
-                other = b.var.at(*(at if at in outer else next(twins) for at in b.positions))
-                if key == "cross":
-                    self.covariances.append((ref, a.xreplace({stage.plates[-1]: Previous(stage.plates[-1])}), other))
-                elif arrays["mean"].index(a) <= arrays["mean"].index(b):
-                    self.covariances.append((ref, a, other))
-
-    def _block(self, stage: Stage, meaning: str, n: int) -> tuple[Letter, bool]:
-        """The symbol of the n-th block of a Gaussian stage's vector or matrix, and whether that block is symmetric."""
-        count = len(stage.latents)
-        slots = count * (2 if stage.kind == "gaussian_chain" and meaning in ("shift", "precision") else 1)
-        at = (n,) if meaning in ("shift", "mean") else divmod(n, slots)
-        before = sum(slot < slots - count for slot in at)
-        if before:
-            meaning = f"{meaning}_before" if before == len(at) else "coupling"
-        tag = ",".join(dict.fromkeys(stage.latents[slot % count].name for slot in at)) if count > 1 else ""
-        symbol = self.of(stage, meaning)
-        return Letter(symbol.stem, symbol.tag + tag), len(at) == 2 and at[0] == at[1] and meaning != "cross"
 
     def _vector_dims(self) -> Iterator[str]:
         """The axes that the model multiplies along, as against those that it repeats over."""
@@ -293,7 +229,7 @@ class Symbols:
                 sums = (part for part in parts_of(argument.value) if isinstance(part, Total))
                 yield from (index.dim for part in sums for index in part.args[1:])
         for stage in self.derivation.stages:
-            for ref in stage.arrays.get("shift", ()):
+            for ref in (ref for ref, notation in stage.notation.items() if notation.spread):
                 yield from (index.dim for index in ref.positions if index not in stage.given + stage.plates)
 
 

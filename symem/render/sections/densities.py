@@ -11,7 +11,7 @@ from ...algebra.functions import log
 from ...algebra.nodes import Both, Not, Ref, Same, Select, Var, conjuncts, replace_entries, total
 from ...algebra.tails import LogTail
 from ...derive.derivation import Derivation, Stack
-from ...derive.joint.censoring import applied, tail_of
+from ...derive.joint.censoring import applied, tail_of, uncensored
 from ...derive.joint.stacking import stacked
 from ...derive.joint.terms import split
 from ...model.checked import Argument, Branch, Draw
@@ -74,19 +74,9 @@ def long_stacks(derivation: Derivation) -> tuple[Stack, ...]:
     return tuple(stack for stack in derivation.stacks if len(stack.members) > _LONGEST_WRITTEN_FORM)
 
 
-def uncensored(draw: Draw) -> Ref:
-    """The true value of a censored observation."""
-    return Var(draw.var.name, "uncensored", draw.var.dims).at(*draw.target.positions)
-
-
-def is_imputed(derivation: Derivation, draw: Draw) -> bool:
-    """Whether the true values of a censored observation are among the latents."""
-    return any(stage.kind == "truncation" and draw.var in stage.latents for stage in derivation.stages)
-
-
 def mask_of(derivation: Derivation, draw: Draw) -> Expr:
     """0 where a draw is missing and so is left out, and 1 elsewhere."""
-    filled_in = any(stage.kind == "gaussian" and draw.var in stage.latents for stage in derivation.stages)
+    filled_in = draw.censored is None and derivation.is_hidden(draw.var)
     if draw.var.name not in derivation.gaps.missing or filled_in:
         return S.One
     seen = Var(draw.var.name, "seen", draw.var.dims[: len(draw.var.dims) - len(draw.axes)], "binary")
@@ -95,7 +85,7 @@ def mask_of(derivation: Derivation, draw: Draw) -> Expr:
 
 def factors_of(derivation: Derivation, draw: Draw, complete: bool) -> Iterator[tuple[Expr, Expr]]:
     """The densities of a draw, each after the 0 or 1 that says whether it applies."""
-    mask, imputed = mask_of(derivation, draw), complete and is_imputed(derivation, draw)
+    mask, imputed = mask_of(derivation, draw), complete and derivation.is_imputed(draw)
     for case in cases_of(draw):
         applies = Mul(mask, *conjuncts(case.condition))
         if draw.censored is None or imputed:
@@ -139,7 +129,7 @@ def _pieces(derivation: Derivation, draw: Draw, branch: Branch) -> Iterator[tupl
         yield guard if draw.censored is None else Both(guard, Not(draw.censored)), log(branch.support, evaluate=False)
     elif draw.censored is None:
         yield guard, body
-    elif is_imputed(derivation, draw):
+    elif derivation.is_imputed(draw):
         entries: dict[Var, Callable[..., Expr]] = {draw.var: uncensored(draw).var.at}
         yield guard, replace_entries(body, entries)
     elif branch.family is not None:

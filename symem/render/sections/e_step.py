@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-from ...derive.derivation import Stage
+from ...derive.stage import Stage
 from ..document import Block, heading, names, say
-from .continuous import conjugate, gaussian, truncation
-from .discrete import chain, enumeration
-from .kalman import gaussian_chain
 from .notes import notes
-from .setting import Setting
+from .stage import StagePrinter
 from .theory import Theory
-
-_WRITERS = {
-    "enumeration": enumeration,
-    "quadrature": enumeration,
-    "chain": chain,
-    "gaussian": gaussian,
-    "gaussian_chain": gaussian_chain,
-    "conjugate": conjugate,
-    "truncation": truncation,
-}
 
 
 def stage_blocks(theory: Theory, stage: Stage) -> tuple[list[Block], list[Block]]:
     """A stage in full, and as it stands in the algorithm."""
-    setting = Setting(theory, stage)
-    blocks = [*_WRITERS[stage.kind](setting), *notes(theory.writer)]
-    return blocks, setting.summary
+    printer = StagePrinter(theory, stage)
+    return [*printer.blocks, *notes(theory.writer)], printer.summary
 
 
 def e_step_section(theory: Theory) -> tuple[list[Block], list[Block]]:

@@ -1,17 +1,15 @@
-"""What the account of one stage of the E-step works with."""
+"""The terms in which one stage of the E-step is written: its letters, its latents, and its statements' densities."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 
 from sympy import Expr, Mul, S, exp
 
-from ...algebra.nodes import Index, Previous, Ref, Same, Var, free_indices, replace_entries, variables
+from ...algebra.nodes import Index, Previous, Ref, Same, Var, replace_entries, variables
 from ...algebra.products import Kronecker
-from ...derive.derivation import Definition, Stage
+from ...derive.stage import Densities, Stage
 from ...model.checked import Draw
-from ..document import Block, Line, line
 from ..formulas.boxes import EQUALS, Box, indexed, row
 from ..formulas.rewriting import Each
 from .densities import factors_of
@@ -19,7 +17,7 @@ from .theory import Theory
 
 
 class Setting:
-    """A stage, with one letter for each of its indices. `summary` collects what the algorithm says of it."""
+    """A stage, with one letter for each of its indices."""
 
     def __init__(self, theory: Theory, stage: Stage) -> None:
         self.theory, self.stage, self.writer = theory, stage, theory.writer
@@ -27,38 +25,12 @@ class Setting:
         self.plate = stage.plates[-1]
         self.outer = (*stage.plates[::-1], *stage.given)
         self.letters = self.symbols.letters((*self.outer, *stage.states, *stage.previous))
-        self.summary: list[Block] = []
-
-    def value(self, ref: Ref) -> Expr:
-        """What an array of the stage is defined as."""
-        definition = self.derivation.definitions[ref.var]
-        assert isinstance(definition, Definition)
-        return self.in_latents(definition.value)
 
     def write(self, expr: Expr) -> Box:
         return self.writer.write(expr, self.letters)
 
     def name(self, ref: Ref) -> Box:
         return self.writer.equation(ref, letters=self.letters)[0]
-
-    def define(self, ref: Ref, value: Expr, relation: str = "=", remark: Box | None = None) -> Line:
-        free = free_indices(ref) | free_indices(S(value))
-        letters = {index: letter for index, letter in self.letters.items() if index in free or index in self.outer}
-        name, formula = self.writer.equation(ref, value, letters=letters)
-        return line(name, relation, formula, remark=remark)
-
-    def made_up(self, meaning: str, *states: Index) -> Ref:
-        return self.symbols.made_up(self.symbols.of(self.stage, meaning), *self.outer, *states)
-
-    def whole(self, meaning: str, plate: Expr | None = None) -> Box:
-        """A vector or matrix of a Gaussian stage, with all its blocks, at the stage's own row or at another."""
-        ref = self.stage.arrays.get(meaning, self.stage.arrays["mean"])[0]
-        shown = [
-            plate if plate is not None and index == self.plate else index
-            for index in self.outer
-            if index in ref.positions
-        ]
-        return indexed(self.symbols.of(self.stage, meaning), *map(self.write, shown))
 
     def position(self, dim: str, start: Index | None = None) -> Expr:
         """The row or group along `dim` in which the stage's own one lies, or in which `start` does."""
@@ -92,10 +64,9 @@ class Setting:
         """z = k, for each state."""
         events = []
         for state in states:
-            nodes = [s.arrays["nodes"][0] for s in self.derivation.stages if "nodes" in s.arrays and state in s.states]
             var = self.derivation.states[state]
             value = self.letters[state]
-            if nodes:
+            if any(stage.nodes is not None and state in stage.states for stage in self.derivation.stages):
                 own = next(draw.target for draw in self.derivation.draws if draw.var == var)
                 own = var.at(self.position(var.dims[0]), *own.positions[1:])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
@@ -125,26 +96,16 @@ class Setting:
         }
         return self.over_members(replace_entries(Mul(*factors), stand_ins), draw.plates)
 
-    def messages(self) -> Expr:
-        """The product of what the earlier stages pass on."""
-        places = {ref: stage.plates for stage in self.derivation.stages for ref in stage.arrays.get("message", ())}
-        return Mul(*(self.over_members(exp(message), places[message]) for message in self.stage.messages))
-
-    @cached_property
-    def own_draws(self) -> list[Draw]:
-        """The stage's statements that no earlier stage has counted."""
-        earlier = self.derivation.stages[: [id(stage) for stage in self.derivation.stages].index(id(self.stage))]
-        counted = [draw for stage in earlier for draw in stage.draws]
-        return [draw for draw in self.stage.draws if draw not in counted]
+    def product(self, densities: Densities) -> Expr:
+        """The named densities that no earlier stage has counted, times what those stages pass on."""
+        earlier = self.derivation.stages[: self.derivation.stages.index(self.stage)]
+        counted = [draw for stage in earlier for draw in stage.densities.draws]
+        places = {stage.message: stage.plates for stage in earlier}
+        factors = [self.density(draw) for draw in densities.draws if draw not in counted]
+        factors += [self.over_members(exp(message), places[message]) for message in densities.messages]
+        return Mul(exp(densities.rest), *factors).xreplace(dict(densities.at))
 
     @property
     def by_name(self) -> bool:
-        """Whether whole named densities can be used: a continuous stage may take only some terms of a statement."""
-        return all(
-            stage.kind in ("enumeration", "quadrature", "chain", "truncation") for stage in self.derivation.stages
-        )
-
-    @property
-    def passes_on(self) -> bool:
-        """Whether a later stage uses this one's message."""
-        return any(self.stage.arrays["message"][0] in stage.messages for stage in self.derivation.stages)
+        """Whether whole named densities can be used: an integral may take only some terms of a statement."""
+        return all(stage.states or stage.message is None for stage in self.derivation.stages)

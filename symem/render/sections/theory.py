@@ -31,7 +31,7 @@ from ..formulas.boxes import (
 )
 from ..formulas.rewriting import Density, gathered
 from ..formulas.writer import Writer, finite
-from .densities import is_imputed, named_log_density, written_log_density
+from .densities import named_log_density, written_log_density
 from .notes import notes
 
 
@@ -63,7 +63,7 @@ class Theory:
         if var.role == "latent":
             return name
         censored = any(
-            draw.var == var and is_imputed(self.writer.derivation, draw) for draw in self.writer.derivation.draws
+            draw.var == var and self.writer.derivation.is_imputed(draw) for draw in self.writer.derivation.draws
         )
         return raised(name, Glyph("*") if censored else Word("missing"))
 
@@ -190,8 +190,8 @@ class Theory:
         )
         yield say("{}. Therefore", self._ascent())
         yield display(line(gain, "≥", self.q(new), MINUS, self.q(old), "≥", ZERO))
-        if any(stage.kind == "quadrature" for stage in self.writer.derivation.stages):
-            yield say("The integrals are taken by quadrature, so in practice this holds to within its error.")
+        for how in dict.fromkeys(filter(None, (stage.approximation for stage in self.writer.derivation.stages))):
+            yield say("The integrals are taken by {}, so in practice this holds to within its error.", how)
 
     def _ascent(self) -> Paragraph:
         user, updates = self.writer.symbols.user, self.writer.derivation.updates

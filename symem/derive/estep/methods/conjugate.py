@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from sympy import Expr, S, nan
 
-from ....algebra.calculus import gradient
+from ....algebra.calculus import degree, gradient
 from ....algebra.functions import LogGamma, log
-from ....algebra.nodes import Index, Less, Ref, Select, Var, fresh, parts_of, replace_entries, total, variables
+from ....algebra.nodes import Index, Less, Ref, Select, Var, fresh, parts_of, replace_entries, total
 from ....algebra.products import Product, monomials, summed
 from ....algebra.separation import separate
-from ...derivation import Definition
 from ...plates import Place
-from ..buckets import Bucket, Integral
+from ...stage import Definition, Notation, Sentence, Step
+from ..buckets import Bucket, Declined, Elimination
 
 Sum = Callable[[Expr], Expr]  # over the last axis
 
@@ -71,8 +71,10 @@ _FAMILIES = (
 )
 
 
-def integrate_conjugate(bucket: Bucket) -> Integral | None:
+def conjugate(bucket: Bucket) -> Elimination | Declined:
     """The posterior of a bucket's one latent, if its statistics are those of a known family."""
+    if len(bucket.latents) > 1 or bucket.sequential or bucket.latents[0].enumerated:
+        return Declined()
     unknown = bucket.latents[0].unknown()
     for family in _FAMILIES:
         if unknown.domain in family.domains:
@@ -80,7 +82,7 @@ def integrate_conjugate(bucket: Bucket) -> Integral | None:
             linear = {id(p): _linearised(p.expr, unknown, family, atoms) for p in bucket.potentials}
             if None not in linear.values():
                 return _posterior(bucket, family, atoms, linear)
-    return None
+    return Declined(f"{bucket.names} has no conjugate posterior")
 
 
 def _linearised(expr: Expr, unknown: Var, family: _Family, atoms: Sequence[Var]) -> Expr | None:
@@ -97,12 +99,11 @@ def _linearised(expr: Expr, unknown: Var, family: _Family, atoms: Sequence[Var])
     return summed(terms)
 
 
-def _posterior(bucket: Bucket, family: _Family, atoms: list[Var], linear: dict[int, Expr]) -> Integral:
+def _posterior(bucket: Bucket, family: _Family, atoms: list[Var], linear: dict[int, Expr]) -> Elimination:
     latent = bucket.latents[0]
     axes, unknown = latent.axes, latent.unknown()
     parameters = [bucket.array(name, *axes, domain="positive") for name in ("alpha", "beta")[: len(atoms)]]
     moments = [bucket.array(f"moment{n + 1}", *axes) for n in range(len(atoms))]
-    message = bucket.array("message")
 
     def over_last(body: Expr) -> Expr:
         other = fresh(axes[-1].dim)
@@ -111,37 +112,36 @@ def _posterior(bucket: Bucket, family: _Family, atoms: list[Var], linear: dict[i
     each: tuple[Index, ...] = axes[:-1] if unknown.domain == "simplex" else axes
     log_normaliser = total(family.log_normaliser(over_last, *parameters), *each)
     constant = bucket.gathered(lambda p: replace_entries(linear[id(p)], dict.fromkeys(atoms, lambda *_: S.Zero)))
-    definitions = [Definition(message, log_normaliser + constant)]
+    updated, expected = [], []
     for atom, parameter, moment, (sign, offset) in zip(
         atoms, parameters, moments, family.signs_and_offsets, strict=True
     ):
         entry = atom.at(*axes)
         coefficient = bucket.gathered(lambda p, entry=entry: gradient(linear[id(p)], entry))  # type: ignore[misc]
+        updated.append(Definition(parameter, sign * coefficient + offset))
         # The expectation of a statistic is the derivative of the log-normaliser by its coefficient.
-        definitions += [
-            Definition(parameter, sign * coefficient + offset),
-            Definition(moment, sign * gradient(log_normaliser, parameter)),
-        ]
+        expected.append(Definition(moment, sign * gradient(log_normaliser, parameter)))
+    mean, variance = family.mean_and_variance(over_last, *parameters)
 
-    def expectation(expr: Expr, place: Place) -> Expr:
-        if unknown not in variables(expr):
-            return expr
+    def expectation(expr: Expr, place: Place) -> Expr | None:
+        def entries(value: Expr) -> Callable[..., Expr]:
+            value = bucket.plates.seen_from(value, bucket.place, place)
+            return lambda *at: value.xreplace(dict(zip(axes, at, strict=True)))
 
-        def moment_at(moment: Ref, *positions: Expr) -> Expr:
-            return bucket.plates.seen_from(moment, bucket.place, place).xreplace(
-                dict(zip(axes, positions, strict=True))
-            )
+        if (in_atoms := _linearised(expr, unknown, family, atoms)) is not None:
+            return replace_entries(in_atoms, dict(zip(atoms, map(entries, moments), strict=True)))
+        return replace_entries(expr, {unknown: entries(mean)}) if degree(expr, [unknown]) == 1 else None
 
-        entries = {atom: lambda *at, m=moment: moment_at(m, *at) for atom, moment in zip(atoms, moments, strict=True)}
-        return replace_entries(_linearised(expr, unknown, family, atoms), entries)
-
-    stage = bucket.stage(
-        "conjugate",
-        {"parameters": parameters, "moments": moments, "message": [message]},
-        family=family.name,
-        statistics=family.statistics(latent.var.at(latent.place[-1], *latent.entry)),
-    )
-    seeds = dict(zip((moment.var for moment in moments), family.statistics(latent.seed()), strict=True))
-    return Integral(
-        stage, tuple(definitions), expectation, {latent.var: family.mean_and_variance(over_last, *parameters)}, seeds
-    )
+    statistics = family.statistics(bucket.entry(latent))
+    words = "The log joint is linear in {0}, so the posterior of {latents} is {1:" + family.name + "}, with"
+    steps = [
+        *bucket.bayes_rule(),
+        Step(Sentence(words, (statistics, tuple(parameters))), tuple(updated)),
+        Step(Sentence("Of the means under it, {Q} needs"), tuple(expected[::-1]), optional=True),
+        bucket.left_over(Definition(bucket.message, log_normaliser + constant)),
+    ]
+    notation = dict(zip(parameters, map(Notation, ("αaA", "βbB")), strict=False))
+    notation |= {moment: Notation(mean_of=statistic) for moment, statistic in zip(moments, statistics, strict=True)}
+    seeds = dict(zip(moments, family.statistics(latent.seed()), strict=True))
+    stage = bucket.stage("conjugate", steps, notation, family=family.name)
+    return Elimination(stage, seeds, expectation, {latent.var: (mean, variance)})

@@ -1,122 +1,57 @@
-"""Latents that are summed out state by state: within a row or group, at quadrature nodes, or along a chain."""
+"""Discrete latents of one row or group, summed out state by state."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from sympy import Expr, Mul, exp
 
-from sympy import Expr, Mul, S, exp
-
-from ....algebra.nodes import First, Index, LogSumExp, Not, Ref, Var, free_indices
-from ....algebra.products import Kronecker
-from ...derivation import Definition, Solution, Stage
-from ..buckets import Bucket, Potential
+from ....algebra.nodes import LogSumExp, Ref, Size
+from ...stage import Definition, Densities, Notation, Sentence, Step
+from ..buckets import OUTER, Bucket, Declined, Elimination
 
 
-@dataclass(frozen=True)
-class Enumeration:
-    """Discrete latents or nodes, summed out."""
-
-    stage: Stage
-    # Takes the posterior of the stage's `given` states, which later stages supply.
-    definitions: Callable[[Expr], tuple[Definition | Solution, ...]]
-
-    def joint(self, states: frozenset[Index], after_first: bool) -> tuple[Expr, tuple[Index, ...]]:
-        """The smallest of its posteriors that covers some states, and all the states that this one has."""
-        stage = self.stage
-        (posterior,) = stage.arrays["posterior"]
-        if states.isdisjoint(stage.previous):
-            return posterior, stage.given + stage.states
-        (pairs,) = stage.arrays["pairs"]
-        # A first row has no row before; nothing there depends on that state, so any one will do.
-        start = Mul(First(stage.plates[-1]), posterior, *(Kronecker(state, 0) for state in stage.previous))
-        return pairs if after_first else pairs + start, stage.given + stage.previous + stage.states
+def enumeration(bucket: Bucket) -> Elimination | Declined:
+    """Bayes' rule over the joint states of a bucket's latents."""
+    if not bucket.latents[0].discrete or bucket.sequential:
+        return Declined()
+    rule = BayesRule(bucket)
+    sentence = Sentence("By Bayes' rule, the responsibility {0:meaning} is given by", (rule.posterior,))
+    steps = rule.steps(sentence, bucket.gathered(lambda p: p.expr), bucket.densities())
+    stage = bucket.stage("enumeration", steps, rule.notation, states=rule.states, posterior=rule.posterior)
+    return Elimination(stage, guesses(bucket, rule.posterior))
 
 
-def enumerate_states(bucket: Bucket) -> Enumeration:
-    """Bayes' rule over the joint states of a bucket's latents, or over the nodes of its one continuous latent."""
-    latent = bucket.latents[0]
-    states = tuple(member.state() for member in bucket.latents)
-    potential, message = bucket.array("log_joint", *states), bucket.array("message")
-    posterior = bucket.array("r", *states, domain="probability")
-    arrays = {"potential": [potential], "message": [message], "posterior": [posterior]}
-    value = bucket.gathered(lambda p: p.expr)
-    placing: tuple[Definition | Solution, ...] = ()
-    if latent.numeric:
-        integrand, log_weights = bucket.array("integrand", *states), bucket.array("log_weights", *states)
-        placing = (
-            Definition(integrand, value + latent.log_jacobian),
-            Solution((latent.nodes, log_weights), "place_nodes", (integrand,), (states[0].dim, len(latent.axes))),
-        )
-        value = integrand + log_weights
-        arrays |= {"nodes": [latent.nodes], "log_weights": [log_weights]}
-    normaliser = LogSumExp.over(potential, *states)
+class BayesRule:
+    """posterior[k] = exp(log_joint[k]) / Σ exp(log_joint), over the joint states k of a bucket's latents."""
 
-    def definitions(outer: Expr) -> tuple[Definition | Solution, ...]:
-        return (
-            *placing,
-            Definition(potential, value),
-            Definition(message, normaliser),
-            Definition(posterior, exp(potential - normaliser) * outer),
-        )
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket, self.states = bucket, tuple(latent.state() for latent in bucket.latents)
+        self._log_joint = bucket.array("log_joint", *self.states)
+        self.posterior = bucket.array("r", *self.states, domain="probability")
+        self.notation = {self.posterior: Notation("rρRτ"), self._log_joint: Notation("fgφF", logged=True, brief=True)}
 
-    return Enumeration(
-        bucket.stage("quadrature" if latent.numeric else "enumeration", arrays, states=states), definitions
-    )
+    def steps(self, sentence: Sentence, log_joint: Expr, densities: Densities) -> list[Step]:
+        normaliser = LogSumExp.over(self._log_joint, *self.states)
+        return [
+            Step(sentence, (Definition(self._log_joint, log_joint, densities),)),
+            Step(None, (Definition(self._bucket.message, normaliser),), optional=True),
+            Step(None, (Definition(self.posterior, exp(self._log_joint - normaliser) * OUTER),)),
+            *about_given(self._bucket),
+        ]
 
 
-def enumerate_chain(bucket: Bucket) -> Enumeration:
-    """Forward-backward over the joint states of a bucket's latents."""
-    states = tuple(latent.state() for latent in bucket.latents)
-    previous = tuple(latent.state(previous=True) for latent in bucket.latents)
-    row = bucket.place[-1]
-    first = First(row)
-
-    def of_one_step(potential: Potential) -> Expr:
-        if free_indices(potential.expr).isdisjoint(previous):
-            return potential.expr
-        return first * potential.expr.xreplace({first: S.One, **dict.fromkeys(previous, S.Zero)})
-
-    def of_two_steps(potential: Potential) -> Expr:
-        lagged = not free_indices(potential.expr).isdisjoint(previous)
-        return potential.expr.xreplace({first: S.Zero}) if lagged else S.Zero
-
-    linking = bucket.gathered(of_two_steps)
-    varies = row in free_indices(linking)
-    potential = bucket.array("log_step", *states)
-    transition = bucket.array("log_transition", *previous, *states, each=varies)
-    message, recursions = (
-        bucket.array("message"),
-        Var(f"recursions_{bucket.latents[0].var.name}", "posterior", (), "object").at(),
-    )
-    posterior, pairs = _both(bucket, "gamma", "xi", previous, states)
-    conditional, conditional_pairs = (
-        _both(bucket, "gamma_given", "xi_given", previous, states) if bucket.given else (posterior, pairs)
-    )
-    firsts = Var("first", "first", (row.dim,), "binary").at(row)
-    shape = (len(states), int(varies))
-
-    def definitions(outer: Expr) -> tuple[Definition | Solution, ...]:
-        joined = [Definition(posterior, conditional * outer), Definition(pairs, conditional_pairs * outer)]
-        return (
-            Definition(potential, bucket.gathered(of_one_step)),
-            Definition(transition, linking),
-            Solution((message, conditional, recursions), "chain_states", (potential, transition, firsts), shape),
-            Solution((conditional_pairs,), "chain_pairs", (recursions,)),
-            *(joined if bucket.given else ()),
-        )
-
-    arrays = {"potential": [potential], "transition": [transition], "message": [message]}
-    arrays |= {"posterior": [posterior], "pairs": [pairs]}
-    return Enumeration(bucket.stage("chain", arrays, states=states, previous=previous), definitions)
+def about_given(bucket: Bucket) -> list[Step]:
+    """The sentence on the posterior of the given states, if there are any."""
+    sentence = Sentence("The factor {0} is the posterior of {given}, which is found below.", (OUTER,))
+    return [Step(sentence)] * bool(bucket.given)
 
 
-def _both(
-    bucket: Bucket, one: str, two: str, previous: tuple[Index, ...], states: tuple[Index, ...]
-) -> tuple[Ref, Ref]:
-    return bucket.array(one, *states, domain="probability"), bucket.array(two, *previous, *states, domain="probability")
-
-
-def is_after_first(expr: Expr, row: Index) -> bool:
-    """Whether a product is 0 on the first row of a sequence."""
-    return Not(First(row)) in Mul.make_args(expr)
+def guesses(bucket: Bucket, *posteriors: Ref) -> dict[Ref, Expr]:
+    """A start's guess at some posteriors over states, with the latents independent and all nodes alike."""
+    each = {
+        state: 1 / Size(state.dim)
+        if latent.numeric
+        else bucket.plates.seen_from(latent.seed_probability(state != latent.state()), latent.place, bucket.place)
+        for state, latent in bucket.owners.items()
+        if any(state in ref.positions for ref in posteriors)
+    }
+    return {ref: Mul(*(each[state] for state in ref.positions if state in each)) for ref in posteriors}

@@ -1,0 +1,120 @@
+"""Discrete latents along a chain, summed out by the scaled forward and backward recursions, in logarithms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sympy import Expr, S, exp
+
+from ....algebra.nodes import First, Index, Last, LogSumExp, Next, Previous, Ref, Select, Var, free_indices
+from ...stage import Definition, Notation, Sentence, Solve, Step
+from ..buckets import OUTER, Bucket, Declined, Elimination, Potential
+from .enumeration import about_given, guesses
+
+States = tuple[Index, ...]
+
+
+def forward_backward(bucket: Bucket) -> Elimination | Declined:
+    """The posterior of each row's joint state, γ, and of each pair of neighbouring ones, ξ."""
+    if not bucket.latents[0].discrete or not bucket.sequential:
+        return Declined()
+    now, before = (tuple(latent.state(previous) for latent in bucket.latents) for previous in (False, True))
+    t, scale = bucket.place[-1], bucket.message
+
+    def posteriors(suffix: str) -> tuple[Ref, Ref]:
+        one = bucket.array(f"gamma{suffix}", *now, domain="probability")
+        return one, bucket.array(f"xi{suffix}", *before, *now, domain="probability")
+
+    joint = posteriors("")
+    own = posteriors("_given") if bucket.given else joint
+    factors = _factors(bucket, before, now)
+    emission, start, move = (factor.target for factor in factors)
+    ahead, forward, backward = (bucket.array(f"log_{name}", *now) for name in ("predicted", "alpha", "beta"))
+
+    earlier = forward.xreplace({t: Previous(t), **dict(zip(now, before, strict=True))})
+    onward = move + emission + backward
+    swapped = {t: Next(t), **dict(zip(now + before, before + now, strict=True))}
+    filtering = (
+        Definition(ahead, Select(First(t), start, LogSumExp.over(earlier + move, *before))),
+        Definition(scale, LogSumExp.over(ahead + emission, *now)),
+        Definition(forward, ahead + emission - scale),
+    )
+    smoothing = LogSumExp.over(onward.xreplace(swapped), *before) - scale.xreplace(swapped)
+    recursions = (
+        Step(Sentence(_EVIDENCE, (t,)), factors),
+        Step(Sentence("The forward recursion predicts each row's state, and then filters it:"), filtering),
+        Step(
+            Sentence("The backward recursion starts from {the} last row:"),
+            (Definition(backward, Select(Last(t), 0, smoothing)),),
+        ),
+        Step(Sentence(_TOGETHER, joint), (Definition(own[0], exp(forward + backward)),)),
+    )
+    pairs = Step(None, (Definition(own[1], Select(First(t), 0, exp(earlier + onward - scale))),))
+
+    step, transition = _routine_arguments(bucket, before, now)
+    arguments = (step.target, transition.target, Var("first", "first", (t.dim,), "binary").at(t))
+    options = (len(now), int(t in transition.target.positions))
+    kept = Var(f"recursions_{bucket.latents[0].var.name}", "posterior", (), "object").at()
+    steps: list[Step | Solve] = [
+        Solve("chain_states", (scale, own[0], kept), arguments, options, recursions, (step, transition)),
+        Solve("chain_pairs", (own[1],), (kept,), steps=(pairs,)),
+        Step(None, tuple(Definition(a, b * OUTER) for a, b in zip(joint, own, strict=True) if a != b)),
+        *about_given(bucket),
+    ]
+    logged = {forward: "αaf", backward: "βBg", emission: "beε", scale: "cκC", ahead: "aϱf"}
+    notation = {joint[0]: Notation("γΓρ"), joint[1]: Notation("ξΞζ", links=True)}
+    notation |= {ref: Notation(letters, logged=True) for ref, letters in logged.items()}
+    path = tuple(map(bucket.array, ("steps", *(f"state{n}" for n in range(len(now))))))
+    stage = bucket.stage(
+        "chain",
+        steps,
+        notation,
+        states=now,
+        previous=before,
+        posterior=joint[0],
+        pairs=joint[1],
+        path=Solve("chain_path", path, (*arguments, scale), options),
+        summary=Sentence(_SUMMARY, (exp(forward), exp(backward), joint)),
+    )
+    return Elimination(stage, guesses(bucket, *joint))
+
+
+_EVIDENCE = "The values of {names} form a Markov chain. The evidence that row {0} gives for each state is"
+_TOGETHER = "Together they give the posterior of each state, {0:meaning}, and of each pair of neighbours, {1:meaning}:"
+_SUMMARY = "Run the recursions for {0} forwards and {1} backwards, and form {2}."
+
+
+def _links(potential: Potential, before: States) -> bool:
+    return not free_indices(potential.expr).isdisjoint(before)
+
+
+def _on_first_row(row: Index, before: States) -> dict[Expr, Expr]:
+    """Nothing there depends on the state before, so any one will do."""
+    return {First(row): S.One, **dict.fromkeys(before, S.Zero)}
+
+
+def _factors(bucket: Bucket, before: States, now: States) -> tuple[Definition, ...]:
+    """The logs of the statements that read one row alone, and of the others on a first row and on a later one."""
+    row, linking = bucket.place[-1], {id(p.origin) for p in bucket.potentials if _links(p, before)}
+
+    def factor(name: str, states: States, links: bool, at: dict[Expr, Expr]) -> Definition:
+        part = replace(bucket, potentials=tuple(p for p in bucket.potentials if (id(p.origin) in linking) == links))
+        value = part.gathered(lambda p: p.expr.xreplace(at))
+        target = bucket.array(name, *states, each=not links or row in free_indices(value))
+        return Definition(target, value, replace(part.densities(), at=tuple(at.items())))
+
+    return (
+        factor("log_emission", now, False, {}),
+        factor("log_start", now, True, _on_first_row(row, before)),
+        factor("log_move", before + now, True, {First(row): S.Zero}),
+    )
+
+
+def _routine_arguments(bucket: Bucket, before: States, now: States) -> tuple[Definition, Definition]:
+    """The terms in one row's state, and those in two. The fewer the second are, the likelier all rows share them."""
+    row = bucket.place[-1]
+    first, start = First(row), _on_first_row(row, before)
+    one = bucket.gathered(lambda p: first * p.expr.xreplace(start) if _links(p, before) else p.expr)
+    two = bucket.gathered(lambda p: p.expr.xreplace({first: S.Zero}) if _links(p, before) else S.Zero)
+    transition = bucket.array("log_transition", *before, *now, each=row in free_indices(two))
+    return Definition(bucket.array("log_step", *now), one), Definition(transition, two)
