@@ -23,7 +23,7 @@ from ..runtime.schema import Array
 from .table import Request
 
 _is_numeral = re.compile(NUMERAL_PATTERN).fullmatch
-_has_other_characters = re.compile(r"[^-+.0-9eEna ]").search  # float() would also take 1_0 and inf
+_IN_NUMERALS = b"-+.0123456789eEna "  # float() would also take 1_0 and inf
 _SWAPPED_MARKS = str.maketrans(",.", ".,")  # so that a thousands point under a decimal comma is refused
 
 
@@ -58,10 +58,10 @@ def _labels(cells: list[str], decimal: str | None) -> Array:
 
 def _numbers(cells: list[str], request: Request, first_row: int, decimal: str | None) -> Array:
     gaps = dict.fromkeys((*MISSING_WORDS, *MISSING_NUMBER_WORDS, *request.missing), "nan")
-    spelt = list(map(gaps.get, cells, cells))
+    spelt = cells if gaps.keys().isdisjoint(cells) else list(map(gaps.get, cells, cells))
     if decimal == ",":
         spelt = [text.translate(_SWAPPED_MARKS) for text in spelt]
-    if not _has_other_characters("".join(spelt)):
+    if not "".join(spelt).encode(errors="replace").translate(None, _IN_NUMERALS):
         with suppress(ValueError):
             return np.fromiter(map(float, spelt), dtype=np.float64, count=len(cells))
     values = {}

@@ -5,6 +5,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, chain, islice, pairwise, starmap
 from operator import itemgetter
 from pathlib import Path
@@ -17,7 +18,8 @@ from .rows import NAMES_ADVICE, SEPARATORS, RowTable, is_blank
 from .table import HEAD_ROWS, ReadOptions, Request, block_rows
 
 _SNIFFED_CHARACTERS = 2048  # the sniffer's time grows faster than its sample
-_CELLS_AT_ONCE = 1 << 16  # as Python strings, of every column
+_CHARACTERS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE = 1 << 13  # as Python strings, of every column
 _LONGEST_CELL = 1 << 24
 
 
@@ -27,10 +29,12 @@ class TextTable(RowTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self.name, self._options, self._decimal = repr(str(path)), options, options.decimal
-        lines = self._decoded(path)
+        lines = chain.from_iterable(self._decoded(path))
         self._above = sum(1 for _ in islice(lines, options.skip_rows or 0))
         top = [self._first_filled_line(lines), *islice(lines, HEAD_ROWS)]
         self._sep = options.sep or self._sniffed(top)
+        if self._sep not in ",\t":  # symem did not write it, so a fit's decimal comma still holds
+            self._decimal = options.decimal or options.remembered.get("decimal")
         self._runs = self._sep == " " and bool(options.names or re.search("^ |  ", top[0]))
         reader = self._reader(top, strict=False)
         first = [name.strip() for name in next(reader)]
@@ -47,12 +51,13 @@ class TextTable(RowTable):
         if not options.names and (self._runs or len(first) == len(self.header)):
             self._allow_row_names(quoted=all(line.lstrip().startswith('"') for line in top[:1]))
 
-    def _decoded(self, path: Path) -> Iterator[str]:
+    def _decoded(self, path: Path) -> Iterator[list[str]]:
+        """Some lines at a time."""
         codec = self._options.codec
         opener = gzip.open if path.suffix.lower() == ".gz" else open
         try:
             with opener(path, "rt", encoding="utf-8-sig" if codec == "utf-8" else codec) as file:
-                yield from file
+                yield from iter(partial(file.readlines, _CHARACTERS_AT_ONCE), [])
         except UnicodeError:
             raise self._wrong_encoding() from None
         except (OSError, EOFError, zlib.error) as error:
@@ -76,7 +81,8 @@ class TextTable(RowTable):
     def _sniffed(self, top: list[str]) -> str:
         """Among the separators that the header and the rows share. A wrong one shows as ragged rows."""
         sniffer = csv.Sniffer()
-        sniffer.preferred = [sep for sep in SEPARATORS if sep in top[0] and sep in "".join(top[1:] or top)]
+        shared = [sep for sep in SEPARATORS if sep in top[0] and sep in "".join(top[1:] or top)]
+        sniffer.preferred = sorted(shared, key=top[0].count, reverse=True)
         if not sniffer.preferred or len(self._options.names or ()) == 1:
             return ";" if self._decimal == "," else ","
         try:
@@ -87,9 +93,16 @@ class TextTable(RowTable):
     def _reader(self, lines: Iterable[str], *, strict: bool) -> Any:
         """Only a strict reader refuses an unclosed quote, but it would also refuse spaces after a closed one."""
         if strict and self._sep != " ":
-            padding = re.compile(f'(?<=") +(?={re.escape(self._sep)}|$)')
-            lines = (padding.sub("", line) if '" ' in line else line for line in lines)
+            lines = chain.from_iterable(self._unpadded(iter(lines)))
         return csv.reader(lines, delimiter=self._sep, skipinitialspace=self._sep != " ", strict=strict)
+
+    def _unpadded(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        """Some lines at a time, without the spaces between a closing quote and the end of its cell."""
+        padded = re.compile(f'("(?:[^"]|"")*")(?: +(?={re.escape(self._sep)}|$))?')
+        while some := list(islice(lines, 256)):
+            yield (
+                [padded.sub(r"\1", line) if '" ' in line else line for line in some] if '" ' in "".join(some) else some
+            )
 
     def _allow_row_names(self, quoted: bool) -> None:
         """R's write.table starts each row with its name, which has no cell in the header."""

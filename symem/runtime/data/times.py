@@ -73,7 +73,9 @@ def _dense_ranks(values: Sequence[float]) -> Array:
 
 
 def looks_like_date(label: str) -> bool:
-    return not re.fullmatch(NUMERAL_PATTERN, label) and next(time_readings([label]), None) is not None
+    if len(label) > 40 or not re.search("[0-9]{2}", label) or re.fullmatch(NUMERAL_PATTERN, label):
+        return False
+    return next(time_readings([label]), None) is not None
 
 
 def time_ranks(coded: Coded, origin: Origin) -> Array:
