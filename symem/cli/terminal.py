@@ -11,8 +11,9 @@ from ..api.text import printable
 
 def prepare_streams() -> None:
     """A pipe or a file gets UTF-8. A terminal that lacks a symbol shows an escape for it."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def complain(kind: str, message: str) -> None:

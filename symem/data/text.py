@@ -86,7 +86,8 @@ class TextTable(RowTable):
         if not sniffer.preferred or len(self._options.names or ()) == 1:
             return ";" if self._decimal == "," else ","
         try:
-            return sniffer.sniff("".join(top)[:_SNIFFED_CHARACTERS], "".join(sniffer.preferred)).delimiter
+            sample = "".join(top)[:_SNIFFED_CHARACTERS].replace("'", "")  # it would take apostrophes for quotes
+            return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
         except csv.Error:  # the rows are ragged, and reading them will say where
             return sniffer.preferred[0]
 
@@ -98,7 +99,8 @@ class TextTable(RowTable):
 
     def _unpadded(self, lines: Iterator[str]) -> Iterator[list[str]]:
         """Some lines at a time, without the spaces between a closing quote and the end of its cell."""
-        padded = re.compile(f'("(?:[^"]|"")*")(?: +(?={re.escape(self._sep)}|$))?')
+        sep = re.escape(self._sep)
+        padded = re.compile(f'((?<!")(?:"")*"|(?:^|{sep}) *"") +(?={sep}|$)')  # an odd run of quotes, or an empty cell
         while some := list(islice(lines, 256)):
             yield (
                 [padded.sub(r"\1", line) if '" ' in line else line for line in some] if '" ' in "".join(some) else some
@@ -172,7 +174,7 @@ class TextTable(RowTable):
         """Rows with a cell for each column. An empty line is left out, unless it is the one cell of a row."""
         width = len(self.header)
         for place, row in enumerate(rows):
-            if self._runs or (self._sep == " " and len(row) != width):
+            if self._runs or (self._sep == " " and not is_blank(row[width:])):
                 row = list(filter(None, row))
             if is_blank(row):
                 if (width == 1 and len(row) <= 1) or (len(row) > 1 and not skip_blank):

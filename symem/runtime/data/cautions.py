@@ -1,5 +1,6 @@
 """What a bound table is warned of: likely missing codes, levels that look alike, and dates out of order."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -92,17 +93,17 @@ def _level_codes(data: Dataset, variable: Variable) -> Iterator[Caution]:
 def _similar_levels(dim: str, levels: list[str]) -> Iterator[Caution]:
     spellings: dict[str, list[str]] = {}
     for level in levels:
-        spellings.setdefault(level.casefold().removesuffix("."), []).append(level)
+        spellings.setdefault(unicodedata.normalize("NFKC", level).casefold().removesuffix("."), []).append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
         yield (
             "similar_levels",
-            f"the levels {some_names(alike)} of {dim} differ only in letter case or a final stop, and are kept apart. "
-            "Mend the cells; or if they do differ, list the levels in the model",
+            f"the levels {some_names(alike)} of {dim} differ only in the case or form of a letter, or in a final stop, "
+            "and are kept apart. Mend the cells; or if they do differ, list the levels in the model",
         )
 
 
 def _date_order(data: Dataset, dates: Mapping[str, Array]) -> Iterator[Caution]:
-    """Unless some column of dates rises through every sequence, the first that falls. With `along`, a repeated date."""
+    """The first column of dates that falls in a sequence, unless another rises in all. With `along`, a date twice."""
     schema, faults = data.schema, []
     for name, cells in dates.items():
         coded = code_cells(cells)
@@ -112,30 +113,22 @@ def _date_order(data: Dataset, dates: Mapping[str, Array]) -> Iterator[Caution]:
         wrong = [(step == 0) & together if schema.along else step < 0 for step in steps]
         if wrong and all(map(np.any, wrong)):
             pair = filled[np.argmax(min(wrong, key=np.count_nonzero)) + np.arange(2)]
-            faults.append(
-                (
-                    name,
-                    *(
-                        f"row {data.members[schema.rows][at] + 1} ({short_quote(coded.labels[coded.codes[at]])})"
-                        for at in pair
-                    ),
-                )
-            )
+            rows, labels = data.members[schema.rows][pair] + 1, [coded.labels[code] for code in coded.codes[pair]]
+            earlier, later = (f"row {row} ({short_quote(label)})" for row, label in zip(rows, labels, strict=True))
+            faults.append(_order_words(schema, name, earlier, later))
         elif any(map(np.any, steps)):
             return
-    for name, earlier, later in faults[:1]:
-        if schema.along:
-            remedy = (
-                ""
-                if schema.by
-                else f". If they belong to two sequences, declare `dim {schema.rows} by COLUMN along {name}`"
-            )
-            yield "row_order", f"{earlier} and {later} have the same {name}, so they are taken in file order{remedy}"
-        else:
-            by, column = f" by {schema.by}" if schema.by else "", name if name.isidentifier() else "date"
-            bind = "" if column == name else f" and use --bind 'date={name}'"
-            yield (
-                "row_order",
-                f"the dates in column {name!r} are out of order: {later} follows {earlier}, and a sequence is taken "
-                f"in file order. To sort it, declare `dim {schema.rows}{by} along {column}`{bind}",
-            )
+    if faults:
+        yield "row_order", faults[0]
+
+
+def _order_words(schema: Schema, name: str, earlier: str, later: str) -> str:
+    if schema.along:
+        remedy = f". If they belong to two sequences, declare `dim {schema.rows} by COLUMN along {name}`"
+        return f"{earlier} and {later} have the same {name}, so they are taken in file order" + remedy * (not schema.by)
+    by, column = f" by {schema.by}" if schema.by else "", name if name.isidentifier() else "date"
+    bind = "" if column == name else f" and use --bind 'date={name}'"
+    return (
+        f"the dates in column {name!r} are out of order: {later} follows {earlier}, and a sequence is taken "
+        f"in file order. To sort it, declare `dim {schema.rows}{by} along {column}`{bind}"
+    )

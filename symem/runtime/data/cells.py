@@ -201,6 +201,6 @@ def not_a_number_words(text: str) -> str:
     refusal = f"{short_quote(text)} is not a finite number."
     if re.fullmatch(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?", text):
         return f"{refusal} If its comma is a decimal mark, use --decimal ','."
-    if re.search("[0-9]", text) and not text.startswith("#"):
+    if (re.search(r"\d", text) and not text.startswith("#")) or text.lower() in TRUTH_WORDS:
         return refusal
     return f"{refusal} If it marks a missing cell, use --missing {short_quote(text)}."
