@@ -204,6 +204,8 @@ class Fit:
             known_sizes=self.dims,
             outcomes_optional=not scoring,
         )
+        for _, message in dataset.cautions:
+            warnings.warn(message, stacklevel=4)
         fixes = self.model._fixes(result["fix"])
         engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])
         theta = engine.layout.check_init(self.params)

@@ -12,6 +12,8 @@ from itertools import islice, pairwise, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..backends import build_engine
 from ..data import ReadOptions, load_dataset
 from ..data.table import READ_KEYWORDS
@@ -115,6 +117,8 @@ def select(
         for entry in entries:
             tell(f"fitting {label_of(entry.record)}")
             _fit(entry, data, folds, bootstrap)
+            if options.get("drop_incomplete"):
+                _require_same_rows(entries)
             if entry.candidate and folds:
                 tell(f"cross-validating {label_of(entry.record)}")
                 entry.record["held_out_loglik"] = comparison.held_out_loglik(entry.candidate, folds, search)
@@ -212,6 +216,17 @@ def _fit(entry: _Entry, data: Any, folds: int | None, bootstrap: int | None) -> 
     entry.fit, entry.candidate = fit, candidate
 
 
+def _require_same_rows(entries: list[_Entry]) -> None:
+    """A model that is fitted to fewer rows has a higher likelihood for that reason alone."""
+    kept = [(label_of(entry.record), entry.candidate.data) for entry in entries if entry.candidate]
+    for (one, a), (other, b) in pairwise(kept):
+        if not np.array_equal(np.sort(a.members[a.schema.rows]), np.sort(b.members[b.schema.rows])):
+            raise OptionError(
+                f"--drop-incomplete leaves different rows for {one} and for {other}, so they cannot be compared. "
+                "Remove from the data every row that has a gap in an input of any of the models"
+            )
+
+
 def _was_interrupted(fit: Fit) -> bool:
     return any(warning["code"] == "interrupted" for warning in fit.warnings)
 
@@ -229,11 +244,15 @@ def _cautions(entries: list[_Entry]) -> Iterator[tuple[str, str]]:
     datasets = [entry.candidate.data for entry in entries if entry.candidate]
     if not all(comparison.explains_the_same(datasets[0], other) for other in datasets):
         yield "not_comparable", "these models explain different columns, so their likelihoods cannot be compared"
+    of_the_data = dict.fromkeys(caution for data in datasets for caution in data.cautions)
+    yield from of_the_data
     for record in (entry.record for entry in entries):
         label, test = label_of(record), record.get("lr_test") or {}
         if "error" in record:
             yield "no_fit", f"{label}: {record['error']}"
-        yield from ((warning["code"], f"{label}: {warning['message']}") for warning in record.get("warnings", ()))
+        for code, message in ((warning["code"], warning["message"]) for warning in record.get("warnings", ())):
+            if (code, message) not in of_the_data:
+                yield code, f"{label}: {message}"
         if record.get("held_out_loglik", 0) is None:
             yield "no_held_out", f"{label}: a fold's fit collapsed, or gave no probability to a unit that it held out"
         if test.get("failed"):

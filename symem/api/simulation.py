@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -59,6 +60,8 @@ def template(
         observed=(counted and total is None) or any(map(needs_recorded_values, model.draws)),
         **known,
     )
+    for _, message in data.cautions:
+        warnings.warn(message, stacklevel=3)
     # A copy of a sequence needs a name of its own, which a dim that has parameters cannot give.
     tied = {dim for variable in schema.having("param", "const") for dim in (*variable.dims, variable.of)}
     return data if tied & _unit_dims(schema) else unweighted(data)

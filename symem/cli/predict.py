@@ -1,12 +1,11 @@
 """`symem predict`."""
 
-import warnings
 from typing import Any
 
 import click
 
 from .options import data_options
-from .terminal import check_output, complain
+from .terminal import check_output, showing_warnings
 
 
 @click.command("predict")
@@ -25,9 +24,5 @@ def predict_command(fit: str, data: str, output: str | None, **options: Any) -> 
     from ..api.table_files import write_table
 
     check_output(output, fit, data)
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
-        columns = load_fit(fit).predict(data, **options)
-    write_table(columns, output)
-    for note in notes:
-        complain("warning", str(note.message))
+    with showing_warnings():
+        write_table(load_fit(fit).predict(data, **options), output)

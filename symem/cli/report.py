@@ -1,12 +1,11 @@
 """`symem report`."""
 
-import warnings
 from typing import Any
 
 import click
 
 from .options import data_options
-from .terminal import check_output, complain
+from .terminal import check_output, showing_warnings
 
 
 @click.command("report")
@@ -23,8 +22,5 @@ def report_command(fit: str, data: str, output: str, **options: Any) -> None:
     from ..api.saved_fits import load_fit
 
     check_output(output, fit, data)
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
+    with showing_warnings():
         load_fit(fit).report(data, output, **options)
-    for note in notes:
-        complain("warning", str(note.message))

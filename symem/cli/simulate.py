@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .options import data_options
-from .terminal import check_output
+from .terminal import check_output, showing_warnings
 
 
 @click.command("simulate")
@@ -24,4 +24,5 @@ def simulate_command(fit: str, output: str | None, **options: Any) -> None:
     from ..api.table_files import write_table
 
     check_output(output, fit, options["like"] or fit)
-    write_table(as_table(load_fit(fit).simulate(**options)), output)
+    with showing_warnings():
+        write_table(as_table(load_fit(fit).simulate(**options)), output)

@@ -2,6 +2,9 @@
 
 import io
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -20,6 +23,16 @@ def complain(kind: str, message: str) -> None:
     """An error or a warning, on standard error."""
     label = click.style(f"{kind}:", fg="red" if kind == "error" else "yellow", bold=True)
     click.echo(f"{label} " + "\n".join(map(printable, message.split("\n"))), err=True)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Show the Python warnings of a block as the command's own, once its work is done."""
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for note in notes:
+        complain("warning", str(note.message))
 
 
 def check_output(output: str | None, *inputs: str) -> None:

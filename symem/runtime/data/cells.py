@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -130,6 +130,9 @@ def _label_of(value: Any) -> str:
         return whole[1] if whole else text
     if isinstance(value, float | np.floating):
         return number_words(value) if value.is_integer() else str(value) if value == value else ""
+    if type(value) is timedelta:  # as pandas spells its own, so that every kind of frame gives one label
+        clock = (datetime.min + value % timedelta(days=1)).time()
+        return f"{value.days} days {'+' * (value.days < 0)}{clock}"
     if isinstance(value, bytes):
         return _label_of(value.decode(errors="backslashreplace"))
     # pandas marks gaps with objects of its own, and this module cannot import it.
@@ -162,11 +165,22 @@ def label_positions(labels: Sequence[str], levels: Sequence[str]) -> Array:
     return np.array(places, dtype=np.intp)
 
 
+def label_duration(label: str) -> timedelta | None:
+    """The length of time that a label spells, as in 1:30:00 or 2 days 01:30:00."""
+    parts = re.fullmatch(r"(?:(-?[0-9]{1,8}) days?,? \+?)?([0-9]{1,8}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)", label)
+    if parts is None:
+        return None
+    days, hours, minutes, seconds = map(float, parts.groups("0"))
+    return timedelta(days, seconds, minutes=minutes, hours=hours)
+
+
 def _meaning(label: str) -> Any:
-    """What the spellings of one level share: a number, a point in time, or text in Unicode's composed form."""
+    """What the spellings of one level share: a number, a duration, a time, or text in Unicode's composed form."""
     number = label_value(label)
     if number is not None:
         return number if abs(number) < 2**53 else label
+    if (duration := label_duration(label)) is not None:
+        return duration
     try:
         return datetime.fromisoformat(label)
     except ValueError:

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
 from ..schema import Array
-from .cells import NUMERAL_PATTERN, Coded, Origin, short_quote
+from .cells import NUMERAL_PATTERN, Coded, Origin, label_duration, short_quote
 
 # With a space for any punctuation, and %b for the name of a month.
 _DAY_FORMATS = (
@@ -38,15 +40,18 @@ _DATE_FORMATS = (
     "%Y Q%m",
     "Q%m %Y",
     "%H:%M",
-    "%H:%M:%S",
 )
 
 
 def time_readings(labels: Sequence[str]) -> Iterator[Array]:
-    """The rank in time of each label, under each way of reading all of them as numbers or as dates."""
+    """The rank in time of each label, under each way of reading all of them as numbers, durations or dates."""
     if all(map(re.compile(NUMERAL_PATTERN).fullmatch, labels)):
         # Whole numbers stay whole, as a time in nanoseconds has more digits than a float.
         yield _dense_ranks([int(label) if label.isdigit() else float(label) for label in labels])
+        return
+    durations = list(takewhile(lambda duration: duration is not None, map(label_duration, labels)))
+    if len(durations) == len(labels):
+        yield _dense_ranks(durations)
         return
     for parse in _date_parsers():
         with suppress(ValueError):
@@ -68,7 +73,7 @@ def _seconds(time: datetime) -> float:
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
-def _dense_ranks(values: Sequence[float]) -> Array:
+def _dense_ranks(values: Sequence[Any]) -> Array:
     return np.unique(np.array(values), return_inverse=True)[1]
 
 
