@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +40,7 @@ _SMALLEST_SINGULAR_VALUE = 1e-10
 _SMALLEST_WITH_NUMERIC_TAILS = 1e-6
 _SMALLEST_LOADING = 1e-5
 _WEIGHT = 2.0**40  # so that nothing is lost when a prior's gradient is taken away
+_MOST_SCALES, _DECADES = 20, 24
 _STEP_LENGTHS = 0.3 * 3.0 ** -np.arange(14)
 
 
@@ -114,6 +115,8 @@ class Probe:
         basis = interior_directions(self.layout, point)
         count = basis.shape[0] + _SPARE_BATCHES
         found = self.scores(self._batches(design, point, count), point, basis)
+        if found.n_null() and (inner := self._off_boundaries(design, found)) is not None:
+            point, found = inner, self.scores(self._batches(design, inner, count), inner, basis)
         if complete or not found.n_null():
             return found
         designs = [partial(covering_design, data, design.n_units, self.rng)]
@@ -244,6 +247,24 @@ class Probe:
                     point, here = trial, logliks[n : n + 1]
                     break
         return point
+
+    def _off_boundaries(self, design: Dataset, scores: Scores) -> Arrays | None:
+        """The point, with each lost scale that is as good as 0 or infinity brought to where a unit can detect it."""
+        layout, flat = self.layout, self.layout.flatten(scores.point)
+        lost = (scores.null[0].any(axis=0) @ abs(scores.basis) > 0) & layout.mask_of(lambda d: d.is_scale)
+        lost &= ~layout.mask_of(lambda domain: domain.rank > 0)
+        if not 0 < lost.sum() <= _MOST_SCALES:
+            return None
+        sample = self._simulated(design.take(0, 64) if self.divisible else design, scores.point)
+        engine, moved = self._engine_on(sample), flat
+        for entry, direction in product(np.flatnonzero(lost), (1, -1)):
+            trials = np.repeat(moved, _DECADES, axis=0)
+            trials[:, entry] *= 10.0 ** (direction * np.arange(_DECADES))
+            logliks = engine.unit_logliks(layout.unflatten(trials))
+            seen = np.argmin(np.abs(logliks - logliks[0]).mean(axis=1) < 0.3)  # 0 if no trial is detected
+            if seen > 2:
+                moved = trials[seen - 1 : seen]
+        return None if moved is flat else layout.unflatten(moved)
 
     def _is_valid(self, data: Dataset, point: Arrays) -> bool:
         if not any(branch.needs for draw in self.model.draws for branch in draw.branches):

@@ -21,6 +21,7 @@ from ..runtime.schema import Array, Arrays, Schema
 from .symmetry import Components, Move, along_dim, components_of, loadings_of, permutations, reflections
 
 _SAME_SHARE = 1e-5
+_MOST_BLOCKS = 6
 
 Arrangement = Callable[[Array], Array]  # some levels -> the same, in the order in which they should fill their places
 
@@ -157,6 +158,8 @@ class _Labeller:
 
         blocks: list[list[int]] = []
         for level in sorted(set(range(size)) - named):
+            if len(blocks) > _MOST_BLOCKS:  # the levels mean something already, as the points of a grid do
+                break
             block = next((block for block in blocks if can_swap(block[0], level)), [])
             if not block:
                 blocks.append(block)

@@ -48,3 +48,19 @@ def test_the_same_options_still_give_its_keys_and_its_likelihood(fit):
     again = fit.model.fit(DATA, init=FOLDER / "visits.json", max_iter=0, stderr=True, **options)
     assert again.to_dict().keys() >= SAVED.keys()
     assert (again.loglik, again.aic, again.bic) == pytest.approx((SAVED["loglik"], SAVED["aic"], SAVED["bic"]))
+
+
+@pytest.mark.parametrize("name", ["plots", "spells", "lives"])
+def test_groups_chains_and_quadrature_open_whole_with_their_likelihood(name):
+    saved = json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
+    fit = symem.load_fit(FOLDER / f"{name}.json")
+    assert fit.to_dict() == json.loads(fit.to_json()) == saved
+    assert fit.unit_logliks(FOLDER / f"{name}.csv").sum() == pytest.approx(saved["loglik"], abs=1e-6)
+    assert all(param in str(fit) for param in saved["params"])
+
+
+def test_it_says_that_it_lacks_the_effects_of_its_groups():
+    fit = symem.load_fit(FOLDER / "plots.json")
+    with pytest.warns(UserWarning, match="does not hold the posteriors"):
+        found = fit.predict({"field": ["a"], "water": [0]}, by_row=True)
+    assert found["crop_imputed"] == pytest.approx([fit.params["base"]])

@@ -87,6 +87,7 @@ latent z[i in N] ~ Categorical(w)
 observed y[i in N, D] ~ Multinomial(p[z[i]])
 """
 LIVES = "dim N\ninput d[N] : count\nparam k, s : positive\nobserved y[i in N] ~ Gamma(k, s) censored right if d[i] == 0"
+SPREAD = "dim N\nparam m, k : positive\nlatent u[i in N] ~ Gamma(k, k)\nobserved y[i in N] ~ Poisson(m * u[i])"
 PAIR = "dim N, D\nparam S[D, D] : covariance\nobserved y[i in N, D] ~ MultivariateNormal(0, S)"
 
 ROWS = np.arange(200)
@@ -118,6 +119,7 @@ CASES = {
     "totals of five": (COUNTS, {"y": 5 * np.eye(3)[ROWS % 3]}, {"w": 0.5, "p": 1 / 3}, 5),
     "some censored": (LIVES, {"d": BITS[:, 0], "y": np.exp(X)}, {"k": 2, "s": 1}, 2),
     "all censored at once": (LIVES, {"d": 0 * ROWS, "y": 0 * ROWS + 2}, {"k": 2, "s": 1}, 1),
+    "no overdispersion": (SPREAD, {"y": ROWS % 3}, {"m": 2, "k": 3e9}, 2),
     "never seen together": (PAIR, {"y": APART}, {"S": np.eye(2)}, 2),
 }
 
