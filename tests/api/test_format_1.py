@@ -63,4 +63,4 @@ def test_it_says_that_it_lacks_the_effects_of_its_groups():
     fit = symem.load_fit(FOLDER / "plots.json")
     with pytest.warns(UserWarning, match="does not hold the posteriors"):
         found = fit.predict({"field": ["a"], "water": [0]}, by_row=True)
-    assert found["crop_imputed"] == pytest.approx([fit.params["base"]])
+    assert found["crop_imputed"] == pytest.approx([float(fit.params["base"])])
