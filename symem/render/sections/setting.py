@@ -60,7 +60,7 @@ class Setting:
             self.symbols.user(var.name), *map(self.write, (Previous(plate) if previous else plate, *further))
         )
 
-    def events(self, states: Iterable[Index], previous: bool = False) -> list[Box]:
+    def events(self, states: Iterable[Index]) -> list[Box]:
         """z = k, for each state."""
         events = []
         for state in states:
@@ -70,6 +70,7 @@ class Setting:
                 own = next(draw.target for draw in self.derivation.draws if draw.var == var)
                 own = var.at(self.position(var.dims[0]), *own.positions[1:])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
+            previous = any(state in stage.previous for stage in self.derivation.stages)
             events.append(row(self.latent(var, previous), EQUALS, value))
         return events
 

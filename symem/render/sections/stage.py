@@ -24,7 +24,7 @@ from ...algebra.nodes import (
 )
 from ...derive.stage import Definition, Densities, Notation, Sentence, Stage, Step
 from ..document import Block, Display, Inline, Line, Paragraph, display, line, names, say
-from ..formulas.boxes import EQUALS, ONE, Box, Word, call, row
+from ..formulas.boxes import EQUALS, ONE, Box, Fraction, Word, call, row
 from ..formulas.rewriting import Density, Each
 from .setting import Setting
 from .theory import Theory
@@ -63,7 +63,7 @@ class StagePrinter(Setting):
             return self._notation[var].brief
         if self.stage.given or (self.stage.message is not None and self.stage.message.var in self._needed):
             return False
-        product = exp(self._value(self._equations[var]))
+        product = self.writer.readable(exp(self._value(self._equations[var])))
         tall = any(isinstance(f, Each) or (f.is_Pow and f.exp.is_negative) for f in Mul.make_args(product))
         return not tall and sum(1 for _ in parts_of(product)) <= _LONGEST_BRIEF
 
@@ -126,6 +126,9 @@ class StagePrinter(Setting):
             # Probabilities of states are multiplied, as in a book. The logarithm of an integral stays as it is.
             sides = [exp(target), exp(case)] if notation.logged and self.stage.states else [target, case]
             name, formula = self.writer.sides(target, sides, letters)
+            below = [factor.base for factor in Mul.make_args(case) if factor.is_Pow and factor.exp == -1]
+            if target.var.domain == "probability" and len(below) == 1 and below[0].is_Add:
+                formula = Fraction(self.write(case * below[0]), self.write(below[0]))
             yield line(name, "=", formula, remark=remark)
 
     def _cases(self, value: Expr, notation: Notation) -> list[tuple[Expr, Box | None]]:
@@ -187,6 +190,6 @@ class StagePrinter(Setting):
                 [row(self.latent(stage.latents[0]), EQUALS, ONE)],
             )
         else:
-            before = self.events(stage.previous, previous=True) if posterior == stage.pairs else []
+            before = self.events(stage.previous) if posterior == stage.pairs else []
             events = [*self.events(stage.given), *before, *self.events(stage.states)]
         return row(self.write(posterior), EQUALS, self.posterior(*events))
