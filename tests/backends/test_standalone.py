@@ -17,7 +17,7 @@ from tests.fitting.zoo import ZOO
 
 RUNNER = """
 import importlib.util, json, pickle, sys
-sys.modules.update(dict.fromkeys(["symem", "sympy", "lark", "llvmlite", "duckdb", "threadpoolctl"]))
+sys.modules.update(dict.fromkeys(["symem", "sympy", "lark", "llvmlite", "pyarrow", "threadpoolctl"]))
 spec = importlib.util.spec_from_file_location("fitter", sys.argv[1])
 fitter = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(fitter)

@@ -92,3 +92,10 @@ def test_an_unreachable_scheduler_or_no_dask_is_refused(models, frame, tmp_path,
         monkeypatch.setitem(sys.modules, "distributed", None)
         with pytest.raises(OptionError, match=r"pip install 'dask\[distributed\]'"):
             models["mixture"].fit(tmp_path / "data.csv", scheduler=address)
+
+
+def test_a_worker_of_another_version_is_refused(client, models, frame, tmp_path, monkeypatch):
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    monkeypatch.setattr(cluster, "_version", lambda: "0.0.1")  # in this process alone
+    with pytest.raises(FitError, match="this process has 0.0.1"):
+        models["mixture"].fit(tmp_path / "data.csv", scheduler=client)
