@@ -21,6 +21,7 @@ from ..runtime.schema import Fix
 from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
 from .deviations import is_unstored, with_deviations_unstored
+from .meetings import meetings
 from .passes import Output, PassBuilder, PassPlan
 from .stability import finite_slope
 from .statistics import Statistics
@@ -87,6 +88,7 @@ class Schedule:
             nudges=tuple(map(self._nudge, derivation.probes)),
             quadratic=derivation.quadratic,
             walls=tuple(Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._walls),
+            meetings=meetings(derivation.model),
         )
 
     def _builder(self, name: str, given: bool = False) -> PassBuilder:

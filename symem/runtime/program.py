@@ -91,6 +91,20 @@ class Nudge:
 
 
 @dataclass(frozen=True)
+class Meeting:
+    """A parameter that meets some data inside a nonlinear function, and so is started on their scale.
+
+    By `kind`, it is about: `number` times one of their values (place); or their standard deviation (spread), or their
+    mean absolute value (size), to the power `number`.
+    """
+
+    param: str
+    variable: str
+    kind: str
+    number: float
+
+
+@dataclass(frozen=True)
 class Outline:
     """The plain data of a program."""
 
@@ -108,6 +122,7 @@ class Outline:
     nudges: tuple[Nudge, ...]
     quadratic: bool  # every sum over the rows is at most quadratic in the data
     walls: tuple[Fix, ...]  # the entries that each prior bounds. The pass "walls" gives their low and high values
+    meetings: tuple[Meeting, ...]
 
 
 @dataclass(frozen=True)

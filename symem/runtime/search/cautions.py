@@ -44,6 +44,14 @@ def stopping_warnings(pool: StartPool, best: int) -> Iterator[tuple[str, str]]:
         yield "not_converged", f"the fit stopped at the limit of {count} iterations{last}"
 
 
+def not_replicated(count: int) -> tuple[str, str]:
+    """The warning for a best value that one start alone has reached."""
+    return (
+        "not_replicated",
+        f"only one of {count} starts reached this value, so a higher maximum may exist. Try more starts",
+    )
+
+
 def estimate_warnings(
     pool: StartPool, best: int, sums: dict[str, StateSums], records: list[dict[str, Any]]
 ) -> Iterator[tuple[str, str]]:

@@ -40,6 +40,7 @@ class Points:
         else:
             members = np.sort(rng.choice(self.count, sampled, p=weights / weights.sum()))
             self.share = np.full(sampled, 1 / sampled)
+        self.members = members  # those in the sample
         self.centre, self.spread = _mean_and_sd(self._raw(members), self.share)
         self.spread[np.repeat([column.indicators for column in columns], widths)] = 0.5
         self.sample = self.at(members)

@@ -3,24 +3,28 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ..engine import Engine
 from ..errors import FitError
-from ..schema import Array, Arrays, is_sound
-from .cautions import estimate_warnings, no_fit, stopping_warnings
+from ..schema import Array, Arrays
+from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
 from .climb import Status
 from .degeneracy import has_twin_states, state_sums
 from .options import SearchOptions
 from .outcome import Outcome
+from .records import start_records
 from .refinement import with_refinement
 from .start_pruning import StartPool
-from .starts import Starter
+from .starts import Starter, pass_work
 
 CHECKPOINT_SECONDS = 30.0
-_SAVED_POINTS = 2000  # of the traces of all starts
+_SEARCH_WORK = 8_000_000
+_MOST_POOLS = 40
+_MOST_REGROUPED = 12  # starts in a pool
 
 Relabel = Callable[[Arrays], tuple[Arrays, list[tuple[str, str]]]]  # theta -> an equal fit, and warnings
 
@@ -58,16 +62,123 @@ def _search(
     relabel: Relabel | None,
 ) -> Outcome:
     with np.errstate(all="ignore"):
-        starter = Starter(engine, options.seed)
-        pool = StartPool(engine, options, _first_starts(starter, options))
+        state = _Search(engine, options, progress, checkpoint)
         try:
-            pool.run(_ticker(pool, progress, checkpoint))
-            return _conclude(pool, starter, relabel)
+            return state.run(relabel)
         except KeyboardInterrupt:
-            outcome = _unfinished(pool, "interrupted", "the fit was interrupted, and this is the best point so far")
+            outcome = state.unfinished("interrupted", "the fit was interrupted, and this is the best point so far")
             if outcome is None:
                 raise
             return outcome
+
+
+class _Search:
+    """Pools of starts, run one after another."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        options: SearchOptions,
+        progress: Callable[[Progress], None] | None,
+        checkpoint: Callable[[Outcome], object] | None,
+    ) -> None:
+        self.engine, self.options, self.starter = engine, options, Starter(engine, options.seed)
+        self.pools: list[StartPool] = []
+        self._progress, self._checkpoint, self._saved = progress, checkpoint, time.monotonic()
+
+    def run(self, relabel: Relabel | None) -> Outcome:
+        engine, options = self.engine, self.options
+        self._add(_first_starts(self.starter, options))
+        if (found := self._best()) is None:
+            raise FitError(no_fit(self.pools[0]))
+        chose_starts = not options.init and bool(found[0].finisher.width)
+        if chose_starts and not options.starts:
+            found = self._search_on(*found)
+        pool, best = found
+        records, lone = self._records(), self._is_comparable(pool, best) and self._times_reached(pool, best) < 2
+        sums = state_sums(engine, pool.climb.theta[best])
+        if chose_starts and pool.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
+            # Equal components are a stationary point, and seldom the maximum. A better fresh start takes its place.
+            rerun = StartPool(engine, options, self.starter.draw(4), pool.climb.value[best])
+            rerun.run(lambda: None)
+            other = rerun.winner()
+            if other is not None and rerun.climb.value[other] > pool.climb.value[best] + 1e-5 * pool.climb.unit:
+                earlier = sum(len(p.climb.value) for p in self.pools[: self.pools.index(pool)])
+                records[earlier + best] = start_records(rerun, len(records))[other]
+                pool, best, sums = rerun, other, state_sums(engine, rerun.climb.theta[other])
+        moved, notes = _relabel(pool, best, relabel) if relabel else (False, [])
+        sums = state_sums(engine, pool.climb.theta[best]) if moved else sums
+        warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
+        return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
+
+    def unfinished(self, code: str, message: str) -> Outcome | None:
+        """The best so far, with this warning."""
+        found = self._best()
+        return found and replace(_outcome(*found, self._records(), [(code, message)]), converged=False)
+
+    def _add(self, starts: Array, rival: float = -np.inf) -> None:
+        self.pools.append(StartPool(self.engine, self.options, starts, rival))
+        self.pools[-1].run(self._tick)
+
+    def _best(self) -> tuple[StartPool, int] | None:
+        """A later pool wins only by more than rounding."""
+        found: tuple[StartPool, int] | None = None
+        for pool in self.pools:
+            best = pool.winner()
+            if best is not None and (found is None or pool.beats(best, found[0].climb.value[found[1]])):
+                found = pool, best
+        return found
+
+    def _is_comparable(self, pool: StartPool, best: int) -> bool:
+        """Whether there are several starts, and they were run to their ends."""
+        ended = self.options.gain_tol and pool.climb.status[best] != Status.MAX_ITER
+        return bool(ended) and len(self.pools[0].climb.value) > 1
+
+    def _times_reached(self, pool: StartPool, best: int) -> int:
+        least = pool.climb.value[best] - pool.margin(best)
+        return sum(int(np.count_nonzero(other.climb.value[other.ranked()] >= least)) for other in self.pools)
+
+    def _search_on(self, pool: StartPool, best: int) -> tuple[StartPool, int]:
+        """Add pools, within a budget, until the best value has been reached twice.
+
+        Split and merge takes turns with fresh starts. Among many classes, it also tests a value that few reached.
+        """
+        size = len(self.pools[0].climb.value)
+        budget = min(max(_SEARCH_WORK // (size * pass_work(self.engine)), 2), 4)  # of pools that find nothing better
+        regrouped, failures = None, 0
+        while self._is_comparable(pool, best) and budget and len(self.pools) <= _MOST_POOLS:
+            reached, classes = self._times_reached(pool, best), self.starter.classes
+            doubtful = classes > 3 and not failures and (len(self.pools) > 1 or 4 * reached <= size)
+            if reached > 1 and not doubtful:
+                break
+            if classes and (failures % 2 == 0 or (failures == 1 and classes > 2 * size)):
+                regrouped = regrouped or self.starter.regrouped(pool.climb.theta[best])
+                starts = np.array(list(islice(regrouped, min(max(size, classes // 2), _MOST_REGROUPED))))
+            else:
+                starts = self.starter.draw(size)
+            before = pool.climb.value[best]
+            self._add(starts, before)
+            pool, best = self._best() or (pool, best)
+            if pool.climb.value[best] > before + pool.margin(best):
+                regrouped, failures = None, 0
+            else:
+                budget, failures = budget - 1, failures + 1
+        return pool, best
+
+    def _records(self) -> list[dict[str, Any]]:
+        total = sum(len(pool.climb.value) for pool in self.pools)
+        return [record for pool in self.pools for record in start_records(pool, total)]
+
+    def _tick(self) -> None:
+        if self._progress:
+            climbs = [pool.climb for pool in self.pools]
+            values, status = np.concatenate([c.value for c in climbs]), np.concatenate([c.status for c in climbs])
+            best = float(np.max(values, where=status < Status.UNSOUND, initial=-np.inf))
+            self._progress(Progress(len(values), int(np.count_nonzero(status)), int(climbs[-1].n_iter.max()), best))
+        if self._checkpoint and time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
+            if outcome := self.unfinished("not_converged", "this was saved while the fit was still running"):
+                self._checkpoint(outcome)
+            self._saved = time.monotonic()
 
 
 def _first_starts(starter: Starter, options: SearchOptions) -> Array:
@@ -81,46 +192,6 @@ def _first_starts(starter: Starter, options: SearchOptions) -> Array:
     return np.concatenate([own, starter.draw(others)]) if others else own
 
 
-def _ticker(
-    pool: StartPool, progress: Callable[[Progress], None] | None, checkpoint: Callable[[Outcome], object] | None
-) -> Callable[[], None]:
-    climb, saved = pool.climb, time.monotonic()
-
-    def tick() -> None:
-        nonlocal saved
-        if progress:
-            best = np.max(climb.value, where=climb.status < Status.UNSOUND, initial=-np.inf)
-            finished = int(np.count_nonzero(climb.status))
-            progress(Progress(len(climb.value), finished, int(climb.n_iter.max()), float(best)))
-        if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
-            if outcome := _unfinished(pool, "not_converged", "this was saved while the fit was still running"):
-                checkpoint(outcome)
-            saved = time.monotonic()
-
-    return tick
-
-
-def _conclude(pool: StartPool, starter: Starter, relabel: Relabel | None) -> Outcome:
-    best = pool.winner()
-    if best is None:
-        raise FitError(no_fit(pool))
-    engine, options, records = pool.engine, pool.options, _start_records(pool)
-    sums = state_sums(engine, pool.climb.theta[best])
-    chose_starts = not options.init and not all(fixed.all() for fixed in engine.layout.fixed.values())
-    if chose_starts and pool.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
-        # Equal components are a stationary point, and seldom the maximum. A fresh start that beats it takes its place.
-        rerun = StartPool(engine, options, starter.draw(4))
-        rerun.run(lambda: None)
-        other = rerun.winner()
-        if other is not None and rerun.climb.value[other] > pool.climb.value[best] + 1e-5:
-            records[best] = _start_records(rerun)[other]
-            pool, best, sums = rerun, other, state_sums(engine, rerun.climb.theta[other])
-    moved, notes = _relabel(pool, best, relabel) if relabel else (False, [])
-    sums = state_sums(engine, pool.climb.theta[best]) if moved else sums
-    found = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
-    return _outcome(pool, best, records, found)
-
-
 def _relabel(pool: StartPool, best: int, relabel: Relabel) -> tuple[bool, list[tuple[str, str]]]:
     """Relabel the winner and its start in place. Gives whether that changed it, and any warnings."""
     climb = pool.climb
@@ -130,15 +201,6 @@ def _relabel(pool: StartPool, best: int, relabel: Relabel) -> tuple[bool, list[t
     if moved := not np.array_equal(after[0], before[0]):
         climb.theta[best], climb.origin[best] = after
     return moved, notes
-
-
-def _unfinished(pool: StartPool, code: str, message: str) -> Outcome | None:
-    best = pool.winner()
-    return (
-        None
-        if best is None
-        else replace(_outcome(pool, best, _start_records(pool), [(code, message)]), converged=False)
-    )
 
 
 def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings: list[tuple[str, str]]) -> Outcome:
@@ -156,24 +218,3 @@ def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings
         starts=records,
         warnings=[{"code": code, "message": message} for code, message in warnings],
     )
-
-
-def _start_records(pool: StartPool) -> list[dict[str, Any]]:
-    climb, records = pool.climb, []
-    for start, status in enumerate(map(Status, climb.status)):
-        objective = None if status == Status.DISCARDED else float(climb.value[start])
-        record = {"status": status.name.lower(), "objective": objective, "n_iter": int(climb.n_iter[start])}
-        if status == Status.DISCARDED:
-            record["reason"] = pool.reasons[start]
-        elif status == Status.FELL:
-            record["reason"] = f"the next step lowered the objective by {climb.fall[start]:.3g}"
-        records.append(record | {"trace": _thinned(climb.trace(start), _SAVED_POINTS // len(climb.status))})
-    return records
-
-
-def _thinned(trace: Array, share: int) -> list[list[float]]:
-    """[iteration, objective] for some of a start's sound iterations, with its first and last, and closest early on."""
-    steps, most = np.flatnonzero(is_sound(trace)), min(max(share, 4), 50)
-    if len(steps) > most:
-        steps = steps[np.unique(np.geomspace(1, len(steps), most).round().astype(int)) - 1]
-    return [[int(step), float(trace[step])] for step in steps]

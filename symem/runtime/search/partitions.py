@@ -105,6 +105,12 @@ def partition(points: Points, count: int, turn: int, rng: np.random.Generator) -
     return _assign(points, view, rng.permutation(recipe[1](view(points.sample), points.share, count, rng)))
 
 
+def halves(points: Points, share: Array, turn: int, rng: np.random.Generator) -> Array:
+    """0 or 1 for each member: a cut through one class, whose weight at each sampled point is `share`."""
+    view = (_observed_view, _observed_view, _observed_view, _residual_view, _distance_view)[turn % 5](points, rng)
+    return _assign(points, view, _k_means_centres(view(points.sample), share, 2, rng))
+
+
 def partition_by_labels(points: Points, count: int, labels: Array, known: Array, rng: np.random.Generator) -> Array:
     """A class for each member, about the means of the labelled ones. States with no label get centres elsewhere."""
     view = _observed_view(points, rng)

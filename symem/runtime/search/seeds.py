@@ -1,7 +1,9 @@
 """Guessed posteriors, from which one M-step makes a start for any model."""
 
 import math
+from collections.abc import Iterator
 from functools import cache, partial
+from itertools import cycle
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from ..data.dataset import Dataset
 from ..schema import Array, Arrays, Variable
 from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points
 from .partitions import partition, partition_by_labels
+from .regrouping import regroupings
 
 
 class Seeder:
@@ -41,6 +44,24 @@ class Seeder:
                 else:
                     self._fill_probabilities(seed, latent, int(turn))
         return seeds
+
+    @property
+    def clusters(self) -> list[Variable]:
+        """The discrete latents with three or more classes, and one value for each member of their plate."""
+        discrete = [latent for latent in self.latents if latent.of and latent.of[0] != "#"]
+        return [v for v in discrete if len(self._shape(v)) == 2 and self._shape(v)[0] >= 3 and v.dims]
+
+    def regrouped(self, marginals: dict[str, Arrays]) -> Iterator[Arrays]:
+        """Endless seeds for one start each: a fit's own `marginals`, but with some classes split and merged."""
+        own = {v.name: marginals[v.name]["probability" if v.of else "mean"] for v in self.latents}
+        ways = [(v.name, regroupings(own[v.name][0], self._points(v.dims[0]), self.rng)) for v in self.clusters]
+        discrete = [v.name for v in self.latents if v.of]
+        for name, way in cycle(ways):
+            seeds = own | {name: next(way)[None]}
+            for key in discrete:  # EM could not leave a probability of 0
+                doubt = 1e-3 / seeds[key].shape[-1] if self._smooth else 0.02
+                seeds[key] = seeds[key] * (1 - doubt) + doubt / seeds[key].shape[1]
+            yield seeds
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
         dims = (*([latent.of] if latent.of else []), *latent.dims[1:], *latent.dims[:1])

@@ -71,6 +71,10 @@ class StartPool:
                 return int(best)
         return None
 
+    def beats(self, start: int, value: float) -> bool:
+        """Whether a start's objective is above this value by more than rounding."""
+        return bool(self.climb.value[start] > value + self._rounding(np.array([start]))[0] / 2)
+
     def margin(self, start: int) -> float:
         """How near another start's objective must be to this one's for the two to count as the same maximum."""
         return max(_SAME_VALUE * self.climb.unit, 100 * float(self.climb.tolerance(np.array([start]))[0]))

@@ -1,12 +1,14 @@
 """Where the climbs begin."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property, singledispatch
 
 import numpy as np
 
 from ..engine import Engine
 from ..schema import Array, Arrays, is_sound
+from .data_scales import DataScales
 from .partitions import is_random_turn
 from .seeds import Seeder
 
@@ -56,8 +58,8 @@ class Starter:
         if latents:
             return self.draw(min(max(affordable, 3), 6))
         pair = self.draw(2)
-        if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0):  # the M-step does not depend on where it begins
-            return pair[:1]
+        if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.meetings:
+            return pair[:1]  # the M-step does not depend on where it begins
         return np.concatenate([pair, self.draw(min(max(affordable, 2), 10))])
 
     def draw(self, count: int) -> Array:
@@ -71,6 +73,18 @@ class Starter:
             if not len(wanted) or (attempt >= 3 and len(wanted) <= count // 2):
                 break
         return flat
+
+    @property
+    def classes(self) -> int:
+        """The most classes that a latent has, if any has enough for `regrouped`; otherwise 0."""
+        return max((self.engine.data.sizes[str(latent.of)] for latent in self._seeder.clusters), default=0)
+
+    def regrouped(self, flat: Array) -> Iterator[Array]:
+        """Endless starts, each of which is the fit `flat` with two classes merged and a third split."""
+        (engine, is_sample), fitted = self._seeding, self.layout.unflatten(flat[None])
+        for seeds in self._seeder.regrouped(engine.marginals(fitted)):
+            theta = engine.from_seeds(fitted, seeds)
+            yield self.layout.flatten(self._with_doubt(theta) if is_sample else theta)[0]
 
     def around(self, given: Arrays) -> Array:
         """One start with the given values, and with the others chosen to suit them.
@@ -105,7 +119,7 @@ class Starter:
         layout, seeds = self.layout, self._seeder.draw(turns, even)
         engine, is_sample = self._seeding
         # With no latent to seed, only the pivots can make the starts differ.
-        pivot = np.concatenate([self._pivot(attempt if seeds else int(turn)) for turn in turns])
+        pivot = np.concatenate([self._pivot_for(int(turn), attempt, attempt if seeds else int(turn)) for turn in turns])
         first = layout.flatten(engine.from_seeds(layout.unflatten(pivot), seeds))
         # About a pivot far from the data the statistics cancel, so repeat from whatever the first step got right.
         spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
@@ -130,7 +144,17 @@ class Starter:
                 theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, _DOUBT))
         return self.layout.hold(theta)
 
-    def _pivot(self, boldness: int) -> Array:
+    def _pivot_for(self, turn: int, attempt: int, boldness: int) -> Array:
+        """Three pivots in four put the nonlinear parameters on the scale of the data that they meet."""
+        if not self.engine.outline.meetings or turn % 4 == 3:
+            return self._pivot(boldness, {})
+        return self._pivot(boldness if attempt > 1 else turn % 2, self._scales.draw())
+
+    @cached_property
+    def _scales(self) -> DataScales:
+        return DataScales(self.engine, self.rng)
+
+    def _pivot(self, boldness: int, given: Arrays) -> Array:
         """Jittered defaults. Bolder ones look for where an expression such as Poisson(a + b * x) is valid."""
         layout, rng = self.layout, self.rng
         free = layout.to_free(layout.default(1))
@@ -153,7 +177,7 @@ class Starter:
             sizes = rng.choice(scales, free.shape) * np.exp(5 * jitter)
             reals = sizes * rng.choice([1.0, 1.0, -1.0 if boldness % 2 else 1.0], free.shape) / 2
             free += np.log(sizes) * positive
-        pivot = layout.from_free(np.where(real, reals, free))
+        pivot = layout.from_free(np.where(real, reals, free)) | given
         for name, low, high in self.engine.walls:
             pivot[name] = layout.domains[name].moved_between(pivot[name], low, high)
         return layout.flatten(layout.hold(pivot))

@@ -1,0 +1,62 @@
+"""The data that each nonlinear parameter meets, from which a start can take its scale."""
+
+from collections.abc import Iterator
+
+from sympy import Abs, Add, Expr, Function, Mul, Pow
+
+from ..algebra.nodes import Less, Ref, parts_of
+from ..model.checked import CheckedModel
+from ..runtime.program import Meeting
+
+
+def meetings(model: CheckedModel) -> tuple[Meeting, ...]:
+    """At most one for each parameter that lies inside a function, a power or a comparison, beside some data."""
+    found: dict[str, Meeting] = {}
+    for branch in (branch for draw in model.draws for branch in draw.branches):
+        for expr in (branch.guard, *(argument.value for argument in branch.arguments)):
+            for inner in _nonlinear_arguments(expr):
+                for part in parts_of(inner):
+                    for meeting in (*_places(part), *_rates(part, is_whole=part == inner)):
+                        found.setdefault(meeting.param, meeting)
+    return tuple(found[name] for name in sorted(found))
+
+
+def _nonlinear_arguments(expr: Expr) -> Iterator[Expr]:
+    for part in parts_of(expr):
+        if isinstance(part, Less):
+            yield part.args[0] - part.args[1]
+        elif isinstance(part, Function | Pow):
+            yield from part.args
+
+
+def _is_param(expr: Expr) -> bool:
+    return isinstance(expr, Ref) and expr.var.role == "param" and expr.var.domain in ("real", "positive")
+
+
+def _is_data(expr: Expr) -> bool:
+    return (
+        isinstance(expr, Ref) and expr.var.role in ("input", "observed") and expr.var.domain not in ("level", "binary")
+    )
+
+
+def _places(expr: Expr) -> list[Meeting]:
+    """The m of t - m, or of m + t."""
+    terms = [term.as_coeff_Mul() for term in expr.args] if isinstance(expr, Add) else []
+    return [
+        Meeting(param.var.name, data.var.name, "place", float(-other / own))
+        for own, param in terms
+        for other, data in terms
+        if _is_param(param) and _is_data(data)
+    ]
+
+
+def _rates(expr: Expr, is_whole: bool) -> Iterator[Meeting]:
+    """The k of k * t, t / k or k * (t - m). A real coefficient that is one term of a sum is well started near 0."""
+    factors = [factor.as_base_exp() for factor in expr.args] if isinstance(expr, Mul) else []
+    factors = [(base.args[0] if isinstance(base, Abs) else base, power) for base, power in factors if power.is_Number]
+    for param, own in ((base, power) for base, power in factors if _is_param(base)):
+        for base, other in factors:
+            if places := _places(base):
+                yield Meeting(param.var.name, places[0].variable, "spread", float(-other / own))
+            elif _is_data(base) and (is_whole or param.var.domain == "positive"):
+                yield Meeting(param.var.name, base.var.name, "size", float(-other / own))
