@@ -6,7 +6,7 @@ from sympy import Add, Expr, Mul
 
 from ...algebra.calculus import degree, gradient
 from ...algebra.nodes import Index, Var, conjuncts, fresh, variables
-from ...model.checked import Draw
+from ...model.checked import Branch, Draw
 from ..derivation import Probe
 from ..joint.terms import Term
 from .posterior import Posterior
@@ -26,7 +26,7 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
         if draw.axes and any(degree(term.body, [draw.var]) > 2 for term in terms):
             continue
         columns = (*draw.plates[:-1], *(fresh(axis.dim) for axis in draw.axes))
-        changes = [Mul(*term.guards, _change(draw, term.body, columns)) for term in terms]
+        changes = [Mul(*term.guards, _change(draw, branch, term.body, columns)) for term in terms]
         guard = Mul(*conjuncts(posterior.joint.local(branch.guard)))
         # Nodes are no components: one far in a tail may have almost no mass.
         states = tuple(s for s in posterior.joint.states_in(guard, *changes) if posterior.joint.states[s].discrete)
@@ -35,10 +35,12 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
         yield Probe(draw, states, columns, change, posterior.over_data(guard, draw.plates, keep))
 
 
-def _change(draw: Draw, body: Expr, columns: tuple[Index, ...]) -> Expr:
+def _change(draw: Draw, branch: Branch, body: Expr, columns: tuple[Index, ...]) -> Expr:
     nudge = Var(draw.var.name, "nudge", tuple(index.dim for index in columns)).at(*columns)
     x = draw.var.at(draw.plates[-1], *columns)
     if draw.axes:
         return nudge**2 * gradient(gradient(body, x), x) / 2
+    if draw.var.domain == "real" and branch.support == 1:  # both ways, or a far outlier's slope would seem a collapse
+        return (body.xreplace({x: x + nudge}) + body.xreplace({x: x - nudge})) / 2 - body
     inwards = 1 - 2 * x if draw.var.domain == "probability" else 1
     return body.xreplace({x: x + inwards * nudge}) - body

@@ -1,0 +1,155 @@
+"""That a fit ends at the maximum, and says truly when that is on a boundary or may not be the highest."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import symem
+from symem.runtime.search import finish
+
+INTERCEPTS = """dim N, G
+input g[N] : G
+input x[N] : real
+param a, b : real
+param t, s : positive
+latent u[j in G] ~ Normal(0, t)
+observed y[i in N] ~ Normal(a + b * x[i] + u[g[i]], s)"""
+MIXTURE = """dim N
+dim K = 2
+param w[K] : simplex
+param mu[K] : real
+param s[K] : positive
+latent z[i in N] ~ Categorical(w)
+observed x[i in N] ~ Normal(mu[z[i]], s[z[i]])"""
+LOGISTIC = "dim N\ninput x[N] : real\nparam a, b : real\nobserved y[i in N] ~ Bernoulli(logistic(a + b * x[i]))"
+
+
+def messages(fit, code):
+    return " ".join(warning["message"] for warning in fit.warnings if warning["code"] == code)
+
+
+@pytest.fixture(params=["dense", "conjugate gradients"])
+def either_finish(request, monkeypatch):
+    if request.param != "dense":
+        monkeypatch.setattr(finish, "_MOST_DENSE", 0)
+
+
+def precise_repeats(groups=20, repeats=4):
+    """Data with an input that is constant in each group, and the closed-form maximum of a balanced design."""
+    rng = np.random.default_rng(0)
+    x, g = rng.normal(size=groups), np.repeat(np.arange(groups), repeats)
+    y = (500 + 180 * x + rng.normal(0, 80, groups))[g] + rng.normal(0, 0.01, len(g))
+    means = y.reshape(groups, repeats).mean(axis=1)
+    slope, intercept = np.polyfit(x, means, 1)
+    within = ((y - means[g]) ** 2).sum() / (len(g) - groups)
+    between = repeats * np.mean((means - intercept - slope * x) ** 2)
+    loglik = -(len(g) * (np.log(2 * np.pi) + 1) + (len(g) - groups) * np.log(within) + groups * np.log(between)) / 2
+    return {"g": g, "x": x[g], "y": y}, slope, loglik
+
+
+def test_a_climb_that_em_can_hardly_make_is_finished(either_finish):
+    data, slope, loglik = precise_repeats()
+    fit = symem.parse(INTERCEPTS).fit(data)
+    assert fit.converged and not fit.warnings
+    assert fit.loglik == pytest.approx(loglik, abs=1e-5)
+    assert fit.params["b"] == pytest.approx(slope, rel=1e-3)
+    assert (np.diff(fit.trace) >= 0).all()
+
+
+def test_plain_em_does_not_call_a_crawl_convergence():
+    data, _, loglik = precise_repeats()
+    fit = symem.parse(INTERCEPTS).fit(data, init={"a": 0, "b": 0, "t": 500, "s": 0.01}, accelerate="none", max_iter=60)
+    assert fit.loglik < loglik - 1
+    assert not fit.converged and messages(fit, "not_converged")
+
+
+@pytest.mark.parametrize("weight", [1e-10, 1e8])
+def test_the_scale_of_the_weights_does_not_move_the_stop(weight):
+    rng, model = np.random.default_rng(1), symem.parse(MIXTURE)
+    data = {"x": np.concatenate([rng.normal(0, 1, 150), rng.normal(2.5, 1.3, 250)])}
+    start = {"w": [0.5, 0.5], "mu": [-1, 3], "s": [1, 1]}
+    usual, scaled = model.fit(data, init=start), model.fit(data, init=start, weights=np.full(400, weight))
+    assert scaled.converged and not messages(scaled, "degenerate")
+    assert scaled.loglik / weight == pytest.approx(usual.loglik, abs=1e-6)
+
+
+def test_a_numeric_update_reaches_a_maximum_with_entries_at_zero():
+    rng = np.random.default_rng(2)
+    blur = np.exp(-((np.linspace(0, 11, 40)[:, None] - np.arange(12)) ** 2) / 3)
+    y = rng.poisson(blur @ (60.0 * (np.arange(12) % 4 == 1)))
+    rate = np.ones(12)
+    for _ in range(20_000):  # Richardson-Lucy
+        rate *= blur.T @ (y / (blur @ rate)) / blur.sum(axis=0)
+    text = "dim N, P\ninput a[N, P] : nonnegative\nparam lam[P] : positive\nobserved y[i in N] ~ Poisson(a[i] @ lam)"
+    fit = symem.parse(text).fit({"a": blur, "y": y}, starts=2)
+    assert fit.converged and "heading for zero" in messages(fit, "degenerate")
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, blur @ rate).sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "named"),
+    [
+        ([1, 2, 3, 4, 5, 6], [0, 0, 0, 1, 1, 1], "a and b are"),
+        ([1, 2, 3, 3, 5, 6], [0, 0, 0, 1, 1, 1], "a and b are"),
+        ([0, 0, 0, 1, 1, 1], [0, 1, 1, 0, 0, 0], "b is"),
+        ([1, 2, 3, 4, 5, 6], [0, 0, 1, 0, 1, 1], None),
+        ([1, 2, 3, 1, 2, 3], [0, 0, 0, 1, 1, 1], None),
+    ],
+)
+def test_separation_names_the_entries_that_have_no_estimate(x, y, named):
+    told = messages(symem.parse(LOGISTIC).fit({"x": x, "y": y}), "degenerate")
+    assert told.startswith(f"{named} heading for") if named else not told
+
+
+def test_a_heywood_case_is_named_and_reached(either_finish):
+    """With r12 r13 > r23, the first column's loading would exceed its sd. At the maximum it is the factor itself."""
+    target = np.array([[1, 0.8, 0.8], [0.8, 1, 0.5], [0.8, 0.5, 1]])
+    noise = np.random.default_rng(3).normal(size=(100, 3))
+    x = 10 * np.linalg.qr(noise - noise.mean(axis=0))[0] @ np.linalg.cholesky(target).T
+    fit = symem.parse("""dim N, D
+        param W[D] : real
+        param psi[D] : positive
+        latent f[i in N] ~ Normal(0, 1)
+        observed x[i in N, d in D] ~ Normal(W[d] * f[i], sqrt(psi[d]))""").fit({"x": x})
+    best = stats.norm.logpdf(x[:, 0]).sum() + stats.norm.logpdf(x[:, 1:], 0.8 * x[:, :1], 0.6).sum()
+    assert fit.loglik == pytest.approx(best, abs=1e-4)
+    assert messages(fit, "degenerate").startswith("psi[0] is heading for zero")
+    assert "infinity" not in messages(fit, "degenerate")
+
+
+def test_a_far_outlier_is_no_collapse():
+    x, y = np.array([1, 2, 3, 4, 5, 6, 7, 8, -99, 3.0]), np.array([2, 4, 6, 8, 10, 12, 14, 16, 5, 9999.0])
+    model = symem.parse("dim N\ninput x[N] : real\nparam b : real\nobserved y[i in N] ~ Normal(b * x[i], 1)")
+    assert model.fit({"x": x, "y": y}).params["b"] == pytest.approx(x @ y / (x @ x))
+
+
+def test_a_growth_curve_is_found_among_calendar_years():
+    rng = np.random.default_rng(4)
+    t = rng.uniform(1950, 2020, 60)
+    y = 9 * special.expit(0.3 * (t - 1968)) + rng.normal(size=60)
+    best = optimize.least_squares(lambda p: p[0] * special.expit(p[1] * (t - p[2])) - y, [9, 0.3, 1968])
+    fit = symem.parse("""dim N
+        input t[N] : real
+        param top, k, m : real
+        param s : positive
+        observed y[i in N] ~ Normal(top * logistic(k * (t[i] - m)), s)""").fit({"t": t, "y": y})
+    np.testing.assert_allclose([fit.params[name] for name in ("top", "k", "m")], best.x, rtol=1e-4)
+
+
+def test_split_and_merge_finds_every_one_of_many_clusters():
+    rng, count = np.random.default_rng(5), 14
+    sizes, centres = rng.integers(15, 90, count), np.cumsum(rng.uniform(7, 30, count))
+    z = np.repeat(np.arange(count), sizes)
+    x, model = rng.normal(centres[z]), symem.parse(MIXTURE.replace("s[K]", "s").replace("s[z[i]]", "s"))
+    known = model.fit({"x": x}, set={"K": count}, init={"mu": centres, "s": 1, "w": sizes / sizes.sum()})
+    fit = model.fit({"x": x}, set={"K": count})
+    assert fit.loglik == pytest.approx(known.loglik, abs=1e-4) and not fit.warnings
+    assert sum(start["objective"] > fit.loglik - 1e-3 for start in fit.starts) > 1
+
+
+def test_a_value_that_one_start_reached_is_warned_of_in_select_too():
+    x = np.random.default_rng(6).uniform(size=200)
+    chosen = symem.select(symem.parse(MIXTURE), {"x": x}, over={"K": [1, 7]}, starts=2)
+    first, second = (start["objective"] for start in chosen.fits[1].starts)
+    assert abs(first - second) > 1e-3
+    assert "K=7" in messages(chosen, "not_replicated").replace(" ", "") and not chosen.fits[0].warnings
