@@ -216,8 +216,9 @@ class Symbols:
                     ref,
                     notation.mean_of,
                 )
-        if (ref := stage.posterior) is not None:
-            self.normalised[ref.var] = tuple(n for n, at in enumerate(ref.positions) if at in self.derivation.states)
+            if ref == stage.posterior:
+                states = self.derivation.states
+                self.normalised[ref.var] = tuple(n for n, at in enumerate(ref.positions) if at in states)
 
     def _vector_dims(self) -> Iterator[str]:
         """The axes that the model multiplies along, as against those that it repeats over."""

@@ -248,7 +248,7 @@ class Quadratic:
             var, axes = slot.latent.var, slot.latent.axes
             mean, spread = self.means[(slot,)], self.covariances[slot, slot]
             cell = self.bucket.entry(slot.latent)
-            missing = 1 - Var(var.name, "seen", var.dims, "binary").at(*cell.positions)
+            missing = S.One - Var(var.name, "seen", var.dims, "binary").at(*cell.positions)
             both = missing * missing.xreplace(dict(zip(axes, slot.twins, strict=True)))
             row = self.bucket.array(f"filled_{var.name}", *axes)
             scatter = self.bucket.array(f"filled_covariance_{var.name}", *axes, *slot.twins)
