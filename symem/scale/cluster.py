@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -49,6 +49,9 @@ def connected(scheduler: Any, threads: int | None) -> Iterator[Any]:
             client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
         except TimeoutError:
             raise OptionError(f"the scheduler has had no worker for {WORKER_WAIT_SECONDS} seconds") from None
+        # Asked directly, as Dask waits for ever on a task that a worker cannot unpickle.
+        for version in client.run(_version_finder()).values():
+            _require_same_version(_version(), version)
         yield client
 
 
@@ -81,19 +84,33 @@ def _client_of(target: Any) -> Any:
         raise OptionError(f"--scheduler {target}: that is no address such as tcp://HOST:8786 ({error})") from None
 
 
-@lru_cache(maxsize=1)
-def _version() -> str:
-    """With a checksum of the source, since two installs from git can have one number and differ."""
-    sources = sorted(Path(__file__).parents[1].glob("*/**/*.py"))
-    checksum = zlib.crc32("".join(path.read_text(encoding="utf-8") for path in sources).encode())
-    return f"{metadata.version('symem')} ({checksum:08x})"
+def _version_finder() -> Callable[[], str]:
+    """A local function travels whole, so a worker can run it whatever symem it has."""
+
+    def version() -> str:
+        """With a checksum of the source, since two installs from git can have one number and differ."""
+        found = util.find_spec("symem")
+        if found is None or found.origin is None:
+            return "no symem"
+        sources = sorted(Path(found.origin).parent.glob("*/**/*.py"))
+        checksum = zlib.crc32("".join(path.read_text(encoding="utf-8") for path in sources).encode())
+        number = next((install.version for install in metadata.distributions(name="symem")), "from source")
+        return f"symem {number} ({checksum:08x})"
+
+    return version
+
+
+_version = lru_cache(maxsize=1)(_version_finder())
+
+
+def _require_same_version(ours: str, workers: str) -> None:
+    if ours != workers:
+        raise FitError(f"a worker has {workers}, but this process has {ours}. Install the same version on both")
 
 
 def _checked_task(version: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    if version != _version():
-        raise FitError(
-            f"a worker has symem {_version()}, but this process has {version}. Install the same version on both"
-        )
+    """For a worker that joins during the fit."""
+    _require_same_version(version, _version())
     return function(*arguments)
 
 

@@ -289,4 +289,6 @@ def random_recipe(seed):
     composer = Composer(seed)
     composer.one_of([composer.summed] * 6 + [composer.gaussian])()
     composer.priors_and_fixes()
+    if "first(i)" in composer.recipe.source:
+        composer.chance(0.4, "along")
     return composer.recipe

@@ -99,7 +99,7 @@ class Recipe:
     def source(self):
         laws = " ".join(variable.law for variable in self.variables)
         lines = [text for name, text in DENSITIES.items() if f"{name}(" in laws]
-        lines += ["dim N by g" if "first(i)" in laws else "dim N"]
+        lines += ["dim N by g" + " along day" * ("along" in self.features) if "first(i)" in laws else "dim N"]
         for dim, size in list(self.sizes.items())[1:]:
             if (factor := dim.lower()) in self.factors:
                 lines += [f"dim {dim}", f"input {factor}[{self.within.get(factor, 'N')}] : {dim}"]

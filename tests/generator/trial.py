@@ -26,6 +26,11 @@ class Trial:
         self.table = self.recipe.factors | self.recipe.inputs | self.data
         self.weights = None if weights is None else weights[self.recipe.unit]
         self.weight = 1.0 if weights is None else float(weights.mean())  # differences in loglik grow with it
+        if "along" in self.recipe.features:  # the rows come in any order, with their dates
+            days = np.random.default_rng(self.seed).permutation(self.recipe.sizes["N"])
+            self.table = {name: column[days] for name, column in self.table.items()}
+            self.table["day"] = (np.datetime64("2024-01-01") + days).astype(str)
+            self.weights = None if weights is None else self.weights[days]
 
     def run(self):
         self.check_loglik()
