@@ -95,12 +95,12 @@ def display_text(display: Display, columns: int) -> str:
 
 
 def as_latex(blocks: Sequence[Block], standalone: bool) -> str:
-    body = "\n".join(_latex_block(block) for block in blocks)
+    notation = latex.Latex()
+    body = "\n".join(_latex_block(block, notation) for block in blocks)
     return _PREAMBLE + body + "\n\n\\end{document}\n" if standalone else body.lstrip() + "\n"
 
 
-def _latex_block(block: Block) -> str:
-    notation = latex.Latex()
+def _latex_block(block: Block, notation: latex.Latex) -> str:
     match block:
         case Heading(0, title):
             return "\n\\begin{center}\\LARGE " + _inline(title, notation) + "\\end{center}"
@@ -113,7 +113,7 @@ def _latex_block(block: Block) -> str:
         case Display():
             return f"\\begin{{alignat*}}{{2}}\n{_alignment(_latex_rows(block, notation))}\n\\end{{alignat*}}"
         case Frame(inner):
-            body = "\n".join(map(_latex_block, inner))
+            body = "\n".join(_latex_block(part, notation) for part in inner)
             if body.count("\\\\\n") + len(inner) * 0.75 > _MOST_FRAMED_LINES:
                 rule = r"\noindent\rule{\linewidth}{0.6pt}"
                 return f"\n{rule}\\nopagebreak\n{body}\n\n\\nopagebreak{rule}"

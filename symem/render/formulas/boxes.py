@@ -130,6 +130,8 @@ def row(*items: Box, binding: Binding = Binding.ATOM) -> Box:
 def number(value: SupportsFloat) -> Box:
     """A number that is not negative."""
     text = str(value) if isinstance(value, Integral) else f"{float(value):.15g}"
+    if text.endswith("00000") and text.isdigit() and len(text) > 6 > len(text.rstrip("0")):
+        text = f"{float(value):.{len(text.rstrip('0')) - 1}e}"
     mantissa, _, power = text.partition("e")
     if not power:
         return Glyph(text)

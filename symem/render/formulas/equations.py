@@ -28,12 +28,13 @@ from ...algebra.nodes import (
     total,
     variables,
 )
-from ...algebra.products import Product, contracted, products, summed
-from ...algebra.tidy import joined, tidy
+from ...algebra.products import Product, contracted, monomials, products, summed
+from ...algebra.tidy import joined, tidy, without_common_factors
 from ...derive.derivation import Update
 from ...derive.joint.stacking import LONGEST_WRITTEN_FORM, is_stack_index, unstacked
 from ...derive.joint.terms import is_binary_dim
 from ...derive.stage import Definition
+from .collecting import with_repeats_named
 from .moments import Moments
 from .symbols import Symbols
 
@@ -81,6 +82,10 @@ class Equations:
                 target = symbols.expectation(key[1], *slots.values())
             self._by_value[key], self.named[target.var] = target.var, Definition(target, key[0])
         return self._by_value[key].at(*indices)
+
+    def shortened(self, exprs: Tuple) -> Tuple:
+        """With names for what they repeat."""
+        return with_repeats_named(exprs, lambda part: self.name(part, "ηζξκ" if part.is_Add else "pωqχ"))
 
     def _with_names(self, expr: Expr) -> Expr:
         return self._designs(self._moments.named(expr, self._product_moment))
@@ -224,13 +229,14 @@ class Equations:
         unknowns = [var for ref in update.entries for var in (ref.var, *self._members.get(ref.var, ()))]
         sides = []
         for equation, slopes in zip(update.equations, update.hessian, strict=True):
-            terms = [
-                contracted(Product.of(Mul(-slope, twin), tuple(i for i in twin.positions if i not in update.batch)))
-                for slope, twin in zip(slopes, update.twins, strict=True)
-                if slope != 0
-            ]
-            constant = replace_entries(equation, dict.fromkeys(unknowns, lambda *_: S.Zero))
-            sides.append((summed(terms), self._tidy(constant)))
+            left = []
+            for slope, twin in zip(slopes, update.twins, strict=True):
+                unknown = Product.of(-twin, tuple(index for index in twin.positions if index not in update.batch))
+                left += [contracted(unknown * term) for term in products(slope, _has_delta)]
+            right = monomials(self._tidy(replace_entries(equation, dict.fromkeys(unknowns, lambda *_: S.Zero))))
+            if len(update.entries) > 1:
+                left, right = without_common_factors([left, right], lambda f: f.is_Pow and f.exp.is_negative)
+            sides.append((summed(left), self._tidy(summed(right))))
         return sides
 
     def _solution(self, update: Update) -> Expr | None:
@@ -251,6 +257,12 @@ class Equations:
 
     def is_partly_fixed(self, update: Update) -> bool:
         return any(fix.param == var.name for fix in self.derivation.fixes for var in self.params(update))
+
+
+def _has_delta(expr: Expr) -> bool:
+    """Whether it is a sum or product with a delta between two axes in it."""
+    deltas = (delta for delta in expr.atoms(Same) if all(isinstance(side, Index) for side in delta.args))
+    return (expr.is_Add or expr.is_Mul) and next(deltas, None) is not None
 
 
 def _pinned_axis(delta: Expr) -> bool:

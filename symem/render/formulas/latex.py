@@ -5,8 +5,11 @@ A user's text is always set in math mode, one known command for each character, 
 
 from __future__ import annotations
 
+import itertools
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from anyascii import anyascii
 
 from .boxes import (
     Box,
@@ -28,7 +31,7 @@ from .boxes import (
     slashed,
     walk,
 )
-from .greek import GREEK
+from .greek import CYRILLIC, GREEK, GREEK_AS_LATIN
 
 
 def _commands(signs: str, names: str) -> dict[str, str]:
@@ -37,7 +40,7 @@ def _commands(signs: str, names: str) -> dict[str, str]:
 
 _SIGNS = (
     _commands("".join(GREEK.values()), " ".join(GREEK))
-    | _commands("εᵀ′∂∞ℓ∫…×*#", "varepsilon top prime partial infty ell int ldots times ast #")
+    | _commands("εᵀ′∂∇∞ℓ∫…×*#", "varepsilon top prime partial nabla infty ell int ldots times ast #")
     | _commands("←∼∝≠≤≥∈∉", "leftarrow sim propto ne le ge in notin")
     | _commands("⟨⟩‖|{}", "langle rangle Vert vert lbrace rbrace")
     | _commands("ℤ𝔼𝟙𝒬ℱ", "mathbb{Z} mathbb{E} mathbf{1} mathcal{Q} mathcal{F}")
@@ -59,9 +62,13 @@ _SIZES = ("", r"\big", r"\Big", r"\bigg", r"\Bigg")
 
 @dataclass(frozen=True)
 class Latex:
-    """The notation. On the `web`, any letter can be shown, and no `<` may stand in the source."""
+    """The notation. On the `web`, any letter can be shown, and no `<` may stand in the source.
+
+    Elsewhere a name in a script that TeX has no font for is `romanised`: each by another spelling, in sans serif.
+    """
 
     web: bool = False
+    romanised: dict[str, str] = field(default_factory=dict)
 
     def spell(self, box: Box, inline: bool = False) -> str:
         """The source of a box. `inline` is for a line of prose, or a script."""
@@ -119,13 +126,17 @@ class Latex:
         return self._word("mathit", name, inline)
 
     def _word(self, font: str, text: str, inline: bool) -> str:
+        if not self.web and _lacks_font(text):
+            spellings = (anyascii(text) + f"_{n}" * (n > 1) for n in itertools.count(1))
+            free = next(one for one in spellings if one not in self.romanised.values())
+            font, text = "mathsf", self.romanised.setdefault(text, free)
         size = _LONGEST_WORD if inline and not self.web else len(text) or 1
         pieces = [text[start : start + size] for start in range(0, len(text) or 1, size)]
-        return r"\allowbreak".join(rf"\{font}{{{self._escaped(piece)}}}" for piece in pieces)
+        return r"\allowbreak".join(rf"\{font}{{{self._escaped(piece, font)}}}" for piece in pieces)
 
-    def _escaped(self, text: str) -> str:
+    def _escaped(self, text: str, font: str) -> str:
         parts: list[str] = []
-        for sign in text if self.web else unicodedata.normalize("NFD", text):
+        for sign in text if self.web else _signs_of(text):
             if sign in _ACCENTS and parts:
                 parts[-1] = f"{_ACCENTS[sign]}{{{parts[-1]}}}"
             elif sign.isascii() and sign.isalnum():
@@ -140,6 +151,11 @@ class Latex:
                 parts.append(rf"\text{{{_TEXT_LETTERS[sign]}}}")
             elif self.web and sign.isalnum():
                 parts.append(rf"\text{{{sign}}}")
+            elif sign in GREEK_AS_LATIN:
+                parts.append(GREEK_AS_LATIN[sign])
+            elif sign in CYRILLIC:
+                face = "wncyi10" if font == "mathit" else "wncyr10"
+                parts.append(rf"\text{{\font\cy={face} at 1em\cy\char{CYRILLIC[sign]}}}")
             else:
                 parts.append(rf"{{\scriptstyle\langle\mathrm{{U{{+}}{ord(sign):04X}}}\rangle}}")
         return "".join(parts)
@@ -163,6 +179,16 @@ class Latex:
             first += r":\," + others.pop(0)
         below = r"\substack{" + r"\\ ".join([first, *others]) + "}" if others else first
         return rf"\{'sum' if box.sign == 'Σ' else 'prod'}_{{{below}}}"
+
+
+def _signs_of(text: str) -> str:
+    """With each accent apart from its letter, unless a font has the two as one."""
+    return "".join(sign if sign in CYRILLIC else unicodedata.normalize("NFD", sign) for sign in text)
+
+
+def _lacks_font(text: str) -> bool:
+    known = (_SIGNS, _IN_NAMES, _TEXT_LETTERS, GREEK_AS_LATIN, CYRILLIC)
+    return any(s.isalpha() and not s.isascii() and not any(s in table for table in known) for s in _signs_of(text))
 
 
 def is_small(fraction: Fraction) -> bool:
@@ -219,7 +245,7 @@ def width(box: Box, cramped: bool = False) -> float:
 
 
 def _width_of(text: str) -> float:
-    return sum(map(_sign_width, unicodedata.normalize("NFD", text)))
+    return sum(map(_sign_width, anyascii(text) + "_2" if _lacks_font(text) else _signs_of(text)))
 
 
 def _sign_width(sign: str) -> float:
@@ -231,4 +257,4 @@ def _sign_width(sign: str) -> float:
         return 0.85 if sign in "mw" else 0.53
     if sign.isascii() and sign.isalpha() or sign in _SIGNS or sign in _IN_NAMES or sign in _TEXT_LETTERS:
         return 1.05 if sign in "MW←⇒…∫" else 0.62 if sign.islower() else 0.8
-    return 4.5
+    return 0.9 if sign in CYRILLIC or sign in GREEK_AS_LATIN else 4.5

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, replace
 
-from sympy import Expr, Mul, Rational, S
+from sympy import Expr, Mul, S
 
 from ...algebra.nodes import Choose, First, Index, Indicator, Inverse, Largest, Not, Ref, Same, Total, free_indices
 from .atoms import Atoms, Axes
@@ -37,10 +37,11 @@ from .boxes import (
     transposed,
     walk,
 )
+from .collecting import without_content
 from .contraction import Link, NoMatrixForm, contract
 from .glossary import Glossary
 from .ordering import Order, oriented
-from .rewriting import Each, is_over_data, without_content
+from .rewriting import Each, is_over_data
 from .symbols import Letters, Symbols
 
 _MOST_TRIES = 64  # choices of which axes of a sum to absorb into matrix products
@@ -69,7 +70,7 @@ class Formulas:
         """An expression as a number, or as the vector or matrix along `axes`, which may raise `NoMatrixForm`."""
         if expr == 0:
             return Glyph("0")
-        if expr.is_Rational and expr.q >= 10 and 10**6 % expr.q == 0 and not axes:
+        if _is_decimal(expr) and not axes:
             return added([(bool(expr < 0), number(float(abs(expr))))])
         if expr.is_Add:
             content, rest = without_content(expr)
@@ -100,7 +101,7 @@ class Formulas:
         body, indices = series.opened()
         factors, coefficient = [factor for factor in Mul.make_args(body) if factor != 1], term.coefficient
         if isinstance(series, Total):
-            factors, coefficient = oriented(factors, coefficient, whole=body.is_Add)
+            factors, coefficient = oriented(factors, coefficient)
         term = replace(term, coefficient=abs(coefficient), factors=factors)
         vector = [index for index in indices if self._symbols.is_vector_axis(index) and isinstance(series, Total)]
         choices = (choice for size in range(len(vector), 0, -1) for choice in itertools.combinations(vector, size))
@@ -161,9 +162,8 @@ class Formulas:
         sums, matrices = above[len(short) :], self._matrices(replace(term, factors=shaped)) if active else []
         top = [*above, *matrices] if term.axes or short != above[: len(short)] else [*short, *matrices, *sums]
         coefficient = term.coefficient
-        numerator, denominator = (
-            (coefficient.p, coefficient.q) if isinstance(coefficient, Rational) else (coefficient, 1)
-        )
+        is_ratio = coefficient.is_Rational and not (_is_decimal(coefficient) and coefficient.p > 1)
+        numerator, denominator = (coefficient.p, coefficient.q) if is_ratio else (float(coefficient), 1)
         if denominator == 1 and not below:
             return _scaled(numerator, top)
         bottom = _scaled(denominator, [self.form(factor, term.letters) for factor in below])
@@ -216,6 +216,11 @@ class Formulas:
         return transposed(box) if link.rows is None else box
 
 
+def _is_decimal(expr: Expr) -> bool:
+    """Whether a fraction is better written with a point, as 0.15 is and 3/2 is not."""
+    return bool(expr.is_Rational and expr.q >= 10 and 10**12 % expr.q == 0 and expr.p < 10**12)
+
+
 def _is_identity(link: Link) -> bool:
     return isinstance(link.factor, Same) and {*link.factor.args} == {link.rows, link.columns}
 
@@ -243,5 +248,5 @@ def _count(sign: Series) -> Box:
     return row(Glyph("#"), Fenced(row(sign.range, *conditions), "{}"))
 
 
-def _scaled(scale: Expr | int, factors: list[Box]) -> Box:
+def _scaled(scale: float, factors: list[Box]) -> Box:
     return times(*factors) if scale == 1 else times(number(scale), *factors, tight=len(factors) == 1)

@@ -102,24 +102,16 @@ def _size(expr: Expr) -> int:
     return sum(1 for _ in parts_of(expr))
 
 
-def oriented(factors: list[Expr], coefficient: Expr, whole: bool = False) -> tuple[list[Expr], Expr]:
-    """The same product with each difference the natural way round: x − μ, μ − 20, a − 1, but 1 − p.
-
-    The `whole` body of a sum is turned only if all its terms are negative.
-    """
+def oriented(factors: list[Expr], coefficient: Expr) -> tuple[list[Expr], Expr]:
+    """The same product with each difference the natural way round: x − μ, μ − 20, a − 1, but 1 − p."""
     result = []
     for factor in factors:
         base, power = factor.as_base_exp()
-        if (
-            base.is_Add
-            and power.is_Integer
-            and power > 0
-            and _is_backwards(base, power, S.One if whole else coefficient)
-        ):
+        if base.is_Add and power.is_Integer and power > 0 and _is_backwards(base, power, coefficient):
             factor, coefficient = (-base) ** power, coefficient * S.NegativeOne**power
         elif isinstance(factor, Total) and coefficient < 0:
             body, indices = factor.opened()
-            inner, sign = oriented(list(Mul.make_args(body)), S.NegativeOne, whole=body.is_Add)
+            inner, sign = oriented(list(Mul.make_args(body)), S.NegativeOne)
             factor, coefficient = (total(Mul(*inner), *indices), -coefficient) if sign > 0 else (factor, coefficient)
         result.append(factor)
     return result, coefficient

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
-from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, pi
+from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, pi, sqrt
 
 from ...algebra.functions import (
     IMPOSSIBLE,
@@ -41,6 +41,7 @@ from ...algebra.nodes import (
     total,
 )
 from ...algebra.products import Product, contracted, monomials
+from .collecting import factored, rescaled, without_content
 from .symbols import Symbols
 
 
@@ -69,23 +70,17 @@ def plain(expr: Expr, symbols: Symbols) -> Expr:
         part = map_arguments(part, visit)
         if isinstance(part, Total):
             return _plain_sum(part, symbols)
-        return Mul(*(piece for factor in part.args for piece in without_content(factor))) if part.is_Mul else part
+        if not (part.is_Mul or part.is_Pow):
+            return part
+        return Mul(*(piece for f in Mul.make_args(part) for one in rescaled(f) for piece in without_content(one)))
 
     return visit(S(expr))
 
 
-def without_content(expr: Expr) -> tuple[Expr, Expr]:
-    """A number that every term of a sum has, up to its sign, and the sum without it."""
-    sizes = {abs(term.as_coeff_Mul()[0]) for term in expr.args} if expr.is_Add else {S.One}
-    size = sizes.pop() if len(sizes) == 1 else S.One
-    return (size, Add(*(term / size for term in expr.args))) if size != 1 and size.is_Rational else (S.One, expr)
-
-
 def _plain_sum(expr: Total, symbols: Symbols) -> Expr:
     body, indices = expr.opened()
-    sizes = [
-        f for f in Mul.make_args(body) if isinstance(f, Size) or _is_divisor(f) and free_indices(f).isdisjoint(indices)
-    ]
+    constant = (factor for factor in Mul.make_args(body) if free_indices(factor).isdisjoint(indices))
+    sizes = [factor for factor in constant if isinstance(factor, Size) or factor.is_number or _is_divisor(factor)]
     coefficient, body = without_content(body / Mul(*sizes))
     coefficient *= Mul(*sizes)
     term = Product(coefficient, Mul.make_args(body), indices)
@@ -126,7 +121,25 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
             return log(Not(Both(*(factor for factor in part.args if factor != IMPOSSIBLE))))
         return _written_out(map_arguments(part, visit))
 
-    return visit(plain(expr, symbols))
+    def prepared(part: Expr) -> Expr:
+        if isinstance(part, Ref):
+            return part
+        part = map_arguments(part, prepared)
+        if part.is_Add and not is_over_data(part, symbols, anywhere=True) and not any(map(is_measure, parts_of(part))):
+            return factored(part, symbols.is_vector_axis)
+        return _with_normal_density(part) if isinstance(part, exp) else part
+
+    return visit(plain(prepared(S(expr)), symbols))
+
+
+def _with_normal_density(power: Expr) -> Expr:
+    """exp(−x²/2) / Φ(x), or a power of it, in terms of φ(x) / Φ(x)."""
+    for n, cdf in (term.as_coeff_Mul() for term in Add.make_args(power.args[0])):
+        if isinstance(cdf, LogNormalCdf) and n < 0 and (power.args[0] - n * (cdf + cdf.args[0] ** 2 / 2)).expand() == 0:
+            x = cdf.args[0]
+            density = Named(Symbol("normal_pdf"), -x if x.could_extract_minus_sign() else x)
+            return (sqrt(2 * pi) * density / Named(Symbol("normal_cdf"), x)) ** -n
+    return power
 
 
 def _written_out(part: Expr) -> Expr:
@@ -192,7 +205,8 @@ def _collected(expr: Expr, symbols: Symbols) -> Expr:
     for common, terms in groups.items():
         scale = min((term.as_coeff_Mul()[0] for term in terms), key=lambda number: (abs(number), number))
         scale = scale if scale.is_Rational and abs(scale.p) == 1 else S.One
-        result.append(Mul(scale, common, Add(*(term / common / scale for term in terms))) if terms[1:] else terms[0])
+        rest = factored(Add(*(term / common / scale for term in terms)), symbols.is_vector_axis)
+        result.append(Mul(scale, common, rest) if terms[1:] else terms[0])
     return Add(*result)
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sympy import Expr, Tuple
+from sympy import Expr
 
-from ...algebra.nodes import Ref, free_indices, fresh, parts_of, total
+from ...algebra.nodes import Ref, fresh, parts_of, total
 from ...derive.derivation import Update
 from ..document import Block, Line, Paragraph, display, heading, line, names, say
 from ..formulas.boxes import (
     MINUS,
     ONE,
     PLUS,
-    THIN,
     ZERO,
     Box,
     Fenced,
@@ -21,21 +20,18 @@ from ..formulas.boxes import (
     Glyph,
     added,
     inverted,
-    listed,
-    raised,
     row,
     times,
-    transposed,
 )
-from ..formulas.contraction import NoMatrixForm
 from ..formulas.symbols import Letters
 from ..formulas.writer import finite
+from .newton import newton_blocks
 from .notes import notes
 from .theory import Theory
 
 _MOST_NAMES = 6  # in a heading
-_MOST_PARTS = 300  # nodes in the equations of a numeric update, or in one block of its Hessian
-_PARTIAL, _TWO = Glyph("∂"), Glyph("2")
+_MOST_PARTS = 300  # nodes in the equations of a numeric update
+_PARTIAL = Glyph("∂")
 
 
 class Account:
@@ -83,7 +79,7 @@ class Account:
     @property
     def _shows_substituted(self) -> bool:
         """With the closed forms written into them, a numeric update's equations can be too long to read."""
-        return self.update.rule != "newton" or _is_short(Tuple(*self.update.equations))
+        return self.update.rule != "newton" or sum(1 for e in self.update.equations for _ in parts_of(e)) <= _MOST_PARTS
 
     def blocks(self) -> Iterator[Block]:
         """The whole argument."""
@@ -163,58 +159,7 @@ class Account:
         if self._shows_substituted and update.equations != update.gradients[: len(update.equations)]:
             yield say("The equation that it solves is then")
             yield display(*self.result())
-        yield from self._newton_step()
-
-    def _newton_step(self) -> Iterator[Block]:
-        """The Hessian's blocks on and above its diagonal, and the step."""
-        update, entries = self.update, self.update.entries + self.update.companions
-        blocks = [
-            (ref, *pair)
-            for n, ref in enumerate(entries)
-            for pair in zip(update.twins[n:], update.hessian[n][n:], strict=True)
-        ]
-        blocks = [block for block in blocks if block[2] != 0]
-        if blocks and all(_is_short(value) for *_, value in blocks):
-            zeros = len(blocks) < len(entries) * (len(entries) + 1) // 2
-            yield say("The second derivatives" + " that are not 0" * zeros + " are")
-            yield display(*(self._second_derivative(*block) for block in blocks))
-            yield from notes(self.writer)
-        else:
-            yield say("The second derivatives are " + ("too long to print." if blocks else "0."))
-        gradient, hessian, length = self.theory.newton_symbols
-        unknowns = [self.writer.equation(ref, letters=self._letters)[0] for ref in entries]
-        vector = unknowns[0] if len(unknowns) == 1 else transposed(Fenced(listed(unknowns)))
-        each = [self._letters[index] for index in update.batch if not self.writer.symbols.is_vector_axis(index)]
-        lead = say("With {} for the gradient and {} for the Hessian in {}", gradient, hessian, names(unknowns))
-        yield say("{}, Newton's method repeats{}", lead, say(", for each {},", names(each)) if each else "")
-        yield display(line(vector, "←", vector, MINUS, times(length, inverted(hessian), gradient)))
-        scale = " A constrained parameter takes this step on an unconstrained scale."
-        yield say(
-            "The step length {} is cut back from 1 until {} does not fall."
-            + scale * any(ref.var.domain != "real" for ref in entries),
-            length,
-            self.theory.objective,
-        )
-
-    def _second_derivative(self, ref: Ref, twin: Ref, value: Expr) -> Line:
-        """A block of the Hessian: as a matrix or a vector if it can be, and else by its typical entry."""
-        writer, value = self.writer, self.writer.readable(finite(value))
-        ends = [
-            tuple(at for at in one.positions[-1:] if writer.symbols.is_vector_axis(at) and at not in self.update.batch)
-            for one in (ref, twin)
-        ]
-        for rows, columns in (ends, ((), ())):
-            indices = [*ref.positions, *twin.positions, *sorted(free_indices(value), key=str)]
-            letters = writer.symbols.letters((at for at in indices if at not in rows + columns), self._letters)
-            try:
-                formula = writer.form(value, letters, rows + columns)
-            except NoMatrixForm:
-                continue
-            break
-        first, second = writer.form(ref, letters, rows), writer.form(twin, letters, columns)
-        both = row(first, THIN, _PARTIAL, transposed(second) if rows and columns else second)
-        by = row(_PARTIAL, raised(first, _TWO) if ref == twin else both)
-        return line(Fraction(row(raised(_PARTIAL, _TWO), self.theory.objective), by), "=", formula)
+        yield from newton_blocks(self.theory, update, self._letters)
 
     def _substitution(self) -> Paragraph:
         others = [Account(self.theory, update).subject for update in self.update.profiled]
@@ -232,10 +177,6 @@ class Account:
         elif self.update.value is None:
             yield say("Solve for {}:", self.subject)
         yield display(*lines)
-
-
-def _is_short(expr: Expr) -> bool:
-    return sum(1 for _ in parts_of(expr)) <= _MOST_PARTS
 
 
 def accounts(theory: Theory) -> list[Account]:

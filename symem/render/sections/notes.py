@@ -80,6 +80,7 @@ def _function_clause(name: str, symbol: Box) -> Paragraph | None:
     meanings = {
         "digamma": "the digamma function",
         "normal_cdf": "the standard normal distribution function",
+        "normal_pdf": "the standard normal density",
         "besseli": "the modified Bessel function of the first kind",
     }
     if name in meanings:
