@@ -1,12 +1,14 @@
 """Small models of every kind, derived once."""
 
 from functools import cache
+from pathlib import Path
 
 import pytest
 
 from symem.derive import derive
 from symem.derive.derivation import Gaps
 from symem.model import check_model
+from tests.generator.models import random_recipe
 
 MIXTURE = "dim N\ndim K = 2\nparam w[K] : simplex\nlatent z[i in N] ~ Categorical(w)\n"
 WIDE = range(1, 31)
@@ -159,11 +161,16 @@ MODELS = {
         observed y_1[i in N] ~ Normal(
             mean_of_the_first_measurement_in_each_class[ζ[i]] + (_local if ζ[i] == "}\\input{x}" else 0), 1)""",
 }
+UNFORESEEN = {
+    text.split()[1]: text for text in Path(__file__).with_name("unforeseen.em").read_text("utf-8").split("\n\n")
+}
 
 
 @cache
 def _derived(name):
-    return derive(check_model(MODELS[name]), gaps=Gaps(missing=frozenset("x")) if name == "missing" else None)
+    """A model by its name, or a generated one by its seed."""
+    source = random_recipe(name).source if isinstance(name, int) else (MODELS | UNFORESEEN)[name]
+    return derive(check_model(source), gaps=Gaps(missing=frozenset("x")) if name == "missing" else None)
 
 
 @pytest.fixture(scope="session")

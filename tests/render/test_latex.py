@@ -10,6 +10,8 @@ import pytest
 from symem.derive import derive
 from symem.model import check_model
 from symem.render import render
+from symem.render.formulas.boxes import Letter
+from symem.render.formulas.latex import Latex
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.em"))
 needs_pdflatex = pytest.mark.skipif(shutil.which("pdflatex") is None, reason="pdflatex is not installed")
@@ -64,3 +66,16 @@ def test_names_and_levels_stay_text_in_markdown(derived):
     source = render(derived("awkward"), "markdown")
     assert not re.search(r"[<>`\x1b]|\]\(y\)|\\input", source)
     assert r"\text{日}" in source
+
+
+@needs_pdflatex
+def test_non_latin_names_typeset(derived, tmp_path):
+    source = render(derived("смесь"), "latex", standalone=True)
+    assert "U{+}" not in source
+    assert r"\mathsf{ShenZhang}" in source
+    assert complaints(source, tmp_path) == []
+
+
+def test_names_that_sound_alike_are_romanised_apart():
+    notation = Latex()
+    assert [notation.spell(Letter(name)) for name in "事是事"] == [r"\mathsf{Shi}", r"\mathsf{Shi\_2}", r"\mathsf{Shi}"]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -13,6 +14,13 @@ from symem.render.formulas.rewriting import Named, gathered
 from symem.render.formulas.writer import Writer, finite
 
 SIZE = 2
+NAMED = {
+    "gamma": math.gamma,
+    "factorial": lambda n: math.gamma(n + 1),
+    "normal_cdf": NormalDist().cdf,
+    "normal_pdf": NormalDist().pdf,
+    "determinant": np.linalg.det,
+}
 FUNCTIONS = {
     sympy.Add: lambda *terms: math.fsum(terms),
     sympy.Mul: lambda *factors: math.prod(factors),
@@ -20,6 +28,7 @@ FUNCTIONS = {
     sympy.exp: math.exp,
     functions.log: math.log,
     functions.LogGamma: math.lgamma,
+    functions.LogNormalCdf: lambda x: math.log(NormalDist().cdf(x)),
     functions.Polygamma: lambda order, x: x + order,  # never rewritten, so any function will do
     functions.Logistic: lambda x: 1 / (1 + math.exp(-x)),
     functions.Softplus: lambda x: math.log1p(math.exp(x)),
@@ -30,14 +39,22 @@ FUNCTIONS = {
     nodes.Both: lambda *conditions: all(conditions),
     nodes.Less: lambda a, b: a < b,
     nodes.Choose: lambda at, *options: options[at],
+    nodes.Inverse: lambda matrix, *at: np.linalg.inv(matrix)[at],
+    nodes.LogDet: lambda matrix: math.log(np.linalg.det(matrix)),
 }
 
 
 class World:
-    """Random values for every array, with every axis of size 2."""
+    """Random values for every array. A stack holds its members, and a named array has the value that defines it."""
 
-    def __init__(self):
-        self.random, self.arrays = np.random.default_rng(0), {}
+    def __init__(self, writer):
+        self.random, self.arrays, self.writer = np.random.default_rng(0), {}, writer
+        self.members = {stack.var: stack.members for stack in writer.derivation.stacks}
+        self.sizes = {var.dims[-1]: len(members) for var, members in self.members.items()}
+
+    def grid(self, indices):
+        choices = itertools.product(*(range(self.sizes.get(index.dim, SIZE)) for index in indices))
+        return [dict(zip(indices, choice, strict=True)) for choice in choices]
 
     def array(self, var):
         if var not in self.arrays:
@@ -47,39 +64,102 @@ class World:
                 values = np.ones(shape)
             elif var.domain in ("level", "count", "binary"):
                 values = np.arange(values.size).reshape(shape) % SIZE
-            elif var.role == "posterior" and var.domain == "probability":
-                values /= values.sum(axis=0)
+            elif var in self.writer.symbols.normalised:
+                values /= values.sum(axis=self.writer.symbols.normalised[var], keepdims=True)
+            elif self.writer.symbols.array(var).symmetric:
+                for a, b in itertools.combinations(range(len(shape)), 2):
+                    values = values + values.swapaxes(a, b) if var.dims[a] == var.dims[b] else values
             self.arrays[var] = values
         return self.arrays[var]
 
+    def entry(self, var, positions):
+        """An entry, with a stack's by the name of its member."""
+        return (self.members[var][positions[-1]], positions[:-1]) if var in self.members else (var, positions)
+
     def value(self, expr, at):
         if isinstance(expr, nodes.Index):
-            return at.get(expr, 1)
+            return at[expr]
         if isinstance(expr, nodes.Size):
-            return SIZE
+            return self.sizes.get(expr.dim, SIZE)
         if not expr.args:
             return int(expr) if expr.is_Integer else float(expr)
-        if isinstance(expr, nodes.Total):
-            choices = itertools.product(range(SIZE), repeat=len(expr.args) - 1)
-            return sum(self.value(expr.args[0], at | dict(zip(expr.args[1:], c, strict=True))) for c in choices)
-        values = [self.value(arg, at) for arg in expr.args[isinstance(expr, nodes.Ref | Named) :]]
+        if isinstance(expr, nodes.Binder):
+            values = np.array([self.value(expr.args[0], at | choice) for choice in self.grid(expr.args[1:])])
+            if isinstance(expr, nodes.Matrix):
+                return values.reshape(math.isqrt(len(values)), -1)
+            return float(values.sum() if isinstance(expr, nodes.Total) else np.logaddexp.reduce(values))
+        values = tuple(self.value(arg, at) for arg in expr.args[isinstance(expr, nodes.Ref | Named) :])
         if isinstance(expr, nodes.Ref):
-            return self.array(expr.var)[tuple(values)].item()
+            if named := self.writer.equations.named.get(expr.var):
+                return self.value(named.value, dict(zip(named.target.positions, values, strict=True)))
+            var, positions = self.entry(expr.var, values)
+            return self.array(var)[positions].item()
         if isinstance(expr, Named):
-            return math.gamma(values[0] + (expr.args[0].name == "factorial"))
+            return NAMED[expr.args[0].name](*values)
         return values[0] == values[1] if isinstance(expr, nodes.Same) else FUNCTIONS[type(expr)](*values)
+
+    def table(self, rows):
+        """The value of each expression at every entry of the arrays that stand before it."""
+        table = {}
+        for *refs, expr in rows:
+            for at in self.grid(list(dict.fromkeys(index for ref in refs for index in ref.positions))):
+                key = tuple(self.entry(ref.var, tuple(at[index] for index in ref.positions)) for ref in refs)
+                table[key] = self.value(expr, at)
+        return table
+
+
+def second_derivatives(update):
+    rows = zip(update.entries + update.companions, update.hessian, strict=False)
+    return [(ref, twin, finite(value)) for ref, row in rows for twin, value in zip(update.twins, row, strict=True)]
 
 
 @pytest.mark.parametrize(
-    "name", ["coins", "normal", "gamma", "inflated", "raters", "hmm", "student_mixture", "walk", "items", "survival"]
+    "name",
+    [
+        *("coins", "normal", "gamma", "inflated", "raters", "hmm", "student_mixture", "walk", "items", "survival"),
+        *("latent_covariate", "growth", "experts", "driven", "analysers", "shared_effect", "treatment", "trend"),
+        *("probit", "overdispersed"),
+    ],
 )
 def test_rewriting_keeps_the_value(derived, name):
-    derivation, world = derived(name), World()
+    derivation = derived(name)
     writer = Writer(derivation)
-    pairs = [(finite(derivation.q), gathered(finite(derivation.q), writer.symbols))]
-    pairs += [(slope, slope) for update in derivation.updates.values() for slope in update.gradients]
-    for run, shown in pairs:
-        assert world.value(writer.readable(shown), {}) == pytest.approx(world.value(run, {}), rel=1e-10)
+    world, equations = World(writer), writer.equations
+
+    def assert_equal(run, shown):
+        printed = [(*refs, writer.readable(finite(expr))) for *refs, expr in shown]
+        assert world.table(printed) == pytest.approx(world.table(run), rel=1e-9)
+
+    assert_equal([(finite(derivation.q),)], [(gathered(finite(equations.q), writer.symbols),)])
+    for run, shown in zip(derivation.steps, equations.steps, strict=True):
+        assert_equal(*(list(zip(one.entries, one.gradients, strict=False)) for one in (run, shown)))
+        if run.value is not None:
+            assert_equal(*([(one.entries[0], one.value)] for one in (run, shown)))
+        if run.rule == "newton":
+            refs, twins, values = zip(*second_derivatives(shown), strict=True)
+            shortened = equations.shortened(sympy.Tuple(*values))
+            assert_equal(second_derivatives(run), zip(refs, twins, shortened, strict=True))
+
+
+@pytest.mark.parametrize("name", ["errors_in_variables", "analysers", "shared_effect", "shrunk_lines"])
+def test_the_printed_normal_equations_hold_where_the_gradient_is_zero(derived, name):
+    writer = Writer(derived(name))
+    world = World(writer)
+    run, shown = next(p for p in zip(derived(name).steps, writer.equations.steps, strict=True) if p[0].rule == "linear")
+    unknowns = [key for (key,) in world.table([(ref, ref) for ref in run.entries])]
+
+    def gradient(values):
+        for (var, at), value in zip(unknowns, values, strict=True):
+            world.array(var)[at] = value
+        return np.array(list(world.table(zip(run.entries, run.gradients, strict=True)).values()))
+
+    at_zero = gradient(np.zeros(len(unknowns)))
+    jacobian = np.transpose([gradient(unit) - at_zero for unit in np.eye(len(unknowns))])
+    assert gradient(np.linalg.solve(jacobian, -at_zero)) == pytest.approx(0, abs=1e-8)
+    pairs = writer.equations.normal_equations(shown) if shown.value is None else [(shown.entries[0], shown.value)]
+    for ref, sides in zip(shown.entries, pairs, strict=True):
+        left, right = (world.table([(ref, writer.readable(side))]) for side in sides)
+        assert left == pytest.approx(right, rel=1e-7)
 
 
 def evaluated(expr, arrays, **scalars):

@@ -195,3 +195,32 @@ param σ, ж : positive
 latent класс[i in N] ~ Categorical(вес)
 observed 身長[i in N] ~ Normal(μέσος[класс[i]] + größe[класс[i]] * 年齢[i], σ)
 observed número[i in N] ~ Poisson(ж)
+
+model probit
+dim N
+dim K = 2
+input x[N] : real
+param w[K] : simplex
+param a[K], b : real
+prior b ~ Normal(0.8, 2)
+latent z[i in N] ~ Categorical(w)
+observed y[i in N] ~ Binomial(6, normal_cdf(a[z[i]] + b * x[i]))
+
+model overdispersed
+dim N
+input x[N] : real
+param a, b : real
+param k : positive
+latent u[i in N] ~ Normal(0, 1)
+observed y[i in N] ~ NegativeBinomial(exp(a + u[i] + b * x[i]), k)
+
+model shrunk_lines
+dim N
+dim K = 2
+input x[N] : real
+param w[K] : simplex
+param a[K], b : real
+param sigma[K] : positive
+prior a ~ Normal(10, 7.5)
+latent z[i in N] ~ Categorical(w)
+observed y[i in N] ~ Normal(a[z[i]] + b * x[i], sigma[z[i]])

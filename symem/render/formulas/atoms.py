@@ -47,6 +47,7 @@ from .boxes import (
     Word,
     applied,
     call,
+    enclosed,
     indexed,
     inverted,
     joined,
@@ -282,9 +283,10 @@ class Atoms:
         if isinstance(expr, Abs) or name == "determinant":
             return Fenced(arguments[0], "||")
         if name == "factorial":
-            return row(arguments[0], Glyph("!"))
+            return row(enclosed(arguments[0]), Glyph("!"))
         if isinstance(expr, Polygamma):
             digamma = self.glossary.function("digamma")
+            self.glossary.mention("digamma" if expr.args[0] == 0 else "polygamma")
             return call(digamma if expr.args[0] == 0 else raised(digamma, Fenced(arguments[0])), arguments[1])
         if name == "besseli":
             return call(indexed(self.glossary.function(name), arguments[0]), arguments[1])
@@ -299,5 +301,7 @@ class Atoms:
         event = row(call(Word(family.name), *arguments), Operator(">" if upper else "<"), bound)
         formals = self.symbols.derivation.families[family.name].formals if orders else ()
         slopes = [indexed(Glyph("∂"), Word(formals[order].var.name)) for order in orders]
+        if orders:
+            self.glossary.mention("tail slope")
         words = [*slopes, *[Word("log")] * logged, row(Word("Pr"), Fenced(event, "[]"))]
         return Row((*joined(words, THIN),), Binding.CALL)

@@ -6,7 +6,22 @@ from collections.abc import Hashable
 
 from ...algebra.nodes import Choose, Ref, Select, Var, fresh
 from ..document import Block, Line, Paragraph, display, line, names, say
-from ..formulas.boxes import EQUALS, GIVEN, MINUS, ONE, Box, Fenced, Glyph, Letter, Operator, Word, call, indexed, row
+from ..formulas.boxes import (
+    EQUALS,
+    GIVEN,
+    MINUS,
+    ONE,
+    Box,
+    Fenced,
+    Glyph,
+    Letter,
+    Operator,
+    Word,
+    call,
+    indexed,
+    raised,
+    row,
+)
 from ..formulas.writer import Writer
 
 
@@ -47,6 +62,11 @@ def _clause(writer: Writer, key: Hashable) -> Paragraph | None:
         return say("{} is a mean under the posterior", Glyph("𝔼"))
     if key == "conditional mean":
         return say("{} is a mean under the posterior, given the state in its subscript", Glyph("𝔼"))
+    if key == "polygamma":
+        digamma = writer.glossary.function("digamma")
+        return say("{} is the derivative of {}", raised(digamma, Fenced(ONE)), digamma)
+    if key == "tail slope":
+        return say("{} is a derivative by the distribution's argument in its subscript", Glyph("∂"))
     if key == "pi":
         circle = writer.symbols.general["pi"]
         return None if circle == Letter("π") else say("{}", row(circle, EQUALS, Glyph("3.14159…")))

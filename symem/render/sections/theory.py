@@ -55,8 +55,8 @@ class Theory:
 
     @cached_property
     def newton_symbols(self) -> list[Box]:
-        """The gradient, the Hessian and the step length."""
-        return [self.writer.symbols.invent(stems) for stems in ("gGFU", "HJM", "sρτε")]
+        """The Hessian, the step length and the vector of unknowns."""
+        return [self.writer.symbols.invent(stems) for stems in ("HJM", "sρτε", "ϑφω")]
 
     def hidden_name(self, var: Var) -> Box:
         name = self.writer.symbols.user(var.name)
