@@ -77,12 +77,27 @@ class Model:
         return Derivation(derive(self._checked, fixes=self._fixes(fix_statements(fix))))
 
     def compile(
-        self, output: PathLike | None = None, *, set: Mapping[str, Any] | None = None, fix: Fixes | None = None
+        self,
+        output: PathLike | None = None,
+        *,
+        set: Mapping[str, Any] | None = None,
+        fix: Fixes | None = None,
+        plain: bool = False,
+        gaps: bool = False,
     ) -> str:
-        """The source of a fitter that needs only numpy and scipy. With `output`, it is also written there."""
-        from ..backends.standalone import standalone_module
+        """The source of a fitter that needs only numpy and scipy. With `output`, it is also written there.
 
-        source = standalone_module(self._checked, self._settings(set), self._fixes(fix_statements(fix)))
+        `plain` gives the printed algorithm as a short script, and `gaps` lets that take empty cells and known latents.
+        """
+        from ..backends.plain import plain_script
+        from ..backends.standalone import derived_with_gaps, standalone_module
+        from ..derive import derive
+
+        settings, fixes = self._settings(set), self._fixes(fix_statements(fix))
+        if plain:
+            source = plain_script((derived_with_gaps if gaps else derive)(self._checked, fixes), settings)
+        else:
+            source = standalone_module(self._checked, settings, fixes)
         if output is not None:
             write_text(output, source, self._inputs)
         return source

@@ -117,7 +117,7 @@ class _Named:
 def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes: Iterable[Fix]) -> str:
     """The module's text."""
     fixes = tuple(fixes)
-    complete, general = derive(model, fixes), _general(model, fixes)
+    complete, general = derive(model, fixes), derived_with_gaps(model, fixes)
     masked = tuple(sorted(general.gaps.missing | general.gaps.labelled))
     functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
     rules: set[str] = set()
@@ -141,7 +141,7 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
     )
 
 
-def _general(model: CheckedModel, fixes: tuple[Fix, ...]) -> Derivation:
+def derived_with_gaps(model: CheckedModel, fixes: tuple[Fix, ...]) -> Derivation:
     """The derivation with as many kinds of gap as have an E-step."""
     labelled = frozenset(latent.name for latent in model.schema.having("latent") if latent.of is not None)
     unread = [variable for variable in model.schema.having("observed") if not variable.read]

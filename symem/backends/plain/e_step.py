@@ -1,0 +1,175 @@
+"""The E-step's equations as statements, each after those that it reads.
+
+Equations that read each other form a loop. It runs over the rows if they read the row before or after, and else until
+they settle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from sympy import Expr, S
+
+from ...algebra.nodes import Index, LogSumExp, Next, Previous, Ref, Var, has_role, parts_of, variables
+from ...derive.stage import Definition, Solve, Stage, Step
+from .arrays import Code, shape_text, tuple_text
+from .layout import Assign, Statement, Suite
+from .printed import unweighted
+from .printer import ArrayPrinter
+from .scope import Scope
+
+_MOST_SWEEPS = 1000
+
+
+class Equations:
+    """The equations of some stages, by the array that each defines."""
+
+    def __init__(self, scope: Scope, stages: Iterable[Stage]) -> None:
+        self._scope = scope
+        self._sources: dict[Var, Definition | Solve] = {}
+        self._originals: dict[Var, Definition] = {}
+        self._steps: dict[Var, Step] = {}
+        sums: dict[Expr, Expr] = {}  # a sum that has a name is not taken again
+        for step in (step for stage in stages for step in stage.steps):
+            for part in step.steps if isinstance(step, Solve) else [step]:
+                for one in part.equations:
+                    var, value = one.target.var, S(one.value).xreplace(sums)
+                    self._sources[var] = replace(one, value=scope.printed.expression(value))
+                    self._originals[var], self._steps[var] = one, part
+                    sums |= {one.value: one.target} if isinstance(one.value, LogSumExp) else {}
+            if isinstance(step, Solve) and step.searches:
+                self._sources |= {ref.var: step for ref in step.results}
+        self._sources |= {var: replace(one, value=unweighted(one.value)) for var, one in scope.printed.named.items()}
+
+    @property
+    def arrays(self) -> list[Var]:
+        return list(self._sources)
+
+    def of_data(self, wanted: Collection[Var]) -> list[Var]:
+        """Among the wanted arrays and those that they read, the ones that the data alone give, as design vectors."""
+        used = {*wanted, *(read for var in wanted for read in self._reached(var))}
+        named = (one for var, one in self._scope.printed.named.items() if var in used)
+        return [one.target.var for one in named if not has_role(one.value, "posterior", "shown", "param")]
+
+    def statements(self, wanted: Iterable[Var], known: Collection[Var] = ()) -> list[Statement]:
+        """What defines the wanted arrays, given the known ones."""
+        written: list[Statement] = []
+        done = set(known)
+
+        def visit(var: Var) -> None:
+            if var in done:
+                return
+            source, cycle = self._sources[var], self._cycle(var)
+            members = [ref.var for ref in source.results] if isinstance(source, Solve) else cycle or [var]
+            done.update(members)
+            for other in self._in_order(read for member in members for read in self._reads(member)):
+                visit(other)
+            if isinstance(source, Solve):
+                written.extend(self._search(source))
+            else:
+                written.extend(self._loop(cycle) if cycle else [self._assignment(var)])
+
+        for var in self._in_order(wanted):
+            visit(var)
+        return written
+
+    def _cycle(self, var: Var) -> list[Var]:
+        """The arrays of an array's loop, if it is in one. The recursions of one step share a loop."""
+        if var not in (below := self._reached(var)):
+            return []
+        beside = [one.target.var for one in self._steps[var].equations] if var in self._steps else []
+        mutual = [other for other in below if var in self._reached(other)]
+        return self._in_order([*mutual, *(other for other in beside if other in self._reached(other))])
+
+    def _in_order(self, arrays: Iterable[Var]) -> list[Var]:
+        chosen = set(arrays)
+        return [var for var in self._sources if var in chosen]
+
+    def _definition(self, var: Var) -> Definition:
+        source = self._sources[var]
+        assert isinstance(source, Definition)
+        return source
+
+    def _direct(self, definition: Definition) -> set[Var]:
+        """The arrays that an equation reads, and the points of each search along which it has an axis."""
+        searches = (source for source in self._sources.values() if isinstance(source, Solve))
+        points = {one.results[0].var for one in searches if one.arguments[0].var.dims[-2] in definition.target.var.dims}
+        return points | (variables(definition.value) & self._sources.keys())
+
+    def _reads(self, var: Var) -> set[Var]:
+        """The arrays that must be known first. For a search, those that its function reads and does not itself find."""
+        source = self._sources[var]
+        if isinstance(source, Definition):
+            return self._direct(source)
+        inside = self._searched(source)
+        return {read for other in inside for read in self._reads(other)} - inside - {ref.var for ref in source.results}
+
+    def _reached(self, var: Var) -> set[Var]:
+        found, fresh = set[Var](), self._reads(var)
+        while fresh:
+            found |= fresh
+            fresh = {read for other in fresh for read in self._reads(other)} - found
+        return found
+
+    def _searched(self, search: Solve) -> set[Var]:
+        """The arrays that a search's function must work out again at each point."""
+        function, point = search.arguments[0].var, search.results[0].var
+        inside, met = {function}, {function}
+        queue, links = [function], {}
+        while queue:
+            var = queue.pop()
+            source = self._sources[var]
+            if isinstance(source, Definition):
+                links[var] = self._direct(source)
+            else:  # the points of this search and of those around it are given; a search within it is made again
+                is_given = source.arguments[0].var.dims[-2] in function.dims
+                links[var] = set() if is_given else {source.arguments[0].var}
+            queue += links[var] - met
+            met |= links[var]
+        while fresh := {var for var in met - inside if not links[var].isdisjoint({point, *inside} - {function})}:
+            inside |= fresh
+        return inside
+
+    def _assignment(self, var: Var, row: Index | None = None) -> Assign:
+        """One equation: for the whole array, or for one row of it."""
+        scope, definition = self._scope, self._definition(var)
+        positions = scope.laid_out(var, definition.target.positions)
+        printer = ArrayPrinter(scope, {} if row is None else {row: scope.own("t")})
+        target = printer.at(Code(scope.array(var)), positions)
+        value = printer.code(definition.value, target.axes, broadcast=row is None)
+        return Assign(target.text, value.text, scope.printed.definition(self._originals.get(var, definition)))
+
+    def _loop(self, cycle: list[Var]) -> Iterator[Statement]:
+        scope = self._scope
+        names = ", ".join(map(scope.array, cycle))
+        refs = [part for var in cycle for part in parts_of(self._definition(var).value) if isinstance(part, Ref)]
+        steps = [at for ref in refs if ref.var in cycle for at in ref.positions if isinstance(at, Previous | Next)]
+        filling = ["ones" if var.domain == "positive" else "zeros" for var in cycle]
+        starts = (f"np.{fill}({shape_text(scope.shape(var))})" for fill, var in zip(filling, cycle, strict=True))
+        yield Assign(names, ", ".join(starts))
+        if steps:
+            dim = steps[0].args[0].dim
+            rows = f"range({scope.size(dim)})" if scope.in_file_order else scope.own("order")
+            body: list[Statement] = [
+                self._assignment(var, next(i for i in self._definition(var).target.positions[::-1] if i.dim == dim))
+                for var in cycle
+            ]
+            yield Suite(f"for {scope.own('t')} in {f'reversed({rows})' if isinstance(steps[0], Next) else rows}:", body)
+        else:
+            old, arrays = scope.own("old"), tuple_text([scope.array(var) for var in cycle])
+            stop = Suite(f"if has_settled({arrays}, {old}):", [Suite("break")])
+            yield Suite(f"for _ in range({_MOST_SWEEPS}):", [Assign(old, arrays), *map(self._assignment, cycle), stop])
+
+    def _search(self, search: Solve) -> Iterator[Statement]:
+        """A function of the points, which have their own axis last, and the helper that searches it."""
+        scope, (function,), point = self._scope, search.arguments, search.results[0]
+        name, points = scope.names.of(search, "log_integrand"), scope.array(point.var)
+        *shape, count = scope.shape(function.var)
+        body = self.statements([function.var], self._sources.keys() - self._searched(search))
+        body = [Assign(count, f"{points}.shape[-1]"), *body, Assign("return", scope.array(function.var))]
+        yield Suite(f"def {name}({points}):", body)
+        own = scope.shape(point.var)[len(shape) : -1]
+        results = ", ".join(scope.array(ref.var) for ref in search.results)
+        yield Assign(results, f"{search.routine}({name}, {tuple_text(shape)}, {tuple_text(own)})")
+        yield Assign(count, f"{points}.shape[-1]")

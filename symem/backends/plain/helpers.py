@@ -1,0 +1,221 @@
+# mypy: allow-untyped-defs, allow-untyped-calls
+"""The few functions that a plain script may need beside its equations. It takes the text of those that it calls."""
+
+import numpy as np
+from scipy.integrate import tanhsinh
+from scipy.optimize import minimize
+from scipy.special import erfcx, ive, log_ndtr, roots_hermitenorm
+
+LOG_ZERO = -1e100  # log 0, kept finite so that 0 * log 0 = 0
+NODES = 41  # of Gauss-Hermite quadrature, along each axis of a latent
+
+
+def read(source, name, shape, low=-np.inf, high=np.inf, kind=float):
+    a = np.asarray(source[name], dtype=float)
+    if a.shape != shape or not np.all(np.isfinite(a) & (low <= a) & (a <= high) & (a.astype(kind) == a)):
+        raise ValueError(f"{name} needs shape {shape}, and a finite {kind.__name__} in [{low}, {high}] in each cell")
+    return a.astype(kind)
+
+
+def is_seen(data, name, whole=False):
+    """1 where a cell is filled, and 0 where it is NaN."""
+    seen = ~np.isnan(np.asarray(data[name], dtype=float))
+    if whole and np.any(seen.any(axis=-1) != seen.all(axis=-1)):
+        raise ValueError(f"each vector of {name} must be wholly given or wholly missing")
+    return 1.0 * seen
+
+
+def filled(data, name, spare):
+    """The data with a valid value in each missing cell: the least of its column, or else the spare one."""
+    a = np.asarray(data[name], dtype=float)
+    return {name: np.where(np.isnan(a), np.nan_to_num(np.fmin.reduce(a), nan=spare), a)}
+
+
+def or_unknown(data, name, shape):
+    return data if name in data else {**data, name: np.full(shape, np.nan)}
+
+
+def per_group(data, name, factor, count):
+    """The data with one value for each group, from one for each row."""
+    a = np.asarray(data[name], dtype=float)
+    groups = read(data, factor, (len(a),), 0, count - 1, int)
+    result = np.full((count, *a.shape[1:]), np.nan)
+    np.fmax.at(result, groups, a)
+    if len(set(groups)) < count or not np.all((result[groups] == a) | np.isnan(a)):
+        raise ValueError(f"{name} must have just one value for each of the {count} levels of {factor}")
+    return {name: result}
+
+
+def side_by_side(*columns):
+    return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+def symmetric(matrix):
+    return (matrix + matrix.mT) / 2
+
+
+def log_det(matrix):
+    """The log-determinant of each positive definite matrix of a stack."""
+    return 2 * np.log(np.diagonal(np.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(axis=-1)
+
+
+def log_normal_between(a, b):
+    """log(Φ(b) − Φ(a)), from the lower tail, which keeps its digits."""
+    low, high = log_ndtr(np.where(a + b > 0, -b, a)), log_ndtr(np.where(a + b > 0, -a, b))
+    return np.maximum(high + np.log(-np.expm1(low - high)), LOG_ZERO)
+
+
+def softplus(x):
+    return np.logaddexp(0, x)
+
+
+def log_bessel_i(order, x):
+    return np.log(ive(order, x)) + np.abs(x)
+
+
+def falling_root(a, b, c):
+    """The root at which aθ² + bθ + c goes from + to −."""
+    root = np.sqrt(b**2 - 4 * a * c)
+    return np.where(b < 0, 2 * c / (root - b), -(b + root) / (2 * a))
+
+
+def normal_excess(a):
+    """E[z − a | z > a] for a standard normal z."""
+    return np.sqrt(2 / np.pi) / erfcx(a / np.sqrt(2)) - a
+
+
+def normal_tail_variance(a):
+    """Var[z | z > a] for a standard normal z."""
+    return 1 - normal_excess(a) * (normal_excess(a) + a)
+
+
+def exponential_head_mean(rate):
+    """E[x | x < 1] for an exponential x with this rate."""
+    return np.where(np.abs(rate) < 1e-4, 1 / 2 - rate / 12, 1 / rate - 1 / np.expm1(rate))
+
+
+def log_integral(log_density, start, end, support, arguments):
+    """The log of a density's integral, over the part of (start, end) that lies in its support."""
+    start, end = np.clip(start, *support), np.clip(end, *support)
+    return np.maximum(tanhsinh(log_density, start, end, args=arguments, log=True).integral.real, LOG_ZERO)
+
+
+def sum_by(groups, values, shape):
+    """The sum of the rows of `values` that lie in each group."""
+    sums = np.zeros(shape)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def neighbours(sequence, time):
+    """The rows in order; and for each, whether it begins or ends its sequence, and the rows before and after it."""
+    sequence, order = np.asarray(sequence), np.lexsort([time, sequence])
+    linked = sequence[order[1:]] == sequence[order[:-1]]
+    rows, before, after = (np.arange(len(order)) for _ in range(3))
+    before[order[1:][linked]], after[order[:-1][linked]] = order[:-1][linked], order[1:][linked]
+    return order, before == rows, after == rows, before, after
+
+
+def has_settled(new, old):
+    return all(np.allclose(a, b, rtol=1e-10, atol=1e-12) for a, b in zip(new, old, strict=True))
+
+
+def hold(value, fixed):
+    """The value, with the entries of `fixed` that are not NaN."""
+    return np.where(np.isnan(fixed), value, fixed)
+
+
+def hold_shares(value, fixed):
+    """The same for shares, of which the free ones divide what the fixed ones leave."""
+    free = np.where(np.isnan(fixed), value, 0)
+    left = 1 - np.nansum(fixed, axis=-1, keepdims=True)
+    return np.where(np.isnan(fixed), np.nan_to_num(left * free / free.sum(axis=-1, keepdims=True)), fixed)
+
+
+def solve(matrix, right, start, free=True):
+    """The x nearest to `start` with matrix @ x = right, for each system of a stack. Only `free` entries move."""
+    diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
+    scale = (free / np.sqrt(np.where(diagonal == 0, np.inf, np.abs(diagonal))))[..., None]
+    inverse = scale * np.linalg.pinv(scale * matrix * scale.mT, 1e-13) * scale.mT
+    return start + (inverse @ (right[..., None] - matrix @ start[..., None]))[..., 0]
+
+
+def solve_blocks(matrices, rights, starts, batches, free):
+    """`solve` for several arrays together. `batches` are the axes of each along which the systems are separate."""
+    front = range(len(batches[0]))
+    moved = [np.moveaxis(start, axes, front) for start, axes in zip(starts, batches, strict=True)]
+    lead = moved[0].shape[: len(front)]
+    sizes = [int(np.prod(a.shape[len(front) :])) for a in moved]
+    masks = [
+        np.moveaxis(np.broadcast_to(f, np.shape(a)), b, front) for f, a, b in zip(free, starts, batches, strict=True)
+    ]
+    blocks = [[np.reshape(a, (*lead, m, -1)) for a in row] for row, m in zip(matrices, sizes, strict=True)]
+    vectors = (np.concatenate([np.reshape(a, (*lead, -1)) for a in arrays], -1) for arrays in (rights, moved, masks))
+    parts = np.split(solve(np.block(blocks), *vectors), np.cumsum(sizes)[:-1], axis=-1)
+    return [np.moveaxis(x.reshape(a.shape), front, axes) for x, a, axes in zip(parts, moved, batches, strict=True)]
+
+
+def log_cholesky(covariance):
+    """The Cholesky factor, with its diagonal in logs."""
+    factor = np.linalg.cholesky(covariance)
+    return np.where(np.eye(factor.shape[-1]), np.log(factor), factor)
+
+
+def from_log_cholesky(free):
+    factor = np.where(np.eye(free.shape[-1]), np.exp(free), np.tril(free))
+    return factor @ factor.mT
+
+
+def maximise(function, *start):
+    """`function(*arrays)` gives Q and then some parameters. These are the parameters where Q is greatest."""
+    ends = np.cumsum([np.size(array) for array in start])[:-1]
+
+    def at(flat):
+        return function(*(part.reshape(np.shape(a)) for part, a in zip(np.split(flat, ends), start, strict=True)))
+
+    def loss(flat):
+        try:
+            return np.nan_to_num(-at(flat)[0], nan=np.inf, posinf=np.inf, neginf=np.inf)
+        except np.linalg.LinAlgError:
+            return np.inf
+
+    flat = np.nan_to_num(np.concatenate([np.ravel(array) for array in start]), posinf=700, neginf=-700)
+    if loss(flat) == np.inf:
+        raise ValueError("Q is not finite at the current parameters")
+    best = minimize(loss, flat, method="BFGS", jac="3-point", options={"gtol": 1e-7})
+    if not np.abs(best.jac).max() < 1e-5 * (1 + abs(best.fun)):  # it met a kink, or the edge of what is valid
+        best = minimize(loss, best.x if best.fun <= loss(flat) else flat, method="Nelder-Mead", tol=1e-9)
+    return at(best.x)[1:]
+
+
+def find_mode(f, shape, axes):
+    """The mode [*shape, d, 1] of each integrand, and H^(-1/2) there, by Newton's method with central differences.
+
+    `f` takes points [*shape, *axes, m] to their log integrands [*shape, m]. H is minus the Hessian of that.
+    """
+    unit = np.eye(int(np.prod(axes)))
+    corners = np.stack([a * unit[:, :, None] + b * unit[:, None, :] for a in (1, -1) for b in (1, -1)], axis=1)
+    lengths = np.append(0, 2.0 ** -np.array([-2, 0, 1, 2, 4, 7, 10, 14, 20]))
+    mode, h = np.zeros((*shape, len(unit), 1)), np.full((*shape, len(unit), 1), 1e-3)
+    for _ in range(100):
+        values = f((mode + h * corners.reshape(len(unit), -1)).reshape(*shape, *axes, -1))
+        up, across, back, down = np.moveaxis(values.reshape(*shape, *corners.shape[1:]), -3, 0)
+        roots, vectors = np.linalg.eigh(np.nan_to_num((across + back - up - down) / (4 * h * h.mT)))
+        width = vectors / np.sqrt(np.maximum(np.abs(roots), 1e-30))[..., None, :] @ vectors.mT
+        scaled = width @ (np.diagonal(up - down, axis1=-2, axis2=-1)[..., None] / (4 * h))
+        step = width @ (scaled / np.maximum(1, np.linalg.norm(scaled, axis=-2, keepdims=True) / 100))
+        heights = np.nan_to_num(f((mode + step * lengths).reshape(*shape, *axes, -1)), nan=-np.inf)
+        length = lengths[heights.argmax(axis=-1)][..., None, None]
+        mode, h = mode + length * step, np.clip(np.linalg.norm(width, axis=-1, keepdims=True) / 300, h / 10, h * 10)
+        if np.abs(length * scaled).max() < 1e-5:
+            break
+    return mode, width
+
+
+def place_nodes(f, shape, axes):
+    """Adaptive Gauss-Hermite nodes [*shape, *axes, m] for the log integrands f, and their log weights [*shape, m]."""
+    mode, width = find_mode(f, shape, axes)
+    points, weights = roots_hermitenorm(NODES)
+    grid = np.indices([NODES] * mode.shape[-2]).reshape(mode.shape[-2], -1)
+    log_weights = (np.log(weights) + points**2 / 2)[grid].sum(axis=0) + np.linalg.slogdet(width)[1][..., None]
+    return (mode + width @ points[grid]).reshape(*shape, *axes, -1), log_weights

@@ -1,0 +1,148 @@
+"""Each update of the M-step as statements: a formula, a linear solve, or a call to scipy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from sympy import Add, Expr, S
+
+from ...algebra.logs import is_nonnegative
+from ...algebra.nodes import Index, Ref, Var, addends, has_role, replace_entries, variables
+from ...derive.derivation import Update
+from ...runtime.domains.registry import DOMAINS
+from .arrays import Code, tuple_text
+from .layout import Assign, Statement, Suite, marked, names_assigned, names_read, needed
+from .printed import unweighted
+from .printer import ArrayPrinter
+from .reading import fixed_entries, holding, stacking
+from .scope import Scope
+
+# To unconstrained values and back. Any other domain lends the script its own two methods.
+_TRANSFORMS = {
+    "real": ("{}", "{}"),
+    "positive": ("np.log({})", "np.exp({})"),
+    "probability": ("logit({})", "expit({})"),
+    "simplex": ("np.log({})", "softmax({}, axis=-1)"),
+    "covariance": ("log_cholesky({})", "from_log_cholesky({})"),
+}
+
+
+def update_statements(scope: Scope, update: Update) -> Iterator[Statement]:
+    """Statements that give a block's parameters their new values."""
+    block = [entry.var for entry in update.entries]
+    # A solution that is printed with an inverse is found by a solve, which also serves where the matrix is singular.
+    if update.value is not None and not (
+        update.rule == "linear" and set(update.entries[0].positions) - {*update.batch}
+    ):
+        yield _formula(scope, update, update.value)
+    elif update.rule == "linear" and all(DOMAINS[var.domain].is_unconstrained for var in block):
+        yield _linear(scope, update)
+    else:
+        yield from _numeric(scope, update)
+    yield from _members(scope, _moved(update))
+
+
+def _moved(update: Update) -> list[Var]:
+    return [entry.var for part in (update, *update.profiled) for entry in part.entries]
+
+
+def _members(scope: Scope, block: list[Var]) -> Iterator[Statement]:
+    """The members of each stack that has moved, and the stack of any members that have."""
+    for var, members in scope.stacks.items():
+        if var in block:
+            value = scope.array(var) if len(var.dims) == 1 else f"np.moveaxis({scope.array(var)}, -1, 0)"
+            yield Assign(", ".join(map(scope.array, members)), value)
+        elif not set(members).isdisjoint(block):
+            yield stacking(scope, var)
+
+
+def _formula(scope: Scope, update: Update, value: Expr) -> Assign:
+    (entry,) = update.entries
+    var, domain, value = entry.var, DOMAINS[entry.var.domain], unweighted(value)
+    text = ArrayPrinter(scope).code(value, entry.positions).text
+    if domain.is_symmetric:
+        a, b = entry.positions[-2:]
+        text = text if value.xreplace({a: b, b: a}) == value else f"symmetric({text})"
+    elif not domain.rank and (math.isfinite(domain.high) or (math.isfinite(domain.low) and not is_nonnegative(value))):
+        text = f"np.clip({text}, {domain.low:g}, {f'{domain.high:g}' if math.isfinite(domain.high) else None})"
+    if any(has_role(part.base, "posterior", "shown", "input", "observed", "seen") for part in _divisors(value)):
+        text = f"np.nan_to_num({text}, nan={scope.array(var)})"  # an entry that no row bears on keeps its value
+    return Assign(scope.array(var), holding(scope, var, text), scope.printed.update(update))
+
+
+def _divisors(expr: Expr) -> Iterator[Expr]:
+    if expr.is_Pow and expr.exp.is_negative:
+        yield expr
+    for part in expr.args if expr.is_Mul or expr.is_Pow or expr.is_Function else ():
+        yield from _divisors(part)
+
+
+def _linear(scope: Scope, update: Update) -> Assign:
+    """The normal equations, with one system for each member of the batch."""
+    printer, batch = ArrayPrinter(scope), update.batch
+    unknowns = [var for entry in update.entries for var in (entry.var, *scope.stacks.get(entry.var, ()))]
+    zeros = dict.fromkeys(unknowns, lambda *_: S.Zero)
+
+    def own(ref: Ref) -> tuple[Index, ...]:
+        return tuple(index for index in ref.positions if index not in batch)
+
+    def array(hint: str, expr: Expr, *refs: Ref) -> str:
+        axes = (*batch, *(index for ref in refs for index in own(ref)))
+        return marked(hint, printer.code(unweighted(expr), axes).text)
+
+    def moved(name: str, ref: Ref) -> str:
+        return printer.at(Code(name), ref.positions).along((*batch, *own(ref)))
+
+    rows = list(zip(update.entries, update.equations, update.hessian, strict=True))
+    matrices = [
+        [array("matrix", -s, row, twin) for s, twin in zip(line, update.twins, strict=True)] for row, _, line in rows
+    ]
+    rights = [array("right", replace_entries(equation, zeros), row) for row, equation, _ in rows]
+    starts = [moved(scope.array(row.var), row) for row in update.entries]
+    fixed = [(fixed_entries(scope, row.var), row) for row in update.entries]
+    free = [f"np.isnan({moved(name, row)})" if name else "True" for name, row in fixed]
+    is_fixed, comment = any(name for name, _ in fixed), scope.printed.update(update)
+    first = update.entries[0]
+    if len(rows) == 1 and len(own(first)) == 1:
+        text = f"solve({matrices[0][0]}, {rights[0]}, {starts[0]}{f', {free[0]}' * is_fixed})"
+        return Assign(scope.array(first.var), Code(text, (*batch, *own(first))).along(first.positions), comment)
+    lists = [[_list(line) for line in matrices], rights, [scope.array(row.var) for row in update.entries]]
+    batches = [tuple_text([str(row.positions.index(index)) for index in batch]) for row in update.entries]
+    free = [f"np.isnan({name})" if name else "True" for name, _ in fixed]
+    names = ", ".join(scope.array(row.var) for row in update.entries)
+    arguments = ", ".join(map(_list, [*lists, batches, free]))
+    return Assign(names if len(rows) > 1 else f"({names},)", f"solve_blocks({arguments})", comment)
+
+
+def _list(items: list[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def _numeric(scope: Scope, update: Update) -> Iterator[Statement]:
+    """Q as a function of unconstrained values, with the closed forms made again inside it, and its maximum."""
+    block, moved = [entry.var for entry in update.entries], _moved(update)
+    objective = update.objective
+    if objective is None:
+        objective = Add(*(term for term in addends(scope.derivation.q) if not variables(term).isdisjoint(block)))
+    arguments, starts = [], []
+    body: list[Statement] = []
+    for var in block:
+        name = scope.array(var)
+        forth, back = _TRANSFORMS.get(var.domain, (f"unconstrain_{var.domain}({{}})", f"constrain_{var.domain}({{}})"))
+        arguments.append(name if back == "{}" else scope.names.of(("free", var), f"free_{name}"))
+        starts.append(forth.format(name))
+        if (value := holding(scope, var, back.format(arguments[-1]))) != name:
+            body.append(Assign(name, value))
+    body += [*_members(scope, block), *(line for inner in update.profiled for line in update_statements(scope, inner))]
+    names = [scope.array(var) for var in moved]
+    body += [Assign(scope.own("value"), ArrayPrinter(scope).code(scope.printed.expression(objective)).text)]
+    body += [Assign("return", ", ".join([scope.own("value"), *names]))]
+    # What it both reads and assigns comes in as a default, or Python would take it for a local with no value.
+    body = needed(body)
+    assigned = names_assigned(body)
+    arguments += [f"{name}={name}" for name in names_read(body) if name in assigned and name not in arguments]
+    function = scope.own("Q")
+    yield Suite(f"def {function}({', '.join(arguments)}):", body)
+    target = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
+    yield Assign(target, f"maximise({', '.join([function, *starts])})", scope.printed.update(update))

@@ -1,0 +1,124 @@
+"""The whole script: its imports and helpers, `unpack`, `e_step`, `m_step`, `loglik` and `fit`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from sympy import Expr, sqrt
+
+from ...algebra.nodes import total, variables
+from ...derive import Derivation
+from ...runtime.schema import TABLE
+from ..quoting import docstring
+from .e_step import Equations
+from .layout import Assign, Statement, Suite, dict_lines, lines_of, names_assigned, names_read, needed
+from .library import library_names, preamble
+from .m_step import update_statements
+from .printer import ArrayPrinter
+from .reading import Reader
+from .scope import Scope
+
+_OWN_NAMES = "data params stats init max_iter tol trace converged posterior name level unpack e_step m_step loglik fit"
+_EVIDENCE = "with the terms that hold no latent"
+_QUIET = '@np.errstate(all="ignore")'
+_UNSOUND = 'raise ValueError(f"the log-likelihood is not finite after {len(trace) - 1} iterations")'
+
+
+def plain_script(derivation: Derivation, settings: Mapping[str, float]) -> str:
+    """The script's text. `settings` are the sizes and consts that replace the model's own."""
+    functions = "\n\n\n".join(_Script(derivation, settings).functions())
+    heading = docstring(f"EM for the model {derivation.model.schema.name}, written by symem. Call fit(data, init).")
+    return f"{heading}\n\n{preamble(functions)}\n\n\n{functions}\n"
+
+
+class _Script:
+    """Each function's statements are written first, since `unpack` and `e_step` return only what the others read."""
+
+    def __init__(self, derivation: Derivation, settings: Mapping[str, float]) -> None:
+        self._scope = scope = Scope(derivation, [*_OWN_NAMES.split(), *library_names()])
+        self._derivation, self._printer = derivation, ArrayPrinter(scope)
+        self._params = [var for var in derivation.model.variables.values() if var.role == "param"]
+        self._updates = [line for update in scope.printed.steps for line in update_statements(scope, update)]
+        self._updates = needed(self._updates, map(scope.array, self._params))
+        self._summaries = dict(self._posterior())
+        self._prior = self._printer.code(scope.printed.expression(derivation.log_prior)).text
+        self._fit_reads = names_read([Assign("return", text) for text in (*self._summaries.values(), self._prior)])
+        evidence = scope.printed.expression(total(derivation.evidence.value, *derivation.evidence.target.positions))
+
+        equations, later = Equations(scope, derivation.stages), {*names_read(self._updates), *self._fit_reads}
+        wanted = [var for var in equations.arrays if var in variables(evidence) or scope.is_named(var, later)]
+        designs = equations.of_data(wanted)
+        self._reading = [*Reader(scope, settings).statements(), *equations.statements(designs)]
+        self._expectations = equations.statements(wanted, designs)
+        self._expectations.append(Assign("loglik", self._printer.code(evidence).text, _EVIDENCE))
+        # A size that the E-step finds for itself, such as a number of nodes, is passed on with its arrays.
+        found = names_assigned(self._expectations)
+        self._stats = [name for name in (*names_read(self._updates), *self._fit_reads) if name in found]
+
+        read = {*names_read(self._expectations), *names_read(self._updates), *self._fit_reads}
+        read |= set(map(scope.array, self._params))
+        self._unpacked = [name for name in names_assigned(self._reading) if name in read]
+        self._unpacking = Assign(_targets(self._unpacked), "unpack(data, params)")
+
+    def _posterior(self) -> Iterator[tuple[str, str]]:
+        """For each latent: its probabilities with the states last, or its mean and standard deviation."""
+
+        def text(value: Expr, indices: Sequence[Expr]) -> str:
+            code = self._printer.code(self._scope.printed.expression(value), tuple(indices))
+            return code.text + "[0]" * (indices[0].dim == TABLE)
+
+        for summary in (summary for summary in self._derivation.summaries if summary.var.role == "latent"):
+            *axes, plate = summary.indices
+            if "probability" in summary.values:
+                yield summary.var.name, text(summary.values["probability"], [plate, *axes[1:], axes[0]])
+            else:
+                mean, sd = (text(v, [plate, *axes]) for v in (summary.values["mean"], sqrt(summary.values["variance"])))
+                yield summary.var.name, f"dict(mean={mean}, sd={sd})"
+
+    def functions(self) -> Iterator[str]:
+        arrays = {name: name for name in ("loglik", *self._stats)}
+        params = {var.name: self._scope.array(var) for var in self._params}
+        checks = needed(self._reading, self._unpacked)
+        yield self._function("unpack(data, params)", [*checks, Assign("return", _targets(self._unpacked))])
+        e_step = [self._unpacking, *self._expectations, *dict_lines("return", arrays)]
+        yield f"{_QUIET}\n" + self._function("e_step(data, params)", e_step)
+        m_step = [self._unpacking, *self._taken(names_read(self._updates)), *self._updates]
+        yield f"{_QUIET}\n" + self._function("m_step(data, params, stats)", [*m_step, *dict_lines("return", params)])
+        yield self._function("loglik(data, params)", [Assign("return", 'e_step(data, params)["loglik"]')])
+        yield f"{_QUIET}\n" + self._function("fit(data, init, max_iter=10000, tol=1e-9)", self._fit(params))
+
+    def _taken(self, read: Mapping[str, None]) -> list[Statement]:
+        names = [name for name in dict.fromkeys(self._stats) if name in read]
+        return [Assign(", ".join(names), ", ".join(f'stats["{name}"]' for name in names))] if names else []
+
+    def _fit(self, params: Mapping[str, str]) -> list[Statement]:
+        has_prior, has_fixes = self._derivation.log_prior != 0, bool(self._derivation.fixes)
+        loop: list[Statement] = [Assign("stats", "e_step(data, params)")]
+        if has_prior:
+            loop += [self._unpacking, Assign(self._scope.own("log_prior"), self._prior)]
+        loop += [
+            Suite('trace.append(stats["loglik"]' + f" + {self._scope.own('log_prior')}" * has_prior + ")"),
+            Suite("if not abs(trace[-1]) < 1e60:", [Suite(_UNSOUND)]),
+            Suite(
+                "if len(trace) > max_iter or (len(trace) > 1 and abs(trace[-1] - trace[-2]) < tol):", [Suite("break")]
+            ),
+            Assign("params", "m_step(data, params, stats)"),
+        ]
+        ending: list[Statement] = [self._unpacking] * (
+            has_fixes or not self._fit_reads.keys().isdisjoint(self._unpacked)
+        )
+        ending += [*dict_lines("params", params)] * has_fixes
+        result = {"params": "params", "loglik": 'stats["loglik"]', "trace": "np.array(trace)", "posterior": "posterior"}
+        taken = {name: f'stats["{name}"]' for name in self._stats}
+        summaries = {latent: taken.get(text.strip("()"), text) for latent, text in self._summaries.items()}
+        posterior = dict_lines("posterior", summaries)
+        ending += [*self._taken(names_read(posterior)), *posterior]
+        return [Assign("params, trace", "init, []"), Suite("while True:", loop), *ending, *dict_lines("return", result)]
+
+    def _function(self, signature: str, body: Sequence[Statement]) -> str:
+        lines = lines_of([Suite(f"def {signature}:", list(body))], self._scope.names.local().new)
+        return "\n".join(lines).rstrip()
+
+
+def _targets(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) != 1 else f"({names[0]},)"

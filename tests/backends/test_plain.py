@@ -1,0 +1,172 @@
+"""The plain fitter runs the printed equations, so its agreement with the fast fitter tests what is printed."""
+
+import ast
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import symem
+from symem.algebra.nodes import Next
+from symem.backends import build_engine
+from symem.backends.engines import gaps_of
+from symem.backends.plain import plain_script
+from symem.cli.compile import compile_command
+from symem.data import load_dataset
+from symem.derive import derive
+from symem.derive.estep.methods import forward_backward, kalman
+from symem.derive.stage import Definition, Step
+from symem.model import check_model
+from symem.runtime.domains.registry import DOMAINS
+from symem.runtime.posteriors import latent_posteriors
+from tests.fitting.support import single
+from tests.fitting.test_new_domain import DATA, MIXTURE, Increasing
+from tests.fitting.zoo import ZOO
+from tests.generator.trial import Trial
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def module_of(text):
+    names = {}
+    exec(compile(text, "plain.py", "exec"), names)
+    return names
+
+
+def compare(source, data, params, **options):
+    """One step of each fitter, from the same parameters."""
+    model = check_model(source)
+    dataset = load_dataset(model.schema, data, **options)
+    derivation = derive(model, (), gaps_of(dataset))
+    approximate = any(stage.approximation for stage in derivation.stages)
+    engine = build_engine(model, dataset, backend="numpy", threads=1, nodes=41 if approximate else None)
+    theta = engine.layout.check_init(params)
+    theta = engine.layout.default(1) | theta
+    (objective,), moved = engine.step(theta)
+    fit = module_of(plain_script(derivation, {}))["fit"]
+    data = as_positions(model.schema, dataset, data, options.get("bind", {}))
+
+    stepped = fit(data, single(theta), max_iter=1)
+    assert stepped["trace"][0] == pytest.approx(objective, rel=1e-6 if approximate else 1e-9)
+    if any(update.method == "numeric" for update in derivation.steps) or approximate:
+        tolerances = {"rtol": 2e-3, "atol": 2e-4}
+    else:
+        tolerances = {"rtol": 1e-7, "atol": 1e-9}
+    for name, value in single(moved).items():
+        np.testing.assert_allclose(stepped["params"][name], value, **tolerances, err_msg=name)
+    ended = {name: np.asarray(value)[None] for name, value in stepped["params"].items()}
+    for name, posterior in latent_posteriors(engine, ended).items():
+        for key, value in posterior.items() if isinstance(posterior, dict) else [(..., posterior)]:
+            np.testing.assert_allclose(stepped["posterior"][name][key], value, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+def as_positions(schema, dataset, data, bind):
+    data = dict(data) | {name: data[column] for name, column in bind.items()} | dataset.levels
+    for variable in schema.variables.values():
+        if variable.name in data and variable.of in dataset.levels:
+            cells = np.asarray(data[variable.name], dtype=object)
+            places = {level: place for place, level in enumerate(dataset.levels[variable.of])}
+            labels = (f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in cells.ravel())
+            data[variable.name] = np.reshape([places.get(label, np.nan) for label in labels], cells.shape)
+    return data
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_a_step_is_that_of_the_fast_fitter(name):
+    specimen = ZOO[name]
+    compare(specimen.source, specimen.data, specimen.params, **specimen.options)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 7])
+def test_a_step_of_a_generated_model(seed):
+    trial = Trial(seed)
+    compare(trial.recipe.source, trial.table, trial.recipe.truth)
+
+
+@pytest.mark.parametrize(("method", "name"), [(kalman, "state_space"), (forward_backward, "two_chains")])
+def test_a_wrong_sign_in_a_printed_smoother_is_caught(method, name, monkeypatch):
+    def corrupted(target, value, *rest):
+        if value.has(Next) and not rest:
+            value = value.func(*value.args[:2], -value.args[2])
+        return Definition(target, value, *rest)
+
+    monkeypatch.setattr(method, "Definition", corrupted)
+    with pytest.raises((AssertionError, ValueError)):
+        test_a_step_is_that_of_the_fast_fitter(name)
+
+
+def example(name):
+    return symem.load(EXAMPLES / name / "model.em")
+
+
+def test_it_fits_old_faithful():
+    waits = np.loadtxt(EXAMPLES / "old_faithful" / "data.csv", skiprows=1)
+    script = module_of(example("old_faithful").compile(plain=True))
+    result = script["fit"]({"x": waits}, {"w": [0.5, 0.5], "mu": [50, 80], "sigma": [5, 5]})
+    assert result["loglik"] == pytest.approx(-1034.00175, abs=1e-4)
+    assert result["loglik"] == result["trace"][-1] == script["loglik"]({"x": waits}, result["params"])
+    assert result["posterior"]["z"].mean(axis=0) == pytest.approx(result["params"]["w"], abs=1e-5)
+    assert len(script["fit"]({"x": waits}, result["params"], max_iter=3, tol=0)["trace"]) == 4
+
+
+@pytest.mark.parametrize(("name", "most"), [("old_faithful", 62), ("state_space", 119), ("factor_analysers", 119)])
+def test_it_is_short_and_needs_only_numpy_and_scipy(name, most):
+    text = (symem.parse(ZOO[name].source) if name in ZOO else example(name)).compile(plain=True)
+    assert len(text.splitlines()) <= most and max(map(len, text.splitlines())) <= 120
+    imports = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom))
+    assert {getattr(node, "module", node.names[0].name).split(".")[0] for node in imports} <= {"numpy", "scipy"}
+
+
+def test_names_and_text_that_python_would_misread():
+    source = """
+        dim len
+        dim range = ["it's", "\\n#"]
+        input data[len] : range
+        param lambda[range] : simplex
+        param np[range], μ, µ, 重さ[range] : real
+        param stats : positive
+        fix 重さ["it's"] = 0
+        latent class[t in len] ~ Categorical(lambda)
+        observed read[t in len] ~ Normal(np[class[t]] + 重さ[data[t]], stats)
+        observed r[t in len] ~ Normal(μ + µ * read[t], 1)
+    """
+    rng = np.random.default_rng(0)
+    data = {"data": rng.choice(["it's", "\\n#"], 20), "read": rng.normal(size=20), "r": rng.normal(size=20)}
+    compare(source, data, {"lambda": [0.4, 0.6], "np": [-1, 1], "stats": 2})
+
+
+@pytest.mark.parametrize("cells", [[1, np.nan], [1, -2], [1, 2.5], [[1], [2]]])
+def test_cells_that_the_model_cannot_have_are_refused(cells):
+    model = symem.parse("dim N\nparam rate : positive\nobserved y[i in N] ~ Poisson(rate)")
+    with pytest.raises(ValueError, match="y needs"):
+        module_of(model.compile(plain=True))["fit"]({"y": cells}, {"rate": 1})
+
+
+def test_the_command_with_gaps_sizes_and_fixes(tmp_path):
+    path, output = EXAMPLES / "old_faithful" / "model.em", tmp_path / "em.py"
+    options = ["--plain", "--gaps", "--set", "K=3", "--fix", "sigma = 6", "--fix", "w[0] = 0.2", "-o", str(output)]
+    assert CliRunner().invoke(compile_command, [str(path), *options]).exit_code == 0
+    data, init = {"x": [50, 55, np.nan, 70, 82, 79]}, {"w": [0.2, 0.4, 0.4], "mu": [50, 70, 80]}
+    steps = {"init": init, "max_iter": 2, "tol": 0}
+    fast = symem.load(path).fit(data, set={"K": 3}, fix={"sigma": 6, "w[0]": 0.2}, accelerate="none", **steps)
+    plain = module_of(output.read_text(encoding="utf-8"))["fit"](data, **steps)
+    np.testing.assert_allclose(plain["trace"], fast.trace, rtol=1e-10)
+
+
+def test_a_new_domain_needs_no_edit(monkeypatch):
+    monkeypatch.setitem(DOMAINS, "increasing", Increasing())
+    compare(MIXTURE.replace("DOMAIN", "increasing"), DATA, {"w": [0.3, 0.3, 0.4], "mu": [-8, -5, -2], "s": 1})
+
+
+def test_equations_that_read_each_other_are_run_until_they_settle():
+    """The message is made the fixed point of a = (a + message) / 2."""
+    derivation = derive(check_model(example("old_faithful").source))
+    (stage,) = derivation.stages
+    joint, (message,) = stage.steps[0], stage.steps[1].equations
+    halved = Step(None, (replace(message, value=(message.target + message.value) / 2),), silent=True)
+    iterated = replace(derivation, stages=(replace(stage, steps=(joint, halved, *stage.steps[2:])),))
+    arguments = {"x": [50.0, 70.0]}, {"w": [0.5, 0.5], "mu": [50, 80], "sigma": [5, 5]}
+    direct, settled = (module_of(plain_script(one, {}))["loglik"](*arguments) for one in (derivation, iterated))
+    assert settled == pytest.approx(direct, rel=1e-9)
