@@ -4,6 +4,7 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from rich import box
@@ -11,8 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..inference.saved_latents import loaded_latents
 from ..runtime.domains.registry import DOMAINS
-from ..runtime.schema import Array, Schema, Variable
+from ..runtime.schema import TABLE, Array, Schema, Variable
 from .result_file import Result
 from .text import printable
 from .uncertainty import absent_of, error_rows
@@ -33,7 +35,8 @@ def estimates_text(result: Result, schema: Schema) -> str:
 
 
 def estimate_tables(result: Result, schema: Schema) -> Iterator[Table]:
-    return (_error_tables if result.get("stderr") else _tables)(result, schema)
+    yield from _latent_tables(result, schema)
+    yield from (_error_tables if result.get("stderr") else _tables)(result, schema)
 
 
 def summary_lines(result: Result) -> Iterator[str]:
@@ -50,6 +53,21 @@ def summary_lines(result: Result) -> Iterator[str]:
         others = Counter(start["status"] for start, best in zip(starts, reached, strict=True) if not best)
         notes = [f"; {others[key]} {key.replace('_', ' ')}" for key in ("set_aside", "discarded") if others[key]]
         yield f"{sum(reached)} of {len(starts)} starts reached this value" + "".join(notes)
+
+
+def _latent_tables(result: Result, schema: Schema) -> Iterator[Table]:
+    """The continuous latents that stand where parameters would: the flat ones, and those that all rows share."""
+    saved, names, rows = loaded_latents(schema, result), [], []
+    for latent in (schema.variables[name] for name, found in saved.items() if "mean" in found):
+        if latent.family == "Flat" or schema.plate_of(latent) == TABLE:
+            mean, sd = saved[latent.name]["mean"], saved[latent.name]["sd"]
+            labels = [
+                result["levels"].get(d) or [*map(str, range(n))] for d, n in zip(latent.dims, mean.shape, strict=True)
+            ]
+            names += [f"{latent.name}[{', '.join(at)}]" if at else latent.name for at in product(*labels)]
+            rows.append(np.strings.mod("%.6g", np.stack([mean.ravel(), sd.ravel()], axis=1)))
+    if names:
+        yield _grid(["latent"], [names, ["mean", "sd"]], np.concatenate(rows))
 
 
 def _tables(result: Result, schema: Schema) -> Iterator[Table]:

@@ -53,6 +53,14 @@ class Fit:
         # None unless they were asked for. Each interval is a pair of arrays, and NaN stands for null.
         self.stderr, self.intervals, self.covariance = stderr_of(result), intervals_of(result), covariance_of(result)
 
+    @property
+    def objective(self) -> str:
+        """What `loglik` is: "exact", found by "quadrature", or with "elbo" a lower bound."""
+        from ..derive import derive
+
+        saved = self._result.get("objective")  # release 0.1.0 did not record it
+        return str(saved or derive(self.model._checked, self.model._fixes(self._result["fix"])).objective)
+
     def posterior(self, data: Any, **reading: Any) -> dict[str, Array | Moments]:
         """Each latent's posterior, with an entry for each row in the order given, or for each group in level order.
 
@@ -60,10 +68,12 @@ class Fit:
         `reading` takes `bind` and the options of `Model.fit` that say how to read a file.
         """
         from ..inference.known_groups import KnownGroups
+        from ..inference.saved_latents import KnownLatents
 
         engine, theta = self._engine_on(data, reading.pop("bind", None), self._read_options(reading))
-        known = KnownGroups(self.model._checked, engine, theta, self._groups_for(engine, stacklevel=3))
-        return posteriors(engine, theta, known.marginals)
+        latents = KnownLatents(self.model._checked, engine, theta, self._result)
+        groups = KnownGroups(self.model._checked, engine, theta, self._groups_for(engine, stacklevel=3))
+        return posteriors(latents.engine, theta, lambda found: latents.marginals(groups.marginals(found)))
 
     def predict(self, data: Any, *, latent: str | None = None, by_row: bool = False, **reading: Any) -> Arrays:
         """The columns that `symem predict` writes: posteriors, log-likelihoods and imputed cells.
@@ -170,10 +180,12 @@ class Fit:
         self, data: Any, scoring: bool = False, /, bind: Mapping[str, Any] | None = None, **read: Any
     ) -> Predictor:
         from ..inference.prediction import Predictor
+        from ..inference.saved_latents import KnownLatents
 
         engine, theta = self._engine_on(data, bind, self._read_options(read), scoring)
         groups = {} if scoring else self._groups_for(engine, stacklevel=4)
-        return Predictor(self.model._checked, engine, theta, groups, lambda note: warnings.warn(note, stacklevel=4))
+        latents = KnownLatents(self.model._checked, engine, theta, {} if scoring else self._result)
+        return Predictor(latents, theta, groups, lambda note: warnings.warn(note, stacklevel=4))
 
     def _groups_for(self, engine: Engine, stacklevel: int) -> dict[str, GroupPosteriors]:
         """The saved posteriors of the groups, with a warning if these data need some that the fit lacks."""

@@ -8,6 +8,7 @@ from typing import Any
 from ..backends import build_engine
 from ..inference.criteria import criteria
 from ..inference.group_posteriors import saved_groups
+from ..inference.saved_latents import saved_latents
 from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..runtime.engine import Engine
@@ -62,13 +63,15 @@ class FitRequest:
                 return result
 
             def record(outcome: Outcome, identify: bool | None = False) -> Result:
-                found = result_dict(outcome, engine.data) | criteria(model, engine, outcome, identify)
+                found = result_dict(outcome, engine) | criteria(model, engine, outcome, identify)
                 return saved(completed(self._as_saved(engine) | found))
 
             outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
             result = record(outcome, self.identify)
             if groups := saved_groups(model, engine, outcome.params):
                 result = saved(result | {"groups": groups})
+            if latents := saved_latents(engine, outcome.params):
+                result = saved(result | {"latents": latents})
             errors = finishing.uncertainty(result, partial(build_engine, model, **tuning), options)
             return saved(result | errors) if errors else result
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..inference.group_posteriors import loaded_groups
+from ..inference.saved_latents import loaded_latents
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import DataError, SymemError
 from .files import PathLike
@@ -34,6 +35,9 @@ def load_fit(path: PathLike) -> Fit:
         raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
     try:
         loaded_groups(result.get("groups", {}))
+        loaded_latents(model._checked.schema, result)
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise DataError(f"{path} is damaged: the posteriors of its groups are not as symem writes them") from None
+        raise DataError(
+            f"{path} is damaged: the posteriors of its groups or latents are not as symem writes them"
+        ) from None
     return Fit(result, model, saved_at=Path(path).absolute())

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..data import ReadOptions, load_dataset
+from ..inference.saved_latents import loaded_latents
 from ..model.checked import CheckedModel
 from ..runtime.data.binding import bind_arrays
 from ..runtime.data.cells import some_names
@@ -18,7 +19,7 @@ from ..runtime.data.dataset import Dataset
 from ..runtime.data.grouping import leading_factors
 from ..runtime.errors import OptionError
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Array, Arrays, Dim, Fix, Schema, Variable
+from ..runtime.schema import TABLE, Array, Arrays, Dim, Fix, Schema, Variable
 from ..runtime.search.options import require_whole
 from ..simulation.ancestral import draw_variables
 from ..simulation.censoring import needs_recorded_values
@@ -79,6 +80,10 @@ def simulated_columns(
     """A column for each that the fit read, in the order of the template's rows; with `latents`, theirs too."""
     require_whole("seed", seed, least=0)
     schema, theta = data.schema, Layout(data, fixes).check_init(result["params"])
+    flat = [latent.name for latent in schema.having("latent") if latent.family == "Flat"]
+    if flat and not set(flat) <= (saved := loaded_latents(schema, result)).keys():
+        raise OptionError(f"the flat latent '{flat[0]}' has no law to draw it from, and this fit holds no value of it")
+    theta |= {name: saved[name]["mean"][None] for name in flat}
     values = draw_variables(model, data, theta, np.random.default_rng(seed or 0), total)
     copies = _copy_numbers(data)
     order, members = np.lexsort((data.members[schema.rows], copies * (data.unit_starts is not None))), _members(data)
@@ -90,7 +95,8 @@ def simulated_columns(
         cells = _labelled(data, variable, values[name])
         if name in data.seen and variable.role == "latent" and not latents:
             cells = np.where(as_declared(data, name, data.seen[name]) > 0, cells.astype(object), np.array(None))
-        cells = cells[members[variable.dims[0]]]
+        shared = variable.role == "latent" and schema.plate_of(variable) == TABLE
+        cells = np.broadcast_to(cells, (len(order), *cells.shape)) if shared else cells[members[variable.dims[0]]]
         if variable.of in _unit_dims(schema) and copies.any():
             cells = np.array([f"{label} #{copy + 1}" for label, copy in zip(cells, copies, strict=True)], dtype=object)
         for heading, column in _columns_of(data, variable, cells[order], result["bind"].get(name)):
@@ -122,7 +128,8 @@ def _blank(declared: Schema, schema: Schema, n: int, known: dict[str, Any]) -> D
 
 
 def _unit_dims(schema: Schema) -> set[str]:
-    return {*schema.plates[1:], *([str(schema.variables[schema.by].of)] if schema.by else [])}
+    groups = () if schema.repeats_rows else schema.groups
+    return {*groups, *([str(schema.variables[schema.by].of)] if schema.by else [])}
 
 
 def _copy_numbers(data: Dataset) -> Array:
@@ -162,7 +169,7 @@ def _columns_of(
         yield bound[0], cells
     else:
         for place, column in zip(np.ndindex(cells.shape[1:]), flat, strict=True):
-            pairs = zip(variable.dims[1:], place, strict=True)
+            pairs = zip(variable.dims[len(variable.dims) - len(place) :], place, strict=True)
             labels = [data.levels[dim][at] if dim in data.levels else str(at) for dim, at in pairs]
             yield "_".join([variable.name, *labels]), column
 

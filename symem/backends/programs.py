@@ -36,7 +36,7 @@ def pass_of(plan: PassPlan, code: Callable[[Routine], Compiled], tile_code: Comp
 class _Passes(Mapping[str, Pass]):
     def __init__(self, schedule: Schedule, kernel: Compiler | None) -> None:
         self._schedule, self._kernel = schedule, kernel
-        self._repeated = {"sweep", "loglik", *(item.block.name for item in schedule.updates.lowered)}
+        self._repeated = {"sweep", "moved_sweep", "loglik", *(item.block.name for item in schedule.updates.lowered)}
         if any(item.block.late for item in schedule.updates.lowered):
             self._repeated.add("posterior")
         self._made: dict[str, Pass] = {}

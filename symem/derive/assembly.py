@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from sympy import Add, Dummy, Expr, Mul, S
@@ -13,9 +14,10 @@ from ..algebra.logs import expand_logs
 from ..algebra.nodes import Both, Not, Var, Within, addends, total, variables
 from ..algebra.products import Product, contracted, monomials, summed
 from ..algebra.tidy import tidy
-from ..model.checked import CheckedModel
+from ..model.checked import CheckedModel, Draw
+from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Fix
-from .derivation import Derivation, Gaps, Stack
+from .derivation import Derivation, Gaps, Stack, Update
 from .estep.collapse import probes
 from .estep.planner import Planner
 from .estep.posterior import Posterior
@@ -26,6 +28,7 @@ from .joint.stacking import find_stacks, stacked
 from .joint.support_bounds import walled_priors
 from .joint.terms import is_binary_dim, split
 from .mstep.maximisation import maximise
+from .stage import Acceleration
 
 
 def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = None) -> Derivation:
@@ -60,6 +63,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     }
     tidied = partial(tidy, normalised=normalised, is_binary=partial(is_binary_dim, schema=model.schema))
     partly_fixed = {stack_of.get(var, var) for var in (model.variables[fix.param] for fix in fixes)}
+    steps = maximise(q, needs, barrier, estimated, partly_fixed, walled, tidied)
     return Derivation(
         model=model,
         gaps=gaps,
@@ -70,9 +74,10 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         log_prior=log_prior,
         q=q,
         stacks=stacks,
-        steps=maximise(q, needs, barrier, estimated, partly_fixed, walled, tidied),
+        steps=steps,
         fixes=fixes,
         held=held,
+        acceleration=_acceleration(posterior, q, log_prior, steps, set(estimated) - partly_fixed),
         quadratic=joint.is_quadratic(),
         draws=tuple(joint.draws),
         local=joint.local,
@@ -85,6 +90,23 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
 
 def _holding(expr: Expr, params: Collection[Var]) -> Expr:
     return Add(*(term for term in addends(expr) if not variables(term).isdisjoint(params)))
+
+
+def _acceleration(
+    posterior: Posterior, q: Expr, log_prior: Expr, steps: Sequence[Update], free: Collection[Var]
+) -> Acceleration | None:
+    """The M-step must be sure to end at least as high as a move of the posterior has gone."""
+    plan, draws, with_prior = posterior.plan, posterior.joint.draws, variables(log_prior)
+    if len(plan.steps) != 1 or plan.steps[0].accelerate is None:
+        return None
+    updates = (update for step in steps for update in (step, *step.profiled) if update.rule == "linear")
+    blocks = [[entry.var for entry in update.entries] for update in updates]
+    every = {var for block in blocks for var in block}
+    first = (block for block in blocks if variables(_holding(q, block)) & every <= set(block))
+    linear = [var for block in first for var in block if DOMAINS[var.domain].is_unconstrained and var not in with_prior]
+    readers = Counter(var for draw in draws for var in frozenset().union(*map(variables, expressions_of(draw))))
+    scales = {var for var in free if DOMAINS[var.domain].is_scale and readers[var] == 1 and var not in with_prior}
+    return plan.steps[0].accelerate([p for p in plan.potentials if isinstance(p.origin, Draw)], linear, scales)
 
 
 def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:

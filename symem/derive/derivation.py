@@ -19,7 +19,7 @@ from sympy import Expr
 from ..algebra.nodes import Index, Ref, Var
 from ..model.checked import CheckedModel, Draw, Family
 from ..runtime.schema import Fix
-from .stage import Definition, Solve, Stage
+from .stage import Acceleration, Definition, Solve, Stage
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,7 @@ class Derivation:
     steps: tuple[Update, ...]  # the M-step, in order
     fixes: tuple[Fix, ...]  # the model's own, and any others
     held: tuple[Var, ...]  # the parameters that are wholly fixed
+    acceleration: Acceleration | None = field(repr=False)
     quadratic: bool = field(repr=False)  # the log joint of each row is one quadratic in all its data and latents
     draws: tuple[Draw, ...] = field(repr=False)  # the model's, at the indices that the stages use
     local: Callable[[Expr], Expr] = field(repr=False)  # rewrites a part of one of those with states for latents
@@ -128,6 +129,12 @@ class Derivation:
     def is_imputed(self, draw: Draw) -> bool:
         """Whether the true values of a censored observation are among the latents."""
         return draw.censored is not None and self.is_hidden(draw.var)
+
+    @property
+    def objective(self) -> str:
+        """What `evidence` is: the `exact` log-likelihood, that by `quadrature`, or with `elbo` a lower bound on it."""
+        kinds = {stage.approximation for stage in self.stages} - {""}
+        return "exact" if not kinds else "quadrature" if kinds == {"quadrature"} else "elbo"
 
     @property
     def updates(self) -> dict[str, Update]:

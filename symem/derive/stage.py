@@ -99,6 +99,11 @@ class Solve:
     def equations(self) -> tuple[Definition, ...]:
         return tuple(equation for step in self.steps for equation in step.equations)
 
+    @property
+    def definitions(self) -> dict[Var, Definition | Solve]:
+        """How the fast fitter computes its arguments and results."""
+        return {one.target.var: one for one in self.prepared} | {ref.var: self for ref in self.results}
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -123,6 +128,7 @@ class Stage:
     nodes: Ref | None = None  # the latent's value in each state, on an unconstrained scale
     path: Solve | None = None  # the log-probabilities of the most likely path's steps, and its states
     sequential: bool = False  # each row depends on the one before
+    coupled: bool = False  # its latents lie on several plates, or tie the members of one together
     family: str = ""  # of the posterior, where it has a name
     approximation: str = ""  # how the integral is taken, unless it is exact
     summary: Sentence | None = None  # what the algorithm says before the equations, or in place of recursions
@@ -143,7 +149,7 @@ class Stage:
         found: dict[Var, Definition | Solve] = {}
         for step in self.steps:
             if isinstance(step, Solve):
-                found |= {one.target.var: one for one in step.prepared} | {ref.var: step for ref in step.results}
+                found |= step.definitions
             else:
                 found |= {one.target.var: one for one in step.equations}
         return found
@@ -159,3 +165,13 @@ class Stage:
             return replace(step, sentence=sentence, equations=equations)
 
         return replace(self, steps=tuple(changed(step) if isinstance(step, Step) else step for step in self.steps))
+
+
+@dataclass(frozen=True)
+class Acceleration:
+    """Moves of the posterior that raise the bound, after which the same M-step goes further. Plain EM makes none."""
+
+    coefficients: tuple[Var, ...]  # the parameters that are found together with the latents' means
+    scaled: Mapping[Var, str]  # the latents that are multiplied: by `one` number, one for `each` entry, or a `matrix`
+    moved: Mapping[Var, Var]  # for an array that Q reads, the one that takes its place
+    solve: Solve  # which gives those

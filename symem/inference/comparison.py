@@ -44,13 +44,17 @@ def entropies(fit: Candidate) -> tuple[float, float | None]:
     marginals = fit.engine.marginals(_as_theta(fit.params)) if latents else {}
     entropy = most = 0.0
     for latent in latents:
-        chances, weights = marginals[latent.name]["probability"][0], fit.data.weights[latent.dims[0]]
+        chances, weights = marginals[latent.name]["probability"][0], fit.data.weights[fit.data.schema.plate_of(latent)]
         entropy += float((entr(np.clip(chances, 0, 1)) @ weights).sum())
         most += float(np.log(len(chances)) * chances[0, ..., 0].size * weights.sum())
     return entropy, 1 - entropy / most if most else None
 
 
 def require_folds(data: Dataset, folds: int) -> None:
+    if folds and data.schema.is_one_unit:
+        raise OptionError(
+            f"--folds {folds}: whole units are held out, but crossed groups or shared latents make the table one"
+        )
     weights = unit_weights(data)
     count = int(np.count_nonzero(weights) if (weights % 1).any() else weights.sum())
     if count < folds:

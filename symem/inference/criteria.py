@@ -13,16 +13,19 @@ from ..runtime.data.cells import some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
-from ..runtime.errors import SymemError
+from ..runtime.errors import FitError, SymemError
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Arrays
 from ..runtime.search.outcome import Outcome
+from ..runtime.search.starts import pass_work
 from .absent_answers import absent_answers
 from .coordinates import HeldLayout, count_free
 from .identifiability import Identifiability, has_one_kind_of_unit, identify
 from .many_levels import MOST_AT_ALL, identify_large, most_direct
+from .subtables import growing_subtables
 
 _MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
+_MOST_ON_ONE_UNIT = 100_000_000  # free parameters × the work of a pass
 _MOST_ENTRIES_NAMED = 6
 
 Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
@@ -66,7 +69,7 @@ def _count(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, c
     if check is False:
         return _unchecked(free, "the check was left out")
     work = 0 if can_be_cut(data.schema) else free * data.sizes[data.schema.rows]
-    if check is None and work > _MOST_UNDIVIDED:
+    if check is None and work > _MOST_UNDIVIDED and not data.schema.is_one_unit:
         return _unchecked(free, "it would be slow here (--identify checks all the same)")
     # Where all units are alike, the answer depends on the sizes and constants alone.
     sizes = {dim: size for dim, size in data.sizes.items() if dim != data.schema.rows}
@@ -96,6 +99,14 @@ def _identified(
     model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, forced: bool
 ) -> Identifiability | None:
     free = count_free(layout)
+    if engine.data.schema.is_one_unit:
+        for part in growing_subtables(engine.data):
+            if not forced and free * pass_work(engine.on(part)) > _MOST_ON_ONE_UNIT:
+                raise FitError("it would be slow here (--identify checks all the same)")
+            # What a part of the data can determine, the whole can.
+            if not (whole := identify(model, engine, theta, layout, part)).n_null:
+                break
+        return whole
     is_large = free > most_direct(engine.data) and can_be_cut(engine.data.schema)
     found = identify_large(model, engine, layout, theta) if is_large else None
     return identify(model, engine, theta, layout) if found is None and (forced or free <= MOST_AT_ALL) else found

@@ -145,8 +145,12 @@ class GroupPosteriors:
 
 
 def latent_plates(schema: Schema) -> list[str]:
-    """The plates of groups that have latents, innermost first."""
-    return [plate for plate in schema.plates[1:] if any(v.dims[0] == plate for v in schema.having("latent"))]
+    """The plates of groups that have latents, innermost first. For a table that is one unit, see `saved_latents`."""
+    return [
+        plate
+        for plate in schema.plates[1 : len(schema.nesting) + 1]
+        if any(v.dims[0] == plate for v in schema.having("latent"))
+    ]
 
 
 def saved_groups(model: CheckedModel, engine: Engine, params: Arrays) -> dict[str, Any]:

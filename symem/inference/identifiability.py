@@ -82,13 +82,16 @@ class Scores:
         return _null_space(self.values, self.noise, self.floor)
 
 
-def identify(model: CheckedModel, engine: Engine, theta: Arrays, layout: Layout | None = None) -> Identifiability:
+def identify(
+    model: CheckedModel, engine: Engine, theta: Arrays, layout: Layout | None = None, part: Dataset | None = None
+) -> Identifiability:
     """At a random point near theta (S = 1). `layout` may hold more entries than the engine's does.
 
-    The result is the same on every call. Raises `FitError` if the model cannot be simulated there.
+    With `part`, the data are like that part of the engine's. The result is the same on every call. Raises `FitError`
+    if the model cannot be simulated there.
     """
     with np.errstate(all="ignore"):
-        probe = Probe(model, engine, engine.data, layout or engine.layout, theta)
+        probe = Probe(model, engine, part or engine.data, layout or engine.layout, theta)
         return probe.summary(probe.fullest_scores())
 
 
@@ -201,6 +204,8 @@ class Probe:
             yield data.take(start, stop)
 
     def _weighted(self, data: Dataset, lowest: float = 0.2) -> Dataset:
+        if data.schema.is_one_unit:  # its weights would repeat parts of it, and not scale its score
+            return data
         schema, of_units = data.schema, _WEIGHT * self.rng.uniform(lowest, 1, data.n_units)
         if not schema.nesting:
             lengths = 1 if data.unit_starts is None else np.diff(data.unit_starts)
@@ -216,6 +221,9 @@ class Probe:
         def score(data: Dataset) -> Array:
             return self.layout.flatten(self._engine_on(data, nodes).score(theta))
 
+        if self.data.schema.is_one_unit:  # the scores have mean 0, so their differences span what they do
+            first = score(batches[0]) if self.model.priors else 0.0
+            return (score(batch) - first for batch in batches)
         weightless = {plate: 0 * weights for plate, weights in batches[0].weights.items()}
         prior = score(replace(batches[0], weights=weightless)) if self.model.priors else 0.0
         return ((score(batch) - prior) / _WEIGHT for batch in batches)
@@ -230,7 +238,7 @@ class Probe:
         reals = [name for name, domain in self.layout.domains.items() if domain.is_unconstrained]
         if not reals:
             return point
-        signed = [self._weighted(sample, lowest=-1) for _ in range(5)]
+        signed = [self._weighted(sample, lowest=-1) for _ in range(1 if data.schema.is_one_unit else 5)]
         spread = np.sqrt((np.vstack([*self._scores(signed, point)]) ** 2).mean(axis=0) / sample.n_units)
         scale = np.where(spread > 0, 1 / spread, np.maximum(np.abs(self.layout.flatten(point)[0]), 1))
         sides = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.3, 1, len(scale))

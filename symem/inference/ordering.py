@@ -17,7 +17,7 @@ from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
-from ..runtime.schema import Array, Arrays, Schema
+from ..runtime.schema import TABLE, Array, Arrays, Schema
 from .symmetry import Components, Move, along_dim, components_of, loadings_of, permutations, reflections
 
 _SAME_SHARE = 1e-5
@@ -227,11 +227,12 @@ def _tallies(latent: str, matches: Arrays, theta: Arrays, engine: Engine) -> tup
     """The expected count of each level of a latent; and [its level, observed level], that of the pairs."""
     data, schema = engine.data, engine.data.schema
     chances, dims = engine.marginals(theta)[latent]["probability"][0], schema.variables[latent].dims
+    dims = (TABLE, *dims) if schema.plate_of(schema.variables[latent]) == TABLE else dims
     size = len(chances)
     agreement = np.zeros((size, size + 1))  # the last column is for the levels that the latent lacks
     for name, places in matches.items():
         own = schema.variables[name].dims
-        inner = min(dims[0], own[0], key=schema.plates.index)
+        inner = next(p for p in schema.plates[::-1] if None not in (schema.route(p, dims[0]), schema.route(p, own[0])))
         cells = _spread(data, places[data.arrays[name]] % (size + 1), own[0], inner)
         weights = data.weights[inner] * (_spread(data, data.seen[name], own[0], inner) if name in data.seen else 1)
         lined_up = chances if dims[1:] == own[1:] else chances.reshape(size, -1, chances.shape[-1]).mean(axis=1)
@@ -243,10 +244,7 @@ def _tallies(latent: str, matches: Arrays, theta: Arrays, engine: Engine) -> tup
 
 def _spread(data: Dataset, values: Array, plate: str, inner: str) -> Array:
     """Values along a plate, repeated for the members of an inner one."""
-    plates = data.schema.plates
-    for factor in reversed(data.schema.nesting[plates.index(inner) : plates.index(plate)]):
-        values = values[..., data.arrays[factor]]
-    return values
+    return values if plate == inner else values[..., data.lying_in(inner, plate)]
 
 
 def _most_agreeing(agreement: Array, shares: Array, levels: Array) -> Array:

@@ -2,27 +2,28 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
-from ..model.checked import CheckedModel
 from ..runtime.data.cells import nearest_name_hint, some_names
-from ..runtime.engine import Engine
 from ..runtime.errors import ModelError, OptionError
-from ..runtime.schema import Array, Arrays, Schema, Variable, is_sound
+from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable, is_sound
 from .expectation import Expectations
 from .group_posteriors import GroupPosteriors
 from .imputation import imputed
 from .known_groups import KnownGroups
 from .resampling import member_units
+from .saved_latents import KnownLatents
 
 Columns = Iterator[tuple[str, Array]]
 
 
 def chosen_latents(schema: Schema, name: str | None) -> list[Variable]:
+    """The one that is named, or else those of the rows and groups."""
     latents = {latent.name: latent for latent in schema.having("latent")}
     if name is None:
-        return list(latents.values())
+        return [latent for latent in latents.values() if schema.plate_of(latent) != TABLE]
     if not isinstance(name, str) or name not in latents:
         hint = nearest_name_hint(str(name), latents) or f" It has {some_names(list(latents)) or 'none'}."
         raise OptionError(f"--latent {name}: the model has no such latent.{hint}")
@@ -34,12 +35,12 @@ class Predictor:
 
     def __init__(
         self,
-        model: CheckedModel,
-        engine: Engine,
+        latents: KnownLatents,
         theta: Arrays,
         groups: Mapping[str, GroupPosteriors],
         warn: Callable[[str], None],
     ) -> None:
+        self._latents, model, engine = latents, latents.model, latents.engine
         self._model, self._engine, self._theta, self._groups, self._warn = model, engine, theta, groups, warn
         self._data, self._schema = engine.data, engine.data.schema
         self._units = member_units(engine.data)
@@ -59,33 +60,47 @@ class Predictor:
         return {name: np.moveaxis(path, -1, 0)[np.argsort(self._data.members[rows])] for name, path in found.items()}
 
     def table(self, latents: list[Variable], by_row: bool) -> Arrays:
-        """A line for each member of the innermost plate of these latents. What a larger group has is repeated."""
-        plates = self._schema.plates
-        level = 0 if by_row else min((plates.index(latent.dims[0]) for latent in latents), default=0)
-        order, table = np.argsort(self._data.members[plates[level]]), {}
-        for name, column in self._columns(latents, level):
+        """A line for each member of the largest plate that lies in all these latents'. What a group has is repeated."""
+        schema, table = self._schema, {}
+        owners = [schema.plate_of(latent) for latent in latents]
+        inside = (plate for plate in schema.plates[::-1] if all(schema.route(plate, o) is not None for o in owners))
+        plate = schema.rows if by_row or not latents else next(inside)
+        order = np.argsort(self._data.members[plate])
+        for name, column in self._columns(latents, plate):
             while name in table:
                 name += "_"
             table[name] = column[order]
         return table
 
-    def _columns(self, latents: list[Variable], level: int) -> Columns:
-        schema, plate = self._schema, self._schema.plates[level]
-        if level == 0:
-            yield "row", self._data.members[plate] + 1
-        for above, factor in list(enumerate(schema.nesting, 1))[max(level - 1, 0) :]:
-            dim = schema.plates[above]
-            yield self._sources(factor)[0], self._spread(self._labels(dim), dim, level)
+    def _columns(self, latents: list[Variable], plate: str) -> Columns:
+        schema, data = self._schema, self._data
+        if plate == schema.rows:
+            yield "row", data.members[plate] + 1
+        for dim in (dim for dim in schema.groups if schema.route(plate, dim) is not None):
+            yield from ((name, self._labels(dim)[members]) for name, members in self._routes(plate, dim).items())
         for latent in latents:
-            yield from ((name, self._spread(column, latent.dims[0], level)) for name, column in self._posterior(latent))
-        is_unit = plate == schema.plates[-1] and (level > 0 or not schema.sequential)
-        unit = self._sources(schema.nesting[-1])[0] if schema.nesting else "sequence"
-        yield "loglik" if is_unit else f"{unit}_loglik", self.unit_logliks[self._units[plate]]
+            routes = self._routes(plate, schema.plate_of(latent))
+            for (factor, members), (name, column) in product(routes.items(), self._posterior(latent)):
+                yield f"{factor}_{name}" if len(routes) > 1 else name, column[members]
+        if not schema.is_one_unit:
+            is_unit = plate == schema.plates[-1] and (plate != schema.rows or not schema.sequential)
+            unit = self._sources(schema.nesting[-1])[0] if schema.nesting else "sequence"
+            yield "loglik" if is_unit else f"{unit}_loglik", self.unit_logliks[self._units[plate]]
         for variable in schema.having("observed"):
-            if variable.name in self._data.seen and variable.dims[0] in schema.plates[level:]:
-                yield from (
-                    (name, self._spread(cells, variable.dims[0], level)) for name, cells in self._filled(variable)
-                )
+            if variable.name in data.seen and plate == schema.rows:
+                yield from self._filled(variable)
+
+    def _routes(self, inner: str, plate: str) -> Arrays:
+        """By the column of each factor that leads to a plate, the group there of each member of an inner one."""
+        schema, data = self._schema, self._data
+        factors = [factor for factor in map(schema.variables.__getitem__, schema.factors) if factor.of == plate]
+        if plate in (inner, TABLE):
+            return {self._sources(factors[0].name)[0] if factors else "": data.lying_in(inner, plate)}
+        return {
+            self._sources(factor.name)[0]: data.arrays[factor.name][data.lying_in(inner, factor.dims[0])]
+            for factor in factors
+            if schema.route(inner, factor.dims[0]) is not None
+        }
 
     def _posterior(self, latent: Variable) -> Columns:
         found = {key: self._blanked(value[0], latent) for key, value in self._marginals[latent.name].items()}
@@ -126,7 +141,7 @@ class Predictor:
     @cached_property
     def _marginals(self) -> dict[str, Arrays]:
         """As `Engine.marginals`, with what the fit knows of the groups."""
-        return self._known.marginals(self._engine.marginals(self._theta))
+        return self._latents.marginals(self._known.marginals(self._engine.marginals(self._theta)))
 
     @cached_property
     def _paths(self) -> Arrays:
@@ -136,7 +151,7 @@ class Predictor:
         return paths
 
     def _entries(self, variable: Variable) -> Iterator[tuple[tuple[int, ...], str]]:
-        labels = [self._labels(dim) for dim in variable.dims[1:]]
+        labels = [self._labels(dim) for dim in variable.dims[self._schema.plate_of(variable) != TABLE :]]
         for at in np.ndindex(*map(len, labels)):
             yield at, "_".join([variable.name, *(str(names[n]) for names, n in zip(labels, at, strict=True))])
 
@@ -154,10 +169,4 @@ class Predictor:
         return np.where(gaps, None, labels) if gaps.any() else labels  # type: ignore[call-overload]
 
     def _blanked(self, values: Array, variable: Variable) -> Array:
-        return np.where(self._possible[self._units[variable.dims[0]]], values, np.nan)
-
-    def _spread(self, column: Array, plate: str, level: int) -> Array:
-        """A column of a plate, repeated for the members of an inner one."""
-        for factor in reversed(self._schema.nesting[level : self._schema.plates.index(plate)]):
-            column = column[self._data.arrays[factor]]
-        return column
+        return np.where(self._possible[self._units[self._schema.plate_of(variable)]], values, np.nan)

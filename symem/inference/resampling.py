@@ -59,7 +59,7 @@ def resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
 def written_out(data: Dataset) -> Dataset:
     """With each unit repeated as often as its weight says, so that a simulation draws each copy afresh."""
     data = unweighted(data)
-    if not np.isin(unit_weights(data), (0, 1)).all():
+    if not np.isin(data.weights[data.schema.rows], (0, 1)).all():
         raise OptionError(
             "a bootstrap that simulates needs weights that are whole numbers, and that repeat no group with parameters "
             "of its own"

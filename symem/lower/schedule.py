@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 from sympy import Expr, S
@@ -57,6 +58,11 @@ class Schedule:
             "paths": self._paths,
             **{name: partial(self._checks, name, faults) for name, faults in self._faults.items()},
         }
+        if (acceleration := derivation.acceleration) is not None:
+            self.plans["moved_sweep"] = partial(self._sweep_of, "moved_sweep", acceleration.moved)
+            self.plans["moved_posterior"] = lambda: self._posterior(
+                "moved_posterior", lambda ref: Definition(ref, ref.xreplace(acceleration.moved))
+            )
         for item in self.updates.lowered:
             self.plans[item.block.name] = partial(self._update, item)
             if item.block.rule != "formula":
@@ -87,12 +93,17 @@ class Schedule:
             needs=tuple(check for check, _, _ in self._faults["needs"]),
             nudges=tuple(map(self._nudge, derivation.probes)),
             quadratic=derivation.quadratic,
+            objective=derivation.objective,
+            coupled=tuple(var.dims for stage in derivation.stages if stage.coupled for var in stage.latents),
+            coefficients=derivation.acceleration and tuple(var.name for var in derivation.acceleration.coefficients),
             walls=tuple(Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._walls),
             meetings=meetings(derivation.model),
         )
 
     def _builder(self, name: str, given: bool = False) -> PassBuilder:
-        return PassBuilder(name, self._names, {} if given else self.derivation.definitions, self.derivation.families)
+        derivation = self.derivation
+        moves = derivation.acceleration.solve.definitions if derivation.acceleration else {}
+        return PassBuilder(name, self._names, {} if given else derivation.definitions | moves, derivation.families)
 
     def _with_loglik(self, name: str) -> PassBuilder:
         builder, evidence = self._builder(name), self.derivation.evidence
@@ -110,8 +121,12 @@ class Schedule:
 
     @cached_property
     def _sweep(self) -> PassPlan:
-        builder = self._with_loglik("sweep")
-        builder.statistics(self.updates.shared.listed)
+        return self._sweep_of("sweep", {})
+
+    def _sweep_of(self, name: str, moved: Mapping[Var, Var]) -> PassPlan:
+        """The objective, and the statistics under a posterior in which some arrays have been `moved`."""
+        builder = self._with_loglik(name)
+        builder.statistics(replace(one, value=one.value.xreplace(moved)) for one in self.updates.shared.listed)
         return builder.plan(self._objective)
 
     def _statistics(self) -> PassPlan:

@@ -11,7 +11,7 @@ from .data.dataset import Dataset
 from .errors import DataError
 from .parameters.layout import Layout
 from .program import Check, Nudge
-from .schema import Array, Arrays, first_position, is_sound
+from .schema import TABLE, Array, Arrays, first_position, is_sound
 
 _SAMPLED_ROWS = 1 << 16
 
@@ -25,7 +25,8 @@ def first_fault(data: Dataset, checks: Sequence[Check], faults: Arrays) -> str |
         variable = data.schema.variables[check.variable]
         where = f"{check.families} on line {check.line}"
         if variable.role != "observed":
-            return f"for {where}, {check.need}, but that fails for {_member_words(data, variable.dims[0], member)}"
+            words = _member_words(data, data.schema.plate_of(variable), member)
+            return f"for {where}, {check.need}, but that fails for {words}"
         cell = data.describe_cell(check.variable, (*columns, *[0] * variable.joint, member))
         return (
             f"for {where}, {check.need}, but that fails at {cell}"
@@ -43,6 +44,8 @@ def require_possible(data: Dataset, checks: Sequence[Check], faults: Arrays) -> 
 
 def _member_words(data: Dataset, plate: str, member: int) -> str:
     place = int(data.members[plate][member])
+    if plate == TABLE:
+        return "the table"
     if plate == data.schema.rows:
         return f"row {place + 1}"
     return f"{plate} {data.levels[plate][place]!r}" if plate in data.levels else f"{plate} {place}"

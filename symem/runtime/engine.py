@@ -100,16 +100,19 @@ class Engine:
         other.runner.known = self.runner.known
         return other
 
-    def step(self, theta: Arrays) -> tuple[Array, Arrays]:
-        """The objective (log-likelihood + log prior) at theta, and the result of one E-step and one M-step."""
+    def step(self, theta: Arrays, accelerated: bool = False) -> tuple[Array, Arrays]:
+        """The objective (log-likelihood + log prior) at theta, and the result of one E-step and one M-step.
+
+        If `accelerated`, the posterior is first moved uphill, where the derivation has a way to do so.
+        """
+        prefix, free = ("moved_", self._free) if accelerated and self.runner.can_accelerate else ("", {})
 
         def on_batch(part: Arrays, at: slice) -> tuple[Array, Arrays]:
             part = self._blocks.stacked(part)
-            arrays, count = as_params(part), at.stop - at.start
-            statistics, (objective, _) = self.runner.run("sweep", arrays, count)
-            return objective, MStep(
-                self.runner, self._blocks, part, count, Given("posterior", arrays), statistics
-            ).run()
+            arrays, count = as_params(part) | free, at.stop - at.start
+            statistics, (objective, _) = self.runner.run(f"{prefix}sweep", arrays, count)
+            given = Given(f"{prefix}posterior", arrays)
+            return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run()
 
         return self._in_batches(on_batch, theta)
 
@@ -129,7 +132,7 @@ class Engine:
         `seeds` has, for each discrete latent, probabilities [S, state, *other axes, plate], and for each continuous
         one, values [S, *other axes, plate] inside its domain.
         """
-        variables = self.data.schema.variables
+        schema, variables = self.data.schema, self.data.schema.variables
         continuous = {name: seed for name, seed in seeds.items() if variables[name].of is None}
         # These passes are not fused, and on a kernel's long tiles their arrays would be large.
         runner = Runner(self.program, self.data, self.rule, self._mapper) if self.backend == "native" else self.runner
@@ -139,7 +142,7 @@ class Engine:
             part = self._blocks.stacked(part)
             # A guess at a continuous latent is given a little variance, or it could explain the data exactly.
             spreads = {name: seed[at].reshape(len(seed[at]), -1).var(axis=1) / 10 for name, seed in continuous.items()}
-            cut = {f"seed:{name}": (variables[name].dims[0], seed[at]) for name, seed in seeds.items()}
+            cut = {f"seed:{name}": (schema.plate_of(variables[name]), seed[at]) for name, seed in seeds.items()}
             given = Given("seed", as_params(spreads, "spread"), cut)
             return MStep(runner, self._blocks, part, at.stop - at.start, given, None).run()
 
@@ -177,7 +180,7 @@ class Engine:
     def unit_logliks(self, theta: Arrays) -> Array:
         """log p(each unit's observed data), unweighted: [S, unit]."""
         evidence = self.evidence(theta)
-        return evidence if self.data.schema.nesting else self._by_unit(evidence)
+        return evidence if len(self.data.schema.plates) > 1 else self._by_unit(evidence)
 
     def best_paths(self, theta: Arrays) -> Arrays:
         """For each latent of a discrete chain, its states [*further plates, row] on the most likely path, for S = 1.
@@ -247,6 +250,10 @@ class Engine:
     @cached_property
     def _nudges(self) -> Arrays:
         return {f"nudge:{nudge.variable}": nudge_sizes(self.data, nudge.variable) for nudge in self.outline.nudges}
+
+    @cached_property
+    def _free(self) -> Arrays:
+        return {f"const:#free {name}": 1.0 - self._blocks.fixed[name] for name in self.outline.coefficients or ()}
 
     def _by_unit(self, rows: Array) -> Array:
         starts = self.data.unit_starts

@@ -51,7 +51,7 @@ class Fitter:
         program, bound = (self.general, self._with_masks(dataset)) if dataset.seen else (self.complete, dataset)
         engine = Engine(program, bound, self.fixes, nodes)
         outcome = search(engine, options)
-        result = result_dict(outcome, dataset) | {"params": outcome.params, "trace": outcome.trace}
+        result = result_dict(outcome, engine) | {"params": outcome.params, "trace": outcome.trace}
         if posterior:
             result["posterior"] = latent_posteriors(
                 engine, {name: value[None] for name, value in outcome.params.items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from .engine import Engine
 from .errors import DataError
-from .schema import Array, Arrays, is_sound
+from .schema import TABLE, Array, Arrays, is_sound
 
 Amendment = Callable[[dict[str, Arrays]], dict[str, Arrays]]  # of `Engine.marginals`
 
@@ -19,7 +19,8 @@ def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) 
         marginals = amended(engine.marginals(theta))
     found: dict[str, Array | Arrays] = {}
     for latent in engine.data.schema.having("latent"):
-        order = np.argsort(engine.data.members[latent.dims[0]])
+        plate = engine.data.schema.plate_of(latent)
+        order = 0 if plate == TABLE else np.argsort(engine.data.members[plate])
         parts = {key: np.moveaxis(value[0], -1, 0)[order] for key, value in marginals[latent.name].items()}
-        found[latent.name] = np.moveaxis(parts["probability"], 1, -1) if latent.of else parts
+        found[latent.name] = np.moveaxis(parts["probability"], int(plate != TABLE), -1) if latent.of else parts
     return found

@@ -121,6 +121,10 @@ class Outline:
     needs: tuple[Check, ...]
     nudges: tuple[Nudge, ...]
     quadratic: bool  # every sum over the rows is at most quadratic in the data
+    objective: str  # what the log-likelihood is: exact, quadrature or elbo
+    coupled: tuple[tuple[str, ...], ...]  # the dims of each latent that is part of one large normal posterior
+    # Those that the passes `moved_sweep` and `moved_posterior` solve for with the latents. None if there are no such.
+    coefficients: tuple[str, ...] | None
     walls: tuple[Fix, ...]  # the entries that each prior bounds. The pass "walls" gives their low and high values
     meetings: tuple[Meeting, ...]
 

@@ -117,6 +117,7 @@ class _PartitionedRunner(Runner):
         super().__init__(sample.program, sample.data, rule)
         self._parts, self._whole, rows = parts, whole, sample.data.schema.rows
         self.batch_limit = max(1, self.batch_limit * sample.data.sizes[rows] // whole.sizes[rows])
+        self.can_accelerate = False  # no part sees enough of the table to choose the moves
         self._plates = {plate: whole.sizes[plate] for plate in sample.data.schema.plates}
         _count_whole(self, self._plates)
 

@@ -69,6 +69,7 @@ _SAMPLERS: dict[str, Sampler] = {
     "Poisson": lambda rng, n, rate: rng.poisson(rate, n),
     "Geometric": lambda rng, n, p: rng.geometric(p, n) - 1,
     "NegativeBinomial": lambda rng, n, mean, size: rng.poisson(rng.standard_gamma(size, n) * (mean / size)),
+    "Flat": lambda rng, n: np.zeros(n),  # it has no law, so it stands at 0 unless it is given a value
     "Delta": lambda rng, n, value: value,
     "Categorical": _categorical,
     "MultivariateNormal": _multivariate_normal,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ from ...algebra.nodes import Index, Ref, Var
 from ...model.checked import Draw
 from ..joint.latents import Latent
 from ..plates import Place, Plates, array
-from ..stage import Definition, Densities, Notation, Sentence, Solve, Stage, Step
+from ..stage import Acceleration, Definition, Densities, Notation, Sentence, Solve, Stage, Step
 
 # In a stage that sums over states: the posterior of its `given` ones, which is put in once later stages have found it.
 OUTER = Dummy("outer")
@@ -30,17 +30,23 @@ class Potential:
 
 @dataclass(frozen=True)
 class Bucket:
-    """Some latents of one place, and all the potentials that hold them."""
+    """Some latents, and all the potentials that hold them. Unless it `is_coupled`, they are of one place."""
 
     latents: tuple[Latent, ...]
     potentials: tuple[Potential, ...]
     given: tuple[Index, ...]  # the other states that the potentials hold
     plates: Plates
     owners: Mapping[Index, Latent]  # of every index of states
+    unit: Place = ()  # of latents that tie several members together: the least plate that holds them all
+
+    @property
+    def is_coupled(self) -> bool:
+        return bool(self.unit)
 
     @property
     def place(self) -> Place:
-        return self.latents[0].place
+        """The latents are independent from one of its members to the next."""
+        return self.unit or self.latents[0].place
 
     @property
     def names(self) -> str:
@@ -56,10 +62,6 @@ class Bucket:
     def message(self) -> Ref:
         """The array for the log of what is left of the potentials, once the latents are summed or integrated out."""
         return self.array("message")
-
-    def entry(self, latent: Latent) -> Ref:
-        """A latent's typical entry, as the model writes it."""
-        return latent.var.at(self.place[-1], *latent.entry)
 
     def array(self, name: str, *axes: Index, domain: str = "real", each: bool = True) -> Ref:
         """An array of this stage. Unless it is for `each` row or group, one serves them all."""
@@ -101,6 +103,7 @@ class Bucket:
         return Stage(
             *(method, latents, self.place, self.given, tuple(steps), notation, self.densities(), self.message),
             sequential=self.sequential,
+            coupled=self.is_coupled,
             **details,
         )
 
@@ -117,6 +120,8 @@ class Elimination:
     seeds: Mapping[Ref, Expr]  # a start's guess at each array that Q reads, from the latents' `seed`s
     expectation: Callable[[Expr, Place], Expr | None] | None = None
     moments: Mapping[Var, tuple[Expr, Expr]] = field(default_factory=dict)  # each latent's mean and variance
+    # Where it is the whole E-step: a faster one, as `methods.expansion.expansion` finds it.
+    accelerate: Callable[[Sequence[Potential], Sequence[Var], Collection[Var]], Acceleration | None] | None = None
 
 
 @dataclass(frozen=True)

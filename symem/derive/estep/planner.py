@@ -2,7 +2,8 @@
 
 Latents are eliminated from the innermost plate outwards. In each place the continuous ones go first, given the states
 of the rest; then the discrete ones of a row; then those along a chain. Each bucket goes to the first of `METHODS` that
-does not decline it. A method may instead revise the `Choices`, as quadrature does, and the plan then begins again.
+does not decline it. Normal latents that are linked across plates go together, as one coupled bucket.
+A method may instead revise the `Choices`, as quadrature does, and the plan then begins again.
 """
 
 from __future__ import annotations
@@ -11,17 +12,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
-from sympy import S
+from sympy import Expr, S
 
-from ...algebra.nodes import variables
+from ...algebra.nodes import Ref, free_indices, variables
 from ...model.checked import CheckedModel, Draw
 from ..derivation import Gaps, Stack
 from ..groups import connected
 from ..joint.latents import Choices, Latent, Replan
 from ..joint.log_joint import Joint
-from ..plates import Plates
+from ..plates import Place, Plates
 from .buckets import Bucket, Declined, Elimination, Method, Potential
 from .methods.conjugate import conjugate
+from .methods.coupled import coupled_gaussian
 from .methods.enumeration import enumeration
 from .methods.forward_backward import forward_backward
 from .methods.gaussian import gaussian
@@ -30,7 +32,7 @@ from .methods.quadratic import is_quadratic
 from .methods.quadrature import quadrature, use_nodes
 from .methods.truncation import truncation
 
-METHODS: tuple[Method, ...] = (enumeration, forward_backward, gaussian, kalman, conjugate, quadrature)
+METHODS: tuple[Method, ...] = (coupled_gaussian, enumeration, forward_backward, gaussian, kalman, conjugate, quadrature)
 
 Answer = TypeVar("Answer")
 
@@ -78,36 +80,49 @@ class Plan:
         return self.joint.plates.level(latent.place), -len(latent.place), kind
 
     def _held_by(self, potential: Potential) -> list[Latent]:
-        unknowns = variables(potential.expr)
-        return [
-            latent
-            for latent in self._left
-            if (
-                not potential.states.isdisjoint([latent.state(), latent.state(previous=latent.lagged)])
-                if latent.enumerated
-                else not unknowns.isdisjoint([latent.unknown(), latent.unknown(previous=True)])
-            )
-        ]
+        held = potential.states | variables(potential.expr)
+        return [latent for latent in self._left if not held.isdisjoint(latent.states or latent.unknowns)]
 
     def _next_bucket(self) -> Bucket:
-        head = self._left[0]
-        held = [self._held_by(potential) for potential in self.potentials]
-        peers = [other for other in self._left if other.place == head.place and self._rank(other) == self._rank(head)]
-        latents = [head] if head.numeric else connected(peers, held)[0]
-        inside = [not set(latents).isdisjoint(others) for others in held]
-        potentials = tuple(p for p, is_inside in zip(self.potentials, inside, strict=True) if is_inside)
-        self.potentials = [p for p, is_inside in zip(self.potentials, inside, strict=True) if not is_inside]
+        head, held = self._left[0], [self._held_by(potential) for potential in self.potentials]
+        bucket = self._coupled(head, held)
+        if bucket is None:
+            peers = [one for one in self._left if one.place == head.place and self._rank(one) == self._rank(head)]
+            bucket = self._bucket([head] if head.numeric else connected(peers, held)[0], held)
+            self._check_neighbours(bucket)
+        self.potentials = [p for p in self.potentials if all(p is not inside for inside in bucket.potentials)]
+        self._left = [latent for latent in self._left if latent not in bucket.latents]
+        return bucket
+
+    def _bucket(self, latents: list[Latent], held: list[list[Latent]], unit: Place = ()) -> Bucket:
+        pairs = zip(self.potentials, held, strict=True)
+        potentials = tuple(potential for potential, others in pairs if not set(latents).isdisjoint(others))
         states = frozenset().union(*(potential.states for potential in potentials))
         given = tuple(state for state, owner in self.joint.states.items() if state in states and owner not in latents)
-        bucket = Bucket(tuple(latents), potentials, given, self.joint.plates, self.joint.states)
-        self._check_neighbours(bucket)
-        self._left = [latent for latent in self._left if latent not in latents]
+        return Bucket(tuple(latents), potentials, given, self.joint.plates, self.joint.states, unit)
+
+    def _coupled(self, head: Latent, held: list[list[Latent]]) -> Bucket | None:
+        """All the continuous latents that are linked to one, if they tie members together and are jointly normal."""
+        if head.enumerated or not self.joint.model.schema.is_one_unit:
+            return None
+        latents, plates = connected([one for one in self._left if not one.enumerated], held)[0], self.joint.plates
+        if len({one.place[-1] for one in latents}) == 1 and not any(one.shared or one.detours for one in latents):
+            return None
+        unit = plates.indices[-1:] if self.joint.model.schema.is_crossed else latents[-1].place[-1:]
+        bucket = self._bucket(latents, held, unit)
+        owners = [bucket.owners[state] for state in bucket.given]
+        if bucket.sequential or not is_quadratic(bucket) or not all(plates.lies_in(unit, one.place) for one in owners):
+            return None
+        for latent in (one for one in (*latents, *owners) if len(one.place) > 1):
+            self._join(latent)
         return bucket
 
     def _check_neighbours(self, bucket: Bucket) -> None:
         """The other latents of a bucket must have one value for each of its members, and a finite list of them."""
         head = bucket.latents[0]
         others = [o for p in bucket.potentials for o in self._held_by(p) if o not in bucket.latents]
+        if cause := self._tie(bucket, others):
+            self._refuse(f"{cause}, and the latents that this ties together are not jointly normal", bucket, *others)
         for other in others:
             if not set(other.place[:-1]) <= set(bucket.place):
                 self._join(other)
@@ -121,6 +136,20 @@ class Plan:
                     "posterior is a mixture that grows with every step (as in a switching state space)",
                     bucket,
                 )
+
+    def _tie(self, bucket: Bucket, others: list[Latent]) -> str:
+        """What ties the members of a bucket together, so that they cannot be taken one by one; "" if nothing does."""
+        head, plates = bucket.latents[0], self.joint.plates
+        for latent in (one for one in (*bucket.latents, *others) if one.detours):
+            route = plates.position(tuple(free_indices(latent.detours[0])), latent.place)
+            return f"'{latent.var.name}' is reached through both {' and '.join(_factors(route, latent.detours[0]))}"
+        for other in (other for other in others if other.place[-1] != bucket.place[-1]):
+            if other.shared and not other.enumerated:
+                return f"all the rows share '{other.var.name}'"
+            is_row = plates.level(bucket.place) == 0 and not bucket.sequential
+            if self.joint.model.schema.is_crossed and not other.shared and not is_row:
+                return f"'{head.var.name}' and '{other.var.name}' are on crossed groups"
+        return ""
 
     def _join(self, latent: Latent) -> NoReturn:
         self._choices.joined.add(latent.var)
@@ -152,3 +181,9 @@ class Plan:
         draws += [potential.origin for potential in bucket.potentials if isinstance(potential.origin, Draw)]
         spans = sorted({draw.span for draw in draws}, key=lambda span: span.start)
         raise self.joint.model.source.error(f"there is no exact E-step: {cause}", *spans)
+
+
+def _factors(*positions: Expr) -> list[str]:
+    """The factors in which two routes to a group differ."""
+    names = [{ref.var.name for ref in position.atoms(Ref)} for position in positions]
+    return [repr(name) for name in sorted(names[0] ^ names[1])]

@@ -30,7 +30,7 @@ class Posterior:
     def _held(self, expr: Expr, step: Elimination) -> list[Latent]:
         """Those of a stage's latents that an expression has as unknowns."""
         latents = (latent for latent in self.joint.latents if latent.var in step.stage.latents)
-        return [one for one in latents if not variables(expr).isdisjoint([one.unknown(), one.unknown(previous=True)])]
+        return [one for one in latents if not variables(expr).isdisjoint(one.unknowns)]
 
     def _averaged(self, expr: Expr, step: Elimination, place: Place, exact: bool = True) -> Expr:
         """The expectation over one stage's continuous latents. Where it is not exact, one of them goes on nodes."""
@@ -38,7 +38,8 @@ class Posterior:
             return expr
         mean = step.expectation(expr, place) if exact else None
         if mean is None:
-            use_nodes(held[0])
+            if len(step.stage.latents) == 1 or not self.joint.model.schema.is_one_unit:
+                use_nodes(held[0])
             raise self.joint.model.source.error(
                 f"its mean is not linear in '{held[0].var.name}', which has no quadrature"
             )
@@ -73,7 +74,8 @@ class Posterior:
 
     def over_data(self, expr: Expr, place: Place, keep: tuple[Index, ...] = ()) -> Expr:
         """The weighted sum of `expected` over the members of a place."""
-        outer = Product(S.One, (self.plates.weight(place),), tuple(index for index in place if index not in keep))
+        members = tuple(index for index in place if index not in keep)
+        outer = Product.of(self.plates.weight(place), members)
         states = tuple(index for index in keep if index in self.joint.states)
         return summed(contracted(outer * term) for term in self.expected(expr, place, states))
 
@@ -127,10 +129,10 @@ class Posterior:
         place, entry = latent.place, (*latent.entry, latent.place[-1])
         if latent.discrete:
             value = fresh(str(latent.var.of))
-            is_value = Same(latent.stand_in(place[-1], *latent.entry), value)
+            is_value = Same(self.joint.local(latent.own), value)
             return Summary(latent.var, (value, *entry), {"probability": summed(self.expected(is_value, place))})
         if latent.numeric:
-            centre, spread = latent.stand_in(place[-1], *latent.entry), S.Zero
+            centre, spread = self.joint.local(latent.own), S.Zero
         else:
             centre, spread = next(s.moments[latent.var] for s in self.plan.steps if latent.var in s.moments)
         states = self.joint.states_in(centre, spread)

@@ -12,6 +12,7 @@ from sympy import Expr, Mul
 from ...algebra.nodes import Index, Ref, Total, Var, fresh, parts_of
 from ...derive.derivation import Derivation
 from ...derive.stage import Notation, Stage
+from ...runtime.schema import TABLE
 from .boxes import Box, Letter
 from .greek import GREEK
 from .text import SUBSCRIPTS
@@ -200,8 +201,13 @@ class Symbols:
     def _describe(self, stage: Stage) -> None:
         """Take up a stage's notation, and what it says of the meaning of its arrays."""
         for ref, notation in stage.notation.items():
-            front = [n for plate in stage.plates[::-1] for n, index in enumerate(ref.positions) if index == plate]
-            order = (*front, *(n for n in range(len(ref.positions)) if n not in front))
+            dims = ref.var.dims
+            plates = [*(n for n, dim in enumerate(dims) if dim in self.schema.plates)][::-1]
+            front = [
+                *plates,
+                *(n for plate in stage.plates[-2::-1] for n, at in enumerate(ref.positions) if at == plate),
+            ]
+            order = tuple(n for n in dict.fromkeys([*front, *range(len(dims))]) if dims[n] != TABLE)
             alone = ref == stage.posterior and not stage.sequential and len(stage.given + stage.states) == 1
             binary = alone and self._is_binary(stage.states[0])
             self.arrays[ref.var] = Array(

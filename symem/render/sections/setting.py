@@ -10,6 +10,7 @@ from ...algebra.nodes import Index, Previous, Ref, Same, Var, replace_entries, v
 from ...algebra.products import Kronecker
 from ...derive.stage import Densities, Stage
 from ...model.checked import Draw
+from ...runtime.schema import TABLE
 from ..formulas.boxes import EQUALS, Box, indexed, row
 from ..formulas.rewriting import Each
 from .densities import factors_of
@@ -34,10 +35,21 @@ class Setting:
 
     def position(self, dim: str, start: Index | None = None) -> Expr:
         """The row or group along `dim` in which the stage's own one lies, or in which `start` does."""
-        schema, position = self.writer.schema, start or self.plate
-        for factor in schema.nesting[schema.plates.index(position.dim) : schema.plates.index(dim)]:
+        position = start or self.plate
+        route = self.writer.schema.route(position.dim, dim)
+        if route is None:  # a member of a plate that lies within the stage's
+            return next(draw.plates[-1] for draw in self.derivation.draws if draw.plates[-1].dim == dim)
+        for factor in route:
             position = self.derivation.model.variables[factor].at(position)
         return position
+
+    def member(self, var: Var, previous: bool = False) -> tuple[tuple[Expr, ...], tuple[str, ...]]:
+        """A latent's position on its plate, unless all rows share it; and the dims of its other axes."""
+        schema = self.writer.schema
+        if schema.plate_of(schema.variables[var.name]) == TABLE:
+            return (), var.dims
+        position = self.position(var.dims[0])
+        return (Previous(position) if previous else position,), var.dims[1:]
 
     def in_latents(self, expr: Expr) -> Expr:
         """With each stand-in for a continuous latent as that latent."""
@@ -45,20 +57,22 @@ class Setting:
         def latent(stand_in: Var, *axes: Expr) -> Expr:
             var = self.derivation.model.variables[stand_in.name]
             owner = next(stage for stage in self.derivation.stages if var in stage.latents)
-            plate, further, axes_left = self.position(var.dims[0]), list(owner.plates[:-1]), list(axes)
-            rest = [(further if further and further[0].dim == dim else axes_left).pop(0) for dim in var.dims[1:]]
-            return var.at(Previous(plate) if stand_in.role == "before" else plate, *rest)
+            (plate, dims), further, axes_left = (
+                self.member(var, stand_in.role == "before"),
+                [*owner.plates[:-1]],
+                [*axes],
+            )
+            rest = [(further if further and further[0].dim == dim else axes_left).pop(0) for dim in dims]
+            return var.at(*plate, *rest)
 
         stand_ins = [var for var in variables(S(expr)) if var.role in ("unknown", "before")]
         return replace_entries(S(expr), {var: lambda *axes, var=var: latent(var, *axes) for var in stand_ins})
 
     def latent(self, var: Var, previous: bool = False) -> Box:
         """A latent at the stage's row or group, with any other axes left whole."""
-        plate = self.position(var.dims[0])
-        further = [index for index in self.stage.plates[:-1] if index.dim in var.dims[1:]]
-        return indexed(
-            self.symbols.user(var.name), *map(self.write, (Previous(plate) if previous else plate, *further))
-        )
+        plate, dims = self.member(var, previous)
+        further = [index for index in self.stage.plates[:-1] if index.dim in dims]
+        return indexed(self.symbols.user(var.name), *map(self.write, (*plate, *further)))
 
     def events(self, states: Iterable[Index]) -> list[Box]:
         """z = k, for each state."""
@@ -68,7 +82,8 @@ class Setting:
             value = self.letters[state]
             if any(stage.nodes is not None and state in stage.states for stage in self.derivation.stages):
                 own = next(draw.target for draw in self.derivation.draws if draw.var == var)
-                own = var.at(self.position(var.dims[0]), *own.positions[1:])
+                plate = self.member(var)[0]
+                own = var.at(*plate, *own.positions[len(plate) :])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
             previous = any(state in stage.previous for stage in self.derivation.stages)
             events.append(row(self.latent(var, previous), EQUALS, value))
@@ -80,7 +95,7 @@ class Setting:
     def over_members(self, expr: Expr, place: tuple[Index, ...]) -> Expr:
         """The product of an expression over the members of a place that lie in the stage's row or group."""
         indices = [index for index in place if index not in self.stage.plates]
-        if place[-1] != self.plate:
+        if place[-1] != self.plate and self.plate.dim != TABLE:
             expr *= Kronecker(self.plate, self.position(self.plate.dim, place[-1]))
         return Each.over(expr, *indices) if indices and expr != 1 else expr
 

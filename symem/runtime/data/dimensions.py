@@ -101,6 +101,7 @@ class DimBook:
         schema = self.schema
         groups = {*schema.groups, schema.variables[schema.by].of if schema.by in schema.variables else None}
         held = {dim for variable in schema.having("param", "const") for dim in (*variable.dims, variable.of)}
+        held |= {dim for latent in schema.having("latent") if latent.family == "Flat" for dim in latent.dims}
         return {dim for dim in groups - held if dim and schema.dims[dim].size is None and not schema.dims[dim].levels}
 
     def _close(self, dim: str, size: int, levels: Sequence[str] | None, cause: str) -> None:

@@ -36,9 +36,12 @@ def cut_tiles(data: Dataset, sizes: dict[str, int], rows: int) -> list[Tile]:
 
 
 def can_be_cut(schema: Schema) -> bool:
+    """Whether the table has units that tiles can hold apart."""
+    return not schema.is_one_unit and can_be_renumbered(schema)
+
+
+def can_be_renumbered(schema: Schema) -> bool:
     """A tile numbers its groups afresh, so nothing but the latents' own factors may refer to a group by its number."""
-    if schema.is_one_unit:
-        return False
     plates = set(schema.plates)
     for variable in schema.variables.values():
         shared = variable.dims if variable.role in ("param", "const") else variable.dims[1:]

@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..errors import ModelError, OptionError
+from ..errors import DataError, ModelError, OptionError
 from ..program import Outline
-from ..schema import Arrays
+from ..schema import TABLE, Arrays
+from ..solvers.coupled.pattern import MOST_DENSE
 from ..solvers.quadrature import Method, Rule
 
 MOST_JOINT_STATES = 1 << 20
 MOST_NODES = 200
+_MOST_LINKS = 30_000_000
 # For one and for two latent dimensions at once, each method's numbers of nodes along a dimension.
 _NODES = {
     1: {Method.HERMITE: (21,), Method.TRAPEZOID: (31, 45, 65, 95, 141), Method.PANELS: (80, 140, 240, 480, 960)},
@@ -66,6 +68,13 @@ def all_sizes(outline: Outline, data: Dataset, rule: Rule) -> dict[str, int]:
             ]
             named = ", ".join(f"'{latent.name}' (line {latent.line})" for latent in latents)
             raise ModelError(f"the E-step would sum over more than {MOST_JOINT_STATES:,} joint states of {named}")
+    for dims in outline.coupled:
+        own = [dim for dim in dims if dim not in data.schema.plates]
+        if (count := math.prod(sizes[dim] for dim in own)) > MOST_DENSE:
+            raise DataError(
+                f"the exact E-step would invert a dense matrix over the {count:,} entries that a latent has along "
+                f"{' and '.join(own)}, but the limit is {MOST_DENSE:,}"
+            )
     return sizes
 
 
@@ -89,3 +98,26 @@ def width_of(outline: Outline, sizes: dict[str, int], stored: bool = False) -> i
     """How many numbers a sweep's largest array has for each row; or the largest that is usually `stored`."""
     widths = outline.stored_widths if stored else outline.widths
     return max((math.prod(sizes[dim] for dim in dims) for dims in widths), default=1)
+
+
+def _coupled_entries(outline: Outline, sizes: dict[str, int]) -> int:
+    """How many numbers the coupled latents hold."""
+    return sum(math.prod(sizes[dim] for dim in dims) for dims in outline.coupled)
+
+
+def dense_entries(outline: Outline, data: Dataset) -> int:
+    """About how many of those are factorised densely: the shared ones, and all crossed plates but the largest."""
+    on_plates = dict.fromkeys(data.schema.plates, 0)
+    for dims in outline.coupled:
+        on_plates[dims[0] if dims and dims[0] in on_plates else TABLE] += math.prod(data.sizes[dim] for dim in dims)
+    crossed = sorted(on_plates[plate] for plate in data.schema.groups if data.schema.is_crossed)
+    return min(on_plates.get(TABLE, 0) + sum(crossed[:-1] or crossed), MOST_DENSE)
+
+
+def can_accelerate(outline: Outline, data: Dataset, sizes: dict[str, int]) -> bool:
+    """Whether the posterior can be moved, with no dense array of latents by coefficients that is too large."""
+    if outline.coefficients is None:
+        return False
+    names = [member for name in outline.coefficients for member in outline.stacks.get(name, (name,))]
+    count = sum(math.prod(sizes[dim] for dim in data.schema.variables[name].dims) for name in names)
+    return count * (count + _coupled_entries(outline, sizes)) <= _MOST_LINKS

@@ -16,7 +16,7 @@ from ..errors import ModelError
 from ..program import Collected, Function, Pass, Program
 from ..schema import Array, Arrays
 from ..solvers.quadrature import Rule
-from .extents import all_sizes, known_arrays, width_of
+from .extents import all_sizes, can_accelerate, dense_entries, known_arrays, width_of
 
 _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
 _FEWEST_ROWS, _MOST_ROWS = 128, 1 << 15
@@ -55,11 +55,15 @@ class Runner:
         short = max(fewest, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         long = max(short, min(_MOST_ROWS, (1 << 22) // width)) if fused else short
+        self.can_accelerate = can_accelerate(program.outline, data, self.sizes)
+        if self.can_accelerate:  # the moves are chosen for the whole table
+            short = long = data.sizes[data.schema.rows]
         self._rows = {False: short, True: long}
         self._tiles: dict[int, list[Tile]] = {}
         self._passes: dict[str, Pass] = {}
         few = condensed(data) if program.outline.quadratic else None
         self._condensed = cut_tiles(few, self.sizes, short) if few else []
+        entries += dense_entries(program.outline, data) ** 2 // 16  # a dense factor may be kept for each
         self.batch_limit = max(1, _BATCH_NUMBERS // (width * (few or data).sizes[data.schema.rows] + entries))
 
     def run(

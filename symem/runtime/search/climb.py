@@ -109,7 +109,7 @@ class Climb:
         return (self.status[ids] == Status.RUNNING.value) & (self.n_iter[ids] < until)
 
     def _step(self, flat: Array) -> tuple[Array, Array]:
-        value, mapped = self.engine.step(self.layout.unflatten(flat))
+        value, mapped = self.engine.step(self.layout.unflatten(flat), self.options.accelerate != "none")
         return np.array(value), self.layout.flatten(mapped)
 
     def _plain_step(self, ids: Array) -> None:

@@ -40,7 +40,7 @@ def _sums_of_part(names: list[str], flat: Array, engine: Engine) -> dict[str, tu
     marginals, sums = engine.marginals(engine.layout.unflatten(flat[None])), {}
     for name in names:
         probability = marginals[name]["probability"][0]
-        weights = engine.data.weights[engine.data.schema.variables[name].dims[0]]
+        weights = engine.data.weights[engine.data.schema.plate_of(engine.data.schema.variables[name])]
         by_state = probability.reshape(len(probability), -1)
         mass = (probability @ weights).reshape(len(probability), -1).sum(axis=1)
         sums[name] = mass, by_state @ by_state.T, float(np.min(weights, where=weights > 0, initial=np.inf))

@@ -68,11 +68,9 @@ def plate_points(data: Dataset, plate: str, rng: np.random.Generator) -> Points:
     own = [
         _variable_columns(data, variable)
         for variable in schema.having("observed", "input")
-        if variable.dims[:1] == (plate,) and variable.name not in (*schema.nesting, schema.by)
+        if variable.dims[:1] == (plate,) and variable.name not in (*schema.factors, schema.by)
     ]
-    depth = schema.plates.index(plate)
-    if depth:
-        factor = schema.variables[schema.nesting[depth - 1]]
+    for factor in [schema.variables[name] for name in schema.factors if schema.variables[name].of == plate][:1]:
         own += _group_means(plate_points(data, factor.dims[0], rng), data.arrays[factor.name], data.sizes[plate])
     nothing = _Columns(_reader(np.broadcast_to(0.0, (1, data.sizes[plate]))), observed=True)
     return Points(own if any(columns.observed for columns in own) else [*own, nothing], data.weights[plate], rng)

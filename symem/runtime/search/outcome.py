@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.dataset import Dataset
+from ..engine import Engine
 from ..schema import Array, Arrays
 
 
@@ -19,12 +19,14 @@ class Outcome:
     warnings: list[dict[str, str]]  # each has a code and a message
 
 
-def result_dict(outcome: Outcome, data: Dataset) -> dict[str, Any]:
+def result_dict(outcome: Outcome, engine: Engine) -> dict[str, Any]:
     """The part of a result that comes from the search, ready for JSON."""
+    data = engine.data
     return {
         "dims": {dim: int(size) for dim, size in data.sizes.items() if not dim.startswith("#")},
         "levels": {dim: list(levels) for dim, levels in data.levels.items() if not dim.startswith("#")},
         "params": {name: value.tolist() for name, value in outcome.params.items()},
+        "objective": engine.outline.objective,
         "loglik": outcome.loglik,
         "trace": outcome.trace.tolist(),
         "n_iter": len(outcome.trace) - 1,

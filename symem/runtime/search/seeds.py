@@ -8,7 +8,7 @@ from itertools import cycle
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..schema import Array, Arrays, Variable
+from ..schema import TABLE, Array, Arrays, Variable
 from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points
 from .partitions import partition, partition_by_labels
 from .regrouping import regroupings
@@ -36,7 +36,9 @@ class Seeder:
             used = 0  # principal components that earlier latents took
             for latent in self.latents:
                 seed = seeds[latent.name][start]
-                if latent.of is None:
+                if self.data.schema.plate_of(latent) == TABLE:
+                    seed[...] = self._shared(latent, int(turn))
+                elif latent.of is None:
                     seed[...] = self._values(latent, int(turn), used)
                     used += seed.size // seed.shape[-1]
                 elif even:
@@ -64,8 +66,20 @@ class Seeder:
             yield seeds
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
-        dims = (*([latent.of] if latent.of else []), *latent.dims[1:], *latent.dims[:1])
+        plate = self.data.schema.plate_of(latent)
+        dims = (*([latent.of] if latent.of else []), *latent.dims[plate != TABLE :], plate)
         return tuple(self.data.sizes[dim] for dim in dims)
+
+    def _shared(self, latent: Variable, turn: int) -> Array:
+        """No rows set one entry of a shared latent apart from the next, so they are drawn at random."""
+        shape, points = self._shape(latent), self._points(self.data.schema.rows)
+        noise, spread = self.rng.standard_normal(shape), points.spread[points.observed][0]
+        if latent.domain == "real" and not latent.of:
+            return noise * (spread, 1.0, spread / 10)[turn % 3]
+        odds = np.exp(noise / 2)
+        if latent.of or latent.domain == "simplex":
+            return np.asarray(odds / odds.sum(axis=0 if latent.of else -2, keepdims=True))
+        return np.asarray(odds / (1 + odds) if latent.domain == "probability" else odds)
 
     def _fill_probabilities(self, seed: Array, latent: Variable, turn: int) -> None:
         count = len(seed)

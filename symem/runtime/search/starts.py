@@ -7,6 +7,7 @@ from functools import cached_property, singledispatch
 import numpy as np
 
 from ..engine import Engine
+from ..passes.extents import dense_entries
 from ..schema import Array, Arrays, is_sound
 from .data_scales import DataScales
 from .partitions import is_random_turn
@@ -14,6 +15,7 @@ from .seeds import Seeder
 
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
 _START_ATTEMPTS = 16
+_DENSE_SPEED = 250  # how much quicker LAPACK's arithmetic is than that of a pass
 _DOUBT = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
 
 
@@ -26,7 +28,8 @@ def pass_work(engine: Engine) -> int:
         data.sizes[latent.of] if latent.of else 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
         for latent in data.schema.having("latent")
     ]
-    return max(1, cells * max(1, sum(widths)) * (4 if data.schema.sequential else 1))
+    dense = dense_entries(engine.outline, data) ** 3 // _DENSE_SPEED
+    return max(1, cells * max(1, sum(widths)) * (4 if data.schema.sequential else 1) + dense)
 
 
 def has_numeric_update(engine: Engine) -> bool:
@@ -55,8 +58,8 @@ class Starter:
         latents, affordable = self._seeder.latents, 2_000_000 // pass_work(self.engine)
         if any(latent.of for latent in latents):
             return self.draw(min(max(affordable, 4), 32))
-        if latents:
-            return self.draw(min(max(affordable, 3), 6))
+        if latents:  # a large linear mixed model seldom has a second maximum
+            return self.draw(min(max(affordable, 1 if self.engine.outline.coupled else 3), 6))
         pair = self.draw(2)
         if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.meetings:
             return pair[:1]  # the M-step does not depend on where it begins

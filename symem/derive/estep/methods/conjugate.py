@@ -132,7 +132,7 @@ def _posterior(bucket: Bucket, family: _Family, atoms: list[Var], linear: dict[i
             return replace_entries(in_atoms, dict(zip(atoms, map(entries, moments), strict=True)))
         return replace_entries(expr, {unknown: entries(mean)}) if degree(expr, [unknown]) == 1 else None
 
-    statistics = family.statistics(bucket.entry(latent))
+    statistics = family.statistics(latent.own)
     words = "The log joint is linear in {0}, so the posterior of {latents} is {1:" + family.name + "}, with"
     steps = [
         *bucket.bayes_rule(),

@@ -63,7 +63,7 @@ def kalman(bucket: Bucket) -> Elimination | Declined:
         u = form.array("whole_state", 1, Notation("suxw"))
         where = Sentence("where {0} holds all of {latents}, and the blocks of the coefficients are", (u.ref,))
     else:
-        u, where = Whole(bucket.entry(bucket.latents[0]), (a,)), Sentence("where")
+        u, where = Whole(bucket.latents[0].own, (a,)), Sentence("where")
     earlier = [u.ref.xreplace({t: Previous(t), **dict(zip(a, axis, strict=True))}) for axis in (a, b)]
     linear = total(h(a) * u(a), *a) + sum(total(one(a) * earlier[0], *a) for one in lagged)
     squares = (P(a, b) * u(a) * u(b) * S.Half, C(a, b) * earlier[0] * u(b), B(a, b) * earlier[0] * earlier[1] * S.Half)

@@ -6,9 +6,9 @@ For a quadratic f, E f = f(mean) + ½ Σ covariance × f″. The methods differ 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from itertools import product as pairs_of
 from typing import Any
@@ -40,6 +40,7 @@ from ...stage import Definition, Notation, Sentence, Solve, Step
 from ..buckets import Bucket, Elimination
 
 Axes = tuple[Index, ...]
+Entries = dict[Var, Callable[..., Expr]]  # for each unknown, a value as a function of the positions on its axes
 
 
 def is_quadratic(bucket: Bucket, latents: Sequence[Latent] = ()) -> bool:
@@ -47,7 +48,7 @@ def is_quadratic(bucket: Bucket, latents: Sequence[Latent] = ()) -> bool:
     latents = latents or bucket.latents
     if any(latent.enumerated or latent.unknown().domain != "real" for latent in latents):
         return False
-    unknowns = [latent.unknown(previous) for latent in latents for previous in (False, True)]
+    unknowns = [var for latent in latents for var in latent.unknowns]
     return all(degree(potential.expr, unknowns) <= 2 for potential in bucket.potentials)
 
 
@@ -176,7 +177,7 @@ class Quadratic:
             if any(slot.latent.var.role != "latent" for slot in self.now):
                 continue
             if len(key) == 1:
-                self.notation[ref] = replace(self.notation[ref], mean_of=self.bucket.entry(key[0].latent))
+                self.notation[ref] = replace(self.notation[ref], mean_of=key[0].latent.own)
             elif self._slots.index(key[0]) <= self._slots.index(key[1]):
                 one, other = (self._entry(self.means, [slot], at) for slot, at in zip(key, _axes(key), strict=True))
                 between = self._seen_from(one, self.bucket.place, key[0].previous), other
@@ -226,7 +227,8 @@ class Quadratic:
             tuple(Definition(ref, self._values[key]) for key, ref in self.information.items()),
         )
         # At the mean the integrand is at its peak, so nothing large cancels.
-        message = Definition(bucket.message, bucket.gathered(lambda p: self._at_mean(p.expr, p.place)) + self.volume)
+        peak = bucket.gathered(lambda p: replace_entries(p.expr, self._means(p.place)))
+        message = Definition(bucket.message, peak + self.volume)
         sentence = Sentence("The row with its missing cells filled in has the mean and covariance")
         after = [Step(None, (message,), optional=True), *[Step(sentence, filled)] * bool(filled)]
         stage = bucket.stage(method, [solve, *after], self.notation, family="Normal", sizes=self._sizes, **details)
@@ -247,7 +249,7 @@ class Quadratic:
         for slot in (slot for slot in self.now if slot.latent.var.role != "latent"):
             var, axes = slot.latent.var, slot.latent.axes
             mean, spread = self.means[(slot,)], self.covariances[slot, slot]
-            cell = self.bucket.entry(slot.latent)
+            cell = slot.latent.own
             missing = S.One - Var(var.name, "seen", var.dims, "binary").at(*cell.positions)
             both = missing * missing.xreplace(dict(zip(axes, slot.twins, strict=True)))
             row = self.bucket.array(f"filled_{var.name}", *axes)
@@ -268,38 +270,49 @@ class Quadratic:
             return ref.xreplace({plate: Previous(plate)})
         return self.bucket.plates.seen_from(ref, self.bucket.place, place)
 
-    def _at_mean(self, expr: Expr, place: Place) -> Expr:
+    def _means(self, place: Place) -> Entries:
         def mean_of(slot: Slot, *positions: Expr) -> Expr:
             mean = self._seen_from(self._entry(self.means, [slot], slot.latent.axes), place, slot.previous)
             return mean.xreplace(dict(zip(slot.latent.axes, positions, strict=True)))
 
-        return replace_entries(expr, {slot.unknown: lambda *at, slot=slot: mean_of(slot, *at) for slot in self._slots})
+        return {slot.unknown: partial(mean_of, slot) for slot in self._slots}
 
     def _expectation(self, expr: Expr, place: Place) -> Expr | None:
-        """Of a quadratic, or of the exponential of a linear form, which needs only that form's mean and variance."""
-        unknowns = [slot.unknown for slot in self._slots]
-        if degree(expr, unknowns) <= 2:
-            return self._of_quadratic(expr, place)
-        power = Add(*(factor.args[0] for factor in Mul.make_args(expr) if isinstance(factor, exp)))
-        rest = Mul(*(factor for factor in Mul.make_args(expr) if not isinstance(factor, exp)))
-        if degree(rest, unknowns) > 0 or degree(power, unknowns) > 1:
-            return None
-        centre = self._of_quadratic(power, place)
-        return rest * exp(centre + self._of_quadratic((power - centre) ** 2, place) / 2)
+        slots = {slot.unknown: slot for slot in self._slots}
 
-    def _of_quadratic(self, expr: Expr, place: Place) -> Expr:
-        slots = [slot for slot in self._slots if slot.unknown in variables(expr)]
-        spread = []
-        for n, a in enumerate(slots):
-            rows = tuple(fresh(axis.dim) for axis in a.twins)
-            slope = gradient(expr, a.unknown.at(*rows))
-            for b in slots[n:]:
-                columns = tuple(fresh(axis.dim) for axis in b.twins)
-                table = self.covariances if a.previous == b.previous else self.crosses
-                entry = self._seen_from(self._entry(table, [a, b], rows + columns), place, b.previous)
-                outer = Product(S.Half if a is b else S.One, (entry,), rows + columns)
-                spread += [contracted(outer * term) for term in gradient_terms(slope, b.unknown.at(*columns))]
-        return self._at_mean(expr, place) + summed(spread)
+        def covariance(first: Var, second: Var, axes: Axes) -> Expr:
+            a, b = slots[first], slots[second]
+            table = self.covariances if a.previous == b.previous else self.crosses
+            return self._seen_from(self._entry(table, [a, b], axes), place, b.previous)
+
+        return normal_expectation(expr, self._means(place), covariance)
+
+
+def normal_expectation(expr: Expr, means: Entries, covariance: Callable[[Var, Var, Axes], Expr]) -> Expr | None:
+    """Of a quadratic in normal unknowns, or of the exponential of a linear form, which needs its mean and variance.
+
+    `covariance` takes two unknowns in the order of `means`, and the axes of one and then of the other.
+    """
+
+    def of_quadratic(body: Expr) -> Expr:
+        unknowns, spread = [var for var in means if var in variables(body)], []
+        for n, a in enumerate(unknowns):
+            rows = tuple(map(fresh, a.dims))
+            slope = gradient(body, a.at(*rows))
+            for b in unknowns[n:]:
+                columns = tuple(map(fresh, b.dims))
+                outer = Product(S.Half if a == b else S.One, (covariance(a, b, rows + columns),), rows + columns)
+                spread += [contracted(outer * term) for term in gradient_terms(slope, b.at(*columns))]
+        return replace_entries(body, means) + summed(spread)
+
+    if degree(expr, means) <= 2:
+        return of_quadratic(expr)
+    power = Add(*(factor.args[0] for factor in Mul.make_args(expr) if isinstance(factor, exp)))
+    rest = Mul(*(factor for factor in Mul.make_args(expr) if not isinstance(factor, exp)))
+    if degree(rest, means) > 0 or degree(power, means) > 1:
+        return None
+    centre = of_quadratic(power)
+    return rest * exp(centre + of_quadratic((power - centre) ** 2) / 2)
 
 
 def _axes(key: tuple[Slot, ...]) -> tuple[Axes, ...]:

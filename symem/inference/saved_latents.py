@@ -1,0 +1,117 @@
+"""Where the whole table is one unit: the posteriors that a fit saves, and prediction on other data with them.
+
+Such a posterior cannot be found again from a few new rows. So on other data each latent that the fit knows keeps its
+saved posterior, and stands at its mean wherever the model reads it. New groups and the rows' latents are inferred.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from ..algebra.nodes import Ref, Var
+from ..backends import build_engine
+from ..derive.joint.log_joint import expressions_of
+from ..model.checked import CheckedModel, Draw
+from ..model.draws import inputs_of, refs_in
+from ..runtime.data.cells import label_positions
+from ..runtime.engine import Engine
+from ..runtime.posteriors import latent_posteriors
+from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable
+
+
+def lasting_latents(schema: Schema) -> list[Variable]:
+    """Those whose posteriors a fit saves in this way: all but the rows' own."""
+    return [v for v in schema.having("latent") if schema.is_one_unit and schema.plate_of(v) != schema.rows]
+
+
+def saved_latents(engine: Engine, params: Arrays) -> dict[str, Any]:
+    """A result's `latents`: each one's mean and sd, or probability with the states last, with its axes as declared."""
+    lasting, saved = lasting_latents(engine.data.schema), {}
+    found = latent_posteriors(engine, {name: value[None] for name, value in params.items()}) if lasting else {}
+    for name in (latent.name for latent in lasting):
+        parts = own if isinstance(own := found[name], dict) else {"probability": own}
+        saved[name] = {key: np.where(np.isfinite(value), value, None).tolist() for key, value in parts.items()}  # type: ignore[call-overload]
+    return saved
+
+
+def loaded_latents(schema: Schema, result: Mapping[str, Any]) -> dict[str, Arrays]:
+    """The same as arrays. Raises `ValueError`, `KeyError` or `TypeError` if they are damaged."""
+    found = {}
+    for latent in lasting_latents(schema) if "latents" in result else ():
+        keys = ["probability"] if latent.of else ["mean", "sd"]
+        found[latent.name] = {key: np.array(result["latents"][latent.name][key], dtype=float) for key in keys}
+        for value in found[latent.name].values():
+            sizes = [result["dims"].get(dim, size) for dim, size in zip(latent.dims, value.shape, strict=False)]
+            if value.ndim != len(latent.dims) + bool(latent.of) or list(value.shape[: len(sizes)]) != sizes:
+                raise ValueError(f"{latent.name} does not have the shape of its dims")
+    return found
+
+
+class KnownLatents:
+    """`model` and `engine` are what to predict with. They are the fit's own if the data hold just its observations."""
+
+    def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays, result: Mapping[str, Any]) -> None:
+        self.model, self.engine, schema = model, engine, model.schema
+        self._saved: dict[str, tuple[Array, Arrays]] = {}  # which members are known, and their marginals
+        saved = loaded_latents(schema, result)
+        if not saved or np.isclose(engine.evaluate(theta)[1][0], result["loglik"], rtol=1e-10, atol=0):
+            return
+        for name, parts in saved.items():
+            plate = schema.plate_of(schema.variables[name])
+            places = np.zeros(1, np.intp) if plate == TABLE else np.arange(engine.data.sizes[plate])
+            if plate in engine.data.levels:
+                places = label_positions(engine.data.levels[plate], result["levels"][plate])
+            stored = {key: _stored(value, key, plate)[..., places] for key, value in parts.items()}
+            self._saved[name] = places >= 0, stored
+        self.model, arrays = _given(model, self._saved)
+        data = replace(engine.data, schema=self.model.schema, arrays=engine.data.arrays | arrays)
+        self.engine = build_engine(self.model, data, engine.fixes, "numpy", nodes=engine.set_nodes)
+
+    def marginals(self, found: dict[str, Arrays]) -> dict[str, Arrays]:
+        """`Engine.marginals`, with the saved ones in their places."""
+        return found | {
+            name: {key: np.where(known, parts[key], value) for key, value in found[name].items()}
+            for name, (known, parts) in self._saved.items()
+        }
+
+
+def _stored(value: Array, key: str, plate: str) -> Array:
+    """From the axes of a result to those of `Engine.marginals`."""
+    value = value[..., None] if plate == TABLE else np.moveaxis(value, 0, -1)
+    return np.moveaxis(value, -2, 0) if key == "probability" else value
+
+
+def _given(model: CheckedModel, saved: Mapping[str, tuple[Array, Arrays]]) -> tuple[CheckedModel, Arrays]:
+    """The model that reads an input in the place of each known continuous latent, and those inputs."""
+    schema, added, arrays = model.schema, dict[str, Var](), dict[str, Array]()
+    stand_ins: dict[Var, tuple[Var, Var | None]] = {}
+    for name, (known, parts) in saved.items():
+        var = model.variables[name]
+        if var.of is None:
+            shared = schema.plate_of(schema.variables[name]) == TABLE
+            mean = Var(f"{name} saved", "const" if shared else "input", var.dims)
+            is_new = None if shared else Var(f"{name} is new", "input", var.dims[:1])
+            stand_ins[var] = mean, is_new
+            added[mean.name], arrays[mean.name] = mean, parts["mean"][..., 0] if shared else parts["mean"] * known
+            if is_new is not None:
+                added[is_new.name], arrays[is_new.name] = is_new, 1.0 - known
+
+    def stand_in(ref: Ref) -> Expr:
+        mean, is_new = stand_ins[ref.var]
+        return mean.at(*ref.positions) + (0 if is_new is None else is_new.at(ref.positions[0]) * ref)
+
+    def rewritten(draw: Draw) -> Draw:
+        refs = refs_in([*expressions_of(draw), *inputs_of(draw)])
+        draw = draw.substituted({ref: stand_in(ref) for ref in refs if ref.var in stand_ins and ref.var != draw.var})
+        # Nothing reads a known latent now, so any proper law will do for one that was flat.
+        proper = (replace(b, log_density=-(draw.target**2)) if b.name == "Flat" else b for b in draw.branches)
+        return replace(draw, branches=tuple(proper)) if draw.var in stand_ins else draw
+
+    declared = schema.variables | {name: Variable(name, var.role, var.dims, "real") for name, var in added.items()}
+    changes = {"variables": model.variables | added, "draws": tuple(map(rewritten, model.draws)), "cache": {}}
+    return replace(model, schema=replace(schema, variables=declared), **changes), arrays
