@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import takewhile
@@ -164,6 +164,7 @@ def plan_reading(
     _check_tabular(schema, table, variables)
     weight_requests = [] if weights is None else [Request(header.find(weights), weights, "number")]
     found = resolve_columns(header, variables, bind, {request.position for request in weight_requests})
+    cautions = table.cautions
     for name, variable in variables.items():
         if len(variable.dims) == 2:
             levels = schema.dims[variable.dims[1]].levels or (known_levels or {}).get(variable.dims[1])
@@ -171,7 +172,7 @@ def plan_reading(
                 found[name], levels or _first_columns_along(variable.dims[1], variables, found)
             )
         if isinstance(table, FilesTable) and bind.get(name) in ("*", ["*"]):
-            _check_has_header(table, found[name])
+            cautions += _header_doubts(table, found[name])
 
     requests = [
         Request(place, column, _kind(variables[name]), levels=listed_levels(schema, variables[name].of, known_levels))
@@ -183,7 +184,7 @@ def plan_reading(
     needs_a_cell = bool(weight_requests) or any(v.role == "input" or v.read for v in variables.values())
     columns = {name: [column for column, _ in found[name]] for name in found}
     names, drop = [request.name for request in dates], bool(options.drop_incomplete)
-    return Reading(requests, needs_a_cell, columns, labelled, weights, names, drop, table.cautions)
+    return Reading(requests, needs_a_cell, columns, labelled, weights, names, drop, cautions)
 
 
 def _date_requests(table: Table) -> list[Request]:
@@ -191,7 +192,8 @@ def _date_requests(table: Table) -> list[Request]:
     requests = []
     for place, name in enumerate(table.header):
         if name and table.header.count(name) == 1:
-            cells = [text for cell in table.first_cells(place) if (text := str(cell).strip()) not in _NO_DATES]
+            single = [cell for cell in table.first_cells(place) if isinstance(cell, Hashable)]  # lists are no dates
+            cells = [text for cell in single if (text := str(cell).strip()) not in _NO_DATES]
             if cells and (name.casefold() in ("date", "year") or looks_like_date(cells[0])):
                 requests.append(Request(place, name, "label"))
     return requests
@@ -249,7 +251,7 @@ def _first_columns_along(dim: str, variables: Mapping[str, Variable], found: Map
     return [column for column, _ in found[first]]
 
 
-def _check_has_header(table: Table, found: Found) -> None:
+def _header_doubts(table: Table, found: Found) -> tuple[tuple[str, str], ...]:
     """`*` asks for no name, so nothing else would notice a row of data being taken for the header."""
     names = [name for name, _ in found]
     if all(map(looks_numeric, names)) and not are_counting(names):
@@ -257,6 +259,13 @@ def _check_has_header(table: Table, found: Found) -> None:
             f"the first row of {table.name} looks like data, not a header: {some_names(names)}. {NAMES_ADVICE} "
             "If these are the names, list them in place of *."
         )
+    below = (
+        [str(cell).strip() for _, place in found for cell in table.first_cells(place)] if are_counting(names) else []
+    )
+    if any(map(str.isdecimal, below)) and all(cell.isdecimal() or cell in MISSING_WORDS for cell in below):
+        message = f"the first row of {table.name} was taken for a header, but is like those below: {some_names(names)}"
+        return (("no_header", f"{message}. {NAMES_ADVICE}"),)
+    return ()
 
 
 def _kind(variable: Variable) -> Kind:

@@ -26,6 +26,7 @@ def are_counting(names: Sequence[str]) -> bool:
 class RowTable(FileTable):
     _head: list[list[str]]  # the first rows under the header
     _above: int  # how many lines lie above those
+    _headless: bool  # the names were given, and the first row is read as data
     _decimal: str | None = None
 
     def first_cells(self, position: int) -> Sequence[str]:
@@ -55,4 +56,9 @@ class RowTable(FileTable):
         try:
             return text_columns(rows, requests, first_row, self._decimal)
         except DataError as error:
+            if self._headless and rows[:1] == self._head[:1] and not any(map(looks_numeric, map(str.strip, rows[0]))):
+                raise DataError(
+                    f"line {self._above + 1} of {self.name} looks like a header. "
+                    f"To replace it with the names given, use --skip-rows {self._above + 1}."
+                ) from None
             raise DataError(f"{self.name}, {error}") from None

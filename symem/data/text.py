@@ -30,6 +30,8 @@ class TextTable(RowTable):
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self.name, self._options, self._decimal = repr(str(path)), options, options.decimal
         lines = chain.from_iterable(self._decoded(path))
+        if options.sep == " ":
+            lines = (line.replace("\t", " ") for line in lines)
         self._above = sum(1 for _ in islice(lines, options.skip_rows or 0))
         top = [self._first_filled_line(lines), *islice(lines, HEAD_ROWS)]
         self._sep = options.sep or self._sniffed(top)
@@ -44,6 +46,7 @@ class TextTable(RowTable):
         while len(self.header) > 1 and not self.header[-1]:
             self.header.pop()
         has_header = not options.names or [*filter(None, map(str.casefold, first))] == [*map(str.casefold, self.header)]
+        self._headless = not has_header
         del top[: reader.line_num * has_header]
         self._above += reader.line_num * has_header
         self._head = [[*filter(None, row)] if self._sep == " " else row for row in self._reader(top, strict=False)]
@@ -192,7 +195,8 @@ class TextTable(RowTable):
         )
         if title := self._title_advice(column):
             return fault + title
-        if len(row) > width and self._sep == "," and re.search("[0-9],[0-9]", text):
+        miscounted = self._options.names and width > 1
+        if len(row) > width and self._sep == "," and re.search("[0-9],[0-9]", text) and not miscounted:
             fault += f" If the commas are decimal marks, {'quote those cells and ' * (width > 1)}use --decimal ','."
         if width > 1 and not self._options.names and {len(other) for other in self._head if other} == {width + 1}:
             fault += f" If each row starts with a row name, use --skip-rows {self._above} --names row,A,B."

@@ -39,7 +39,7 @@ class SheetTable(RowTable):
             named = dict(zip(filled, options.names, strict=True))
             self.header = [named.get(at, "") for at in range(len(first))]
         self._above = top + ([*map(str.casefold, first)] == [*map(str.casefold, self.header)])
-        self._rows = rows[self._above :]
+        self._rows, self._headless = rows[self._above :], self._above == top
         self._head = self._rows[:HEAD_ROWS]
 
     def _sheet(self, book: Any, wanted: str | None) -> Any:

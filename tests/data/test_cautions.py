@@ -57,10 +57,15 @@ def test_along_sorts_each_sequence(tmp_path, stream, form):
     assert list(fit.simulate(like=path, seed=1)["who"]) == list("aaabbb")
 
 
-def test_along_takes_numbers_and_durations():
-    for times in ([10, 2, 9], pd.to_timedelta([10, 2, 9], unit="D")):
+def test_along_takes_numbers_durations_and_nanoseconds():
+    for times in ([10, 2, 9], pd.to_timedelta([10, 2, 9], unit="D"), pd.to_datetime([10, 2, 9], unit="ns")):
         fit = symem.parse(STEPS.format(" along age")).fit(pd.DataFrame({"age": times, "y": [6.0, 0.0, 1.0]}))
         assert fit.params["d"] == pytest.approx(3)
+
+
+def test_a_column_of_lists_is_not_checked_as_dates():
+    frame = pd.DataFrame({"date": [[2, 3], [1]], "year": [np.ones(2), np.ones(1)], "y": [1.0, 3.0]})
+    assert symem.parse(STEPS.format("")).fit(frame).params["d"] == pytest.approx(2)
 
 
 def test_dates_whose_order_is_in_doubt_are_refused():

@@ -52,7 +52,7 @@ def text(tmp_path):
         *[(f"x,y\nTRUE,2.5\nFALSE,{gap}\ntrue,4\n", {}) for gap in (".", "N/A", "n/a", "-nan")],
         ("1,2.5\n0,\n1,4\n", {"names": "x,y"}),
         ("x,y\n1,2.5\n0,\n1,4\n", {"names": "x,y"}),
-        (" 1  2.5\n 0  .\n 1  4\n", {"names": ["x", "y"], "sep": " "}),
+        (" 1 \t2.5\n 0  .\n 1  4\n", {"names": ["x", "y"], "sep": " "}),
         ("x,y\n1,2.5\n0,-99.0\n1,4\n", {"missing": -99}),
         ("x,y\n1,2.5\n0,1\n1,4\n", {"missing": "y=1"}),
         ("x,y\n1,2.5\n0,?\n1,4\n", {"missing": {"y": ["?", 9]}}),
@@ -89,6 +89,18 @@ def test_a_refusal_names_only_the_options_that_help(text, content, helps):
     with pytest.raises(DataError) as refusal:
         read(LINE, text(content))
     assert {word.rstrip(".") for word in str(refusal.value).split() if word.startswith("--")} == helps
+
+
+def test_a_header_that_may_be_a_row_of_counts_is_warned_of(text):
+    assert "--names" in dict(read(VECTOR, text("1,2\n3,4\n0,1\n"), {"y": "*"}).cautions)["no_header"]
+    assert not read(VECTOR, text("0,1\n3.5,4\n0,1\n"), {"y": "*"}).cautions
+
+
+def test_names_that_do_not_fit_the_file(text):
+    with pytest.raises(DataError, match=r"looks like a header.*--skip-rows 1\.$"):
+        read(LINE, text("a,b\n1,2\n"), names="x,y")
+    with pytest.raises(DataError, match=r"more cells than the 2 that --names gives\.$"):
+        read(LINE, text("1,2,3\n"), names="x,y")
 
 
 @pytest.mark.parametrize(

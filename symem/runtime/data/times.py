@@ -54,8 +54,8 @@ def time_readings(labels: Sequence[str]) -> Iterator[Array]:
         yield _dense_ranks(durations)
         return
     for parse in _date_parsers():
-        with suppress(ValueError):
-            yield _dense_ranks([_seconds(parse(label)) for label in labels])
+        with suppress(ValueError, OverflowError):
+            yield _dense_ranks([_instant(parse(label), label) for label in labels])
             if parse == datetime.fromisoformat:
                 return
 
@@ -69,12 +69,15 @@ def _parsed_date(form: str, label: str) -> datetime:
     return datetime.strptime(re.sub(r"([A-Za-z]{3})[A-Za-z]+", r"\1", text), form)
 
 
-def _seconds(time: datetime) -> float:
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+def _instant(time: datetime, label: str) -> tuple[datetime, float]:
+    """A point in time, with the fraction of a microsecond that a datetime leaves out."""
+    finer = re.search(r"\.[0-9]{6}([0-9]+)", label) if len(label) > 26 else None
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC), float(f".{finer[1]}") if finer else 0.0
 
 
 def _dense_ranks(values: Sequence[Any]) -> Array:
-    return np.unique(np.array(values), return_inverse=True)[1]
+    ranks = {value: rank for rank, value in enumerate(sorted(dict.fromkeys(values)))}
+    return np.fromiter(map(ranks.__getitem__, values), dtype=np.intp, count=len(values))
 
 
 def looks_like_date(label: str) -> bool:
