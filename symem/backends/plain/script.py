@@ -19,7 +19,7 @@ from .reading import Reader
 from .scope import Scope
 
 _OWN_NAMES = "data params stats init max_iter tol trace converged posterior name level unpack e_step m_step loglik fit"
-_EVIDENCE = "with the terms that hold no latent"
+_EVIDENCE = "with the terms that were left out above"
 _QUIET = '@np.errstate(all="ignore")'
 _UNSOUND = 'raise ValueError(f"the log-likelihood is not finite after {len(trace) - 1} iterations")'
 
