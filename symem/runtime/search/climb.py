@@ -48,6 +48,9 @@ class Climb:
         self.fall = np.zeros(count)
         self.certified = np.zeros(count, dtype=bool)  # its stop needs no further test
         self.unit = min(mean_weight(engine), 1.0)  # of gains, so that small weights do not end a climb early
+        # Each entry adds its share to the gain that remains, so by default many entries are held to no more than few.
+        share = min(max(self.layout.size / 100, 1), 1000) if options.tol is None else 1
+        self._gain_tol = options.gain_tol * self.unit * share
         unsound = ~is_sound(self.value)
         self.status[unsound], self.mapped[unsound] = Status.UNSOUND, starts[unsound]
 
@@ -65,7 +68,7 @@ class Climb:
 
     def tolerance(self, ids: Array) -> Array:
         """The gain that is not worth having, or is lost in rounding."""
-        return np.maximum(self.options.gain_tol * self.unit, 4e-15 * self._scale(ids))
+        return np.maximum(self._gain_tol, 4e-15 * self._scale(ids))
 
     def go_on(self, ids: Array, points: Array, heights: Array) -> Array:
         """Resume starts for which higher `points` are known, and give those that have moved there.
@@ -203,7 +206,7 @@ class Climb:
             count = self.n_iter[ids]
             lately = np.where(count >= 4, self.value[ids] - self.history[ids, np.maximum(count - 4, 0)], np.inf)
             remaining = np.maximum(gain * self._slowness[ids], lately)
-        return (remaining < self.options.gain_tol * self.unit) | (gain <= 4e-16 * self._scale(ids))
+        return (remaining < self._gain_tol) | (gain <= 4e-16 * self._scale(ids))
 
     def _is_leaving_boundary(self, theta: Array, mapped: Array) -> Array:
         """Whether a probability is multiplying itself. While it is tiny, the objective shows no sign of that."""

@@ -5,6 +5,7 @@ information H. A step is taken only if the objective rises.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,21 +59,41 @@ class Finisher:
 
     def run(self, ids: Array, tick: Callable[[], None]) -> None:
         """Take Newton steps until each start is certified, or has stalled, or is left running for EM to go on with."""
-        climb = self.climb
+        climb, last = self.climb, None
+        pace, earlier = self._pace_of_em(ids), np.full(len(ids), np.inf)
         for _ in range(_MOST_STEPS):
             if not len(ids):
                 return
-            sites, model = self.quadratic(ids)
-            tol, gains = climb.tolerance(ids), self.surface.weight * model.slopes**2 / (2 * model.curvatures)
+            sites, model = self._reused(ids, last) if last else self.quadratic(ids)
+            tol, gains = climb.tolerance(ids), self.surface.weight * model.gains
             promised, best, height = gains.sum(axis=1), sites.flat.copy(), climb.value[ids]
             # Along a ridge the slope is only rounding, and a step would wander.
             newton = np.where(gains > tol[:, None] / (10 * gains.shape[1]), model.slopes / model.curvatures, 0.0)
             self._line_search(ids, sites, model, newton, np.flatnonzero(promised > tol), best, height)
             self._escape(sites, model, np.flatnonzero(height <= climb.value[ids] + tol), best, height)
-            rose = height > climb.value[ids] + tol
+            gained = height - climb.value[ids]
+            rose = gained > tol
             self._conclude(ids[~rose], (promised / tol)[~rose], promised[~rose])
-            ids = climb.go_on(ids[rose], best[rose], height[rose])
+            going = np.isin(ids, climb.go_on(ids[rose], best[rose], height[rose]))
+            as_promised = np.abs(gained / promised - 1) < 0.05
+            if not self.is_dense:
+                # Among many entries that are bound for 0, a step of many passes may gain less than EM would.
+                going &= (gained > promised / 2) & ((gained < earlier / 4) | (gained > pace * model.slopes.shape[1]))
+            last = model.of(going) if self.is_dense and as_promised[going].all() else None
+            ids, pace, earlier = ids[going], pace[going], gained[going]
             tick()
+
+    def _pace_of_em(self, ids: Array) -> Array:
+        """The gain of a recent iteration, but no less than makes a step worth its passes."""
+        climb = self.climb
+        lately = climb.value[ids] - climb.history[ids, np.maximum(climb.n_iter[ids] - 10, 0)]
+        return np.maximum(lately / 10, climb.tolerance(ids))
+
+    def _reused(self, ids: Array, last: Quadratic) -> tuple[Sites, Quadratic]:
+        """The last step's Hessian with the new score, which costs one pass, if that step left little to gain."""
+        sites = self.surface.sites(self.climb.theta[ids])
+        model = replace(last, slopes=(last.directions @ sites.gradient[..., None])[..., 0])
+        return (sites, model) if (model.gains.sum(axis=1) < last.gains.sum(axis=1) / 100).all() else self.quadratic(ids)
 
     def _conclude(self, ids: Array, tolerances: Array, promised: Array) -> None:
         """No step gains. If more was promised, there is a kink, an edge or error in the score, so EM must agree."""

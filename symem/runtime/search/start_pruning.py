@@ -46,7 +46,7 @@ class StartPool:
             slow = running[: self._finishers]
             if len(slow := slow[climb.n_iter[slow] >= self._newton_from[slow]]):
                 self.finisher.run(slow, tick)
-                self._newton_from[slow] = 1.5 * climb.n_iter[slow]
+                self._newton_from[slow] = (1.5 if self.finisher.is_dense else 2) * climb.n_iter[slow]
             else:
                 reached = int(climb.n_iter[running].min())
                 climb.advance(running, reached + max(self._round, reached // 8 * 2), tick)

@@ -42,6 +42,15 @@ class Quadratic:
     upturned: Array  # [point, direction]: the second derivative is clearly positive, as at a saddle
     growth: Array  # [point, entry]: k, where the objective rises as exp(k × a logarithm); otherwise 0
 
+    @property
+    def gains(self) -> Array:
+        """[point, direction]: what a Newton step along each would gain."""
+        return self.slopes**2 / (2 * self.curvatures)
+
+    def of(self, points: Array) -> "Quadratic":
+        """The same about some of the points."""
+        return Quadratic(**{name: array[points] for name, array in vars(self).items()})
+
 
 class Surface:
     """Values and gradients at `moves` [n, entry] from the sites numbered `at` [n], all in one batch."""
