@@ -9,10 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 import symem
+from symem.algebra.functions import Special
 from symem.algebra.nodes import Next
 from symem.backends import build_engine
-from symem.backends.engines import gaps_of
 from symem.backends.plain import plain_script
+from symem.backends.plain.library import function_name, preamble
 from symem.cli.compile import compile_command
 from symem.data import load_dataset
 from symem.derive import derive
@@ -23,7 +24,7 @@ from symem.runtime.domains.registry import DOMAINS
 from symem.runtime.posteriors import latent_posteriors
 from tests.fitting.support import single
 from tests.fitting.test_new_domain import DATA, MIXTURE, Increasing
-from tests.fitting.zoo import ZOO
+from tests.fitting.zoo import CHAIN, GROUP, MOVES, ZOO, Y
 from tests.generator.trial import Trial
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -39,9 +40,9 @@ def compare(source, data, params, **options):
     """One step of each fitter, from the same parameters."""
     model = check_model(source)
     dataset = load_dataset(model.schema, data, **options)
-    derivation = derive(model, (), gaps_of(dataset))
+    engine = build_engine(model, dataset, backend="numpy", threads=1, nodes=41)
+    derivation = next(iter(model.cache.values()))[0].derivation
     approximate = any(stage.approximation for stage in derivation.stages)
-    engine = build_engine(model, dataset, backend="numpy", threads=1, nodes=41 if approximate else None)
     theta = engine.layout.check_init(params)
     theta = engine.layout.default(1) | theta
     (objective,), moved = engine.step(theta)
@@ -170,3 +171,24 @@ def test_equations_that_read_each_other_are_run_until_they_settle():
     arguments = {"x": [50.0, 70.0]}, {"w": [0.5, 0.5], "mu": [50, 80], "sigma": [5, 5]}
     direct, settled = (module_of(plain_script(one, {}))["loglik"](*arguments) for one in (derivation, iterated))
     assert settled == pytest.approx(direct, rel=1e-9)
+
+
+def test_rows_are_taken_in_the_order_of_their_times():
+    source = CHAIN + "dim T by g along day; param m[K] : real; observed y[t in T] ~ Normal(m[z[t]], 1)"
+    data = {"y": Y, "g": GROUP, "day": np.random.default_rng(0).permutation(len(Y))}
+    compare(source.replace(";", "\n"), data, MOVES | {"m": [-1, 1]})
+
+
+def test_a_long_level_with_commas_stays_one_string():
+    level = "small, (round), " * 9 + "green"
+    model = symem.parse(
+        f'dim N, G\ninput g[N] : G\nparam m[G] : real\nfix m["{level}"] = 1\nobserved y[i in N] ~ Normal(m[g[i]], 1)'
+    )
+    data = {"g": [0, 1, 0], "y": [2, 3, 4], "G": ["other", level]}
+    assert module_of(model.compile(plain=True))["fit"](data, {"m": [0, 0]})["params"]["m"] == pytest.approx([3, 1])
+
+
+@pytest.mark.parametrize("special", Special.__subclasses__())
+def test_a_script_has_each_special_function(special):
+    name = function_name(special.runtime)
+    assert callable(eval(name, module_of(preamble(name))))

@@ -15,6 +15,7 @@ from ...algebra.nodes import Index, LogSumExp, Next, Previous, Ref, Var, has_rol
 from ...derive.stage import Definition, Solve, Stage, Step
 from .arrays import Code, shape_text, tuple_text
 from .layout import Assign, Statement, Suite
+from .library import function_name
 from .printed import unweighted
 from .printer import ArrayPrinter
 from .scope import Scope
@@ -30,6 +31,7 @@ class Equations:
         self._sources: dict[Var, Definition | Solve] = {}
         self._originals: dict[Var, Definition] = {}
         self._steps: dict[Var, Step] = {}
+        self._searches: dict[Var, Solve] = {}  # by the array that each searches
         sums: dict[Expr, Expr] = {}  # a sum that has a name is not taken again
         for step in (step for stage in stages for step in stage.steps):
             for part in step.steps if isinstance(step, Solve) else [step]:
@@ -40,6 +42,7 @@ class Equations:
                     sums |= {one.value: one.target} if isinstance(one.value, LogSumExp) else {}
             if isinstance(step, Solve) and step.searches:
                 self._sources |= {ref.var: step for ref in step.results}
+                self._searches[step.arguments[0].var] = step
         self._sources |= {var: replace(one, value=unweighted(one.value)) for var, one in scope.printed.named.items()}
 
     @property
@@ -59,6 +62,12 @@ class Equations:
 
         def visit(var: Var) -> None:
             if var in done:
+                return
+            if (search := self._searches.get(var)) and search.results[0].var not in known:
+                visit(search.results[0].var)
+                call = f"{self._scope.names.of(search, 'log_integrand')}({self._scope.array(search.results[0].var)})"
+                written.append(Assign(self._scope.array(var), call))
+                done.add(var)
                 return
             source, cycle = self._sources[var], self._cycle(var)
             members = [ref.var for ref in source.results] if isinstance(source, Solve) else cycle or [var]
@@ -93,8 +102,8 @@ class Equations:
 
     def _direct(self, definition: Definition) -> set[Var]:
         """The arrays that an equation reads, and the points of each search along which it has an axis."""
-        searches = (source for source in self._sources.values() if isinstance(source, Solve))
-        points = {one.results[0].var for one in searches if one.arguments[0].var.dims[-2] in definition.target.var.dims}
+        dims = definition.target.var.dims
+        points = {search.results[0].var for var, search in self._searches.items() if var.dims[-2] in dims}
         return points | (variables(definition.value) & self._sources.keys())
 
     def _reads(self, var: Var) -> set[Var]:
@@ -171,5 +180,5 @@ class Equations:
         yield Suite(f"def {name}({points}):", body)
         own = scope.shape(point.var)[len(shape) : -1]
         results = ", ".join(scope.array(ref.var) for ref in search.results)
-        yield Assign(results, f"{search.routine}({name}, {tuple_text(shape)}, {tuple_text(own)})")
+        yield Assign(results, f"{function_name(search.routine)}({name}, {tuple_text(shape)}, {tuple_text(own)})")
         yield Assign(count, f"{points}.shape[-1]")

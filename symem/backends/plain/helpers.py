@@ -109,7 +109,7 @@ def sum_by(groups, values, shape):
 
 def neighbours(sequence, time):
     """The rows in order; and for each, whether it begins or ends its sequence, and the rows before and after it."""
-    sequence, order = np.asarray(sequence), np.lexsort([time, sequence])
+    sequence, order = np.asarray(sequence), np.lexsort([np.asarray(time, dtype=float), sequence])
     linked = sequence[order[1:]] == sequence[order[:-1]]
     rows, before, after = (np.arange(len(order)) for _ in range(3))
     before[order[1:][linked]], after[order[:-1][linked]] = order[:-1][linked], order[1:][linked]

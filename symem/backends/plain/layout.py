@@ -225,7 +225,7 @@ def _folded(line: str, indent: str) -> list[str]:
         return [indent + line]
     line = re.sub(r"^(\w+(?:, \w+)+) = ", r"(\1) = ", line)
     pieces, depth = [""], 0
-    for token in re.findall(r'"(?:[^"\\]|\\.)*"|, |.', line):
+    for token in re.findall(r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|, |.)""", line):
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
         pieces[-1] += token.rstrip() if token == ", " and depth == 1 else token
         pieces += [""] * (token == ", " and depth == 1)

@@ -12,9 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from ...runtime.domains.registry import DOMAINS
+from ...runtime.errors import ModelError
 
 _BUILTINS = ("abs", "dict", "int", "len", "range", "reversed", "str", "ValueError")  # those that the equations call
 _SPECIAL = ("expit", "gammaln", "log_ndtr", "logit", "logsumexp", "polygamma", "softmax")
+_KNOWN_AS = {"log_gamma": "gammaln", "logistic": "expit", "log_normal_cdf": "log_ndtr", "sign": "np.sign"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,17 @@ def _as_function(name: str, domain: str, method: str) -> _Item:
     assert isinstance(node, ast.FunctionDef)
     node.name, node.returns, node.args.args = name, None, [ast.arg(node.args.args[1].arg)]
     return _Item(ast.unparse(node))
+
+
+def unwritable(what: str) -> ModelError:
+    return ModelError(f"this model needs {what}, which a plain script does not have. Compile it without --plain")
+
+
+def function_name(routine: str) -> str:
+    """What a script calls a special function or a routine of the runtime."""
+    if routine not in _KNOWN_AS and routine not in _helpers():
+        raise unwritable(routine)
+    return _KNOWN_AS.get(routine, routine)
 
 
 def library_names() -> list[str]:

@@ -23,9 +23,13 @@ _UNBROKEN = 10_000  # columns
 
 
 class _Stage(StagePrinter):
-    def lines_of(self, equation: Definition) -> list[Line]:
-        """An equation as it is printed. One that is written out where it is read has no lines."""
-        return list(self._lines(equation)) if equation.target.var in self._shown else []
+    def text_of(self, equation: Definition) -> str:
+        """An equation as it is printed. Of one that is written out where it is read, only its densities are."""
+        if equation.target.var in self._shown:
+            return _text(self._lines(equation))
+        if equation.densities is None or not self.by_name:
+            return ""
+        return f"the log of {spell(self.write(self.product(equation.densities)))}, up to a constant"
 
 
 class Printed:
@@ -51,10 +55,10 @@ class Printed:
         return var.name if array is None else "log_" * array.logged + spelt(array.symbol)
 
     def definition(self, definition: Definition) -> str:
-        """An equation of the E-step. Nothing, for an array that the derivation writes out where it is read."""
+        """An equation of the E-step, or the definition of a named array."""
         var, writer = definition.target.var, self._writer
         if var in self._stages:
-            return _text(self._stages[var].lines_of(definition))
+            return self._stages[var].text_of(definition)
         sides = [definition.target, writer.readable(finite(definition.value))]
         return " = ".join(map(spell, writer.shaped(definition.target, sides)))
 

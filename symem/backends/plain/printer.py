@@ -10,7 +10,6 @@ from sympy.printing.numpy import NumPyPrinter
 from sympy.printing.str import StrPrinter
 
 from ...algebra.functions import IMPOSSIBLE, Special
-from ...algebra.implicit import Slot
 from ...algebra.logs import is_positive
 from ...algebra.nodes import (
     Binder,
@@ -34,10 +33,9 @@ from ...algebra.nodes import (
 from ...algebra.tails import LogTail
 from .arrays import Axes, Code, axis_text, indexed, shape_text, tuple_text
 from .layout import marked
+from .library import function_name, unwritable
 from .scope import Scope
 from .sums import collected, is_delta, sum_code
-
-_SCIPY = {"log_gamma": "gammaln", "logistic": "expit", "log_normal_cdf": "log_ndtr", "sign": "np.sign"}
 
 
 class ArrayPrinter(NumPyPrinter):
@@ -112,12 +110,17 @@ class ArrayPrinter(NumPyPrinter):
         if isinstance(expr, Level):
             return self.scope.level(expr.dim, expr.label)
         if isinstance(expr, Special):
-            return f"{_SCIPY.get(expr.runtime, expr.runtime)}({self._listed(expr.args)})"
+            return f"{function_name(expr.runtime)}({self._listed(expr.args)})"
         if is_delta(expr) and all(map(self._is_axis, expr.args)) and expr.args[0].dim == expr.args[1].dim:
             return self._placed(Code(f"np.eye({self.scope.size(expr.args[0].dim)})", expr.args, symmetric=True))
         if isinstance(expr, Indicator):
             return f"(1.0 * {self._condition(expr)})"
         return "LOG_ZERO" if expr == IMPOSSIBLE else str(super()._print(expr, **settings))
+
+    def _print_not_supported(self, expr: Expr) -> str:
+        raise unwritable(type(expr).__name__)
+
+    emptyPrinter = _print_not_supported
 
     # Arithmetic.
 
@@ -224,13 +227,6 @@ class ArrayPrinter(NumPyPrinter):
 
     def _print_Next(self, node: Expr) -> str:
         return self._neighbour(node.args[0], "after", "+ 1")
-
-    def _print_Slot(self, node: Slot) -> str:
-        start, *positions = node.args
-        place = positions[0] if positions else S.Zero
-        for position in positions[1:]:
-            place = place * Size(position.dim) + position
-        return f"({self._print(start + place)})"
 
     def _print_Choose(self, node: Expr) -> str:
         position, *options = node.args
