@@ -20,12 +20,12 @@ EXPECTED = {
     "latent_covariate": ["P = b²/s² + 1", "N b² V", "β ← (Σᵢ 𝔼[xᵢxᵢᵀ])⁻¹ Σᵢ yᵢ 𝔼[xᵢ]", "[1, mᵢ; mᵢ, mᵢ² + V]"],
     "censored_lines": ["= Normal(yᵢ | aₖ + bₖ xᵢ, σ) if yᵢ > 0"],
     "zero_inflated": ["∂²Q / ∂β ∂βᵀ = −Σᵢ (1 − rᵢ) exp(uᵢᵀβ) uᵢuᵢᵀ", "β ← β − s H⁻¹ ∇Q"],
-    "probit": ["log (6 − yᵢ)!", "(b − 4/5)²/8", "ηᵢₖ = aₖ + b xᵢ", "φ(ηᵢₖ)", "∂²Q / ∂aₖ² ="],
+    "probit": ["log (6 − yᵢ)!", "(b − 0.8)²/8", "ηᵢₖ = aₖ + b xᵢ", "φ(ηᵢₖ)", "∂²Q / ∂aₖ² ="],
     "shared_effect": ["a Σᵢ rᵢ + b Σᵢ rᵢ xᵢ = Σᵢ rᵢ yᵢ"],
     "shrunk_lines": [],
     "driven": [],
     "treatment": [],
-    "trend": [],
+    "trend": ["b ← ((1/T)"],
 }
 
 
@@ -41,6 +41,7 @@ def without_brackets(text):
 def test_nothing_that_a_referee_would_mark(derived, name):
     text = render(derived(name))
     assert [mark for mark, pattern in MARKS.items() if re.search(pattern, text)] == []
+    assert "mathsf" not in render(derived(name), "latex"), "TeX lacks a made-up letter"
     flat = " ".join(text.replace("│", "").split())
     assert [formula for formula in EXPECTED.get(name, ()) if formula not in flat] == []
     assert ("Newton's method" in flat) == ("Hessian H" in flat or "Hessian J" in flat)

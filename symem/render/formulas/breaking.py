@@ -31,6 +31,7 @@ from .boxes import (
     raised,
     row,
     slashed,
+    times,
 )
 
 Measure = Callable[[Box], float]
@@ -77,7 +78,7 @@ def _may_break(before: Box, piece: Box) -> bool:
 
 def _reluctance(piece: Box, depth: int) -> float:
     if isinstance(piece, Gap):
-        return depth + (24, 22, 1, 0)[piece.size]
+        return depth + (34, 32, 1, 0)[piece.size]
     return depth * 1.5
 
 
@@ -89,7 +90,7 @@ def _line(pieces: list[Box]) -> Box:
 
 def _pieces(box: Box, width: Measure, room: float, depth: int) -> Iterator[tuple[Box, int]]:
     """The largest parts that fit on a line, each with how deep it lies."""
-    parts = _opened(box) if width(box) > room else None
+    parts = _opened(box, lambda part: width(part) < room / 5) if width(box) > room else None
     if parts is None:
         yield box, depth
         return
@@ -99,19 +100,21 @@ def _pieces(box: Box, width: Measure, room: float, depth: int) -> Iterator[tuple
         held = held + width(part) if isinstance(part, Series | Gap) else 0.0
 
 
-def _opened(box: Box) -> list[Box] | None:
+def _opened(box: Box, is_short: Callable[[Box], bool]) -> list[Box] | None:
     match box:
         case Row(items):
             return list(items)
         case Fenced(body):
             return [Fence(box, 0), body, Fence(box, 1)]
+        case Fraction(top, bottom, False) if is_short(bottom):
+            return [times(Fraction(ONE, bottom), top)]
         case Fraction():
             return [slashed(box)]
         case Grid():
             return [flattened(box)]
         case Root(body):
             return [raised(Fenced(body), row(ONE, Glyph("/"), Glyph("2"), binding=Binding.PRODUCT))]
-        case Script(base, below, above) if (parts := _opened(base)) is not None:
+        case Script(base, below, above) if (parts := _opened(base, is_short)) is not None:
             return [*parts[:-1], Script(parts[-1], below, above)]
         case Letter(text, "") | Word(text, False) if len(text) > _PIECE:
             return joined((type(box)(text[n : n + _PIECE]) for n in range(0, len(text), _PIECE)), TIGHT)

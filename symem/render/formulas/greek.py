@@ -2,9 +2,9 @@
 
 _NAMES = """
     alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega
-    varpi vartheta Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega
+    varpi vartheta varrho Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega
 """
-GREEK = dict(zip(_NAMES.split(), "αβγδεζηθικλμνξπρστυφχψωϖϑΓΔΘΛΞΠΣΥΦΨΩ", strict=True))
+GREEK = dict(zip(_NAMES.split(), "αβγδεζηθικλμνξπρστυφχψωϖϑϱΓΔΘΛΞΠΣΥΦΨΩ", strict=True))
 
 # Greek letters that TeX writes as Latin ones, and the final sigma.
 GREEK_AS_LATIN = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)) | {"ς": r"{\varsigma}"}

@@ -192,7 +192,7 @@ def _lacks_font(text: str) -> bool:
 
 
 def is_small(fraction: Fraction) -> bool:
-    return isinstance(fraction.top, Glyph) and isinstance(fraction.bottom, Glyph) and fraction.leading
+    return isinstance(fraction.top, Glyph) and isinstance(fraction.bottom, Glyph)
 
 
 def bracket_height(box: Box) -> int:

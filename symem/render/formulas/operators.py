@@ -101,7 +101,9 @@ class Formulas:
         body, indices = series.opened()
         factors, coefficient = [factor for factor in Mul.make_args(body) if factor != 1], term.coefficient
         if isinstance(series, Total):
-            factors, coefficient = oriented(factors, coefficient)
+            parts = [without_content(factor) for factor in factors]
+            coefficient *= Mul(*(content for content, _ in parts))
+            factors, coefficient = oriented([rest for _, rest in parts], coefficient)
         term = replace(term, coefficient=abs(coefficient), factors=factors)
         vector = [index for index in indices if self._symbols.is_vector_axis(index) and isinstance(series, Total)]
         choices = (choice for size in range(len(vector), 0, -1) for choice in itertools.combinations(vector, size))
@@ -218,7 +220,7 @@ class Formulas:
 
 def _is_decimal(expr: Expr) -> bool:
     """Whether a fraction is better written with a point, as 0.15 is and 3/2 is not."""
-    return bool(expr.is_Rational and expr.q >= 10 and 10**12 % expr.q == 0 and expr.p < 10**12)
+    return bool(expr.is_Rational and expr.q not in (1, 2, 4, 8) and 10**12 % expr.q == 0 and expr.p < 10**12)
 
 
 def _is_identity(link: Link) -> bool:

@@ -134,5 +134,7 @@ def _is_backwards(difference: Expr, power: Expr, coefficient: Expr) -> bool:
         return not positive
     if is_probability(difference) or (len(difference.args) == 2 and is_probability(-difference)):
         return False
-    backwards = max(map(standing, negative)) > max(map(standing, positive))
-    return backwards and bool(power.is_even or coefficient < 0)
+    taken, added = max(map(standing, negative)), max(map(standing, positive))
+    if power.is_even:
+        return taken > added
+    return bool(coefficient < 0) and (taken, len(negative) + 1) > (added, len(positive))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...derive.stage import Stage
-from ..document import Block, heading, names, say
+from ..document import Block, Display, heading, names, say
 from .notes import notes
 from .stage import StagePrinter
 from .theory import Theory
@@ -12,7 +12,10 @@ from .theory import Theory
 def stage_blocks(theory: Theory, stage: Stage) -> tuple[list[Block], list[Block]]:
     """A stage in full, and as it stands in the algorithm."""
     printer = StagePrinter(theory, stage)
-    return [*printer.blocks, *notes(theory.writer)], printer.summary
+    # "where …" continues the last formula, so it goes before any closing sentence.
+    end = max((n + 1 for n, block in enumerate(printer.blocks) if isinstance(block, Display)), default=None)
+    closing = printer.blocks[end:] if end else []
+    return [*printer.blocks[:end], *notes(theory.writer), *closing], printer.summary
 
 
 def e_step_section(theory: Theory) -> tuple[list[Block], list[Block]]:

@@ -45,14 +45,14 @@ def newton_blocks(theory: Theory, update: Update, letters: Letters) -> Iterator[
     each = [letters[index] for index in update.batch if index in shown]
     repeats = say("Newton's method repeats" + ", for each {}," * bool(each), *[names(each)] * bool(each))
     if entries[1:] or not set(shown) <= set(update.batch):
-        yield say("With {} for the vector of every {}, {}", collected, names(unknowns), repeats)
+        yield say("With {} for the vector that holds all of {}, {}", collected, names(unknowns), repeats)
     else:
         collected = unknowns[0]
         yield repeats
     gradient = row(Glyph("∇"), theory.objective)
     yield display(line(collected, "←", collected, MINUS, times(length, inverted(hessian), gradient)))
     text = "The step length {} is cut back until {} does not fall, and {} is made negative definite if it is not."
-    text += " A parameter with closed form is then set to that, in place of its step." * bool(update.companions)
+    text += " A parameter that has a closed form takes that, and not its step." * bool(update.companions)
     text += " A constrained parameter moves on an unconstrained scale." * any(r.var.domain != "real" for r in entries)
     yield say(text, length, theory.objective, hessian)
 
