@@ -47,6 +47,43 @@ class LogGamma(Special):
         return Polygamma(0, self.args[0])
 
 
+class LogRising(Special):
+    """`LogRising(order, a, d)`: log Γ(a + d) - log Γ(a), differentiated `order` times by a. It is exact at a huge a."""
+
+    runtime = "log_rising"
+
+    @classmethod
+    def eval(cls, order: Expr, a: Expr, d: Expr) -> Expr | None:
+        return S.Zero if d == 0 else None
+
+    def fdiff(self, argindex: int = 2) -> Expr:
+        order, a, d = self.args
+        return LogRising(order + 1, a, d) if argindex == 2 else Polygamma(order, a + d)
+
+    def written(self) -> Expr:
+        order, a, d = self.args
+        return Polygamma(order - 1, a + d) - Polygamma(order - 1, a) if order else LogGamma(a + d) - LogGamma(a)
+
+
+class LogGrowth(Special):
+    """`LogGrowth(a, d)`: log(a + d) - log(a). It is exact at a huge a."""
+
+    runtime = "log_growth"
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        a, d = self.args
+        return (-d / a if argindex == 1 else 1) / (a + d)
+
+    def written(self) -> Expr:
+        return log(self.args[0] + self.args[1]) - log(self.args[0])
+
+
+class Expm1(Special):
+    """exp(x) - 1."""
+
+    runtime = "expm1"
+
+
 class Logistic(Special):
     """1 / (1 + exp(-x))."""
 
@@ -99,6 +136,30 @@ class Sign(Special):
     runtime = "sign"
 
 
+class Floor(Special):
+    """The largest whole number that is at most x."""
+
+    runtime = "floor"
+
+
+class Larger(Special):
+    """The larger of two bounds."""
+
+    runtime = "larger"
+
+
+class Smaller(Special):
+    """The smaller of two bounds."""
+
+    runtime = "smaller"
+
+
+class Ranked(Special):
+    """`Ranked(n, *values)`: the value at position n, once they are sorted."""
+
+    runtime = "ranked"
+
+
 class FallingRoot(Special):
     """`FallingRoot(a, b, c)` = (-b - sqrt(b² - 4ac)) / 2a: the root at which aθ² + bθ + c goes from + to -."""
 
@@ -117,7 +178,24 @@ class NormalTailVariance(Special):
     runtime = "normal_tail_variance"
 
 
+class NormalMeanBetween(Special):
+    """E[z | a < z < b] for a standard normal z."""
+
+    runtime = "normal_mean_between"
+
+
+class NormalVarianceBetween(Special):
+    """Var[z | a < z < b] for a standard normal z."""
+
+    runtime = "normal_variance_between"
+
+
 class ExponentialHeadMean(Special):
     """E[x | x < 1] for an exponential x with this rate."""
 
     runtime = "exponential_head_mean"
+
+
+def written_out(expr: Expr) -> Expr:
+    """An expression with the differences that are joined only to keep their digits as a book would write them."""
+    return expr.replace(lambda part: isinstance(part, LogRising | LogGrowth), lambda call: call.written())

@@ -3,7 +3,7 @@
 from sympy import Abs, Add, Expr, Mul, Pow, exp
 
 from ..runtime.domains.registry import entry_bounds
-from .functions import Logistic, LogNormalBetween, LogNormalCdf, Softplus, log
+from .functions import Larger, Logistic, LogNormalBetween, LogNormalCdf, Smaller, Softplus, log
 from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, map_arguments
 
 
@@ -16,6 +16,8 @@ def is_nonnegative(expr: Expr) -> bool:
         return on_diagonal or entry_bounds(expr.var.domain)[0] >= 0
     if isinstance(expr, Pow):
         return is_nonnegative(expr.base) or bool(expr.exp.is_Rational and (expr.exp.q > 1 or expr.exp.p % 2 == 0))
+    if isinstance(expr, Larger | Smaller):
+        return (any if isinstance(expr, Larger) else all)(map(is_nonnegative, expr.args))
     if isinstance(expr, Select | Choose):
         return all(map(is_nonnegative, expr.args[1:]))
     if isinstance(expr, Total):
@@ -31,6 +33,8 @@ def is_positive(expr: Expr) -> bool:
     """Whether the declared domains alone show that a value is above 0."""
     if isinstance(expr, Ref):
         return expr.var.domain == "positive"
+    if isinstance(expr, Larger | Smaller):
+        return (any if isinstance(expr, Larger) else all)(map(is_positive, expr.args))
     if isinstance(expr, Add):
         return all(map(is_nonnegative, expr.args)) and any(map(is_positive, expr.args))
     if isinstance(expr, Mul | Pow):

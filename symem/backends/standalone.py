@@ -144,7 +144,7 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
 def derived_with_gaps(model: CheckedModel, fixes: tuple[Fix, ...]) -> Derivation:
     """The derivation with as many kinds of gap as have an E-step."""
     labelled = frozenset(latent.name for latent in model.schema.having("latent") if latent.of is not None)
-    unread = [variable for variable in model.schema.having("observed") if not variable.read]
+    unread = [v for v in model.schema.having("observed", "input") if v.bound or (v.role == "observed" and not v.read)]
     try:
         return derive(model, fixes, Gaps(frozenset(variable.name for variable in unread), labelled))
     except ModelError:

@@ -11,7 +11,7 @@ from sympy import Expr, S
 
 from ..algebra.nodes import Index, Ref, Var, free_indices, fresh, total
 from ..algebra.products import Kronecker
-from ..model.checked import Argument, CheckedModel, Draw
+from ..model.checked import CheckedModel, Draw
 from ..runtime.schema import TABLE
 
 # The indices over which something is repeated: any further plates, and last the rows, a plate of groups or the table.
@@ -39,30 +39,13 @@ class Plates:
 
     def standard(self, draw: Draw) -> Draw:
         """A draw at the standard indices, with its plates as a `Place`."""
-        plate = self._schema.plate_of(self._schema.variables[draw.var.name])
+        plate = next((dim for dim in draw.var.dims[:1] if dim in self._schema.plates), TABLE)
         first, *further = (fresh(TABLE), *draw.plates) if plate == TABLE else draw.plates
         names = {first: self.indices[self._schema.plates.index(plate)]}
         for n, index in enumerate(further):
             repeat = sum(other.dim == index.dim for other in further[:n])
             names[index] = self._further.setdefault((index.dim, repeat), fresh(index.dim))
-
-        def renamed(expr: Expr) -> Expr:
-            return S(expr).xreplace(names)
-
-        branches = tuple(
-            replace(
-                branch,
-                guard=renamed(branch.guard),
-                arguments=tuple(Argument(renamed(argument.value), argument.axes) for argument in branch.arguments),
-                log_density=renamed(branch.log_density),
-                support=renamed(branch.support),
-                needs=tuple((renamed(need), words) for need, words in branch.needs),
-            )
-            for branch in draw.branches
-        )
-        place = tuple(names[index] for index in (*further, first))
-        censored = None if draw.censored is None else renamed(draw.censored)
-        return replace(draw, target=renamed(draw.target), plates=place, branches=branches, censored=censored)
+        return replace(draw.substituted(names), plates=tuple(names[index] for index in (*further, first)))
 
     def lies_in(self, place: Place, owner: Place) -> bool:
         """Whether factors lead from each member of `place` to a member of the owner's plate."""

@@ -19,6 +19,7 @@ from ..derive.plates import Place, array
 from ..lower.passes import PassBuilder
 from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
+from ..model.cuts import cut_draws
 from ..runtime.engine import Engine
 from ..runtime.mstep.blocks import as_params
 from ..runtime.passes.extents import quadrature_rules
@@ -36,8 +37,10 @@ class Expectations:
 
     def __init__(self, model: CheckedModel, engine: Engine) -> None:
         self.model, self.engine, self.data = model, engine, engine.data
-        self._planner = Planner(model, gaps_of(engine.data))
-        self.draws = [self._planner.plates.standard(draw) for draw in model.draws]
+        gaps = gaps_of(engine.data)
+        draws = tuple(cut_draws(model, gaps.missing, by_pieces=True))
+        self._planner = Planner(replace(model, draws=draws, events=()), gaps)
+        self.draws = [self._planner.plates.standard(draw) for draw in draws]
         self.families: dict[str, Family] = {}
 
     def compiled(

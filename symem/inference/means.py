@@ -1,15 +1,14 @@
 """The mean of an observation given everything that it depends on, as an expression."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from sympy import Expr, S, Symbol, Tuple, cos, exp, nan, sin
+from sympy import Expr, S, cos, exp, nan, oo, sin
 
-from ..algebra.functions import LogBesselI, LogGamma, log
+from ..algebra.functions import LogBesselI, LogGamma
 from ..algebra.nodes import Index, Less, Select, fresh, total
-from ..algebra.tails import LogTail
-from ..derive.joint.censoring import applied, support_of
-from ..model.checked import Branch, CheckedModel, Draw, Family
+from ..derive.joint.censoring import Intervals
+from ..derive.joint.masses import moments_of
+from ..model.checked import Branch, Draw, Family
 
 # Closed forms only save time and digits: any other density is integrated or summed.
 _CLOSED_FORMS: dict[str, Callable[..., Expr]] = {
@@ -31,21 +30,17 @@ _CLOSED_FORMS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def is_built_in(model: CheckedModel, branch: Branch) -> bool:
-    return all(density.name != branch.name for density in model.densities)
-
-
-def needs_summing(model: CheckedModel, branch: Branch) -> bool:
-    """Whether it is a distribution of counts with no closed form for its mean."""
-    return branch.family is not None and not branch.continuous and not is_built_in(model, branch)
-
-
-def mean_of(model: CheckedModel, draw: Draw, branch: Branch, families: dict[str, Family]) -> Expr:
-    """At the draw's own indices. What must be integrated numerically is added to `families`."""
+def mean_of(draw: Draw, branch: Branch, families: dict[str, Family]) -> Expr:
+    """At the draw's own indices. What must be integrated or summed numerically is added to `families`."""
     if branch.family is not None:
-        if is_built_in(model, branch) and branch.name in _CLOSED_FORMS:
-            return S(_CLOSED_FORMS[branch.name](*(S(argument.value) for argument in branch.arguments)))
-        return applied(_integral(branch.family, families), branch, draw.target)
+        if branch.family.built_in and branch.name in _CLOSED_FORMS:
+            mean = S(_CLOSED_FORMS[branch.name](*(S(argument.value) for argument in branch.arguments)))
+        else:
+            mean = moments_of(branch, -oo, oo, families)[0]
+        for interval, _ in Intervals(draw, branch).kept:
+            if (interval.low, interval.high) != (-oo, oo):
+                mean = Select(interval.condition, moments_of(branch, interval.low, interval.high, families)[0], mean)
+        return mean
     if branch.name == "Multinomial":
         return nan  # the total is missing with the row
     first = branch.arguments[0]
@@ -65,21 +60,10 @@ def probability_of(draw: Draw, branch: Branch, value: Expr) -> Expr:
     return Select(S(branch.support).xreplace(at), exp(S(branch.log_density).xreplace(at)), 0)
 
 
-def resultant_of(model: CheckedModel, branch: Branch) -> tuple[Expr, Expr] | None:
+def resultant_of(draw: Draw, branch: Branch) -> tuple[Expr, Expr] | None:
     """The means of sin x and cos x, if x is an angle."""
-    if branch.name != "VonMises" or not is_built_in(model, branch):
+    if branch.name != "VonMises" or draw.truncation or not (branch.family and branch.family.built_in):
         return None
     mean, concentration = (S(argument.value) for argument in branch.arguments)
     length = exp(LogBesselI(1, concentration) - LogBesselI(0, concentration))
     return length * sin(mean), length * cos(mean)
-
-
-def _integral(family: Family, families: dict[str, Family]) -> Expr:
-    """∫ x f(x) dx, as the mass of |x| f(x) above 0 less that below."""
-    (low, high), mean = support_of(family), S.Zero
-    for side in (1, -1) if family.x.var.domain == "real" else (1,):
-        name = f"{family.name} {'above' if side > 0 else 'below'} 0"
-        families[name] = replace(family, name=name, log_density=family.log_density + log(side * family.x))
-        ends = (Select(Less(0, side * end), end, 0) for end in (low, high))
-        mean += side * exp(LogTail(Symbol(name), int(side > 0), Tuple(), *ends, 0, *family.formals))
-    return mean

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from sympy import Expr, Tuple
+from sympy import Expr
 
-from ..algebra.nodes import LogDet, Var, free_indices, variables
-from ..algebra.tails import LogTail
+from ..algebra.nodes import LogDet, Var, free_indices
 from ..derive.stage import Definition, Solve
 from .atoms import Atoms
 from .steps import Routine, read_by
@@ -44,10 +43,10 @@ def _integrand(lowering: Atoms, solution: Solve) -> Routine:
     inner = type(lowering)(lowering.tape, definitions, lowering.families)
     inner.reach = lowering.reach
     output = inner.array(integrand, integrand.positions)
-    return _function_of(lowering, f"integrand_of_{nodes.name}", [hole], output, str(solution.options[0]))
+    return function_of(lowering, f"integrand_of_{nodes.name}", [hole], output, str(solution.options[0]))
 
 
-def _function_of(lowering: Atoms, name: str, holes: list[Var], output: Var, resized: str = "") -> Routine:
+def function_of(lowering: Atoms, name: str, holes: list[Var], output: Var, resized: str = "") -> Routine:
     """The steps from the holes to the output. What needs neither a hole nor the resized dim is computed outside."""
     tape, inside = lowering.tape, set(holes)
     for var, step in tape.steps.items():
@@ -56,22 +55,3 @@ def _function_of(lowering: Atoms, name: str, holes: list[Var], output: Var, resi
     steps, inputs = tape.needed([output], inside.__contains__)
     name = f"{name}_{output.name}"  # two of a user's names may become one identifier in generated code
     return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, [output], len(holes))
-
-
-def lower_tail(lowering: Atoms, tail: LogTail) -> Expr:
-    """The log of a tail's probability, or a derivative of it, by numerical integration of the density."""
-    family = lowering.families[tail.family.name]
-    _, upper, orders, *arrays = tail.args
-    holes = {ref.var: Var(f"{family.name} {ref.var.name}", "hole", ()) for ref in (family.x, *family.formals)}
-    assert variables(family.log_density) <= set(holes)
-    density = _function_of(
-        lowering,
-        f"log_density_of_{family.name}",
-        list(holes.values()),
-        lowering.array(family.log_density.xreplace(holes), ()),
-    )
-    axes = lowering.tape.names.ordered(free_indices(Tuple(*arrays)))
-    arguments = [lowering.array(array, axes) for array in arrays]
-    options = map(int, (upper, *orders))
-    (result,) = lowering.tape.call("tail_log_probability", arguments, [arguments[0].dims], density, *options)
-    return result.at(*axes)

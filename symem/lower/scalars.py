@@ -23,11 +23,13 @@ from ..algebra.nodes import (
     free_indices,
     variables,
 )
-from ..algebra.tails import LogTail
+from ..algebra.tails import LogMass
 from ..derive.stage import Definition, Solve
 from .atoms import Atoms, softmax_parts, top_and_mass
-from .calls import lower_matrix, lower_solution, lower_tail
+from .calls import lower_matrix, lower_solution
 from .lookups import Lookups, as_table
+from .masses import lower_mass
+from .stability import accurate
 from .sums import lower_total, with_strong_zeros
 from .tape import Varies
 
@@ -59,10 +61,12 @@ class Lowering(Atoms):
             return self.value(top + log(mass))
         if isinstance(expr, Inverse | LogDet):
             return lower_matrix(self, expr)
-        if isinstance(expr, LogTail):
-            return lower_tail(self, expr)
+        if isinstance(expr, LogMass):
+            return lower_mass(self, expr)
         if isinstance(expr, exp) and (parts := softmax_parts(expr)) != expr:
             return self.value(parts)
+        if (better := accurate(expr)) != expr:
+            return self.value(better)
         if isinstance(expr, Add | Mul):
             return self._combined(expr)
         function = Same if isinstance(expr, Same) else expr.func

@@ -1,11 +1,26 @@
-"""Keeping the derivatives of Q finite in floating point."""
+"""Keeping formulas accurate, and the derivatives of Q finite, in floating point."""
 
-from sympy import Expr
+from sympy import Expr, exp
 
 from ..algebra.calculus import without_poles
-from ..algebra.logs import is_positive
+from ..algebra.functions import Expm1, LogGrowth, log
+from ..algebra.logs import is_nonnegative, is_positive
 from ..algebra.nodes import free_indices, has_role, is_number_in
 from .lookups import TILED
+
+
+def accurate(expr: Expr) -> Expr:
+    """1 - exp(u) and log(1 + u) in forms that keep their digits at a small u. Anything else is left as it is."""
+    if expr.is_Add and len(expr.args) == 2:
+        constant, rest = expr.as_coeff_Add()
+        scale, power = rest.as_coeff_Mul()
+        if isinstance(power, exp) and scale == -constant:
+            return scale * Expm1(power.args[0])
+    if isinstance(expr, log):
+        constant, rest = expr.args[0].as_coeff_Add()
+        if constant == 1 and is_nonnegative(rest):
+            return LogGrowth(1, rest)
+    return expr
 
 
 def finite_slope(slope: Expr) -> Expr:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from sympy import Add, Expr, Mul, Pow, S, exp, nan
 
-from ..algebra.functions import LogBesselI, LogGamma, log
+from ..algebra.functions import LogBesselI, LogGamma, LogGrowth, LogNormalBetween, LogRising, log
 from ..algebra.nodes import Both, Index, Indicator, Less, Ref, Select, Total, addends, free_indices, has_role, parts_of
 from ..algebra.products import Kronecker, Product, contracted
-from ..algebra.tails import LogTail
+from ..algebra.tails import LogMass
 from ..derive.stage import Solve
 from .atoms import Atoms
 from .contraction import contract
@@ -137,13 +137,15 @@ def _may_overflow(part: Expr) -> bool:
 
 
 def _tails_where(guard: Expr, expr: Expr) -> Expr:
-    """Spare the integration of each tail that the guard will discard, by taking its bound away."""
-    at = LogTail.FIRST_ARGUMENT - 1
-    tails = [tail for tail in expr.atoms(LogTail) if free_indices(tail) <= free_indices(expr)]
-    return expr.xreplace({t: LogTail(*t.args[:at], Select(guard, t.args[at], nan), *t.args[at + 1 :]) for t in tails})
+    """Spare the integration over each interval that the guard will discard, by taking its ends away."""
+    spared = {}
+    for mass in (mass for mass in expr.atoms(LogMass) if free_indices(mass) <= free_indices(expr)):
+        ends = (end if end.is_infinite else Select(guard, end, nan) for end in mass.args[2 : LogMass.FIRST_ARGUMENT])
+        spared[mass] = LogMass(*mass.args[:2], *ends, *mass.args[LogMass.FIRST_ARGUMENT :])
+    return expr.xreplace(spared)
 
 
 def _may_fail(part: Expr) -> bool:
-    partial = isinstance(part, log | LogGamma | LogBesselI | LogTail)
+    partial = isinstance(part, log | LogGamma | LogRising | LogGrowth | LogBesselI | LogNormalBetween | LogMass)
     partial |= isinstance(part, Pow) and not (part.exp.is_Integer and part.exp > 0)
     return partial and (has_role(part, *TILED) or not has_role(part, "param") and bool(free_indices(part)))

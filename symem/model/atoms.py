@@ -1,4 +1,4 @@
-"""Point masses beside densities."""
+"""Point masses and counts beside densities."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,12 +10,13 @@ from .checked import Branch
 
 
 def off_atoms(branch: Branch, branches: tuple[Branch, ...], target: Ref) -> Branch:
-    """A value that a latent could make certain has probability 0 under a density, which must not be added to that."""
-    for atom in (other for other in branches if other.name == "Delta" and branch.continuous):
-        value, guards = atom.arguments[0].value, conjuncts(S(atom.guard))
-        if not has_role(S(atom.guard), "latent") or S(branch.support).xreplace({target: value}) == 0:
+    """A value to which a latent could give a mass has probability 0 under a density, which must not be added to it."""
+    for atom in (other for other in branches if branch.continuous and not other.continuous):
+        guards = conjuncts(S(atom.guard))
+        apart = atom.name == "Delta" and S(branch.support).xreplace({target: atom.arguments[0].value}) == 0
+        if apart or not has_role(S(atom.guard), "latent"):
             continue
-        if has_role(value, "latent"):
+        if has_role(S(atom.support), "latent"):
             there = _for_some_states(Both(atom.support, *(guard for guard in guards if _is_discrete(guard))))
         else:
             there = Both(atom.support, *(guard for guard in guards if not has_role(guard, "latent")))

@@ -5,13 +5,16 @@ from typing import Any
 
 from ..algebra.nodes import Both, Index, Less, Size, Var
 from ..runtime.errors import ModelError
-from ..runtime.schema import Fix, Schema, Variable
+from ..runtime.schema import Dim, Fix, Schema, Variable
 from ..syntax import tree
 from ..syntax.parser import parse, source_of
 from . import declarations, groups, structure
 from .checked import CheckedModel, Draw, Family
+from .clauses import open_ended
+from .cuts import count_pieces, is_piece, with_cuts
 from .distributions import STRUCTURED
 from .draws import Case, cases_of, draw_of
+from .events import event_of, rows_of_events
 from .families import family_of
 from .fixes import fix_of
 from .needs import for_all
@@ -40,11 +43,16 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     draws = [draw_of(scope, statement, held) for statement, held in cases.items()]
     priors = _priors(scope, _having(statements, "prior"), densities)
     fixes = _fixes(scope, _having(statements, "fix"))
-    draws = [_within_indexed_axes(scope, draw) for draw in draws]
+    events = [event_of(scope, node) for node in nodes if isinstance(node, tree.Known)]
+    read = structure.variables_read(draws + events)
+    draws = [_without_column(scope, _within_indexed_axes(scope, draw), read) for draw in draws]
 
-    factors = _check_structure(scope, draws, priors, targets)
-    read, drawn = structure.variables_read(draws), {draw.var.name: draw for draw in draws}
+    factors = _check_structure(scope, draws + events, priors, targets)
+    drawn = {draw.var.name: draw for draw in draws}
     variables = {s.name: _describe(scope, s, drawn.get(s.name), read, tables.get(s.name)) for s in arrays}
+    for var in open_ended(draws + events):
+        variables[var.name] = replace(variables[var.name], bound=var.dims[0] == scope.rows)
+    _declare_pieces(scope, draws + events, targets)
     schema = Schema(
         name=_model_name(scope, nodes) or stem,
         rows=scope.rows,
@@ -53,15 +61,17 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
         fixes=fixes,
         size_rules=tuple(scope.size_rules.values()),
         quoted=tuple(scope.quoted),
-        sequential=by is not None or along is not None or any(map(structure.is_sequential, draws)),
+        sequential=by is not None or along is not None or any(map(structure.is_sequential, draws + events)),
         by=by,
         along=along,
         factors=factors,
     )
     schema = replace(schema, repeats_rows=schema.is_crossed)
-    _check_sequences(scope, schema, draws)
+    _check_sequences(scope, schema, draws + events)
+    _check_events(scope, schema, events)
     ordered = structure.in_causal_order(scope, draws, targets)
-    return CheckedModel(source, schema, scope.variables, ordered, priors, _index_names(scope), (*densities.values(),))
+    names, families = _index_names(scope), tuple(densities.values())
+    return CheckedModel(source, schema, scope.variables, ordered, priors, names, families, tuple(events))
 
 
 def _having(statements: list[tree.Statement], *keywords: str) -> list[tree.Statement]:
@@ -81,7 +91,10 @@ def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement])
     lets = [node for node in nodes if isinstance(node, tree.Statement) and node.keyword == "let"]
     declarations.refuse_duplicates(scope, [dim.name for dim in dims] + [s.target.name for s in arrays + lets])
     scope.dims.update({dim.name.text: declarations.dim_of_statement(scope, dim) for dim in dims})
-    scope.rows = _rows(scope, _having(arrays, "observed"))
+    events, observed = [node for node in nodes if isinstance(node, tree.Known)], _having(arrays, "observed")
+    for event in events:
+        scope.dim_named(event.bindings[0].dim)
+    scope.rows = rows_of_events(events, arrays) if events and not observed else _rows(scope, observed)
     scope.variables.update({statement.name: declarations.variable_of(scope, statement) for statement in arrays})
     for dim in dims:
         if dim.name.text == scope.rows and dim.value is not None:
@@ -101,7 +114,9 @@ def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement])
 
 def _rows(scope: Scope, observed: list[tree.Statement]) -> str:
     if not observed:
-        raise ModelError(f"{scope.source.name} has no 'observed' statement, so there is nothing to fit")
+        raise ModelError(
+            f"{scope.source.name} has no 'observed' statement, and no 'known' one, so there is nothing to fit"
+        )
     firsts = [declarations.axes_of(scope, statement)[:1] for statement in observed]
     for statement, first in zip(observed, firsts, strict=True):
         if not first:
@@ -179,6 +194,39 @@ def _within_indexed_axes(scope: Scope, draw: Draw) -> Draw:
     limits = [Less(draw.target, Size(dim)) for var, dim in scope.indexing_counts if var == draw.var]
     support = for_all(Both(*limits), *draw.axes)
     return replace(draw, branches=tuple(replace(b, support=Both(b.support, support)) for b in draw.branches))
+
+
+def _without_column(scope: Scope, draw: Draw, read: set[Var]) -> Draw:
+    """A variable of which only bounds are recorded is a latent."""
+    if draw.exact is None:
+        return draw
+    if draw.var in read:
+        message = f"'{draw.var.name}' is censored between bounds, so its value is unknown, and no statement can read it"
+        raise scope.source.error(
+            message, draw.span, hint="make it a latent, and give its bounds in a 'known' statement"
+        )
+    scope.variables[draw.var.name] = latent = Var(draw.var.name, "latent", draw.var.dims)
+    return draw.substituted({draw.var: latent})
+
+
+def _declare_pieces(scope: Scope, draws: list[Draw], targets: dict[str, tree.Target]) -> None:
+    """Give a dim to the pieces of each latent that is cut. A list of cuts must then keep its length."""
+
+    def size_of(dim: str) -> int | None:
+        if (size := scope.size_of(dim)) is not None:
+            holder = next(target for name, target in targets.items() if scope.variables[name].role == "latent")
+            scope.require_size(dim, "==", size, holder, f"a latent is cut at {size} points, one for each {dim}")
+        return size
+
+    for draw in with_cuts(draws, size_of, scope.source, by_pieces=True):
+        if is_piece(draw.var):
+            scope.dims[str(draw.var.of)] = Dim(str(draw.var.of), count_pieces(draw))
+
+
+def _check_events(scope: Scope, schema: Schema, events: list[Draw]) -> None:
+    for event in (event for event in events if event.plates[0].dim not in schema.plates):
+        message = f"'{event.plates[0].dim}' is neither the rows nor a dim of groups that have latents of their own"
+        raise scope.source.error(message, event.span, hint=f"end it with 'for i in {scope.rows}'")
 
 
 def _check_structure(

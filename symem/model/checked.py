@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
-from sympy import Basic, Expr
+from sympy import Basic, Expr, oo
 
-from ..algebra.nodes import Index, Ref, Var
+from ..algebra.nodes import Index, Ref, Var, either
 from ..runtime.schema import Schema
 from ..syntax.source import Source, Span
 
@@ -32,6 +32,12 @@ class Family:
     support: Expr  # an indicator: x's domain, and any narrowing
     log_survival: Expr | None = None  # log P(X > x), where it has a closed form
     log_cdf: Expr | None = None
+    built_in: bool = False
+    weighted: bool = False  # it is a density times a power of the value, so its mass is not 1
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.x.var.domain in ("count", "binary")
 
 
 @dataclass(frozen=True)
@@ -53,16 +59,46 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class Interval:
+    """The values from `low` to `high`, where a condition holds. An infinite end is open.
+
+    A condition may read arrays of the role `seen`, which are 1 where the cell of an input or an observation is filled.
+    """
+
+    condition: Expr
+    low: Expr = -oo
+    high: Expr = oo
+    closed: bool = True  # whether a point mass at a finite end lies in it
+
+
+@dataclass(frozen=True)
 class Draw:
-    """A `latent`, `observed` or `prior` statement: one independent draw for each value of `plates`."""
+    """A `latent`, `observed`, `prior` or `known` statement: one independent draw for each value of `plates`."""
 
     target: Ref  # indexed by `plates`, then by `axes`; a prior's may also hold fixed positions
     plates: tuple[Index, ...]
     axes: tuple[Index, ...]  # of a vector or matrix draw
     branches: tuple[Branch, ...]
     span: Span
-    censored: Expr | None = None  # an indicator
-    side: str = "right"
+    # The value is only known to lie in one of these, if its condition holds. The conditions exclude one another.
+    intervals: tuple[Interval, ...] = ()
+    exact: Expr | None = None  # where none holds, the value of a draw that is `censored between`, whose role is latent
+    truncation: tuple[Interval, ...] = ()  # what can be drawn, in cases that cover every row. A Delta is left alone
+
+    @property
+    def recorded(self) -> Expr:
+        """Its value, where that is known exactly."""
+        return self.target if self.exact is None else self.exact
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it is a latent that `cuts` has confined to intervals, outside which it cannot be."""
+        return self.var.role == "latent" and self.exact is None and bool(self.intervals)
+
+    @property
+    def censored(self) -> Expr | None:
+        """The indicator that the value is only known to lie in an interval, if it can be."""
+        return either(*(interval.condition for interval in self.intervals)) if self.intervals else None
 
     @property
     def var(self) -> Var:
@@ -94,4 +130,5 @@ class CheckedModel:
     priors: tuple[Draw, ...]
     index_names: dict[str, str]  # for a dim, the first name that the model gives to an index of it
     densities: tuple[Family, ...] = ()  # the user's own
+    events: tuple[Draw, ...] = ()  # `known` statements, each with its condition as the support of its one branch
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)  # of what later stages make from it

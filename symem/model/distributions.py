@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sympy import Expr, S, pi
+from sympy import Dummy, Expr, S, pi
 
 from ..algebra.functions import LogGamma, log
 from ..algebra.logs import is_nonnegative, is_probability, log_of
@@ -19,6 +19,7 @@ from ..algebra.nodes import (
     conjuncts,
     free_indices,
     fresh,
+    has_role,
     parts_of,
 )
 from ..syntax import tree
@@ -142,7 +143,7 @@ def _argument_needs(
 ) -> list[Need]:
     scope, (name, domain, _) = site.scope, formal
     subject = _subject(name)
-    for option in alternatives(value.expr):
+    for option in alternatives(value.expr, *value.axes * (domain in ("simplex", "covariance"))):
         if domain == "covariance" and free_indices(option).isdisjoint(value.axes):
             hint = f"multiply a variance by identity({value.dims[0]})"
             raise scope.error(f"{subject} of {signature.name} must be a matrix, not a scalar", node, hint=hint)
@@ -188,7 +189,11 @@ def _possible(site: Site, signature: Signature, needs: list[Need], node: tree.No
 def _refuse_moving_support(site: Site, signature: Signature, support: Expr, call: tree.Call) -> None:
     """EM cannot move a parameter past the data that it bounds, and a derivative does not see the bound."""
     own = site.target.positions[: len(site.target.positions) - len(site.axes)]
-    for ref in parts_of(support):
+    # In an observed condition, a continuous latent is cut where it is compared.
+    hidden = {
+        test: Dummy() for test in support.atoms(Less) if signature.name == "Delta" and not has_role(test, "param")
+    }
+    for ref in parts_of(support.xreplace(hidden)):
         if not isinstance(ref, Ref) or (ref.var == site.target.var and ref.positions[: len(own)] == own):
             continue
         var = ref.var

@@ -1,20 +1,23 @@
 """`latent`, `observed` and `prior` statements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sympy import Expr, S
 
-from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh, parts_of
+from ..algebra.nodes import Both, Index, Not, Ref, conjuncts, fresh
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
 from .atoms import off_atoms, vanishing_argument
-from .checked import Branch, Draw, Family
+from .checked import Draw, Family
+from .clauses import with_clauses
 from .distributions import STRUCTURED, Signature, Site, make_branch
 from .domains import DISCRETE, assured, membership
 from .expressions import Evaluator
 from .families import builtin_family, builtin_names
 from .functions import FUNCTIONS
+from .reading import refs_in as refs_in
+from .reading import refuse_reading
 from .scope import Bound, Scope
 
 
@@ -146,11 +149,11 @@ def draw_of(scope: Scope, statement: tree.Statement, cases: list[Case]) -> Draw:
                 message, case.call.arguments[n], hint="give that state a branch of its own, and use Delta"
             )
     possible = tuple(branch for branch in branches if branch.guard != 0)
+    draw = with_clauses(site, statement, Draw(site.target, site.plates, site.axes, possible, statement.span))
     if statement.keyword == "observed":
-        possible = tuple(off_atoms(branch, possible, site.target) for branch in possible)
-    draw = Draw(site.target, site.plates, site.axes, possible, statement.span, *_censoring(site, statement, possible))
+        draw = replace(draw, branches=tuple(off_atoms(branch, draw.branches, site.target) for branch in draw.branches))
     if statement.keyword == "prior":
-        _refuse_reading(scope, inputs_of(draw), ("latent", "observed", "input"), statement, "a prior")
+        refuse_reading(scope, inputs_of(draw), ("latent", "observed", "input"), statement, "a prior")
     return draw
 
 
@@ -160,38 +163,8 @@ def _condition(site: Site, node: tree.Node) -> Expr:
 
 def inputs_of(draw: Draw) -> list[Expr]:
     """The expressions on which a draw's distribution depends."""
-    return [expr for branch in draw.branches for expr in (branch.guard, *(held.value for held in branch.arguments))]
-
-
-def refs_in(exprs: list[Expr]) -> list[Ref]:
-    """The entries of arrays that some expressions read, in a repeatable order."""
-    return list(dict.fromkeys(part for expr in exprs for part in parts_of(expr) if isinstance(part, Ref)))
-
-
-def _refuse_reading(scope: Scope, exprs: list[Expr], roles: tuple[str, ...], node: tree.Node, reader: str) -> None:
-    var = next((ref.var for ref in refs_in(exprs) if ref.var.role in roles), None)
-    if var is not None:
-        kind = {"param": "parameter", "observed": "observed variable"}.get(var.role, var.role)
-        place = scope.place_of(var, node.span)
-        raise scope.source.error(f"{reader} cannot depend on the {kind} '{var.name}'", place)
-
-
-def _censoring(site: Site, statement: tree.Statement, branches: tuple[Branch, ...]) -> tuple[Expr | None, str]:
-    scope, censoring = site.scope, statement.censoring
-    if censoring is None:
-        return None, "right"
-    if censoring.side.text not in ("left", "right"):
-        hint = did_you_mean(censoring.side.text, ("left", "right"), "write 'censored left' or 'censored right'")
-        raise scope.error(f"unknown kind of censoring '{censoring.side.text}'", censoring.side, hint=hint)
-    if statement.keyword != "observed":
-        raise scope.error(f"only an observed variable can be censored, not a {statement.keyword}", censoring)
-    for branch in [branch for branch in branches if branch.name != "Delta"] or branches:
-        if site.axes or not branch.continuous:
-            message = f"censoring needs a continuous scalar distribution, which {branch.name} is not"
-            raise scope.error(message, censoring)
-    condition = _condition(site, censoring.condition)
-    _refuse_reading(scope, [condition], ("latent", "param"), censoring, "whether a value is censored")
-    return condition, censoring.side.text
+    bounds = [end for case in draw.truncation for end in (case.low, case.high)]
+    return [e for branch in draw.branches for e in (branch.guard, *(held.value for held in branch.arguments))] + bounds
 
 
 def _check_prior_families(scope: Scope, target: Ref, cases: list[Case]) -> None:

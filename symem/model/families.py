@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sympy import Expr, Mul, S
 
+from ..algebra.cancellation import without_cancellation
 from ..algebra.logs import log_of
 from ..algebra.nodes import Both, Index, Indicator, Not, Ref, Select, Var, either
 from ..syntax import tree
@@ -38,7 +39,8 @@ def family_of(source: Source, density: tree.Density, domains: tuple[str, ...] = 
         raise scope.error("a density's body is a formula in scalars, with no sum over a list", density.body)
     if narrowing == 0 or (body.is_number and not body.is_positive):
         raise scope.error(f"the density {density.name.text} is nowhere above 0", density.body)
-    return Family(density.name.text, x, tuple(arguments), log_of(body), Both(membership(x, x.var.domain), narrowing))
+    log_density = without_cancellation(log_of(body), [x, *(ref for ref in arguments if ref.var.domain == "count")])
+    return Family(density.name.text, x, tuple(arguments), log_density, Both(membership(x, x.var.domain), narrowing))
 
 
 def declared_domain(scope: Scope, item: tree.Typed | tree.Statement, choices: tuple[str, ...]) -> str:
@@ -89,7 +91,7 @@ def builtin_names() -> list[str]:
 def builtin_family(name: str) -> Family:
     """A built-in scalar distribution, with its tails where they have closed forms."""
     source, densities, tails = _library()
-    family = family_of(source, densities[name], (*_FORMAL_DOMAINS, "binary"))
+    family = replace(family_of(source, densities[name], (*_FORMAL_DOMAINS, "binary")), built_in=True)
     reader = Evaluator(Scope(source), {ref.var.name: ref for ref in (family.x, *family.formals)})
     survival, cdf = (tails.get(f"{name}_{tail}") for tail in ("survival", "cdf"))
     if survival is None or cdf is None:

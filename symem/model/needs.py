@@ -19,11 +19,11 @@ TOLERANCE = Rational(1, 10**9)
 _PRIME = 2**61 - 1
 
 
-def alternatives(expr: Expr) -> Iterator[Expr]:
-    """The values among which an `if` chooses; of anything else, itself."""
-    if isinstance(expr, Select):
-        yield from alternatives(expr.args[1])
-        yield from alternatives(expr.args[2])
+def alternatives(expr: Expr, *axes: Index) -> Iterator[Expr]:
+    """The values among which an `if` chooses, unless it chooses entry by entry along `axes`; or else the whole."""
+    if isinstance(expr, Select) and free_indices(expr.args[0]).isdisjoint(axes):
+        yield from alternatives(expr.args[1], *axes)
+        yield from alternatives(expr.args[2], *axes)
     else:
         yield expr
 

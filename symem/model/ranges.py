@@ -15,6 +15,7 @@ from ..algebra.nodes import Choose, Less, Level, Not, Ref, Select, Var, conjunct
 from ..runtime.schema import Dim
 from ..syntax import tree
 from .arithmetic import substitute
+from .clauses import is_interval_censored
 from .distributions import Site
 from .domains import DISCRETE, is_count, narrowest
 from .draws import Case, site_of
@@ -144,6 +145,10 @@ def _variable(scope: Scope, statement: tree.Statement, drawn: list[Range], range
             scope.dims[own], dim = Dim(own, scope.size_of(dim)), own
         return Var(var.name, var.role, var.dims, "level", dim)
     domain = narrowest([held.domain for held in ranges])
+    if is_interval_censored(statement):  # its bounds are held against each support
+        domain = "real"
+    elif domain == "positive" and any(clause.keyword == "censored" for clause in statement.clauses):
+        domain = "nonnegative"  # a time may be censored at 0
     if var.role == "observed" or (drawn and all(held.domain not in DISCRETE for held in drawn)):
         return Var(var.name, var.role, var.dims, domain)
     scope.dims[own] = _states(scope, statement, ranges)

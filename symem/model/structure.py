@@ -12,7 +12,11 @@ from .scope import Scope
 
 def all_read(draw: Draw) -> list[Expr]:
     """The expressions that decide a draw's distribution, and whether it is censored."""
-    return inputs_of(draw) + ([] if draw.censored is None else [draw.censored])
+    return inputs_of(draw) + _of_censoring(draw)
+
+
+def _of_censoring(draw: Draw) -> list[Expr]:
+    return [part for one in draw.intervals for part in (one.condition, one.low, one.high)]
 
 
 def is_sequential(draw: Draw) -> bool:
@@ -28,7 +32,7 @@ def check_lags(scope: Scope, draw: Draw) -> None:
         message = "this reaches two rows back, but a row sees only itself and the row before"
         raise scope.source.error(message, scope.locate(draw.span, _reaches_too_far))
     on_first_row = {First(draw.plates[0]): S.One}
-    exprs = [] if draw.censored is None else [draw.censored]
+    exprs = _of_censoring(draw) + [end for case in draw.truncation for end in (case.low, case.high)]
     for branch in draw.branches:
         if branch.guard.xreplace(on_first_row) != 0:
             exprs += [branch.guard, *(argument.value for argument in branch.arguments)]
@@ -62,8 +66,7 @@ def in_causal_order(scope: Scope, draws: list[Draw], targets: dict[str, tree.Tar
 
 def _others(draw: Draw) -> list[Ref]:
     """What a draw reads. Its own recorded value, in the condition for censoring, does not count."""
-    in_censoring = refs_in([] if draw.censored is None else [draw.censored])
-    return refs_in(inputs_of(draw)) + [ref for ref in in_censoring if ref != draw.target]
+    return refs_in(inputs_of(draw)) + [ref for ref in refs_in(_of_censoring(draw)) if ref != draw.target]
 
 
 def _is_lagged(ref: Ref) -> bool:

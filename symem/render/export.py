@@ -31,7 +31,7 @@ from ..algebra.nodes import (
     free_indices,
     parts_of,
 )
-from ..algebra.tails import LogTail
+from ..algebra.tails import LogMass
 from ..derive.derivation import Update
 from ..derive.joint.stacking import unstacked
 from .formulas.rewriting import plain
@@ -91,10 +91,12 @@ class _Export:
             return self._selection(expr, letters)
         if not expr.args:
             return -sympy.oo if expr == IMPOSSIBLE else expr
-        if isinstance(expr, LogTail):
-            family, upper, orders, _, _, *values = expr.args
-            name = "_".join(["log", family.name, "survival" if upper else "cdf", *(f"d{order}" for order in orders)])
+        if isinstance(expr, LogMass):
+            family, orders, *values = expr.args
+            name = "_".join(["log", family.name, "mass", *(f"d{order}" for order in orders)])
             return sympy.Function(name)(*(self.value(value, letters) for value in values))
+        if isinstance(expr, functions.LogRising | functions.LogGrowth):
+            return self.value(expr.written(), letters)
         own = sympy.Function(expr.runtime) if isinstance(expr, functions.Special) else expr.func
         return _FORMULAS.get(type(expr), own)(*(self.value(arg, letters) for arg in expr.args))
 

@@ -49,6 +49,7 @@ class Variable:
     joint: bool = False  # its last axis is one vector-valued draw
     read: bool = False  # another statement reads it, so none of its cells may be missing
     value: Any = None  # of a const: a number or nested lists, with levels as positions
+    bound: bool = False  # an input that only bounds read, where a blank or infinite cell is an open end
 
 
 @dataclass(frozen=True)

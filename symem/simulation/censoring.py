@@ -50,6 +50,10 @@ def lenient_recorder(draw: Draw, scene: Scene) -> Recorder:
     return record
 
 
+def _is_right(draw: Draw) -> bool:
+    return bool(draw.intervals[0].high.is_infinite)
+
+
 def _cells(draw: Draw, at: At) -> tuple[Array, ...]:
     return tuple(at.positions[index] for index in draw.plates)
 
@@ -62,7 +66,7 @@ def _threshold(draw: Draw) -> Expr | None:
 
 
 def _no_threshold(draw: Draw) -> str:
-    name, sign = draw.var.name, ">=" if draw.side == "right" else "<="
+    name, sign = draw.var.name, ">=" if _is_right(draw) else "<="
     return (
         "its condition does not say what a censored value is recorded as. Compare the value with one limit, as in "
         f"'if {name}[i] == 0' or 'if {name}[i] {sign} limit[i]', or use a status input"
@@ -74,7 +78,7 @@ def _at_threshold(draw: Draw, scene: Scene, limit: Expr, strict: bool) -> Record
         values, cells, bound = scene.arrays[draw.var.name], _cells(draw, at), scene.value(limit, at)
         true = np.array(values[cells])
         values[cells] = bound
-        cut = scene.value(draw.censored, at) & (true >= bound if draw.side == "right" else true <= bound)
+        cut = scene.value(draw.censored, at) & (true >= bound if _is_right(draw) else true <= bound)
         values[cells] = np.where(cut, bound, true)
         if strict and np.any(scene.value(draw.censored, at) != cut):
             raise DataError(_no_threshold(draw))
@@ -86,7 +90,7 @@ def _by_status(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None
     name, statuses = draw.var.name, _statuses(model, draw)
     if name not in scene.arrays:
         raise DataError("the model does not say when values are censored. Give data to take that from, with --like")
-    side = 1 if draw.side == "right" else -1
+    side = 1 if _is_right(draw) else -1
     times = side * scene.arrays[name]
     censored = np.broadcast_to(scene.value(draw.censored, At().spanning(draw.plates, scene.sizes)), times.shape) > 0
     if censored.all():

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..derive.joint.censoring import support_of
 from ..model.checked import Family
+from ..model.intervals import support_of
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, is_sound
 from .evaluator import At, Scene

@@ -9,7 +9,8 @@ from lark import Lark, UnexpectedInput, UnexpectedToken
 from ..runtime.errors import ModelError
 from .source import Source, Span
 
-_KEYWORDS = ("model", "dim", "const", "param", "fix", "input", "let", "latent", "observed", "prior", "density")
+_KEYWORDS = ("model", "dim", "const", "param", "fix", "input", "let", "latent", "observed", "known", "prior", "density")
+_CLAUSES = ("censored", "truncated")
 _RESERVED = ("if", "else", "for", "in", "and", "or", "not")
 _OPERATORS = {"+", "-", "*", "/", "@", "^", "**", "and", "or", "if", "[", "(", "COMPARE"}
 _IN_WORDS = {"NAME": "a name", "_NL": "the end of the line"}
@@ -81,12 +82,16 @@ def _hint(word: str, kind: str, expected: set[str]) -> str:
         return "comparisons do not chain: write a < b and b < c"
     if word == "=" and after_value:
         return "write == to compare" + (", and give arguments without their names" if "," in expected else "")
-    if word == "censored" and word not in expected:
-        return "only a distribution can be censored, and on one side"
+    if word in _CLAUSES and word not in expected:
+        return f"only a whole distribution can be {word}"
+    if word in ("if", "else") and "censored" in expected and word not in expected:
+        return "a clause follows the whole distribution, after its last else"
+    if kind == "_NL" and "for" in expected and "," not in expected and ")" not in expected:
+        return "say where it holds, as in 'for i in N'"
     if "NUMBER" in expected:
         return "expected a value"
     words = sorted((expected - _OPERATORS if after_value else expected) - {"for"})
-    wanted = [_IN_WORDS.get(word, f"'{word}'") for word in words if word != "censored"]
+    wanted = [_IN_WORDS.get(word, f"'{word}'") for word in words if word not in _CLAUSES]
     hint = "expected " + joined(["an operator"] * after_value + wanted)
     return did_you_mean(word, filter(str.islower, words), hint)
 

@@ -113,10 +113,10 @@ class _Builder(Transformer[Token, Any]):
     fix = let
 
     def draw(self, parts: list[Any]) -> tree.Node:
-        keyword, target, sign, value, *censoring = parts
+        keyword, target, sign, value, *clauses = parts
         if sign == "=":
             value = tree.Call(value.span, tree.Name(_span([sign]), "Delta"), (value,))
-        return tree.Statement(_span(parts), str(keyword), target, None, value, *censoring)
+        return tree.Statement(_span(parts), str(keyword), target, None, value, tuple(clauses))
 
     def density(self, parts: list[Any]) -> tree.Node:
         name, x, *arguments, body = _nodes(parts)
@@ -131,8 +131,13 @@ class _Builder(Transformer[Token, Any]):
     def binding(self, parts: list[Any]) -> tree.Node:
         return tree.Binding(_span(parts), *_nodes(parts))
 
-    def censoring(self, parts: list[Any]) -> tree.Node:
-        return tree.Censoring(_span(parts), *_nodes(parts))
+    def clause(self, parts: list[Any]) -> tree.Node:
+        kind, *values = _nodes(parts)
+        condition, bounds = (values[0], ()) if parts[2] == "if" else (None, tuple(values))
+        return tree.Clause(_span(parts), str(parts[0]), kind, condition, bounds)
+
+    def known(self, parts: list[Any]) -> tree.Node:
+        return tree.Known(_span(parts), parts[1], _nodes(parts[2:]))
 
     def conditional(self, parts: list[Any]) -> tree.Node:
         return tree.Conditional(_span(parts), *_nodes(parts))

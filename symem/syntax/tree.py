@@ -111,9 +111,21 @@ class Typed(Node):
 
 
 @dataclass(frozen=True)
-class Censoring(Node):
-    side: Name
+class Clause(Node):
+    """`censored right if condition`, or one with bounds, such as `truncated between low and high`."""
+
+    keyword: str
+    kind: Name
+    condition: Node | None
+    bounds: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Known(Node):
+    """`known condition for index in dim`."""
+
     condition: Node
+    bindings: tuple[Binding, ...]
 
 
 @dataclass(frozen=True)
@@ -137,7 +149,7 @@ class Statement(Node):
     target: Target
     domain: Name | None = None
     value: Node | None = None  # `observed y = v` holds `Delta(v)`
-    censoring: Censoring | None = None
+    clauses: tuple[Clause, ...] = ()
 
     @property
     def name(self) -> str:

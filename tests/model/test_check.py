@@ -90,7 +90,9 @@ def test_branches_have_exclusive_guards_and_only_the_support_that_is_not_assured
         Less(2, model.variables["x"].at(*draw.plates)),
     )
     assert [branch.guard for branch in draw.branches] == [first, Both(Not(first), big), Both(Not(first), Not(big))]
-    assert [branch.support for branch in draw.branches] == [1, Less(0, y), Both(Whole(y), Not(Less(y, 0)))]
+    count = Both(Whole(y), Not(Less(y, 0)))
+    off_counts = Not(Both(count, Not(big)))
+    assert [branch.support for branch in draw.branches] == [off_counts, Both(Less(0, y), off_counts), count]
     assert [(v.name, v.read, v.family) for v in model.schema.having("observed")] == [
         ("x", True, "Normal"),
         ("y", False, None),
@@ -145,7 +147,7 @@ def test_guarded_lags(draw):
 def test_censoring_reads_its_own_value_without_a_cycle():
     model = check_model("dim N\nobserved y[i in N] ~ Normal(0, 1) censored left if y[i] == 0")
     (draw,) = model.draws
-    assert (draw.censored, draw.side, model.schema.variables["y"].read) == (Same(draw.target, 0), "left", False)
+    assert (draw.censored, model.schema.variables["y"].read) == (Same(draw.target, 0), False)
 
 
 @pytest.mark.parametrize(

@@ -46,4 +46,4 @@ observed y[i in N] ~ Normal(u[i], 1)"""
 
 @pytest.mark.parametrize("text", ["", "# nothing yet", "dim N\nparam a : real"])
 def test_a_model_needs_an_observation(text):
-    assert refusal(text) == "<model> has no 'observed' statement, so there is nothing to fit"
+    assert refusal(text) == "<model> has no 'observed' statement, and no 'known' one, so there is nothing to fit"

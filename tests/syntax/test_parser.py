@@ -51,12 +51,12 @@ def test_grouping(text, expected):
     assert spelt(let.value) == expected
 
 
-@pytest.mark.parametrize("word", ["model", "dim", "by", "prior", "count", "censored", "right", "let", "density"])
+@pytest.mark.parametrize("word", ["model", "dim", "by", "prior", "count", "censored", "right", "known", "truncated"])
 def test_a_keyword_can_be_a_name(word):
     text = f"dim {word} by {word}\nobserved {word}[{word} in {word}] ~ F({word}) censored right if {word} == {word}"
     dim, draw = statements(text)
     assert (dim.name.text, dim.by.text, draw.name) == (word, word, word)
-    assert spelt(draw.censoring.condition) == f"({word} == {word})"
+    assert spelt(draw.clauses[0].condition) == f"({word} == {word})"
 
 
 def test_names_before_a_colon_share_its_domain():
@@ -98,7 +98,7 @@ def test_an_error_has_its_line_excerpt_caret_and_suggestion():
         ("param a real", "unexpected 'real'", "expected ',', ':', '[' or the end of the line"),
         ("latent z[i inN] ~ F()", "unexpected 'inN'", "did you mean 'in'?"),
         ("observed y[i in N] ~ F() censord left if a", "unexpected 'censord'", "did you mean 'censored'?"),
-        ("y ~ Normal(0, 1)", "unknown statement 'y'", "latent, observed, prior or density"),
+        ("y ~ Normal(0, 1)", "unknown statement 'y'", "latent, observed, known, prior or density"),
         ('let a = "A', "unexpected character '\"'", "this quote is never closed"),
         ("let a = 1 − 2", "unexpected character '−'", "write a minus sign as -"),
         ("dim N; dim K", "unexpected character ';'", "write one statement a line"),

@@ -14,6 +14,7 @@ from sympy import Expr
 from ...algebra import functions, nodes
 from ...algebra.functions import IMPOSSIBLE
 from ...algebra.nodes import Index, Ref
+from ...runtime.arrays.special import STIRLING_FROM
 from ...runtime.schema import LOG_ZERO
 
 # Operations that take about one instruction, and so may be repeated rather than stored.
@@ -126,7 +127,13 @@ def term_of(expr: Expr) -> Term:
         return number(expr)
     if expr.is_Mul or expr.is_Pow:
         return _product(sympy.Mul.make_args(expr))
+    if isinstance(expr, functions.LogRising) and expr.args[0] == 0:
+        return term_of(_log_rising(*expr.args[1:]))
     arguments = [term_of(argument) for argument in expr.args]
+    if isinstance(expr, functions.LogGrowth):
+        return _log_growth(*arguments)
+    if isinstance(expr, functions.Expm1):
+        return _expm1(*arguments)
     if expr.is_Add:
         return _sum(arguments)
     if isinstance(expr, nodes.Not):
@@ -141,6 +148,30 @@ def term_of(expr: Expr) -> Term:
     if expr.func not in _OPERATIONS:
         raise NoNativeForm
     return apply(_OPERATIONS[expr.func], *arguments)
+
+
+def _log_rising(a: Expr, d: Expr) -> Expr:
+    series = (a + d - sympy.S.Half) * functions.LogGrowth(a, d) + d * (functions.log(a) - 1) - d / (12 * a * (a + d))
+    large = nodes.Both(nodes.Less(STIRLING_FROM, a), nodes.Less(STIRLING_FROM, a + d))
+    return nodes.Select(large, series, functions.LogGamma(a + d) - functions.LogGamma(a))
+
+
+def _log_growth(a: Term, d: Term) -> Term:
+    """log(1 + u) × u / ((1 + u) - 1), where u = d / a: the ratio undoes the rounding of 1 + u."""
+    u = apply("div", d, a)
+    whole = apply("add", ONE, u)
+    near = apply("mul", apply("log", whole), apply("div", u, apply("add", whole, number(-1))))
+    near = apply("select", apply("same", whole, ONE), u, near)
+    at_zero = apply("add", apply("log", d), number(-LOG_ZERO))
+    return apply("select", apply("same", a, ZERO), at_zero, near)
+
+
+def _expm1(x: Term) -> Term:
+    """(e - 1) × x / log e near 0, where e = exp(x): the ratio undoes the rounding of e."""
+    e = apply("exp", x)
+    plain = apply("add", e, number(-1))
+    near = apply("select", apply("same", e, ONE), x, apply("mul", plain, apply("div", x, apply("log", e))))
+    return apply("select", apply("less", apply("abs", x), ONE), near, plain)
 
 
 def _sum(addends: list[Term]) -> Term:

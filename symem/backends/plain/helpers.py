@@ -94,10 +94,51 @@ def exponential_head_mean(rate):
     return np.where(np.abs(rate) < 1e-4, 1 / 2 - rate / 12, 1 / rate - 1 / np.expm1(rate))
 
 
-def log_integral(log_density, start, end, support, arguments):
-    """The log of a density's integral, over the part of (start, end) that lies in its support."""
-    start, end = np.clip(start, *support), np.clip(end, *support)
+def normal_mean_between(a, b):
+    """E[z | a < z < b] for a standard normal z."""
+    at_a, at_b = (np.exp(-(x**2) / 2 - log_normal_between(a, b)) / np.sqrt(2 * np.pi) for x in (a, b))
+    return at_a - at_b
+
+
+def normal_variance_between(a, b):
+    """Var[z | a < z < b] for a standard normal z."""
+    at_a, at_b = (np.exp(-(x**2) / 2 - log_normal_between(a, b)) / np.sqrt(2 * np.pi) for x in (a, b))
+    return 1 + a * at_a - b * at_b - (at_a - at_b) ** 2
+
+
+def ranked(n, *values):
+    """The value at position n, once they are sorted."""
+    return np.sort(np.broadcast_arrays(*values), axis=0)[n]
+
+
+def log_integral(log_density, start, end, arguments):
+    """The log of a density's integral from start to end."""
     return np.maximum(tanhsinh(log_density, start, end, args=arguments, log=True).integral.real, LOG_ZERO)
+
+
+def log_sum(log_mass, start, end, arguments):
+    """The log of the sum of the masses of the counts from start to end."""
+    start, end, *arguments = np.broadcast_arrays(start, end, *arguments)
+    total, steps = np.full(start.shape, LOG_ZERO), np.arange(256).reshape(-1, *[1] * start.ndim)
+    for done in range(0, 10**6, len(steps)):
+        terms = np.where(start + done + steps <= end, log_mass(start + done + steps, *arguments), LOG_ZERO)
+        total = np.logaddexp(total, np.logaddexp.reduce(terms))
+        if not np.any((terms[-1] > total - 40) & (terms[-1] > LOG_ZERO)):
+            break
+    return total
+
+
+def log_survival(rule, first, log_density, start, end, arguments):
+    """A tail by `rule`, with any mass that the whole density lacks of 1."""
+    lacking = -np.expm1(rule(log_density, first, end, arguments))
+    return np.logaddexp(rule(log_density, start, end, arguments), np.log(np.where(lacking > 1e-7, lacking, 0)))
+
+
+def slope_of(rule, n, log_density, start, end, arguments):
+    """The derivative of a `rule` by the density's argument at position n, by central differences."""
+    step = 1e-5 * np.where(arguments[n] == 0, 1, np.abs(arguments[n]))
+    ahead, behind = ((*arguments[:n], arguments[n] + move, *arguments[n + 1 :]) for move in (step, -step))
+    return (rule(log_density, start, end, ahead) - rule(log_density, start, end, behind)) / (2 * step)
 
 
 def sum_by(groups, values, shape):

@@ -16,7 +16,15 @@ from ...runtime.errors import ModelError
 
 _BUILTINS = ("abs", "dict", "int", "len", "range", "reversed", "str", "ValueError")  # those that the equations call
 _SPECIAL = ("expit", "gammaln", "log_ndtr", "logit", "logsumexp", "polygamma", "softmax")
-_KNOWN_AS = {"log_gamma": "gammaln", "logistic": "expit", "log_normal_cdf": "log_ndtr", "sign": "np.sign"}
+_KNOWN_AS = {
+    "floor": "np.floor",
+    "larger": "np.maximum",
+    "smaller": "np.minimum",
+    "log_gamma": "gammaln",
+    "logistic": "expit",
+    "log_normal_cdf": "log_ndtr",
+    "sign": "np.sign",
+}
 
 
 @dataclass(frozen=True)

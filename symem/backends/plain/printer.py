@@ -9,7 +9,7 @@ from sympy import Expr, Mul, S
 from sympy.printing.numpy import NumPyPrinter
 from sympy.printing.str import StrPrinter
 
-from ...algebra.functions import IMPOSSIBLE, Special
+from ...algebra.functions import IMPOSSIBLE, LogGrowth, LogRising, Special
 from ...algebra.logs import is_positive
 from ...algebra.nodes import (
     Binder,
@@ -23,6 +23,7 @@ from ...algebra.nodes import (
     Not,
     Ref,
     Same,
+    Select,
     Size,
     Whole,
     Within,
@@ -30,7 +31,8 @@ from ...algebra.nodes import (
     free_indices,
     parts_of,
 )
-from ...algebra.tails import LogTail
+from ...algebra.tails import LogMass
+from ...model.intervals import gaps_in_support, support_of
 from .arrays import Axes, Code, axis_text, indexed, shape_text, tuple_text
 from .layout import marked
 from .library import function_name, unwritable
@@ -103,6 +105,8 @@ class ArrayPrinter(NumPyPrinter):
         return fqn.replace("numpy.", "np.")
 
     def _print(self, expr: Any, **settings: Any) -> str:
+        if isinstance(expr, LogRising | LogGrowth):
+            return f"({self._print(expr.written())})"
         if isinstance(expr, Index):
             return self._scalars.get(expr) or self._placed(self._range(expr))
         if isinstance(expr, Size):
@@ -267,16 +271,18 @@ class ArrayPrinter(NumPyPrinter):
         text, batch = self._matrices(node.args[0])
         return self._placed(Code(f"log_det({text})", batch))
 
-    def _print_LogTail(self, node: LogTail) -> str:
-        family, (_, upper, _, low, high, bound, *arguments) = (
-            self.scope.derivation.families[node.family.name],
-            node.args,
-        )
+    def _print_LogMass(self, node: LogMass) -> str:
+        family, (_, orders, low, high, *arguments) = self.scope.derivation.families[node.family.name], node.args
+        first, last = (end.xreplace(dict(zip(family.formals, arguments, strict=True))) for end in support_of(family))
         formals = ", ".join(self.scope.array(ref.var) for ref in (family.x, *family.formals))
-        density = f"lambda {formals}: {self.code(family.log_density).text}"
-        ends = self._listed([bound, high] if upper else [low, bound])
-        support = tuple_text([self._print(low), self._print(high)])
-        return f"log_integral({density}, {ends}, {support}, {tuple_text([self._print(a) for a in arguments])})"
+        density = f"lambda {formals}: {self.code(Select(gaps_in_support(family), family.log_density, IMPOSSIBLE)).text}"
+        ends = self._listed([first if low.is_infinite else low, last if high.is_infinite else high])
+        rule = "log_sum" if family.is_discrete else "log_integral"
+        given = f"{density}, {ends}, {tuple_text([self._print(a) for a in arguments])}"
+        if orders:
+            return f"slope_of({rule}, {orders[0]}, {given})"
+        defective = high.is_infinite and last.is_infinite and not (family.built_in or family.weighted)
+        return f"log_survival({rule}, {self._print(first)}, {given})" if defective else f"{rule}({given})"
 
 
 def _is_negated(term: Expr) -> bool:

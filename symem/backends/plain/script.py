@@ -8,6 +8,7 @@ from sympy import Expr, sqrt
 
 from ...algebra.nodes import total, variables
 from ...derive import Derivation
+from ...model.cuts import is_piece
 from ...runtime.schema import TABLE
 from ..quoting import docstring
 from .e_step import Equations
@@ -67,7 +68,11 @@ class _Script:
             code = self._printer.code(self._scope.printed.expression(value), tuple(indices))
             return code.text + "[0]" * (indices[0].dim == TABLE)
 
-        for summary in (summary for summary in self._derivation.summaries if summary.var.role == "latent"):
+        for summary in (
+            summary
+            for summary in self._derivation.summaries
+            if summary.var.role == "latent" and not is_piece(summary.var)
+        ):
             *axes, plate = summary.indices
             if "probability" in summary.values:
                 yield summary.var.name, text(summary.values["probability"], [plate, *axes[1:], axes[0]])

@@ -3,35 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import sympy
 from sympy import Add, Dummy, Expr, Mul, Pow, exp, oo
 
-from ...algebra.functions import Softplus, log
+from ...algebra.functions import Softplus, log, written_out
 from ...algebra.logs import expand_logs
 from ...algebra.nodes import Ref, addends, parts_of
 from ...model.checked import Family
+from ...model.intervals import gaps_in_support, support_of
 
 _MOST_PARTS = 80  # sympy's limits and simplification have no bound on their time
 
 
-def elementary_tail(family: Family, upper: bool, end: Expr) -> Expr | None:
-    """The log of the mass between x and an end of the support, if exp(H) vanishes at that end."""
-    parts = list(parts_of(family.log_density))
+@lru_cache(maxsize=256)
+def elementary_tail(family: Family, upper: bool) -> Expr | None:
+    """log P(X > x), or else log P(X < x): c·exp(H), if that is 0 at the tail's own end of the support.
+
+    An upper tail may instead be 1 at the other end. It is then 1 - F, also where the density's mass is less than 1.
+    """
+    written = written_out(family.log_density)
+    parts = list(parts_of(written))
     elementary = all(isinstance(p, Add | Mul | Pow | exp | log | Softplus | Ref) or p.is_Atom for p in parts)
-    if not elementary or len(parts) > _MOST_PARTS or end not in (0, oo, -oo):
+    if not elementary or len(parts) > _MOST_PARTS or gaps_in_support(family) != 1:
         return None
     names = {ref: _symbol(ref) for ref in (family.x, *family.formals)}
-    density = family.log_density.xreplace(names).replace(Softplus, lambda u: log(1 + exp(u))).replace(log, sympy.log)
-    x = names[family.x]
+    density = written.xreplace(names).replace(Softplus, lambda u: log(1 + exp(u))).replace(log, sympy.log)
+    x, (other, own) = names[family.x], support_of(family)[:: 1 if upper else -1]
     for exponent in _exponents(density, x):
         slope = sympy.factor(exponent.diff(x) * (-1 if upper else 1))
-        if not slope.is_positive:
+        if not slope.is_positive or (constant := _constant(density - exponent - sympy.log(slope), x)) is None:
             continue
-        constant = _constant(density - exponent - sympy.log(slope), x)
-        if constant is not None and _limit(exponent, x, end) == -oo:
-            tail = (exponent + constant).replace(sympy.log, log)
-            return expand_logs(tail.xreplace({symbol: ref for ref, symbol in names.items()}))
+        tail = exponent + constant
+        if (upper and other == 0 and sympy.expand(tail.subs(x, 0)) == 0) or (
+            own in (0, oo, -oo) and _limit(exponent, x, own) == -oo
+        ):
+            return expand_logs(tail.replace(sympy.log, log).xreplace({symbol: ref for ref, symbol in names.items()}))
     return None
 
 

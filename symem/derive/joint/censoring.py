@@ -1,124 +1,226 @@
-"""Censored draws: the probability of the tail, and its moments where the log-density's form gives them."""
+"""Draws that are only known to lie in an interval, or that could only have been drawn in one.
+
+A censored value, a latent that is cut at data and a truncated draw all add the log-probability of an interval to the
+log joint. Where the log-density is linear or quadratic in the value, Q takes the moments in that interval instead.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
-from sympy import Expr, Max, S, Symbol, Tuple, exp, oo, sqrt
+from sympy import Expr, Mul, S, exp, oo
 
 from ...algebra.calculus import degree, gradient
-from ...algebra.functions import IMPOSSIBLE, ExponentialHeadMean, LogNormalCdf, NormalExcess, NormalTailVariance, log
-from ...algebra.logs import is_nonnegative, is_positive
-from ...algebra.nodes import Index, Less, Not, Ref, Select, Var, conjuncts, replace_entries, variables
-from ...algebra.tails import LogTail
-from ...model.checked import Branch, Draw, Family
+from ...algebra.functions import IMPOSSIBLE
+from ...algebra.nodes import (
+    Both,
+    Index,
+    Not,
+    Ref,
+    Select,
+    Var,
+    Within,
+    conjuncts,
+    either,
+    has_role,
+    replace_entries,
+    variables,
+)
+from ...model.checked import Branch, Draw, Family, Interval
+from ...model.draws import inputs_of
+from ...model.intervals import applied, at_most, holds_nothing, intersection, less, on_support, outside, support_of
+from ...model.needs import alternatives
 from ..stage import Definition
-from .antiderivative import elementary_tail
+from .latents import Choices, Latent, ends_of
+from .masses import Mass, mass_of, moments_of
+
+Case = tuple[Interval, Mass]
 
 
 @dataclass(frozen=True)
-class Tail:
-    """The part of a distribution beyond its `x`, in the formal names of its `Family`."""
-
-    log_probability: Expr
-    family: str = ""  # Normal or Exponential, where the moments are known
-    mean: Expr | None = None
-    variance: Expr | None = None
-
-
-@dataclass(frozen=True)
-class Truncated:
-    """A censored draw whose true value enters Q by its `moments`: the mean, and for a Normal the variance."""
+class Imputed:
+    """What Q needs of the true value of a draw, or of the draws that were `lost` in an interval."""
 
     draw: Draw
-    given: tuple[Index, ...]  # the states that they depend on
-    family: str
-    moments: tuple[Definition, ...]
+    branch: Branch
+    given: tuple[Index, ...]  # the states that it depends on
+    arrays: dict[str, Definition]  # by meaning: the count of lost draws, the mean, and the variance
+    seeds: dict[Ref, Expr]
+    lost: Interval | None = None
 
 
 def uncensored(draw: Draw) -> Ref:
     """The true value of a censored observation."""
+    if draw.var.role == "latent":
+        return draw.target
     return Var(draw.var.name, "uncensored", draw.var.dims).at(*draw.target.positions)
 
 
-def tail_of(branch: Branch, upper: bool) -> Tail:
-    """The tail of a branch's family. A formula holds only within the support, beyond which a bound may lie."""
-    assert branch.family is not None
-    tail, x, (low, high) = _tail_within(branch.family, upper), branch.family.x, support_of(branch.family)
-    known = tail.log_probability
-    if branch.support == 1 or isinstance(known, LogTail):
-        return tail
-    known = known if low == -oo else Select(Less(low, x), known, 0 if upper else IMPOSSIBLE)
-    return Tail(known if high == oo else Select(Less(x, high), known, IMPOSSIBLE if upper else 0))
+def lost_draws(draw: Draw) -> Ref:
+    """The draws that fell outside the range of truncation before one fell inside."""
+    return Var(draw.var.name, "lost", draw.var.dims).at(*draw.target.positions)
 
 
-def _tail_within(family: Family, upper: bool) -> Tail:
-    """Recognise a truncated normal or exponential by the degree of the log-density; else integrate."""
-    x, (low, high) = family.x, support_of(family)
-    order, slope = degree(family.log_density, [x.var]), gradient(family.log_density, x)
-    if order == 2 and (low, high) == (-oo, oo):
-        precision = -gradient(slope, x)
-        sd, side = _root(1 / precision), 1 if upper else -1
-        distance = side * (x - slope.xreplace({x: S.Zero}) / precision) / sd
-        mean = x + side * sd * NormalExcess(distance)
-        return Tail(LogNormalCdf(-distance), "Normal", mean, sd**2 * NormalTailVariance(distance))
-    if order == 1 and (low, high) == (0, oo):
-        if upper:
-            return Tail(slope * x, "Exponential", x - 1 / slope)
-        return Tail(log(1 - exp(slope * x)), "Exponential", x * ExponentialHeadMean(-slope * x))
-    known = family.log_survival if upper else family.log_cdf
-    if known is None:
-        known = elementary_tail(family, upper, high if upper else low)
-    if known is not None:
-        return Tail(known)
-    return Tail(LogTail(Symbol(family.name), int(upper), Tuple(), low, high, x, *family.formals))
+@dataclass(frozen=True)
+class Intervals:
+    """The intervals of one branch of a draw, in the model's own terms. Each case has its own condition."""
+
+    draw: Draw
+    branch: Branch
+
+    @cached_property
+    def _known(self) -> list[Interval]:
+        draw = self.draw
+        if self.branch.family is None or not draw.truncation or draw.is_cut:
+            return list(draw.intervals)
+        return [intersection(*pair) for pair in product(draw.intervals, draw.truncation)]
+
+    @cached_property
+    def impossible(self) -> Expr:
+        """The indicator that the value is known to lie where the branch has no mass."""
+        uncovered = [Not(S(self.draw.censored or 0))] * self.draw.is_cut
+        return either(*uncovered, *(holds_nothing(interval, self.branch) for interval in self._known))
+
+    @cached_property
+    def censored(self) -> list[Case]:
+        """Where the value is known to lie."""
+        return self._cases(self._known)
+
+    @cached_property
+    def kept(self) -> list[Case]:
+        """Where it could have been drawn."""
+        return self._cases(self.draw.truncation)
+
+    @cached_property
+    def lost(self) -> list[tuple[Interval, Mass, Expr]]:
+        """Where it could not, each with the expected number of draws there for each that is kept."""
+        return [
+            (interval, mass, exp(mass.log_probability - whole.log_probability))
+            for kept, whole in self.kept
+            for interval, mass in self._cases(list(outside(kept, self.branch)))
+        ]
+
+    def _cases(self, intervals: Sequence[Interval]) -> list[Case]:
+        cases = (case for one in intervals if self.branch.family for case in on_support(one, self.branch))
+        return [(case, mass_of(self.branch, case.low, case.high)) for case in cases]
+
+    def log_terms(self, cases: list[Case]) -> Iterator[tuple[Expr, Expr]]:
+        """The condition and the log-probability of each case. That a tail starts inside the support is not shown."""
+        for interval, mass in cases:
+            inside = less(self._first, interval.low)
+            hidden = self.branch.continuous and interval.high == oo and at_most(self._first, interval.low) == 1
+            parts = (Within(part) if hidden and part == inside else part for part in conjuncts(S(interval.condition)))
+            yield Both(*parts), mass.log_probability
+
+    def likelihood(self) -> Iterator[tuple[Expr, Expr]]:
+        """The conditions and terms that censoring adds to the log joint."""
+        yield self.impossible, IMPOSSIBLE
+        yield from self.log_terms(self.censored)
+
+    def has_moments(self) -> bool:
+        """Whether Q is to take the censored value's moments. For counts, that is only where they give a closed form."""
+        known = bool(self.censored) and all(mass.mean is not None for _, mass in self.censored)
+        return known and (self.branch.continuous or self._has_plain_arguments())
+
+    def is_restored(self) -> bool:
+        """Whether Q is to take the lost draws: only if that gives a closed form, and log P does not by itself."""
+        moments = bool(self.lost) and all(mass.mean is not None for _, mass, _ in self.lost)
+        whole = [mass_of(self.branch, -oo, oo).mean] if moments else [None]
+        linear = all(degree(mass.log_probability, self._params) <= 1 for _, mass in self.kept)
+        return None not in whole and not linear and self._has_plain_arguments()
+
+    @cached_property
+    def _params(self) -> list[Var]:
+        return [var for held in self.branch.arguments for var in variables(S(held.value)) if var.role == "param"]
+
+    def _has_plain_arguments(self) -> bool:
+        """Whether each is a product of powers of parameters, or for a normal's mean is linear in them."""
+        for held, formal in zip(self.branch.arguments, self.branch.family.formals, strict=True):  # type: ignore[union-attr]
+            if any(var.role == "latent" and var.of is None for var in variables(S(held.value))):
+                return False
+            for value in alternatives(S(held.value)):
+                bases = [factor.as_base_exp() for factor in Mul.make_args(value) if has_role(factor, "param")]
+                powers = all(isinstance(base, Ref) and power.is_number for base, power in bases)
+                if not powers and not (formal.var.domain == "real" and degree(value, self._params) == 1):
+                    return False
+        return True
+
+    def moment(self, of: Callable[[Interval, Mass], Expr], exact: Expr) -> Expr:
+        """A value that is given for each interval, and for where the draw is exact."""
+        cases = sorted(self.censored, key=lambda case: (case[0].low == -oo) + (case[0].high == oo))
+        values = [(interval.condition, of(interval, mass)) for interval, mass in cases]
+        # A cut latent is never exact, and the formulas of a tail are finite where it does not apply.
+        if self.draw.is_cut and cases and (cases[-1][0].low == -oo or cases[-1][0].high == oo):
+            exact = values.pop()[1]
+        for condition, value in reversed(values):
+            exact = Select(condition, value, exact)
+        return exact
+
+    def guesses(self, exact: Expr) -> Expr:
+        """A value in each interval, to start from. One that is recorded as a limit stays there."""
+
+        def guess(interval: Interval, _: Mass) -> Expr:
+            low, high, step = interval.low, interval.high, int(self.draw.is_cut)
+            if high != oo and (low != -oo or (self.draw.var.role == "latent" and self._first == 0)):
+                return (high + (0 if low == -oo else low)) / 2
+            return low + step if low != -oo else high - step if high != oo else exact
+
+        return self.moment(guess, exact)
+
+    def spreads(self) -> Expr:
+        """The variance of a uniform value in each interval that has two ends, to start from."""
+        return self.moment(
+            lambda one, _: S.Zero if oo in (-one.low, one.high) else (one.high - one.low) ** 2 / 12, S.Zero
+        )
+
+    @property
+    def _first(self) -> Expr:
+        assert self.branch.family is not None
+        return applied(support_of(self.branch.family)[0], self.branch, S.Zero)
+
+    def expected_log_density(self, mean: Expr, variance: Expr | None = None) -> Expr:
+        """E[log f(X)], up to terms that hold no parameter."""
+        family = self.branch.family
+        assert family is not None
+        value = applied(family.log_density, self.branch, mean)
+        if variance is None:
+            return value
+        curvature = gradient(gradient(family.log_density, family.x), family.x)
+        return value + variance * applied(curvature, self.branch, mean) / 2
 
 
-def is_beyond(draw: Draw, value: Expr) -> Expr:
-    """Whether a certain value lies in a censored cell's tail. A limit in the condition, as in y <= 0, is part of it."""
-    recorded, true = (draw.target, value) if draw.side == "right" else (-draw.target, -value)
-    return Not(Less(true, recorded)) if S(draw.censored).has(draw.target) else Less(recorded, true)
+def at_recorded(draw: Draw, branch: Branch) -> Branch:
+    """A branch at the value that is recorded where a draw is exact."""
+    at = {draw.target: draw.recorded}
+    return replace(branch, log_density=S(branch.log_density).xreplace(at), support=S(branch.support).xreplace(at))
 
 
-def _root(square: Expr) -> Expr:
-    base, power = square.as_base_exp()
-    return base if power == 2 and all(var.domain == "positive" for var in variables(base)) else sqrt(square)
+def moment_in(branch: Branch, n: int, families: dict[str, Family], interval: Interval, _: Mass) -> Expr:
+    """The mean (n = 0) or the variance (n = 1) of a branch within an interval."""
+    return moments_of(branch, interval.low, interval.high, families)[n]
 
 
-def support_of(family: Family) -> tuple[Expr, Expr]:
-    """The ends of the interval on which a density lies."""
-    domain = family.x.var.domain
-    low, high = -oo if domain == "real" else S.Zero, S.One if domain == "probability" else oo
-    for bound, is_lower in filter(None, (_bound(condition, family) for condition in conjuncts(S(family.support)))):
-        low, high = (_larger(low, bound), high) if is_lower else (low, -_larger(-high, -bound))
-    return low, high
+def is_unread(draw: Draw, draws: Sequence[Draw]) -> bool:
+    """Whether a latent lies in known intervals, has a scalar family, and is read by no statement."""
+    scalar = not draw.axes and all(branch.family or branch.name == "Delta" for branch in draw.branches)
+    read = (expr for other in draws for expr in inputs_of(other))
+    return bool(draw.intervals) and scalar and all(draw.var not in variables(S(expr)) for expr in read)
 
 
-def is_an_interval(family: Family) -> bool:
-    """Whether `support_of` says all there is to say of where a density lies."""
-    return all(_bound(condition, family) for condition in conjuncts(S(family.support)) if condition.has(family.x))
+def confined(latents: list[Latent], choices: Choices) -> list[Latent]:
+    """The latents, with the intervals of each that is cut: within its domain, not empty, and in the stand-ins."""
+    discrete: dict[Var, Callable[..., Expr]] = {latent.var: latent.read for latent in latents if latent.discrete}
 
+    def intervals_of(latent: Latent) -> Iterator[Interval]:
+        own = dict(zip(latent.draw.target.positions, latent.own.positions, strict=True))
+        for known in latent.draw.intervals:
+            one = intersection(known, Interval(S.One, *ends_of(latent.var)))
+            parts = (Both(one.condition, less(one.low, one.high)), one.low, one.high)
+            yield Interval(*(replace_entries(S(part).xreplace(own), discrete) for part in parts))
 
-def _bound(condition: Expr, family: Family) -> tuple[Expr, bool] | None:
-    """Where a condition is linear in x, the end that it sets, and whether that is the lower."""
-    strict, x = condition.args[0] if isinstance(condition, Not) else condition, family.x
-    if not isinstance(strict, Less):
-        return None
-    room = (strict.args[1] - strict.args[0]) * (1 if strict == condition else -1)
-    slope = gradient(room, x) if degree(room, [x.var]) == 1 else S.Zero
-    if not (is_positive(slope) or is_positive(-slope)):
-        return None
-    return -room.xreplace({x: S.Zero}) / slope, is_positive(slope)
-
-
-def _larger(a: Expr, b: Expr) -> Expr:
-    if a.is_number and b.is_number:
-        return Max(a, b)
-    return b if a == -oo or (a == 0 and is_nonnegative(b)) else Select(Less(a, b), b, a)
-
-
-def applied(template: Expr, branch: Branch, x: Expr) -> Expr:
-    """A formula of a branch's family, at the branch's arguments and at `x`."""
-    assert branch.family is not None
-    values = zip((branch.family.x, *branch.family.formals), (x, *(a.value for a in branch.arguments)), strict=True)
-    return replace_entries(template, {formal.var: (lambda value=value: value) for formal, value in values})
+    for latent in (latent for latent in latents if latent.draw.is_cut):
+        choices.numeric.setdefault(latent.var, ())
+    return [replace(one, intervals=tuple(intervals_of(one))) if one.draw.is_cut else one for one in latents]

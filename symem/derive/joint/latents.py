@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sympy import Expr, S, exp
+from sympy import Expr, S, exp, oo
 
 from ...algebra.functions import Logistic, Softplus, log
-from ...algebra.nodes import Index, Previous, Ref, Var, fresh, total
-from ...model.checked import Draw
+from ...algebra.nodes import Index, Previous, Ref, Select, Size, Var, fresh, total
+from ...model.checked import Draw, Interval
+from ...model.cuts import is_piece
 from ...runtime.schema import TABLE
 from ..plates import Place, Plates, array
 
@@ -47,6 +48,7 @@ class Latent:
     lagged: bool
     choices: Choices
     detours: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
+    intervals: tuple[Interval, ...] = ()  # to which it is confined, at `place` and `entry` and in the stand-ins
 
     @property
     def shared(self) -> bool:
@@ -110,8 +112,7 @@ class Latent:
         along = [position for position, index in zip(positions, self.entry, strict=True) if index in self.axes]
         previous, via = isinstance(plate, Previous), plate if plate in self.detours else None
         if self.numeric:
-            free = self.nodes.xreplace({**dict(zip(self.axes, along, strict=True)), self.place[-1]: plate})
-            return {"positive": exp, "nonnegative": exp, "probability": Logistic}.get(self.var.domain, S)(free)
+            return self._at_nodes[0].xreplace({**dict(zip(self.axes, along, strict=True)), self.place[-1]: plate})
         if not self.discrete:
             return self.unknown(previous, via).at(*along)
         state = self.state(previous, via)
@@ -129,10 +130,16 @@ class Latent:
     @property
     def log_jacobian(self) -> Expr:
         """log |d latent / d node|."""
-        if self.var.domain == "real":
-            return S.Zero
-        each = -Softplus(self.nodes) - Softplus(-self.nodes) if self.var.domain == "probability" else self.nodes
-        return total(each, *self.axes)
+        return total(self._at_nodes[1], *self.axes)
+
+    @property
+    def _at_nodes(self) -> tuple[Expr, Expr]:
+        """Its value at a node, and the log of that value's derivative. The nodes cover just the interval it lies in."""
+        parts = _mapped(self.nodes, *ends_of(self.var))
+        for interval in self.intervals:
+            inside = _mapped(self.nodes, interval.low, interval.high)
+            parts = (Select(interval.condition, inside[0], parts[0]), Select(interval.condition, inside[1], parts[1]))
+        return parts
 
     def seed(self, *state: Expr) -> Ref:
         """A start's guess at one entry: its value, or with a state, the probability of that."""
@@ -145,15 +152,33 @@ class Latent:
     def seed_node(self) -> Expr:
         """The seed, on the scale of the nodes."""
         seed = self.seed()
+        if self.intervals:
+            return S.Zero
         return (
             seed if self.var.domain == "real" else log(seed / (1 - seed) if self.var.domain == "probability" else seed)
         )
 
     def seed_probability(self, previous: bool = False) -> Expr:
         """A start's guess at the probability of its state."""
+        if is_piece(self.var):
+            return 1 / Size(self.state().dim)
         plate = Previous(self.place[-1]) if previous else self.place[-1]
         each = self.seed(self.stand_in(plate, *self.entry)).xreplace({self.place[-1]: plate})
         return exp(total(log(each), *self.axes)) if self.axes else each
+
+
+def ends_of(var: Var) -> tuple[Expr, Expr]:
+    """Those of a continuous latent's domain."""
+    return -oo if var.domain == "real" else S.Zero, S.One if var.domain == "probability" else oo
+
+
+def _mapped(free: Expr, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+    """A rising map from the real line onto an interval, and the log of its derivative."""
+    if high == oo:
+        return (free, S.Zero) if low == -oo else (low + exp(free), free)
+    if low == -oo:
+        return high - exp(-free), -free
+    return low + (high - low) * Logistic(free), log(high - low) - Softplus(free) - Softplus(-free)
 
 
 def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates | None = None) -> Latent:

@@ -7,7 +7,7 @@ from functools import partial
 
 from sympy import Expr, S, nan, pi, zoo
 
-from ...algebra.calculus import degree, gradient
+from ...algebra.calculus import degree
 from ...algebra.functions import IMPOSSIBLE, log
 from ...algebra.nodes import (
     Both,
@@ -18,6 +18,7 @@ from ...algebra.nodes import (
     Select,
     Var,
     Within,
+    either,
     free_indices,
     fresh,
     has_role,
@@ -25,12 +26,15 @@ from ...algebra.nodes import (
     replace_entries,
     total,
 )
-from ...model.checked import Branch, CheckedModel, Draw, Family
+from ...model.checked import Branch, CheckedModel, Draw, Family, Interval
+from ...model.cuts import cut_draws
+from ...model.intervals import gaps_in_support
+from ...model.needs import for_all
 from ..derivation import Gaps, Stack
 from ..plates import Plates, array
 from ..stage import Definition
 from .barrier import log_slack
-from .censoring import Tail, Truncated, applied, is_an_interval, is_beyond, tail_of
+from .censoring import Imputed, Intervals, at_recorded, confined, is_unread, moment_in
 from .latents import Choices, Latent, latent_of
 from .stacking import stacked
 from .terms import Term, split
@@ -38,7 +42,8 @@ from .terms import Term, split
 
 def expressions_of(draw: Draw) -> list[Expr]:
     """Everything that a draw reads."""
-    return [S(part) for branch in draw.branches for part in (branch.guard, branch.log_density, branch.support)]
+    parts = [part for branch in draw.branches for part in (branch.guard, branch.log_density, branch.support)]
+    return [S(part) for part in (*parts, *(e for one in draw.intervals for e in (one.condition, one.low, one.high)))]
 
 
 def _completed_cell(observed: Var, seen: Var, unknown: Var, *at: Expr) -> Expr:
@@ -52,9 +57,12 @@ class Joint:
         self, model: CheckedModel, plates: Plates, gaps: Gaps, stacks: tuple[Stack, ...], choices: Choices
     ) -> None:
         self.model, self.plates, self.gaps, self.stacks = model, plates, gaps, stacks
-        self.draws = [plates.standard(draw) for draw in model.draws]
+        self.draws = [plates.standard(draw) for draw in cut_draws(model, gaps.missing)]
         uses = [part for d in self.draws for e in expressions_of(d) for part in parts_of(e) if isinstance(part, Ref)]
         self.latents = [latent_of(draw, uses, choices) for draw in self.draws if draw.var.role == "latent"]
+        # One that lies in an interval and that nothing reads is integrated as a censored value is, with no bucket.
+        self.unread = [latent for latent in self.latents if is_unread(latent.draw, self.draws)]
+        self.latents = confined([latent for latent in self.latents if latent not in self.unread], choices)
         self._stand_ins = {latent.var: latent.stand_in for latent in self.latents}
         self.states = {
             latent.state(previous): latent
@@ -65,7 +73,7 @@ class Joint:
         self.terms: list[Term] = []
         self.needs: list[Term] = []  # 0 where the arguments are valid, and not a number elsewhere
         self.barriers: list[Term] = []
-        self.truncations: list[Truncated] = []
+        self.truncations: list[Imputed] = []
         self.families: dict[str, Family] = {}
         for draw in self.draws:
             self._add_draw(draw, choices)
@@ -117,7 +125,10 @@ class Joint:
                 mask = seen.at(*draw.target.positions).xreplace(dict.fromkeys(draw.axes, S.Zero))
         for branch in draw.branches:
             log_density = replace_entries(S(branch.log_density), dict(completed))
-            self._add_branch(draw, replace(branch, log_density=log_density), mask)
+            self._add_branch(draw, at_recorded(draw, replace(branch, log_density=log_density)), mask)
+        for latent in (latent for latent in self.latents if latent.draw is draw and draw.is_cut):
+            somewhere = for_all(either(*(interval.condition for interval in latent.intervals)), *latent.axes)
+            self.terms += self._terms(draw, Not(somewhere), IMPOSSIBLE)
 
     def _add_missing_cells(self, draw: Draw, seen: Var, choices: Choices) -> Var:
         """A Gaussian latent for how far each missing cell is from its filling.
@@ -140,49 +151,79 @@ class Joint:
                 self.barriers += (
                     [] if has_role(slack, "unknown", "before") else [Term(draw.plates, (mask,), slack, draw)]
                 )
-        recorded = S.One if draw.censored is None else Not(draw.censored)
-        self.terms += self._terms(draw, Both(branch.guard, recorded, Not(branch.support)), IMPOSSIBLE, mask)
-        inside = Both(branch.guard, Within(branch.support))
-        density = self._terms(draw, Both(inside, recorded), branch.log_density, mask)
-        by_moments = draw.censored is not None and self._add_tail(draw, branch, mask)
+        # A cut latent that others read keeps its whole density, and its stage keeps to the intervals.
+        whole = any(latent.draw is draw for latent in self.latents)
+        exact = S.One if whole or draw.censored is None else S.Zero if draw.is_cut else Not(draw.censored)
+        self.terms += self._terms(draw, Both(branch.guard, exact, Not(branch.support)), IMPOSSIBLE, mask)
+        density = self._terms(draw, Both(branch.guard, Within(branch.support), exact), branch.log_density, mask)
+        intervals = Intervals(draw, branch)
+        if branch.family is not None and (draw.intervals or draw.truncation):
+            self._use_family(draw, branch.family)
+            self._add_truncation(intervals, mask)
+        by_moments = bool(draw.intervals) and not whole and self._add_censoring(intervals, mask)
         self.terms += [replace(term, branch=branch, in_q=not by_moments) for term in density]
 
-    def _add_tail(self, draw: Draw, branch: Branch, mask: Expr) -> bool:
-        """Add the terms of the censored rows, and say whether Q is to use their moments."""
-        if branch.family is None:
-            short = Not(is_beyond(draw, branch.arguments[0].value))
-            self.terms += self._terms(draw, Both(branch.guard, draw.censored, short), IMPOSSIBLE, mask)
-            return False
-        if not is_an_interval(branch.family):
+    def _use_family(self, draw: Draw, family: Family) -> None:
+        self.families[family.name] = family
+        if not family.is_discrete and gaps_in_support(family) != 1:
+            message = f"{family.name} cannot be censored, truncated or cut: its ends are unknown"
             hint = "write its support as bounds on the value itself, as in 'if -1 < x and x < 1 else 0'"
-            raise self.model.source.error(
-                f"{branch.name} cannot be censored: its ends are unknown", draw.span, hint=hint
-            )
-        tail = tail_of(branch, draw.side == "right")
-        self.families[branch.family.name] = branch.family
-        log_probability = applied(tail.log_probability, branch, draw.target)
+            raise self.model.source.error(message, draw.span, hint=hint)
+
+    def _add_censoring(self, intervals: Intervals, mask: Expr) -> bool:
+        """Add the terms of the values that lie in an interval, and say whether Q is to use their moments."""
+        draw, branch, guard = intervals.draw, intervals.branch, intervals.branch.guard
+        terms = [t for where, body in intervals.likelihood() for t in self._terms(draw, Both(guard, where), body, mask)]
         # Moments that vary with another continuous latent would leave its posterior without a closed form.
-        by_moments = tail.mean is not None and not has_role(self.local(log_probability), "unknown", "before")
-        by_moments &= branch.support == 1
-        terms = self._terms(draw, Both(branch.guard, draw.censored), log_probability, mask)
+        by_moments = intervals.has_moments() and not any(has_role(term.body, "unknown", "before") for term in terms)
         self.terms += [replace(term, in_q=not by_moments) for term in terms]
         if by_moments:
-            self._add_moments(draw, branch, tail, mask)
+            recorded = S.One if draw.is_cut else draw.recorded
+            values = {"mean": (intervals.moment(lambda _, mass: mass.mean, recorded), intervals.guesses(recorded))}
+            if intervals.censored[0][1].variance is not None:
+                values["variance"] = intervals.moment(lambda _, mass: mass.variance, S.Zero), intervals.spreads()
+            arrays = self._imputed(intervals, values)
+            self._add_to_q(draw, branch.guard, intervals.expected_log_density(*arrays), mask)
         return by_moments
 
-    def _add_moments(self, draw: Draw, branch: Branch, tail: Tail, mask: Expr) -> None:
-        assert branch.family is not None
-        x = branch.family.x
-        moments = []
-        given = self.states_in(self.local(branch.log_density))
-        for meaning, formula, recorded in (("mean", tail.mean, draw.target), ("covariance", tail.variance, S.Zero)):
-            if formula is not None:
-                moment = array(f"{meaning}_{draw.var.name}{len(self.truncations) or ''}", *given, *draw.plates)
-                value = stacked(self.local(applied(formula, branch, draw.target)), self.stacks)
-                moments.append(Definition(moment, Select(draw.censored, value, recorded)))
-        expected = applied(branch.family.log_density, branch, moments[0].target)
-        if tail.variance is not None:
-            curvature = gradient(gradient(branch.family.log_density, x), x)
-            expected += moments[1].target * applied(curvature, branch, draw.target) / 2
-        self.terms += [replace(term, in_likelihood=False) for term in self._terms(draw, branch.guard, expected, mask)]
-        self.truncations.append(Truncated(draw, given, tail.family, tuple(moments)))
+    def _add_truncation(self, intervals: Intervals, mask: Expr) -> None:
+        """Divide by the probability of the range. Q may instead take the draws that fell outside it."""
+        draw, guard, restored = intervals.draw, intervals.branch.guard, intervals.is_restored()
+        for where, body in intervals.log_terms(intervals.kept):
+            terms = self._terms(draw, Both(guard, where), -body, mask)
+            self.terms += [replace(term, in_q=not restored, in_score=True) for term in terms]
+        for interval, mass, count in intervals.lost if restored else ():
+            given = {"count": count, "mean": None if S(mass.mean).is_number else mass.mean, "variance": mass.variance}
+            values = {
+                key: (Select(interval.condition, one, 0), S.Zero) for key, one in given.items() if one is not None
+            }
+            count, *moments = self._imputed(intervals, values, interval)
+            body = count * intervals.expected_log_density(*moments or [mass.mean])
+            self._add_to_q(draw, guard, body, mask, in_score=False)
+
+    def _imputed(
+        self, intervals: Intervals, values: dict[str, tuple[Expr, Expr]], lost: Interval | None = None
+    ) -> list[Ref]:
+        """Define an array of the E-step for each value, which comes with a start's guess at it."""
+        draw, arrays, seeds = intervals.draw, {}, {}
+        given = self.states_in(*(self.local(value) for pair in values.values() for value in pair))
+        for meaning, (value, guess) in values.items():
+            ref = array(f"{meaning}_{draw.var.name}{len(self.truncations) or ''}", *given, *draw.plates)
+            arrays[meaning], seeds[ref] = Definition(ref, stacked(self.local(value), self.stacks)), self.local(guess)
+        self.truncations.append(Imputed(draw, intervals.branch, given, arrays, seeds, lost))
+        return list(seeds)
+
+    def _add_to_q(self, draw: Draw, guard: Expr, body: Expr, mask: Expr, in_score: bool | None = None) -> None:
+        terms = self._terms(draw, guard, body, mask)
+        self.terms += [replace(term, in_likelihood=False, in_score=in_score) for term in terms]
+
+    def moments(self, latent: Latent) -> tuple[Expr, Expr]:
+        """The mean and the variance of an `unread` latent, given the states."""
+        draw, moments = latent.draw, [S.Zero, S.Zero]
+        for branch in draw.branches:
+            exact = (S.Zero if draw.is_cut else draw.recorded) if branch.family else branch.arguments[0].value
+            for n, certain in enumerate((exact, S.Zero)):
+                of = partial(moment_in, branch, n, self.families)
+                moments[n] = Select(branch.guard, Intervals(draw, branch).moment(of, certain), moments[n])
+        mean, variance = (stacked(self.local(moment), self.stacks) for moment in moments)
+        return mean, variance

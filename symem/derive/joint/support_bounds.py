@@ -9,7 +9,7 @@ from sympy import Expr, S
 from ...algebra.functions import log
 from ...algebra.nodes import variables
 from ...model.checked import Branch, CheckedModel, Draw
-from .censoring import applied, support_of
+from ...model.intervals import applied, larger, smaller, support_of
 
 
 def walled_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
@@ -17,11 +17,14 @@ def walled_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
     for prior in model.priors:
         for branch in prior.branches:
             repels = any(prior.var in variables(call) for call in S(branch.log_density).atoms(log))
-            if branch.family is not None and branch.support != 1 and not repels:
+            if branch.family is not None and (prior.truncation or (branch.support != 1 and not repels)):
                 yield prior, branch
 
 
 def bounds_of(prior: Draw, branch: Branch) -> tuple[Expr, ...]:
     """The lowest and highest value that such a prior allows, as far as its density states them."""
     assert branch.family is not None
-    return tuple(applied(end, branch, prior.target) for end in support_of(branch.family))
+    low, high = (applied(end, branch, prior.target) for end in support_of(branch.family))
+    for kept in prior.truncation:
+        low, high = larger(low, kept.low), smaller(high, kept.high)
+    return low, high

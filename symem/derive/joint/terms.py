@@ -45,6 +45,7 @@ class Term:
     branch: Branch | None = None  # set where it is part of that branch's log-density
     in_likelihood: bool = True
     in_q: bool = True
+    in_score: bool | None = None  # where it differs from `in_q`: lost draws are many, and would swamp the score
 
     @property
     def expr(self) -> Expr:

@@ -11,8 +11,8 @@ import numpy as np
 from sympy import Expr
 
 from ...algebra.nodes import Both
-from ...derive.joint.censoring import is_beyond, support_of
 from ...model.checked import Branch, CheckedModel, Draw
+from ...model.intervals import contains, support_of
 from ...runtime.data.dataset import Dataset
 from ...runtime.schema import LOG_ZERO, Array, Arrays, is_sound
 from ...simulation.evaluator import COPY, At, Scene, as_declared, log_sum_exp
@@ -183,7 +183,7 @@ def _between(free: Array, low: Array | float, high: Array | float) -> tuple[Arra
 def _log_tail(draw: Draw, branch: Branch, scene: Scene, old: Scene | None, at: At) -> Array:
     """The log of the mass beyond the recorded value; or Jensen's bound on it that is tight at the `old` parameters."""
     if branch.family is None:
-        return np.where(scene.value(is_beyond(draw, branch.arguments[0].value), at), 0.0, LOG_ZERO)
+        return np.where(scene.value(contains(draw.intervals[0], branch.arguments[0].value), at), 0.0, LOG_ZERO)
     terms = _tail_terms(draw, branch, scene, at)
     if old is None:
         return log_sum_exp(terms, 0)
@@ -200,7 +200,7 @@ def _tail_terms(draw: Draw, branch: Branch, scene: Scene, at: At) -> Array:
     own = Scene({formal.var.name: scene.value(argument.value, at) for formal, argument in formals})
     low, high = (own.value(end, At()) for end in support_of(family))
     recorded, t = np.clip(scene.value(draw.target, at), low, high), _TAIL_NODES.reshape(-1, *[1] * at.depth)
-    x, slope = _between(np.sinh(t), *((recorded, high) if draw.side == "right" else (low, recorded)))
+    x, slope = _between(np.sinh(t), *((recorded, high) if draw.intervals[0].high.is_infinite else (low, recorded)))
     own.arrays[family.x.var.name] = x
     heights = np.where(own.value(family.support, At()), own.value(family.log_density, At()), -np.inf)
     return np.where(np.isnan(heights), -np.inf, heights) + slope + np.log(np.cosh(t) * _TAIL_STEP)

@@ -29,7 +29,7 @@ from ...algebra.nodes import (
     fresh,
     has_role,
 )
-from ...algebra.tails import LogTail
+from ...algebra.tails import LogMass
 from .boxes import (
     MINUS,
     ONE,
@@ -85,7 +85,7 @@ class Atoms:
             return self._list(expr, letters, axes)
         if isinstance(expr, Same) and len(axes) == 2 and set(axes) == set(expr.args):
             return self.symbols.general["identity"]
-        if isinstance(expr, exp) and isinstance(expr.args[0], LogTail) and not expr.args[0].args[2] and not axes:
+        if isinstance(expr, exp) and isinstance(expr.args[0], LogMass) and not expr.args[0].args[1] and not axes:
             return self._tail(expr.args[0], letters, logged=False)
         if isinstance(expr, exp) and len(axes) < 2:
             return call(Word("exp"), self.inner(expr.args[0], letters, axes))
@@ -165,8 +165,9 @@ class Atoms:
             raise NoMatrixForm
         self.glossary.mention(ref.var)
         symbol = array.symbol
-        if ref.var.role == "uncensored":
-            return raised(indexed(symbol, *(self.inner(p, letters) for p in shown)), Glyph("*"))
+        if ref.var.role in ("uncensored", "lost"):
+            mark = Word("lost") if ref.var.role == "lost" else Glyph("*")
+            return raised(indexed(symbol, *(self.inner(p, letters) for p in shown)), mark)
         if array.binary and shown[-1].is_Integer:
             on = indexed(symbol, *(self.inner(p, letters) for p in shown[:-1]))
             return on if shown[-1] == 1 else Row((ONE, MINUS, on), Binding.SUM)
@@ -275,7 +276,7 @@ class Atoms:
         return row(self.inner(a, letters), Operator(signs[swapped]), self.inner(b, letters))
 
     def _function(self, expr: Expr, letters: Letters) -> Box:
-        if isinstance(expr, LogTail):
+        if isinstance(expr, LogMass):
             return self._tail(expr, letters)
         name = expr.args[0].name if isinstance(expr, Named) else type(expr).__name__
         name = expr.runtime if isinstance(expr, Special) else name
@@ -294,12 +295,18 @@ class Atoms:
             return applied(name, arguments[0])
         return call(self.glossary.function(name), *arguments)
 
-    def _tail(self, tail: LogTail, letters: Letters, logged: bool = True) -> Box:
+    def _tail(self, tail: LogMass, letters: Letters, logged: bool = True) -> Box:
         """log Pr[Gamma(a, b) > x], after any derivatives by the distribution's arguments."""
-        family, upper, orders, _, _, *values = tail.args
-        bound, *arguments = (self.inner(value, letters) for value in values)
-        event = row(call(Word(family.name), *arguments), Operator(">" if upper else "<"), bound)
+        family, orders, low, high, *values = tail.args
         formals = self.symbols.derivation.families[family.name].formals if orders else ()
+        event: Box = call(Word(family.name), *(self.inner(value, letters) for value in values))
+        known = self.symbols.derivation.families.get(family.name)
+        below, above = map(Operator, "≤≥" if known and known.is_discrete else "<>")
+        if high.is_infinite:
+            event = row(event, above, self.inner(low, letters))
+        else:
+            lower = [] if low.is_infinite else [self.inner(low, letters), below]
+            event = row(*lower, event, below, self.inner(high, letters))
         slopes = [indexed(Glyph("∂"), Word(formals[order].var.name)) for order in orders]
         if orders:
             self.glossary.mention("tail slope")

@@ -109,4 +109,12 @@ def _selection(cases: dict[Expr, Expr]) -> Expr:
     return Select(first, value, rest)
 
 
-_SHORT_NAMES = {"normal_excess": "excess", "normal_tail_variance": "tailvar", "exponential_head_mean": "headmean"}
+_SHORT_NAMES = {
+    "normal_excess": "excess",
+    "normal_tail_variance": "tailvar",
+    "normal_mean_between": "midmean",
+    "normal_variance_between": "midvar",
+    "exponential_head_mean": "headmean",
+    "larger": "max",
+    "smaller": "min",
+}

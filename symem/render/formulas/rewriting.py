@@ -18,6 +18,7 @@ from ...algebra.functions import (
     LogNormalCdf,
     Softplus,
     log,
+    written_out,
 )
 from ...algebra.nodes import (
     Binder,
@@ -74,7 +75,7 @@ def plain(expr: Expr, symbols: Symbols) -> Expr:
             return part
         return Mul(*(piece for f in Mul.make_args(part) for one in rescaled(f) for piece in without_content(one)))
 
-    return visit(S(expr))
+    return visit(written_out(S(expr)))
 
 
 def _plain_sum(expr: Total, symbols: Symbols) -> Expr:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from sympy import Add, Expr, Mul, S, Symbol, Tuple, exp
+from sympy import Add, Expr, Mul, S, Symbol, Tuple, exp, oo
 
 from ...algebra.functions import log
-from ...algebra.nodes import Both, Not, Ref, Same, Select, Var, conjuncts, replace_entries, total
-from ...algebra.tails import LogTail
+from ...algebra.nodes import Both, Not, Ref, Same, Select, Var, Whole, conjuncts, either, fresh, has_role, total
+from ...algebra.tails import LogMass
 from ...derive.derivation import Derivation, Stack
-from ...derive.joint.censoring import applied, tail_of, uncensored
+from ...derive.joint.censoring import Intervals, at_recorded, lost_draws, uncensored
 from ...derive.joint.stacking import stacked
 from ...derive.joint.terms import split
-from ...model.checked import Argument, Branch, Draw
-from ..formulas.rewriting import Density, Vector
+from ...model.checked import Argument, Branch, Draw, Interval
+from ...model.intervals import contains
+from ..formulas.rewriting import Density, Each, Vector
 
+LOST = "#lost"  # the dim of the draws that truncation lost
 _LONGEST_WRITTEN_FORM = 4  # terms of a linear form; a longer one is shown as an inner product
 _MOST_CASES = 8
 
@@ -41,14 +43,18 @@ class Case:
             (chances,) = self.arguments
             return chances.value.xreplace({chances.axes[0]: target})
         value = Vector.over(target, *draw.axes) if draw.axes else target
-        off_atoms = [part for part in conjuncts(S(self.branch.support)) if isinstance(part, Not) and part.has(Same)]
+        negations = (part for part in conjuncts(S(self.branch.support)) if isinstance(part, Not))
+        off_atoms = [part for part in negations if part.has(Same, Whole) and not has_role(part, "seen")]
         named = Density(Symbol(self.branch.name), value, *self.shown_arguments)
         return Mul(named, *off_atoms) if self.branch.continuous else named
 
-    def tail(self, draw: Draw) -> Expr:
-        """The probability of what a censored value records."""
-        name, upper = Symbol(self.branch.name), int(draw.side == "right")
-        return exp(LogTail(name, upper, Tuple(), 0, 0, draw.target, *self.shown_arguments))
+    def mass(self, interval: Interval) -> Expr:
+        """The probability of an interval."""
+        if self.branch.family is None:
+            return contains(interval, self.arguments[0].value)
+        if (interval.low, interval.high) == (-oo, oo):
+            return S.One
+        return exp(LogMass(Symbol(self.branch.name), Tuple(), interval.low, interval.high, *self.shown_arguments))
 
 
 def cases_of(draw: Draw) -> list[Case]:
@@ -85,15 +91,35 @@ def mask_of(derivation: Derivation, draw: Draw) -> Expr:
 
 def factors_of(derivation: Derivation, draw: Draw, complete: bool) -> Iterator[tuple[Expr, Expr]]:
     """The densities of a draw, each after the 0 or 1 that says whether it applies."""
-    mask, imputed = mask_of(derivation, draw), complete and derivation.is_imputed(draw)
+    mask, imputed = mask_of(derivation, draw), (complete and derivation.is_imputed(draw)) or _on_nodes(derivation, draw)
     for case in cases_of(draw):
         applies = Mul(mask, *conjuncts(case.condition))
-        if draw.censored is None or imputed:
-            density = case.density(draw, uncensored(draw) if imputed else draw.target)
-            yield applies, stacked(density, long_stacks(derivation))
-        else:
-            yield applies * Not(draw.censored), stacked(case.density(draw, draw.target), long_stacks(derivation))
-            yield applies * draw.censored, stacked(case.tail(draw), long_stacks(derivation))
+        factors = [(S.One, case.density(draw, uncensored(draw) if imputed else draw.target))]
+        if draw.intervals and not imputed:
+            exact = [(Not(draw.censored), case.density(draw, draw.recorded))] * (not draw.is_cut)
+            factors = exact + [(interval.condition, case.mass(interval)) for interval in draw.intervals]
+        elif draw.is_cut:
+            inside = (Both(one.condition, contains(replace(one, closed=False), draw.target)) for one in draw.intervals)
+            factors += [(S.One, either(*inside))] * (not complete)
+        if case.branch.family is not None and complete and derivation.is_hidden(lost_draws(draw).var):
+            factors.append((S.One, _over_lost(draw, case.density(draw, draw.target))))
+        elif case.branch.family is not None:
+            factors += [(kept.condition, 1 / case.mass(kept)) for kept in draw.truncation]
+        for where, density in factors:
+            if where != 0 and density != 1:
+                yield applies * Mul(*conjuncts(where)), stacked(density, long_stacks(derivation))
+
+
+def _on_nodes(derivation: Derivation, draw: Draw) -> bool:
+    """Whether a cut latent has a stage of its own, as others read it."""
+    return draw.is_cut and any(draw.var in stage.latents and stage.message is not None for stage in derivation.stages)
+
+
+def _over_lost(draw: Draw, density: Expr) -> Expr:
+    """The product of a density over the draws that were lost before one was kept."""
+    each = fresh(LOST)
+    value = Var(draw.var.name, "lost", (*draw.var.dims, LOST)).at(*draw.target.positions, each)
+    return Each.over(density.xreplace({draw.target: value}), each)
 
 
 def named_log_density(derivation: Derivation, draws: Iterable[Draw]) -> list[Expr]:
@@ -106,7 +132,10 @@ def named_log_density(derivation: Derivation, draws: Iterable[Draw]) -> list[Exp
 
 
 def _log(density: Expr) -> Expr:
-    return density.args[0] if isinstance(density, exp) and isinstance(density.args[0], LogTail) else log(density)
+    if isinstance(density, Each):
+        body, indices = density.opened()
+        return total(log(body), *indices)
+    return density.args[0] if isinstance(density, exp) and density.has(LogMass) else log(density)
 
 
 def written_log_density(derivation: Derivation, draws: Iterable[Draw]) -> Expr:
@@ -124,15 +153,20 @@ def written_log_density(derivation: Derivation, draws: Iterable[Draw]) -> Expr:
 
 
 def _pieces(derivation: Derivation, draw: Draw, branch: Branch) -> Iterator[tuple[Expr, Expr]]:
-    guard, body = S(branch.guard), S(branch.log_density)
-    if branch.name == "Delta":
-        yield guard if draw.censored is None else Both(guard, Not(draw.censored)), log(branch.support, evaluate=False)
-    elif draw.censored is None:
-        yield guard, body
-    elif derivation.is_imputed(draw):
-        entries: dict[Var, Callable[..., Expr]] = {draw.var: uncensored(draw).var.at}
-        yield guard, replace_entries(body, entries)
-    elif branch.family is not None:
-        tail = tail_of(branch, draw.side == "right")
-        yield Both(guard, Not(draw.censored)), body
-        yield Both(guard, draw.censored), applied(tail.log_probability, branch, draw.target)
+    guard, intervals, imputed = S(branch.guard), Intervals(draw, branch), derivation.is_imputed(draw)
+    exact = S.One if draw.censored is None else S.Zero if draw.is_cut else Not(draw.censored)
+    if branch.family is None and branch.name == "Delta":
+        yield (
+            Both(guard, exact),
+            log(at_recorded(draw, branch).support, evaluate=False) if branch.support != 1 else S.Zero,
+        )
+        return
+    if imputed:
+        yield guard, S(branch.log_density).xreplace({draw.target: uncensored(draw)})
+    else:
+        yield Both(guard, exact), at_recorded(draw, branch).log_density
+        yield from ((Both(guard, where), body) for where, body in intervals.log_terms(intervals.censored))
+    if derivation.is_hidden(lost_draws(draw).var):
+        yield guard, _log(_over_lost(draw, Case(guard, branch, branch.arguments).density(draw, draw.target)))
+    else:
+        yield from ((Both(guard, where), -body) for where, body in intervals.log_terms(intervals.kept))

@@ -80,6 +80,13 @@ def _mask_clause(writer: Writer, ref: Ref) -> Paragraph | None:
         letters = writer.symbols.letters(ref.positions)
         state, latent = letters[ref.positions[0]], writer.symbols.user(ref.var.name)
         return say("{} runs over the joint values of {}, with entries {}", state, latent, writer.write(ref, letters))
+    if ref.var.role == "lost":
+        letters = writer.symbols.letters(ref.positions)
+        *own, each = letters.values()
+        kept = indexed(writer.symbols.user(ref.var.name), *own)
+        return say(
+            "{} runs over the draws {} that were lost before {} was kept", each, writer.write(ref, letters), kept
+        )
     if ref.var.role not in ("seen", "label", "uncensored"):
         return None
     source = writer.derivation.model.variables[ref.var.name]
@@ -109,6 +116,12 @@ def _function_clause(name: str, symbol: Box) -> Paragraph | None:
         return say("{} for a standard normal {}", beyond(Glyph("𝔼"), row(x, MINUS, a), ">", a), x)
     if name == "normal_tail_variance":
         return say("{} for a standard normal {}", beyond(Word("Var"), x, ">", a), x)
+    if name in ("normal_mean_between", "normal_variance_between"):
+        b, moment = Letter("b"), Glyph("𝔼") if name == "normal_mean_between" else Word("Var")
+        given = Fenced(row(x, GIVEN, a, Operator("<"), x, Operator("<"), b), "[]")
+        return say("{} for a standard normal {}", row(call(symbol, a, b), EQUALS, moment, given), x)
+    if name == "ranked":
+        return say("{} is the value at position {} of the rest, once they are sorted", call(symbol, a, Glyph("…")), a)
     if name == "exponential_head_mean":
         return say("{} for an exponential {} of rate {}", beyond(Glyph("𝔼"), x, "<", ONE), x, a)
     return None

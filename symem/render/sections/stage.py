@@ -143,7 +143,8 @@ class StagePrinter(Setting):
             value = there
         if isinstance(value, Select) and free_indices(value.args[0]) <= self.letters.keys():
             condition, a, b = value.args
-            return [(a, self.writer.remark("if", condition, self.letters)), (b, Word("otherwise"))]
+            rest = [(case, remark or Word("otherwise")) for case, remark in self._cases(b, notation)]
+            return [(a, self.writer.remark("if", condition, self.letters)), *rest]
         return [(value, None)]
 
     def _sentence(self, sentence: Sentence) -> Paragraph:

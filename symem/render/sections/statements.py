@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from sympy import S, Symbol
+from sympy import S, Symbol, oo
 
 from ...algebra.functions import log
 from ...algebra.nodes import Both, conjuncts, fresh
-from ...model.checked import Draw, Family
+from ...model.checked import Draw, Family, Interval
+from ...model.cuts import when_filled
 from ...model.domains import membership
 from ...runtime.domains.registry import DOMAINS
 from ...runtime.schema import Dim, Fix, Variable
 from ..document import Block, Line, Paragraph, display, heading, line, names, say
-from ..formulas.boxes import Box, Fenced, Glyph, Word, call, indexed, listed, number, row
+from ..formulas.boxes import Box, Fenced, Glyph, Operator, Word, call, indexed, listed, number, row
 from ..formulas.rewriting import Density
+from ..formulas.symbols import Letters
 from ..formulas.writer import Writer
 from .densities import cases_of, uncensored
 from .notes import notes
@@ -28,6 +30,9 @@ def model_section(writer: Writer) -> Iterator[Block]:
     yield heading(1, "The model")
     yield say("The data are drawn as follows.")
     yield display(*(one for draw in model.draws for one in _statement(writer, draw)))
+    if model.events:
+        yield say("It is known that")
+        yield display(*(_event(writer, event) for event in model.events))
     yield say("{} {}", _roles(writer), _ranges(writer))
     yield _parameters(writer)
     if model.priors:
@@ -44,7 +49,7 @@ def model_section(writer: Writer) -> Iterator[Block]:
 
 
 def _statement(writer: Writer, draw: Draw) -> Iterator[Line]:
-    letters = writer.symbols.letters(draw.plates)
+    letters, draw = writer.symbols.letters(draw.plates), when_filled(draw, writer.derivation.gaps.missing)
     target = draw.target if draw.censored is None else uncensored(draw)
     name = writer.form(target, letters, draw.axes)
     for case in cases_of(draw):
@@ -53,12 +58,39 @@ def _statement(writer: Writer, draw: Draw) -> Iterator[Line]:
         if case.branch.name == "Delta":
             yield line(name, "=", arguments[0], remark=remark)
         else:
-            yield line(name, "∼", call(Word(case.branch.name), *arguments), remark=remark)
-    if draw.censored is not None:
-        recorded = writer.write(draw.target, letters)
-        when = writer.remark("if", draw.censored, letters)
-        yield line(name, ">" if draw.side == "right" else "<", recorded, remark=when)
-        yield line(name, "=", recorded, remark=Word("otherwise"))
+            yield line(
+                name, "∼", call(Word(case.branch.name), *arguments), _truncation(writer, draw, letters), remark=remark
+            )
+    for interval in draw.intervals:
+        if (interval.low, interval.high) != (-oo, oo):
+            when = None if interval.condition == 1 else writer.remark("if", interval.condition, letters)
+            yield line(name, *_within(writer, interval, letters), remark=when)
+    if draw.intervals and draw.censored != 1:
+        yield line(name, "=", writer.write(draw.recorded, letters), remark=Word("otherwise"))
+
+
+def _within(writer: Writer, interval: Interval, letters: Letters) -> tuple[str, Box]:
+    """The relation and the right-hand side that put a value in an interval."""
+    ends = [writer.write(end, letters) for end in (interval.low, interval.high) if end not in (-oo, oo)]
+    if len(ends) == 2:
+        return "∈", Fenced(listed(ends), "[]")
+    return (">≥" if interval.high == oo else "<≤")[interval.closed], ends[0]
+
+
+def _truncation(writer: Writer, draw: Draw, letters: Letters) -> Box:
+    if not draw.truncation:
+        return row()
+    relation, ends = _within(writer, draw.truncation[0], letters)
+    return row(
+        Operator("given"),
+        writer.write(uncensored(draw) if draw.intervals else draw.target, letters),
+        Operator(relation),
+        ends,
+    )
+
+
+def _event(writer: Writer, event: Draw) -> Line:
+    return line(None, writer.atoms.condition(S(event.branches[0].support), writer.symbols.letters(event.plates)))
 
 
 def _roles(writer: Writer) -> Paragraph:

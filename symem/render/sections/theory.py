@@ -62,6 +62,8 @@ class Theory:
         name = self.writer.symbols.user(var.name)
         if var.role == "latent":
             return name
+        if var.role == "lost":
+            return raised(name, Word("lost"))
         censored = any(
             draw.var == var and self.writer.derivation.is_imputed(draw) for draw in self.writer.derivation.draws
         )
@@ -105,7 +107,7 @@ class Theory:
         meanings = names([say("{} for the parameters", self.now), *self._abbreviations])
         lead = "If nothing were hidden, the log-likelihood would be" if self.is_em else "The log-likelihood is"
         yield say("Write {}. " + lead, meanings)
-        yield self._expansion(applied("log", self._joint(self.now)), derivation.model.draws)
+        yield self._expansion(applied("log", self._joint(self.now)), derivation.draws)
         yield from notes(writer)
         if self.has_prior:
             yield say("The log-density of the prior is")

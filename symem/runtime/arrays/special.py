@@ -11,6 +11,8 @@ from ..schema import LOG_ZERO, Array
 
 # exp is slow below this, where its result is about to underflow.
 EXP_CUTOFF = -700.0
+# Above this, one correction to Stirling's formula gives log Γ and its derivatives in full.
+STIRLING_FROM = 10_000
 
 # Debye's polynomials for the Bessel function (DLMF 10.41.10), in p², highest power first, with their divisors.
 _DEBYE_TERMS = (
@@ -21,6 +23,7 @@ _DEBYE_TERMS = (
 )
 # Every softmax has an exp(0), for which the C library takes a branch that is mispredicted. This is too small to show.
 _NOT_QUITE_ZERO = 2.0**-54 * 1.5
+_LEGENDRE = np.polynomial.legendre.leggauss(5)
 _OWN_EXP = re.search("'current': '(AVX512|X86_V4)", str(np.lib.introspect.opt_func_info("^exp$", "float64")))
 
 
@@ -56,6 +59,41 @@ def polygamma(order: int, x: ArrayLike) -> Array:
     return (-1) ** (order + 1) * math.gamma(order + 1) * scipy.special.zeta(order + 1, x)
 
 
+@np.errstate(all="ignore")
+def log_rising(order: int, a: ArrayLike, d: ArrayLike) -> Array:
+    """Derivative number `order` of log Γ(a + d) - log Γ(a). At a pole, a derivative of log Γ counts as 0."""
+    a, b = np.asarray(a, float), np.add(a, d)
+    high, low = (np.where(x == 0, 0, polygamma(order - 1, x)) if order else log_gamma(x) for x in (b, a))
+    if not (a > STIRLING_FROM).any():
+        return high - low
+    growth = log_growth(a, d)
+
+    def change(power: int) -> Array:
+        return np.expm1(-power * growth) / a**power  # b^-power - a^-power
+
+    if order == 0:
+        series = (b - 0.5) * growth + d * (np.log(a) - 1) + change(1) / 12
+    elif order == 1:
+        series = growth - change(1) / 2 - change(2) / 12
+    else:
+        series = change(order - 1) / (order - 1) + change(order) / 2 + order * change(order + 1) / 12
+        series = series * (-1) ** order * math.gamma(order)
+    return np.where(np.minimum(a, b) > STIRLING_FROM, series, high - low)
+
+
+@np.errstate(all="ignore")
+def log_growth(a: ArrayLike, d: ArrayLike) -> Array:
+    """log(a + d) - log(a)."""
+    result = np.log1p(np.divide(d, a))
+    finite = np.isfinite(result)
+    return result if finite.all() else np.where(finite, result, safe_log(np.add(a, d)) - safe_log(a))
+
+
+def expm1(x: ArrayLike) -> Array:
+    """exp(x) - 1."""
+    return np.expm1(x)
+
+
 def logistic(x: ArrayLike) -> Array:
     """1 / (1 + exp(-x))."""
     return scipy.special.expit(x)
@@ -82,6 +120,26 @@ def log_normal_between(a: ArrayLike, b: ArrayLike) -> Array:
 def sign(x: ArrayLike) -> Array:
     """-1, 0 or 1."""
     return np.sign(x)
+
+
+def floor(x: ArrayLike) -> Array:
+    """The largest whole number that is at most x."""
+    return np.floor(x)
+
+
+def larger(a: ArrayLike, b: ArrayLike) -> Array:
+    """The larger of two."""
+    return np.maximum(a, b)
+
+
+def smaller(a: ArrayLike, b: ArrayLike) -> Array:
+    """The smaller of two."""
+    return np.minimum(a, b)
+
+
+def ranked(n: float, *values: ArrayLike) -> Array:
+    """The value at position n, once they are sorted."""
+    return np.sort(np.broadcast_arrays(*values), axis=0)[int(n)]
 
 
 @np.errstate(all="ignore")
@@ -145,6 +203,37 @@ def _normal_tail_moments(a: ArrayLike) -> tuple[Array, Array]:
         excess[far] = 1 / (bound + rest)
         variance[far] = excess[far] * (rest - excess[far])
     return excess, variance
+
+
+def normal_mean_between(a: ArrayLike, b: ArrayLike) -> Array:
+    """E[z | a < z < b] for a standard normal z."""
+    return _normal_moments_between(a, b)[0]
+
+
+def normal_variance_between(a: ArrayLike, b: ArrayLike) -> Array:
+    """Var[z | a < z < b] for a standard normal z."""
+    return _normal_moments_between(a, b)[1]
+
+
+@np.errstate(all="ignore")
+def _normal_moments_between(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+    """The tail beyond the nearer end, less the tail beyond the further. Where those nearly cancel, by quadrature."""
+    a, b = np.broadcast_arrays(np.asarray(a, float), np.asarray(b, float))
+    side = np.where(a + b < 0, -1.0, 1.0)
+    near, far = np.minimum(side * a, side * b), np.maximum(side * a, side * b)
+    (excess, spread), (far_excess, far_spread) = _normal_tail_moments(near), _normal_tail_moments(far)
+    hazard = np.where(near > 0, near + excess, math.sqrt(2 / math.pi) / scipy.special.erfcx(near / math.sqrt(2)))
+    log_share = scipy.special.log_ndtr(-far) - scipy.special.log_ndtr(-near)
+    odds, gap = 1 / np.expm1(-log_share), np.where(near > 0, far - near - excess, far - hazard) + far_excess
+    mean = np.array(hazard - odds * gap)
+    variance = np.array(spread + odds * (spread - far_spread) - odds * (1 + odds) * gap**2)
+    if (narrow := log_share > -0.05).any():
+        middle, half = (far + near)[narrow] / 2, (far - near)[narrow] / 2
+        steps = _LEGENDRE[0][:, None] * half
+        weights = _LEGENDRE[1][:, None] * np.exp(-steps * (middle + steps / 2))
+        shift = np.average(steps, 0, weights)
+        mean[narrow], variance[narrow] = middle + shift, np.average((steps - shift) ** 2, 0, weights)
+    return side * mean, variance
 
 
 @np.errstate(all="ignore")

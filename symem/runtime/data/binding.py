@@ -119,6 +119,8 @@ class Binder:
 
     def numbers(self, name: str) -> Array:
         values = self._unchecked_numbers(name)
+        if self.variables[name].bound:
+            values = np.where(np.isinf(values), np.nan, values)
         check_cell_domain(self.variables[name], values, self.origin(name))
         return values
 
@@ -332,7 +334,7 @@ class Binder:
         if dim not in self.schema.plates:
             shape = tuple(self.book.sizes[axis] for axis in variable.dims)
             values, missing = (np.moveaxis(part, -1, 0).reshape(shape).copy() for part in (values, missing))
-        recorded = variable.role == "latent" or (variable.role == "observed" and missing.any())
+        recorded = variable.role == "latent" or ((variable.role == "observed" or variable.bound) and missing.any())
         return values, missing if recorded else None
 
     def _grouped(self, variable: Variable, values: Array, missing: Array) -> tuple[Array, Array]:

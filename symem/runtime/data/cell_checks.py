@@ -64,7 +64,7 @@ def check_new_levels(coded: Coded, origin: Origin) -> None:
 
 def check_gaps(variable: Variable, missing: Array, origin: Origin, *, fitting: bool) -> None:
     """Refuse the missing cells that cannot be integrated out."""
-    if variable.role == "latent" or not missing.any():
+    if variable.role == "latent" or variable.bound or not missing.any():
         return
     if variable.role == "input" or variable.read:
         why = "is an input" if variable.role == "input" else "is read by another statement"

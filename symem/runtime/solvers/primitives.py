@@ -168,11 +168,14 @@ def place_nodes(_: Sequence[Array], integrand: Closure, node_dim: str, rank: int
     return _regrouped(nodes, 2, *own, shape[-2]), log_weights
 
 
-def tail_log_probability(arrays: Sequence[Array], log_density: Closure, upper: int, *orders: int) -> tuple[Array]:
-    """`arrays` are the ends of the support, the bound, and the distribution's arguments."""
+def tail_log_probability(
+    arrays: Sequence[Array], log_density: Closure, upper: int, counts: int, defective: int, *orders: int
+) -> tuple[Array]:
+    """`arrays` are the ends of the support, the bound, and the distribution's arguments. The rest are `log_tail`'s."""
     arrays = np.broadcast_arrays(*arrays)
     wanted, result = np.isfinite(arrays[2]), np.full(arrays[2].shape, np.nan)
     if wanted.any():
         low, high, bound, *arguments = (array[wanted] for array in arrays)
-        result[wanted] = log_tail(log_density, low, high, bool(upper), bound, *arguments, orders=orders)
+        kind = {"counts": bool(counts), "defective": bool(defective)}
+        result[wanted] = log_tail(log_density, low, high, bool(upper), bound, *arguments, orders=orders, **kind)
     return (result,)

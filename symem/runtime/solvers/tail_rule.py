@@ -46,6 +46,12 @@ class TailProblem:
         edges = np.append(self.start[self.at_edge], self.end)
         return bool((np.isfinite(edges) & (edges != 0)).any())
 
+    def part(self, chosen: Array) -> "TailProblem":
+        """Some of the elements."""
+        arguments = [value[chosen] if value.ndim else value for value in self.arguments]
+        ends = (self.start[chosen], self.end[chosen])
+        return TailProblem(self.log_density, arguments, *ends, self.direction, self.at_edge[chosen])
+
     def height(self, x: Array, owner: Array | slice = slice(None)) -> Array:
         """The log density at x [..., point], with -inf where it is not sound. `owner` gives each point's element."""
         values = self.log_density(x, *(value[owner] if value.ndim else value for value in self.arguments))
@@ -110,6 +116,11 @@ class TailRule:
     ends: Array  # [2, 2, element]: at the start and at the end, the outermost point and one further in
     distances: Array  # of those from the start or the end; for an infinite end, from the start
     resolved: Array  # false where the peak is too narrow for the floats around it
+
+    @property
+    def sample(self) -> TailPanels:
+        """A few of the nodes, which show where the mass lies."""
+        return self.panels._replace(x=self.panels.x[2::7], log_weights=self.panels.log_weights[2::7])
 
     def log_mass(self, problem: TailProblem) -> Array:
         """The log of each element's integral."""
