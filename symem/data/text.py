@@ -29,7 +29,7 @@ class TextTable(RowTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self.name, self._options, self._decimal = repr(str(path)), options, options.decimal
-        lines = chain.from_iterable(self._decoded(path))
+        lines: Iterator[str] = chain.from_iterable(self._decoded(path))
         if options.sep == " ":
             lines = (line.replace("\t", " ") for line in lines)
         self._above = sum(1 for _ in islice(lines, options.skip_rows or 0))
