@@ -79,3 +79,7 @@ def test_non_latin_names_typeset(derived, tmp_path):
 def test_names_that_sound_alike_are_romanised_apart():
     notation = Latex()
     assert [notation.spell(Letter(name)) for name in "事是事"] == [r"\mathsf{Shi}", r"\mathsf{Shi\_2}", r"\mathsf{Shi}"]
+
+
+def test_made_up_letters_are_not_romanised(derived):
+    assert "mathsf" not in render(derived("switching"), "latex")

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 import sympy
+from scipy.special import poch, polygamma
 
 from symem.algebra import functions, nodes
 from symem.render import equation
@@ -29,7 +30,9 @@ FUNCTIONS = {
     functions.log: math.log,
     functions.LogGamma: math.lgamma,
     functions.LogNormalCdf: lambda x: math.log(NormalDist().cdf(x)),
-    functions.Polygamma: lambda order, x: x + order,  # never rewritten, so any function will do
+    functions.Polygamma: lambda order, x: polygamma(order, x),
+    functions.LogGrowth: lambda a, d: math.log1p(d / a),
+    functions.LogRising: lambda n, a, d: polygamma(n - 1, a + d) - polygamma(n - 1, a) if n else math.log(poch(a, d)),
     functions.Logistic: lambda x: 1 / (1 + math.exp(-x)),
     functions.Softplus: lambda x: math.log1p(math.exp(x)),
     nodes.Previous: lambda t: (t - 1) % SIZE,

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
-from sympy import Add, Dummy, Expr, Mul, S, Symbol, exp, pi, sqrt
+from sympy import Add, Dummy, Expr, Function, Mul, S, Symbol, exp, pi, sqrt
 
 from ...algebra.functions import (
     IMPOSSIBLE,
@@ -112,7 +112,8 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
         if isinstance(part, Total) and (apart := _by_condition(part, symbols)) != part:
             return Add(*(map_arguments(term, visit) for term in Add.make_args(apart)))
         if part.is_Add:
-            part = _cases_joined(part)
+            part = _factored(_cases_joined(part), symbols)
+        if part.is_Add:
             part = _collected(_circle_joined(_one_sided(_like_sums_joined(part, symbols), symbols)), symbols)
         if (
             part.is_Mul
@@ -126,11 +127,16 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
         if isinstance(part, Ref):
             return part
         part = map_arguments(part, prepared)
-        if part.is_Add and not is_over_data(part, symbols, anywhere=True) and not any(map(is_measure, parts_of(part))):
-            return factored(part, symbols.is_vector_axis)
-        return _with_normal_density(part) if isinstance(part, exp) else part
+        return _with_normal_density(part) if isinstance(part, exp) else _factored(part, symbols)
 
     return visit(plain(prepared(S(expr)), symbols))
+
+
+def _factored(expr: Expr, symbols: Symbols) -> Expr:
+    """Sums over the data and their measures are left to `gathered`."""
+    if not expr.is_Add or is_over_data(expr, symbols, anywhere=True) or any(map(is_measure, parts_of(expr))):
+        return expr
+    return factored(expr, symbols.is_vector_axis)
 
 
 def _with_normal_density(power: Expr) -> Expr:
@@ -144,6 +150,9 @@ def _with_normal_density(power: Expr) -> Expr:
 
 
 def _written_out(part: Expr) -> Expr:
+    powers = [f for f in Mul.make_args(part) if isinstance(f, exp) and not f.args[0].atoms(Function)]
+    if powers[1:]:
+        return Mul(*(f for f in part.args if f not in powers), exp(Add(*(power.args[0] for power in powers))))
     if isinstance(part, LogSumExp):
         body, indices = part.opened()
         return log(total(exp(body), *indices))
@@ -195,12 +204,12 @@ def _is_divisor(factor: Expr) -> bool:
 
 
 def _collected(expr: Expr, symbols: Symbols) -> Expr:
-    """Like terms as one: those with the same logarithm as a factor, and those over the same denominator."""
+    """Like terms as one: those with the same logarithm or logistic as a factor, and those over the same denominator."""
     groups: dict[Expr, list[Expr]] = {}
     for term in Add.make_args(expr):
         factors = () if is_over_data(term, symbols) else Mul.make_args(term)
-        logs = [factor for factor in factors if isinstance(factor, log)]
-        common = logs[0] if len(logs) == 1 else Mul(*filter(_is_divisor, factors))
+        calls = [factor for factor in factors if isinstance(factor, log | Softplus | Logistic)]
+        common = calls[0] if len(calls) == 1 else Mul(*filter(_is_divisor, factors))
         groups.setdefault(S.One if any(map(symbols.is_vector_axis, free_indices(term))) else common, []).append(term)
     result = groups.pop(S.One, [])
     for common, terms in groups.items():
