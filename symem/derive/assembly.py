@@ -28,6 +28,7 @@ from .joint.stacking import find_stacks, stacked
 from .joint.support_bounds import walled_priors
 from .joint.terms import is_binary_dim, split
 from .mstep.maximisation import maximise
+from .mstep.signs import Signs
 from .stage import Acceleration
 
 
@@ -63,7 +64,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     }
     tidied = partial(tidy, normalised=normalised, is_binary=partial(is_binary_dim, schema=model.schema))
     partly_fixed = {stack_of.get(var, var) for var in (model.variables[fix.param] for fix in fixes)}
-    steps = maximise(q, needs, barrier, estimated, partly_fixed, walled, tidied)
+    steps = maximise(q, needs, barrier, estimated, partly_fixed, walled, tidied, Signs(model.schema))
     return Derivation(
         model=model,
         gaps=gaps,
@@ -97,7 +98,7 @@ def _acceleration(
 ) -> Acceleration | None:
     """The M-step must be sure to end at least as high as a move of the posterior has gone."""
     plan, draws, with_prior = posterior.plan, posterior.joint.draws, variables(log_prior)
-    if len(plan.steps) != 1 or plan.steps[0].accelerate is None:
+    if len(plan.steps) != 1 or plan.steps[0].accelerate is None or any(step.bound for step in steps):
         return None
     updates = (update for step in steps for update in (step, *step.profiled) if update.rule == "linear")
     blocks = [[entry.var for entry in update.entries] for update in updates]

@@ -11,8 +11,9 @@ Beside the model's own arrays, its expressions use `Var`s of these roles:
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from sympy import Expr
 
@@ -42,6 +43,35 @@ class Stack:
 
 
 @dataclass(frozen=True)
+class Relation:
+    """One step towards a bound. By `rule`: an identity; left ≥ right + const (split, tangent); or left ≤ right (mean).
+
+    `shares` define the arrays of role `share` in a split, which are printed and never stored.
+    """
+
+    rule: str
+    left: Expr
+    right: Expr
+    shares: tuple[Definition, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """With a constant, `value` lies below Q and touches it at the values that the parameters had before their updates.
+
+    `old` maps the array that stands for each such value to its parameter.
+    """
+
+    old: dict[Var, Var]
+    relations: tuple[Relation, ...]
+    value: Expr
+
+    def at_current(self, expr: Expr) -> Expr:
+        """A formula as it reads before any of the parameters has moved."""
+        return expr.xreplace(self.old)
+
+
+@dataclass(frozen=True)
 class Update:
     """The M-step for one block of parameters: `entries`, each at its own free indices. By `rule`:
 
@@ -55,6 +85,8 @@ class Update:
       and `gradients` also cover the entries of `companions`. `equations` have the closed forms substituted if possible.
 
     `hessian[a][b]` is the derivative of the a-th gradient or equation by `twins[b]`: the b-th entry at other indices.
+
+    With a `bound`, the rule maximises that in place of Q. Neighbouring updates that share one are made at once.
     """
 
     rule: str
@@ -71,10 +103,16 @@ class Update:
     profiled: tuple[Update, ...] = ()
     companions: tuple[Ref, ...] = ()
     barrier: Expr | None = None  # Σ log(room left), over the arguments that the declared domains do not keep valid
+    bound: Bound | None = None
 
     @property
     def method(self) -> str:
         return "numeric" if self.rule == "newton" else "closed_form"
+
+
+def made_at_once(steps: Iterable[Update]) -> list[tuple[Update, ...]]:
+    """The updates in order, with those that share a bound together."""
+    return [tuple(group) for _, group in groupby(steps, key=lambda update: update.bound or id(update))]
 
 
 @dataclass(frozen=True)

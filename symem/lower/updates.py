@@ -9,7 +9,8 @@ from sympy import Expr, S
 
 from ..algebra.calculus import gradient, tangent
 from ..algebra.nodes import Index, Ref, Var, fresh, variables
-from ..derive.derivation import Update
+from ..derive.derivation import Update, made_at_once
+from ..derive.mstep.bounds import within_sums
 from ..runtime.program import Block, Unknown
 from .passes import Output
 from .stability import finite_slope
@@ -35,9 +36,10 @@ class Updates:
         self.lowered: list[LoweredUpdate] = []
         moved: set[Var] = set()
         blocks = []
-        for update in steps:
-            own = {entry.var for part in (update, *update.profiled) for entry in part.entries}
-            blocks.append(self._block(update, moved | own if update.rule == "newton" else moved))
+        for first, *others in made_at_once(steps):
+            own = {entry.var for part in (first, *others, *first.profiled) for entry in part.entries}
+            block = self._block(first, moved | own if first.rule == "newton" else moved)
+            blocks.append(replace(block, beside=tuple(self._block(update, moved) for update in others)))
             moved |= own
         self.blocks = tuple(blocks)
 
@@ -45,10 +47,7 @@ class Updates:
         profiled = tuple(self._block(inner, moving) for inner in update.profiled)
         rule, outputs = _formulas(update)
         try:
-            # A trial run, so that a block that turns out to be late leaves nothing for the sweep to do.
-            for statistics in (Statistics(self._names, "trial"), self.shared):
-                finished = [(statistics.extracted(value, moving), axes) for value, axes in outputs]
-            outputs, late = finished, False
+            outputs, late = self._from_sweep(update, outputs, moving), False
         except Inseparable:
             late = True
         shifted = sorted({var.name for value, _ in outputs for var in variables(value) if var.role == "shift"})
@@ -62,6 +61,18 @@ class Updates:
         self.lowered.append(LoweredUpdate(update, block, outputs))
         return block
 
+    def _from_sweep(self, update: Update, outputs: list[Output], moving: set[Var]) -> list[Output]:
+        """The outputs in terms of the sweep's statistics."""
+        if update.bound:  # its sums are taken whole, since their parts can be as large as the table
+            ((value, axes),) = outputs
+            if not variables(value).isdisjoint(moving):
+                raise Inseparable
+            return [(self.shared.extracted(value), axes)]
+        # A trial run, so that a block that turns out to be late leaves nothing for the sweep to do.
+        for statistics in (Statistics(self._names, "trial"), self.shared):
+            finished = [(statistics.extracted(value, moving), axes) for value, axes in outputs]
+        return finished
+
 
 def _own(entry: Ref, update: Update) -> tuple[Index, ...]:
     return tuple(index for index in entry.positions if index not in update.batch)
@@ -74,6 +85,9 @@ def _equations(update: Update) -> list[tuple[Ref, Expr]]:
 
 def _formulas(update: Update) -> tuple[str, list[Output]]:
     entry = update.entries[0]
+    if update.bound:
+        value = update.bound.at_current(update.counts if update.rule == "simplex" else update.value)
+        return "formula", [(within_sums(value, finite_slope), entry.positions)]
     if update.rule == "simplex":
         return "formula", [(update.counts, entry.positions)]  # the runtime divides a simplex by its sum
     if update.value is not None:

@@ -69,6 +69,7 @@ class Block:
     shifted: tuple[str, ...] = ()  # the parameters about whose pivots its statistics are expanded
     profiled: tuple[Block, ...] = ()
     barrier: bool = False  # the pass `name + "_barrier"` gives the same outputs for a barrier round what is valid
+    beside: tuple[Block, ...] = ()  # formulas that are computed from the same values as this one
 
 
 @dataclass(frozen=True)

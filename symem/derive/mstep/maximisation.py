@@ -12,8 +12,10 @@ from ...algebra.nodes import Var, addends, variables
 from ...runtime.domains.registry import DOMAINS
 from ..derivation import Update
 from ..groups import connected
+from .bounds import bounded_updates
 from .covariance import covariance_update
 from .roots import Tidy, root_update, simplex_update
+from .signs import Signs
 from .systems import entry_of, linear_update, newton_update
 
 
@@ -25,6 +27,7 @@ def maximise(
     partly_fixed: Collection[Var],
     walled: Collection[Var],
     tidy: Tidy,
+    signs: Signs,
 ) -> tuple[Update, ...]:
     """The updates, in order. `needs` is 0 where every distribution's arguments are valid, and `barrier` finite.
 
@@ -37,9 +40,13 @@ def maximise(
     for block in blocks:
         all_free = all(DOMAINS[var.domain].is_unconstrained and var not in partly_fixed for var in block)
         closed.append(linear_update(_holding(q, block), block, all_free, tidy))
+
+    def solve(objective: Expr, var: Var) -> Update | None:
+        return None if var in walled else _closed_form(_holding(objective, [var]), var, var in partly_fixed, tidy)
+
     numeric = []
     for var in (var for var in params if not any(var in block for block in blocks)):
-        update = None if var in walled else _closed_form(_holding(q, [var]), var, var in partly_fixed, tidy)
+        update = solve(q, var)
         closed += [update] if update else []
         numeric += [] if update else [var]
 
@@ -47,13 +54,15 @@ def maximise(
     # A closed form that shares a term with a numeric parameter is substituted into that one's problem.
     for group in connected(params, links):
         own = [update for update in closed if update.entries[0].var in group]
-        block = [var for var in numeric if var in group]
-        if block:
-            objective = _holding(q, group) + _holding(needs, group)
-            update = newton_update(_holding(q, group), objective, block, own, tidy)
-            steps.append(replace(update, barrier=_holding(barrier, block) or None))
+        bounded = bounded_updates(q, [var for var in numeric if var in group], signs, solve)
+        moved = {update.entries[0].var for update in bounded}
+        if block := [var for var in numeric if var in group and var not in moved]:
+            within = [var for var in group if var not in moved]
+            objective = _holding(q, within) + _holding(needs, within)
+            update = newton_update(_holding(q, within), objective, block, own, tidy)
+            steps += [*bounded, replace(update, barrier=_holding(barrier, block) or None)]
         else:
-            steps += own
+            steps += [*own, *bounded]
     return tuple(steps)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ...derive.derivation import Derivation
+from ...derive.derivation import Derivation, made_at_once
 from ...runtime.engine import Engine
 from ...runtime.schema import Array, Arrays, is_sound
 from ...simulation.evaluator import as_declared
@@ -133,14 +133,17 @@ class Identities:
         drift = abs(self.points.loglik - self.other_points.loglik)
         drift += abs(self.engine.evaluate(theta)[1][0] - self.rougher.evaluate(theta)[1][0])
         before = self._objective(self.points, theta)
-        for step in derivation.steps:
-            entries = (entry for update in (step, *step.profiled) for entry in update.entries)
+        for step, *others in made_at_once(derivation.steps):
+            entries = (entry for update in (step, *others, *step.profiled) for entry in update.entries)
             names = list(dict.fromkeys(var.name for entry in entries for var in members.get(entry.var, (entry.var,))))
             theta = theta | {name: new[name] for name in names}
             height = self._objective(self.points, theta)
             for name in (name for name in names if name in self.free):
-                gain = np.max([before - height, self._gain(theta, name, height), self._gain(theta, name, height)])
                 allowed = _ROUNDING + _SAFETY * drift * min(1, 1e3 * drift)  # at a maximum, errors enter squared
+                if step.bound:  # which it maximises in place of Q
+                    yield _finding("update", f"the update of {name} does not lower Q", np.maximum(before - height, 0), allowed)
+                    continue
+                gain = np.max([before - height, self._gain(theta, name, height), self._gain(theta, name, height)])
                 yield _finding("update", f"the update of {name} is a maximum of Q", gain, allowed)
             before = height
 

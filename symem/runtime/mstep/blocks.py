@@ -77,7 +77,12 @@ class MStep:
         return self._runner.run(block.name, as_params(self.theta) | self._statistics | shifts, self._count)[1]
 
     def _formula(self, block: Block) -> None:
-        (unknown,), (value,) = block.unknowns, self._results(block)
+        blocks = (block, *block.beside)
+        for one, (value,) in zip(blocks, [self._results(one) for one in blocks], strict=True):
+            self._assign(one, value)
+
+    def _assign(self, block: Block, value: Array) -> None:
+        (unknown,) = block.unknowns
         name, domain = unknown.name, DOMAINS[unknown.domain]
         if block.shifted and not domain.is_unconstrained:
             (unshifted,) = self._results(block, shifted=False)
