@@ -111,6 +111,7 @@ class _Export:
         array, positions = self._writer.symbols.array(ref.var), self._writer.atoms.positions(ref)
         made_up = ref.var.role in ("posterior", "seen", "label")
         name = spell(array.symbol) if made_up else ref.var.name + "_state" * (ref.var.role == "digits")
+        name = name.replace(" ", "_") if array.old else name
         at = [self.value(position, letters) for position in positions]
         if array.binary and at[-1].is_Integer:
             on = sympy.IndexedBase(sympy.Symbol(name))[tuple(at[:-1])]

@@ -10,6 +10,8 @@ from sympy import Add, Expr, S
 from ...algebra.logs import is_nonnegative
 from ...algebra.nodes import Index, Ref, Var, addends, has_role, replace_entries, variables
 from ...derive.derivation import Update
+from ...derive.mstep.bounds import within_sums
+from ...lower.stability import finite_slope
 from ...runtime.domains.registry import DOMAINS
 from .arrays import Code, tuple_text
 from .layout import Assign, Statement, Suite, marked, names_assigned, names_read, needed
@@ -31,6 +33,8 @@ _TRANSFORMS = {
 def update_statements(scope: Scope, update: Update) -> Iterator[Statement]:
     """Statements that give a block's parameters their new values."""
     block = [entry.var for entry in update.entries]
+    if update.bound and len(update.bound.old) > 1 and block[0] == next(iter(update.bound.old.values())):
+        yield from (Assign(scope.array(old), scope.array(var)) for old, var in update.bound.old.items())
     # A solution that is printed with an inverse is found by a solve, which also serves where the matrix is singular.
     if update.value is not None and not (
         update.rule == "linear" and set(update.entries[0].positions) - {*update.batch}
@@ -60,13 +64,16 @@ def _members(scope: Scope, block: list[Var]) -> Iterator[Statement]:
 def _formula(scope: Scope, update: Update, value: Expr) -> Assign:
     (entry,) = update.entries
     var, domain, value = entry.var, DOMAINS[entry.var.domain], unweighted(value)
-    text = ArrayPrinter(scope).code(value, entry.positions).text
+    finite = within_sums(value, finite_slope) if update.bound else value  # a row of zeros can make a sum 0
+    text = ArrayPrinter(scope).code(finite, entry.positions).text
     if domain.is_symmetric:
         a, b = entry.positions[-2:]
         text = text if value.xreplace({a: b, b: a}) == value else f"symmetric({text})"
     elif not domain.rank and (math.isfinite(domain.high) or (math.isfinite(domain.low) and not is_nonnegative(value))):
         text = f"np.clip({text}, {domain.low:g}, {f'{domain.high:g}' if math.isfinite(domain.high) else None})"
-    if any(has_role(part.base, "posterior", "shown", "input", "observed", "seen") for part in _divisors(value)):
+    if update.bound or any(
+        has_role(part.base, "posterior", "shown", "input", "observed", "seen") for part in _divisors(value)
+    ):
         text = f"np.nan_to_num({text}, nan={scope.array(var)})"  # an entry that no row bears on keeps its value
     return Assign(scope.array(var), holding(scope, var, text), scope.printed.update(update))
 

@@ -52,7 +52,7 @@ class Printed:
     def name(self, var: Var) -> str:
         """An array's printed symbol in ASCII, or the derivation's own name for one that has none."""
         array = self._writer.symbols.arrays.get(var)
-        return var.name if array is None else "log_" * array.logged + spelt(array.symbol)
+        return var.name if array is None or array.old else "log_" * array.logged + spelt(array.symbol)
 
     def definition(self, definition: Definition) -> str:
         """An equation of the E-step, or the definition of a named array."""

@@ -141,7 +141,9 @@ class Identities:
             for name in (name for name in names if name in self.free):
                 allowed = _ROUNDING + _SAFETY * drift * min(1, 1e3 * drift)  # at a maximum, errors enter squared
                 if step.bound:  # which it maximises in place of Q
-                    yield _finding("update", f"the update of {name} does not lower Q", np.maximum(before - height, 0), allowed)
+                    yield _finding(
+                        "update", f"the update of {name} does not lower Q", np.maximum(before - height, 0), allowed
+                    )
                     continue
                 gain = np.max([before - height, self._gain(theta, name, height), self._gain(theta, name, height)])
                 yield _finding("update", f"the update of {name} is a maximum of Q", gain, allowed)

@@ -172,6 +172,8 @@ class Atoms:
             on = indexed(symbol, *(self.inner(p, letters) for p in shown[:-1]))
             return on if shown[-1] == 1 else Row((ONE, MINUS, on), Binding.SUM)
         box = indexed(symbol, *(self.inner(p, letters) for p in shown))
+        if array.old:
+            box = raised(box, Fenced(self.symbols.general["iteration"]))
         return box if hidden == axes or array.symmetric else transposed(box)
 
     def _expectation(self, ref: Ref, letters: Letters, axes: Axes) -> Box:

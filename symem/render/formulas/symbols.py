@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sympy import Expr, Mul
 
@@ -43,6 +43,7 @@ class Array:
     symmetric: bool = False
     logged: bool = False  # the symbol stands for its exponential
     binary: bool = False  # the posterior of one Bernoulli latent, whose symbol is the probability of 1
+    old: bool = False  # a parameter's value where a bound is taken, which is marked ⁽ᵗ⁾
 
 
 class Symbols:
@@ -66,6 +67,8 @@ class Symbols:
         self.general = {meaning: self.invent(letters) for meaning, letters in _GENERAL_LETTERS.items()}
         for stack in derivation.stacks:
             self.arrays[stack.var] = Array(self.invent("βηδαω"))
+        for bound in filter(None, (step.bound for step in derivation.steps)):
+            self.arrays |= {old: replace(self.array(var), old=True) for old, var in bound.old.items()}
         self._slots: dict[tuple[str, int], Index] = {}
         self.normalised: dict[Var, tuple[int, ...]] = {}  # each posterior over states, and the axes that sum to 1
         self.spreads: set[Var] = set()  # the posterior variances and covariances
@@ -98,6 +101,8 @@ class Symbols:
                 letters = "oδ" if var.role == "seen" else "cκ"
                 several = len(self.derivation.gaps.missing | self.derivation.gaps.labelled) > 1
                 self.arrays[var] = Array(self.invent(letters, var.name * several))
+            elif var.role == "share":
+                self.arrays[var] = Array(self.invent("rρωuvςq"))
             elif var.role == "posterior":
                 self.arrays[var] = Array(self.invent("aAη"))
             else:

@@ -25,6 +25,7 @@ from ..formulas.boxes import (
 )
 from ..formulas.symbols import Letters
 from ..formulas.writer import finite
+from .bounds import bound_blocks
 from .newton import newton_blocks
 from .notes import notes
 from .theory import Theory
@@ -40,6 +41,7 @@ class Account:
     def __init__(self, theory: Theory, update: Update) -> None:
         self.theory, self.update, self.writer = theory, update, theory.writer
         self.params = self.writer.equations.params(update)
+        self._objective = theory.minorant if update.bound else theory.objective
         self._partly_fixed = self.writer.equations.is_partly_fixed(update)
         self._letters: Letters = self.writer.symbols.letters(update.batch)
 
@@ -52,7 +54,7 @@ class Account:
         return self.writer.shaped(ref, [self.writer.readable(finite(expr)) for expr in (ref, *exprs)], self._letters)
 
     def _slope(self, by: Box) -> Box:
-        return Fraction(row(_PARTIAL, self.theory.objective), row(_PARTIAL, by))
+        return Fraction(row(_PARTIAL, self._objective), row(_PARTIAL, by))
 
     def _derivatives(self) -> list[Line]:
         sides = (self._sides(*pair) for pair in zip(self.update.entries, self.update.gradients, strict=False))
@@ -116,9 +118,7 @@ class Account:
         name, whole, slope, normaliser = (
             self.writer.write(e, letters) for e in (ref, sums, update.gradients[0], update.normaliser)
         )
-        penalised = Fenced(
-            row(self.theory.objective, PLUS, times(multiplier, added([(False, ONE), (True, whole)]))), "[]"
-        )
+        penalised = Fenced(row(self._objective, PLUS, times(multiplier, added([(False, ONE), (True, whole)]))), "[]")
         each = (
             say(" for each {}", names(letters[index] for index in ref.positions[:-1]))
             if ref.positions[:-1]
@@ -189,6 +189,10 @@ def m_step_section(theory: Theory) -> Iterator[Block]:
         "Set each derivative of {} to zero. Each update uses the newest values of the other parameters.",
         theory.objective,
     )
+    bound = None
     for account in accounts(theory):
+        if account.update.bound and account.update.bound is not bound:
+            bound = account.update.bound
+            yield from bound_blocks(theory, bound)
         yield heading(2, "Updating {}", account.subject)
         yield from account.blocks()

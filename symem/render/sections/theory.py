@@ -58,6 +58,11 @@ class Theory:
         """The Hessian, the step length and the vector of unknowns."""
         return [self.writer.symbols.invent(stems) for stems in ("HJM", "sρτε", "ϑφω")]
 
+    @cached_property
+    def minorant(self) -> Box:
+        """A lower bound on the objective."""
+        return self.writer.symbols.invent("GBM")
+
     def hidden_name(self, var: Var) -> Box:
         name = self.writer.symbols.user(var.name)
         if var.role == "latent":
@@ -197,11 +202,14 @@ class Theory:
 
     def _ascent(self) -> Paragraph:
         user, updates = self.writer.symbols.user, self.writer.derivation.updates
-        exact = [user(name) for name, update in updates.items() if update.method == "closed_form"]
+        exact = [user(name) for name, update in updates.items() if update.method == "closed_form" and not update.bound]
+        bounded = [user(name) for name, update in updates.items() if update.bound]
         numeric = [user(name) for name, update in updates.items() if update.method == "numeric"]
         clauses = [
             say("maximises {} over {}, each time with the other parameters held", self.objective, names(exact))
         ] * bool(exact)
+        if bounded:
+            clauses += [say("maximises over {} a lower bound that touches {}", names(bounded), self.objective)]
         clauses += [say("moves {} only where that does not lower {}", names(numeric), self.objective)] * bool(numeric)
         return say("Each iteration {}", say(", and ".join(["{}"] * len(clauses)) or "changes nothing", *clauses))
 

@@ -1,0 +1,138 @@
+"""The classic EM algorithms at full size: an iteration against hand-written numpy, and a whole default fit.
+
+Each peer also computes the log-likelihood, as a stopping rule needs, and must reach the same parameters.
+"""
+
+import argparse
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import symem
+
+
+@dataclass
+class Classic:
+    """`step` is one iteration by hand: from the parameters, as keywords, to the log-likelihood and the next ones."""
+
+    source: str
+    data: dict
+    init: dict
+    step: Callable
+    options: dict = field(default_factory=dict)
+
+
+def bradley_terry(rng, scale):
+    teams, games = int(2000 * scale**0.5), int(500_000 * scale)
+    truth, home = rng.lognormal(size=teams), rng.integers(teams, size=games)
+    away = (home + rng.integers(1, teams, size=games)) % teams
+    won = rng.random(games) < truth[home] / (truth[home] + truth[away])
+    wins = np.bincount(np.where(won, home, away), minlength=teams)
+
+    def step(skill):
+        both = skill[home] + skill[away]
+        loglik, rate = wins @ np.log(skill) - np.log(both).sum(), 1 / both
+        new = wins / (np.bincount(home, rate, teams) + np.bincount(away, rate, teams))
+        new[0] = 1
+        return loglik, {"skill": new}
+
+    source = """
+    dim N, Team
+    input home[N], away[N] : Team
+    param skill[Team] : positive
+    fix skill[0] = 1
+    observed won[i in N] ~ Bernoulli(skill[home[i]] / (skill[home[i]] + skill[away[i]]))
+    """
+    return Classic(source, {"home": home, "away": away, "won": won.astype(float)}, {"skill": np.ones(teams)}, step)
+
+
+def kl_nmf(rng, scale):
+    size, rank = int(1000 * scale**0.5), 10
+    counts = rng.poisson(rng.gamma(1, 1, (size, rank)) @ rng.gamma(1, 1, (rank, size))).astype(float)
+
+    def step(W, H):
+        mean = W @ H
+        loglik = np.vdot(counts, np.log(mean)) - W.sum(axis=0) @ H.sum(axis=1)
+        W = W * ((counts / mean) @ H.T) / H.sum(axis=1)
+        return loglik, {"W": W, "H": H * (W.T @ (counts / (W @ H))) / W.sum(axis=0)[:, None]}
+
+    source = f"""
+    dim N, Row, J
+    dim K = {rank}
+    input row[N] : Row
+    param W[Row, K], H[K, J] : positive
+    observed y[i in N, J] ~ Poisson(W[row[i]] @ H)
+    """
+    init = {"W": rng.uniform(0.5, 1.5, (size, rank)), "H": rng.uniform(0.5, 1.5, (rank, size))}
+    return Classic(source, {"row": np.arange(size), "y": counts}, init, step)
+
+
+CLASSICS = {make.__name__: make for make in (bradley_terry, kl_nmf)}
+ITERATIONS = 30
+
+
+def by_hand(work, clock):
+    """The seconds of an iteration, and where the iterations end."""
+    params, started = work.init, clock()
+    for _ in range(ITERATIONS):
+        params = work.step(**params)[1]
+    return (clock() - started) / ITERATIONS, params
+
+
+def derived(model, work, backend, clock):
+    """The same, as the difference between a long fit and a short one."""
+    options = {"init": work.init, "tol": 0, "accelerate": "none", "identify": False, "backend": backend, "threads": 1}
+    times = []
+    for count in (1, 1, ITERATIONS):
+        started = clock()
+        fit = model.fit(work.data, max_iter=count, **options, **work.options)
+        times.append(clock() - started)
+    return (times[2] - times[1]) / (ITERATIONS - 1), fit.params
+
+
+def default_fit(model, work, clock):
+    """The fit, its seconds, and the most megabytes that it allocates."""
+    tracemalloc.start()
+    started = clock()
+    fit = model.fit(work.data, **work.options)
+    seconds, peak = clock() - started, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return fit, seconds, peak / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(CLASSICS)}; all by default")
+    parser.add_argument("--scale", type=float, default=1.0, help="the share of the full size of the data")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a machine that is not idle")
+    parser.add_argument("--no-fit", action="store_true", help="leave out the default fit")
+    args = parser.parse_args()
+    clock = time.process_time if args.cpu else time.perf_counter
+    print("| model | by hand, an iteration | numpy back end | native back end | default fit |")
+    print("| --- " * 5 + "|")
+    for name in args.names or CLASSICS:
+        work = CLASSICS[name](np.random.default_rng(0), args.scale)
+        model, times = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}
+        for _ in range(args.repeats):
+            seconds, theirs = by_hand(work, clock)
+            times["hand"].append(seconds)
+            for backend in ("numpy", "native"):
+                seconds, ours = derived(model, work, backend, clock)
+                times[backend].append(seconds)
+                for param, value in theirs.items():
+                    np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
+        hand, *back_ends = map(statistics.median, times.values())
+        cells = [f"{hand * 1e3:.1f} ms", *(f"{hand / seconds:.1f}× as fast" for seconds in back_ends), ""]
+        if not args.no_fit:
+            fit, seconds, megabytes = default_fit(model, work, clock)
+            cells[-1] = f"{seconds:.1f} s, {megabytes:.0f} MB" + ", not converged" * (not fit.converged)
+        print(f"| {name.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
