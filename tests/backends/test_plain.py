@@ -24,7 +24,7 @@ from symem.runtime.domains.registry import DOMAINS
 from symem.runtime.posteriors import latent_posteriors
 from tests.fitting.support import single
 from tests.fitting.test_new_domain import DATA, MIXTURE, Increasing
-from tests.fitting.zoo import CHAIN, GROUP, MOVES, ZOO, Y
+from tests.fitting.zoo import CHAIN, COVARIANCE, GROUP, MOVES, POINTS, ZOO, Y
 from tests.generator.trial import Trial
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,7 +37,7 @@ def module_of(text):
 
 
 def compare(source, data, params, **options):
-    """One step of each fitter, from the same parameters."""
+    """One step of each fitter, from the same parameters. It returns the script."""
     model = check_model(source)
     dataset = load_dataset(model.schema, data, **options)
     engine = build_engine(model, dataset, backend="numpy", threads=1, nodes=41)
@@ -46,7 +46,8 @@ def compare(source, data, params, **options):
     theta = engine.layout.check_init(params)
     theta = engine.layout.default(1) | theta
     (objective,), moved = engine.step(theta)
-    fit = module_of(plain_script(derivation, {}))["fit"]
+    text = plain_script(derivation, {})
+    fit = module_of(text)["fit"]
     data = as_positions(model.schema, dataset, data, options.get("bind", {}))
 
     stepped = fit(data, single(theta), max_iter=1)
@@ -61,6 +62,7 @@ def compare(source, data, params, **options):
     for name, posterior in latent_posteriors(engine, ended).items():
         for key, value in posterior.items() if isinstance(posterior, dict) else [(..., posterior)]:
             np.testing.assert_allclose(stepped["posterior"][name][key], value, rtol=1e-4, atol=1e-5, err_msg=name)
+    return text
 
 
 def as_positions(schema, dataset, data, bind):
@@ -112,7 +114,30 @@ def test_it_fits_old_faithful():
     assert len(script["fit"]({"x": waits}, result["params"], max_iter=3, tol=0)["trace"]) == 4
 
 
-@pytest.mark.parametrize(("name", "most"), [("old_faithful", 62), ("state_space", 119), ("factor_analysers", 119)])
+STATE_SPACES = {
+    "vector": """
+        dim T, D; dim Q = 2; param A[Q, Q], C[D, Q], m0[Q] : real; param S[Q, Q], R[D, D] : covariance
+        latent u[t in T, Q] ~ MultivariateNormal(m0, identity(Q)) if first(t) else MultivariateNormal(A @ u[t-1], S)
+        observed y[t in T, D] ~ MultivariateNormal(C @ u[t], R)
+    """,
+    "trend": """
+        dim T; param q, s, v : positive
+        latent slope[t in T] ~ Normal(0, 1) if first(t) else Normal(slope[t-1], s)
+        latent level[t in T] ~ Normal(0, 1) if first(t) else Normal(level[t-1] + slope[t-1], q)
+        observed y[t in T] ~ Normal(level[t], v)
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "y", "params"),
+    [("vector", POINTS, {"A": [[0.5, 0.1], [-0.2, 0.4]], "C": COVARIANCE[:, :2]}), ("trend", Y, {"q": 0.5, "s": 0.3})],
+)
+def test_a_state_of_several_numbers(name, y, params):
+    assert len(compare(STATE_SPACES[name].replace(";", "\n"), {"y": y}, params).splitlines()) < 120
+
+
+@pytest.mark.parametrize(("name", "most"), [("old_faithful", 62), ("factor_analysers", 119)])
 def test_it_is_short_and_needs_only_numpy_and_scipy(name, most):
     text = (symem.parse(ZOO[name].source) if name in ZOO else example(name)).compile(plain=True)
     assert len(text.splitlines()) <= most and max(map(len, text.splitlines())) <= 120

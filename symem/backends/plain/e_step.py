@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from sympy import Expr, S
 
-from ...algebra.nodes import Index, LogSumExp, Next, Previous, Ref, Var, has_role, parts_of, variables
+from ...algebra.nodes import Choose, Index, LogSumExp, Next, Previous, Ref, Var, has_role, parts_of, variables
 from ...derive.stage import Definition, Solve, Stage, Step
 from .arrays import Code, shape_text, tuple_text
-from .layout import Assign, Statement, Suite
+from .layout import Assign, Statement, Suite, joined
 from .library import function_name
 from .printed import unweighted
 from .printer import ArrayPrinter
@@ -37,13 +37,20 @@ class Equations:
             for part in step.steps if isinstance(step, Solve) else [step]:
                 for one in part.equations:
                     var, value = one.target.var, S(one.value).xreplace(sums)
-                    self._sources[var] = replace(one, value=scope.printed.expression(value))
+                    value = self._as_lists(value, one.target) if part.silent else scope.printed.expression(value)
+                    self._sources[var] = replace(one, value=value)
                     self._originals[var], self._steps[var] = one, part
                     sums |= {one.value: one.target} if isinstance(one.value, LogSumExp) else {}
             if isinstance(step, Solve) and step.searches:
                 self._sources |= {ref.var: step for ref in step.results}
                 self._searches[step.arguments[0].var] = step
         self._sources |= {var: replace(one, value=unweighted(one.value)) for var, one in scope.printed.named.items()}
+
+    def _as_lists(self, value: Expr, target: Ref) -> Expr:
+        """Numbers that are put together in one vector or matrix, as lists of its entries."""
+        for index in (index for index in target.positions if index.dim in self._scope.listed):
+            value = Choose(index, *(value.xreplace({index: S(n)}) for n in range(self._scope.listed[index.dim])))
+        return unweighted(value)
 
     @property
     def arrays(self) -> list[Var]:
@@ -81,7 +88,7 @@ class Equations:
 
         for var in self._in_order(wanted):
             visit(var)
-        return written
+        return joined(written)
 
     def _cycle(self, var: Var) -> list[Var]:
         """The arrays of an array's loop, if it is in one. The recursions of one step share a loop."""
@@ -147,7 +154,9 @@ class Equations:
         printer = ArrayPrinter(scope, {} if row is None else {row: scope.own("t")})
         target = printer.at(Code(scope.array(var)), positions)
         value = printer.code(definition.value, target.axes, broadcast=row is None)
-        return Assign(target.text, value.text, scope.printed.definition(self._originals.get(var, definition)))
+        is_printed = var not in self._steps or not self._steps[var].silent
+        comment = scope.printed.definition(self._originals.get(var, definition)) if is_printed else ""
+        return Assign(target.text, value.text, comment)
 
     def _loop(self, cycle: list[Var]) -> Iterator[Statement]:
         scope = self._scope
@@ -156,7 +165,7 @@ class Equations:
         steps = [at for ref in refs if ref.var in cycle for at in ref.positions if isinstance(at, Previous | Next)]
         filling = ["ones" if var.domain == "positive" else "zeros" for var in cycle]
         starts = (f"np.{fill}({shape_text(scope.shape(var))})" for fill, var in zip(filling, cycle, strict=True))
-        yield Assign(names, ", ".join(starts))
+        yield Suite(f"{names} = {', '.join(starts)}")  # as it stands, so that no two of them become one array
         if steps:
             dim = steps[0].args[0].dim
             rows = f"range({scope.size(dim)})" if scope.in_file_order else scope.own("order")

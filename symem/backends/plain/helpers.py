@@ -50,13 +50,9 @@ def side_by_side(*columns):
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
 
-def symmetric(matrix):
-    return (matrix + matrix.mT) / 2
-
-
-def log_det(matrix):
-    """The log-determinant of each positive definite matrix of a stack."""
-    return 2 * np.log(np.diagonal(np.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(axis=-1)
+def log_det(matrix):  # of each of a stack; not finite unless it is positive definite
+    sd = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))
+    return np.log(np.linalg.eigvalsh(np.nan_to_num(matrix / sd[..., None] / sd[..., None, :])) * sd**2).sum(axis=-1)
 
 
 def log_normal_between(a, b):
@@ -173,8 +169,7 @@ def hold_shares(value, fixed):
     return np.where(np.isnan(fixed), np.nan_to_num(left * free / free.sum(axis=-1, keepdims=True)), fixed)
 
 
-def solve(matrix, right, start, free=True):
-    """The x nearest to `start` with matrix @ x = right, for each system of a stack. Only `free` entries move."""
+def solve(matrix, right, start, free=True):  # the x nearest to `start` with matrix @ x = right; `free` entries move
     diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
     scale = (free / np.sqrt(np.where(diagonal == 0, np.inf, np.abs(diagonal))))[..., None]
     inverse = scale * np.linalg.pinv(scale * matrix * scale.mT, 1e-13) * scale.mT

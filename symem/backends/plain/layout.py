@@ -79,6 +79,28 @@ def needed(statements: Sequence[Statement], wanted: Iterable[str] = ()) -> list[
     return kept[::-1]
 
 
+def joined(statements: Sequence[Statement]) -> list[Statement]:
+    """With neighbouring look-ups that have no comment, such as `a = m[:, 0]`, on one line."""
+    result: list[Statement] = []
+    for item in statements:
+        last = result[-1] if result else None
+        if isinstance(item, Assign) and isinstance(last, Assign) and _is_look_up(item) and _is_look_up(last):
+            both = Assign(f"{last.target}, {item.target}", f"{last.value}, {item.value}")
+            if len(both.target + both.value) < WIDTH - 12 and names_read([item]).keys().isdisjoint(
+                names_assigned([last])
+            ):
+                result[-1] = both
+                continue
+        result.append(item)
+    return result
+
+
+def _is_look_up(item: Assign) -> bool:
+    value = ast.parse(item.value, mode="eval").body
+    parts = value.elts if isinstance(value, ast.Tuple) else [value]
+    return not item.comment and all(isinstance(part, ast.Subscript) for part in parts)
+
+
 def dict_lines(target: str, values: Mapping[str, str]) -> list[Statement]:
     """`target = {name: value, …}`."""
     return [Assign(target, "{" + "".join(f"{name!r}: {value}, " for name, value in values.items()) + "}")]
@@ -153,7 +175,7 @@ class _Value:
         terms = [term for _, term in _terms(self.tree.body)]
         room -= len(self.target) - 3 if len(terms) == 1 else 0
         for term in terms:
-            if (length := len(_text(term))) > room and not isinstance(term, ast.List):
+            if (length := len(_text(term))) > room and not isinstance(term, ast.List | ast.Tuple):
                 operands = (part for part in _parts(term) if isinstance(part, ast.Call | ast.BinOp))
                 if fit := [(part, size) for part in operands if 20 < (size := len(_text(part))) < length - 20]:
                     return max(fit, key=lambda pair: (hasattr(pair[0], "hint"), pair[1]))[0]

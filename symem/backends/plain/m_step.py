@@ -39,7 +39,7 @@ def update_statements(scope: Scope, update: Update) -> Iterator[Statement]:
     if update.value is not None and not (
         update.rule == "linear" and set(update.entries[0].positions) - {*update.batch}
     ):
-        yield _formula(scope, update, update.value)
+        yield from _formula(scope, update, update.value)
     elif update.rule == "linear" and all(DOMAINS[var.domain].is_unconstrained for var in block):
         yield _linear(scope, update)
     else:
@@ -61,21 +61,21 @@ def _members(scope: Scope, block: list[Var]) -> Iterator[Statement]:
             yield stacking(scope, var)
 
 
-def _formula(scope: Scope, update: Update, value: Expr) -> Assign:
+def _formula(scope: Scope, update: Update, value: Expr) -> Iterator[Statement]:
     (entry,) = update.entries
     var, domain, value = entry.var, DOMAINS[entry.var.domain], unweighted(value)
     finite = within_sums(value, finite_slope) if update.bound else value  # a row of zeros can make a sum 0
     text = ArrayPrinter(scope).code(finite, entry.positions).text
-    if domain.is_symmetric:
-        a, b = entry.positions[-2:]
-        text = text if value.xreplace({a: b, b: a}) == value else f"symmetric({text})"
-    elif not domain.rank and (math.isfinite(domain.high) or (math.isfinite(domain.low) and not is_nonnegative(value))):
+    if not domain.rank and (math.isfinite(domain.high) or (math.isfinite(domain.low) and not is_nonnegative(value))):
         text = f"np.clip({text}, {domain.low:g}, {f'{domain.high:g}' if math.isfinite(domain.high) else None})"
     if update.bound or any(
         has_role(part.base, "posterior", "shown", "input", "observed", "seen") for part in _divisors(value)
     ):
         text = f"np.nan_to_num({text}, nan={scope.array(var)})"  # an entry that no row bears on keeps its value
-    return Assign(scope.array(var), holding(scope, var, text), scope.printed.update(update))
+    name, last = scope.array(var), entry.positions[-2:]
+    yield Assign(name, holding(scope, var, text), scope.printed.update(update))
+    if domain.is_symmetric and value.xreplace(dict(zip(last, last[::-1], strict=True))) != value:
+        yield Assign(name, f"({name} + {name}.mT) / 2")
 
 
 def _divisors(expr: Expr) -> Iterator[Expr]:

@@ -130,8 +130,8 @@ class Reader:
             digits = f"np.indices([{count}] * ({entries})).reshape({entries}, -1).T.reshape(-1, {', '.join(shape)})"
             yield Assign(scope.size(var.dims[0]), f"{count} ** ({entries})")
             yield Assign(scope.array(var), digits, f"each entry of {var.name}, in each of its joint states")
-        for stage in scope.derivation.stages:
-            yield from (Assign(scope.size(dim), printer.code(size).text) for dim, size in stage.sizes.items())
+        for dim, size in scope.stage_sizes.items():
+            yield from [Assign(scope.size(dim), printer.code(size).text)] * (dim not in scope.listed)
 
     def _level(self, dim: str, label: str) -> str:
         """Where the model does not list a dim's levels, the data must, under the dim's name."""
@@ -173,10 +173,8 @@ class Reader:
             keys = [f"data[{key!r}]" if key else f"np.zeros({rows})" for key in (self._schema.by, self._schema.along)]
             yield Suite(f"{scope.own('order')}, {first}, {last}, {before}, {after} = neighbours({', '.join(keys)})")
             return
-        yield Assign(first, f"np.arange({rows}) == 0")
-        yield Assign(last, f"np.arange({rows}) == {rows} - 1")
-        yield Assign(before, f"np.roll(np.arange({rows}), 1)", "the row before each")
-        yield Assign(after, f"np.roll(np.arange({rows}), -1)", "the row after each")
+        yield Assign(f"{first}, {last}", f"np.arange({rows}) == 0, np.arange({rows}) == {rows} - 1")
+        yield Assign(f"{before}, {after}", f"np.roll(np.arange({rows}), 1), np.roll(np.arange({rows}), -1)")
 
     def _parameters(self) -> Iterator[Statement]:
         scope, derivation = self._scope, self._scope.derivation
@@ -184,12 +182,13 @@ class Reader:
         by_shape: dict[str, list[Var]] = {}
         for var in (var for var in params if var not in derivation.held):
             by_shape.setdefault(tuple_text(scope.shape(var)), []).append(var)
-        for shape, alike in by_shape.items():
-            names = [f'"{var.name}"' for var in alike]
-            each = f"(read(params, name, {shape}) for name in {tuple_text(names)})"
-            yield Assign(
-                ", ".join(map(scope.array, alike)), each if names[1:] else f"read(params, {names[0]}, {shape})"
-            )
+        alone = {alike[0]: shape for shape, alike in by_shape.items() if len(alike) == 1}
+        for shape, alike in (item for item in by_shape.items() if len(item[1]) > 1):
+            names = tuple_text([f'"{var.name}"' for var in alike])
+            yield Assign(", ".join(map(scope.array, alike)), f"(read(params, name, {shape}) for name in {names})")
+        if alone:
+            values = (f'read(params, "{var.name}", {shape})' for var, shape in alone.items())
+            yield Assign(", ".join(map(scope.array, alone)), ", ".join(values))
         for var in params:
             if fixes := [fix for fix in derivation.fixes if fix.param == var.name]:
                 yield from self._fixed(var, fixes)
@@ -203,7 +202,7 @@ class Reader:
         name = fixed_entries(scope, var) or scope.array(var)
         whole = all(at is None for at in fixes[0].at)
         start = self._value(fixes[0]) if whole else "np.nan"
-        yield Assign(name, f"np.full({shape_text(shape)}, {start})")
+        yield Suite(f"{name} = np.full({shape_text(shape)}, {start})")
         for fix in fixes[whole:]:
             spanned = [axis for axis in range(len(shape)) if axis >= len(fix.at) or fix.at[axis] is None]
             places = []

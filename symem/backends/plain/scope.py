@@ -21,6 +21,8 @@ class Scope:
         self.derivation, self.schema = derivation, derivation.model.schema
         self.printed, self.names = Printed(derivation), Names(reserved)
         self.in_file_order = not (self.schema.by or self.schema.along)  # the rows are one sequence, as they stand
+        self.stage_sizes = {dim: size for stage in derivation.stages for dim, size in stage.sizes.items()}
+        self.listed = {dim: int(size) for dim, size in self.stage_sizes.items() if size.is_Integer}
         self.stacks = {stack.var: stack.members for stack in derivation.stacks}
         for name in (*self.schema.variables, *self.schema.dims):
             if not name.startswith("#"):
@@ -46,7 +48,7 @@ class Scope:
         for var, members in self.stacks.items():
             if dim == var.dims[-1]:
                 return str(len(members))
-        size = self.schema.dims[dim].size if dim in self.schema.dims else None
+        size = self.schema.dims[dim].size if dim in self.schema.dims else self.listed.get(dim)
         return self.names.of(("size", dim), f"n{dim}") if size is None else str(size)
 
     def level(self, dim: str, label: str) -> str:

@@ -20,7 +20,7 @@ from .reading import Reader
 from .scope import Scope
 
 _OWN_NAMES = "data params stats init max_iter tol trace converged posterior name level unpack e_step m_step loglik fit"
-_EVIDENCE = "with the terms that were left out above"
+_EVIDENCE = "with the terms left out above"
 _QUIET = '@np.errstate(all="ignore")'
 _UNSOUND = 'raise ValueError(f"the log-likelihood is not finite after {len(trace) - 1} iterations")'
 
@@ -90,7 +90,8 @@ class _Script:
         m_step = [self._unpacking, *self._taken(names_read(self._updates)), *self._updates]
         yield f"{_QUIET}\n" + self._function("m_step(data, params, stats)", [*m_step, *dict_lines("return", params)])
         yield self._function("loglik(data, params)", [Assign("return", 'e_step(data, params)["loglik"]')])
-        yield f"{_QUIET}\n" + self._function("fit(data, init, max_iter=10000, tol=1e-9)", self._fit(params))
+        may_warn = any("/" in text or "np.log" in text for text in (self._prior, *self._summaries.values()))
+        yield f"{_QUIET}\n" * may_warn + self._function("fit(data, init, max_iter=10000, tol=1e-9)", self._fit(params))
 
     def _taken(self, read: Mapping[str, None]) -> list[Statement]:
         names = [name for name in dict.fromkeys(self._stats) if name in read]

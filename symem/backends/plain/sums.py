@@ -54,7 +54,8 @@ def sum_code(printer: Printer, body: Expr, over: Axes, result: Axes) -> Code:
     factors = Mul.make_args(body)
     for factor in factors:
         for group, position in (factor.args, factor.args[::-1]) if isinstance(factor, Same) else ():
-            if is_delta(factor) and group in over and group.dim == position.dim:
+            # A position along a stage's own dim, such as a block's place in a whole vector, is always within it.
+            if group in over and (group.dim in printer.scope.stage_sizes or _along_one_dim(factor)):
                 rest = Mul(*(other for other in factors if other != factor)).xreplace({group: position})
                 return printer.code(total(rest, *(index for index in over if index != group)), result)
             if (
@@ -85,6 +86,10 @@ def _within_groups(printer: Printer, body: Expr, over: Axes, group: Index, posit
     values = printer.code(total(body, *(i for i in over if i not in members.axes)), (*members.axes, *others))
     shape = shape_text(printer.shape((group, *others)))
     return Code(marked("total", f"sum_by({members.text}, {values.text}, {shape})"), (group, *others))
+
+
+def _along_one_dim(expr: Expr) -> bool:
+    return is_delta(expr) and expr.args[0].dim == expr.args[1].dim
 
 
 def _is_divisor(factor: Expr) -> bool:
