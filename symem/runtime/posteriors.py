@@ -18,7 +18,8 @@ def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) 
             raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")
         marginals = amended(engine.marginals(theta))
     found: dict[str, Array | Arrays] = {}
-    for latent in engine.data.schema.having("latent"):
+    # A variable that is censored between two bounds is declared as a latent, but has no posterior of its own.
+    for latent in (latent for latent in engine.data.schema.having("latent") if latent.name in marginals):
         plate = engine.data.schema.plate_of(latent)
         order = 0 if plate == TABLE else np.argsort(engine.data.members[plate])
         parts = {key: np.moveaxis(value[0], -1, 0)[order] for key, value in marginals[latent.name].items()}

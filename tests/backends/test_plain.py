@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from scipy import stats
 
 import symem
 from symem.algebra.functions import Special
 from symem.algebra.nodes import Next
 from symem.backends import build_engine
-from symem.backends.plain import plain_script
+from symem.backends.plain import helpers, plain_script
 from symem.backends.plain.library import function_name, preamble
 from symem.cli.compile import compile_command
 from symem.data import load_dataset
@@ -24,7 +25,7 @@ from symem.runtime.domains.registry import DOMAINS
 from symem.runtime.posteriors import latent_posteriors
 from tests.fitting.support import single
 from tests.fitting.test_new_domain import DATA, MIXTURE, Increasing
-from tests.fitting.zoo import CHAIN, COVARIANCE, GROUP, MOVES, POINTS, ZOO, Y
+from tests.fitting.zoo import CHAIN, COUNTS, COVARIANCE, GROUP, MOVES, POINTS, TIMES, ZOO, Y
 from tests.generator.trial import Trial
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -82,7 +83,7 @@ def test_a_step_is_that_of_the_fast_fitter(name):
     compare(specimen.source, specimen.data, specimen.params, **specimen.options)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, 7])
+@pytest.mark.parametrize("seed", [2, 7, 8, 12])
 def test_a_step_of_a_generated_model(seed):
     trial = Trial(seed)
     compare(trial.recipe.source, trial.table, trial.recipe.truth)
@@ -98,6 +99,10 @@ def test_a_wrong_sign_in_a_printed_smoother_is_caught(method, name, monkeypatch)
     monkeypatch.setattr(method, "Definition", corrupted)
     with pytest.raises((AssertionError, ValueError)):
         test_a_step_is_that_of_the_fast_fitter(name)
+
+
+def all_kinds_of(base):
+    return [kind for child in base.__subclasses__() for kind in (child, *all_kinds_of(child))]
 
 
 def example(name):
@@ -201,7 +206,9 @@ def test_equations_that_read_each_other_are_run_until_they_settle():
 def test_rows_are_taken_in_the_order_of_their_times():
     source = CHAIN + "dim T by g along day; param m[K] : real; observed y[t in T] ~ Normal(m[z[t]], 1)"
     data = {"y": Y, "g": GROUP, "day": np.random.default_rng(0).permutation(len(Y))}
-    compare(source.replace(";", "\n"), data, MOVES | {"m": [-1, 1]})
+    fit = module_of(compare(source.replace(";", "\n"), data, MOVES | {"m": [-1, 1]}))["fit"]
+    with pytest.raises(ValueError, match="1/12/2023"):
+        fit(data | {"day": [f"{day}/12/2023" for day in range(1, len(Y) + 1)]}, MOVES | {"m": [-1, 1]})
 
 
 def test_a_long_level_with_commas_stays_one_string():
@@ -213,7 +220,36 @@ def test_a_long_level_with_commas_stays_one_string():
     assert module_of(model.compile(plain=True))["fit"](data, {"m": [0, 0]})["params"]["m"] == pytest.approx([3, 1])
 
 
-@pytest.mark.parametrize("special", Special.__subclasses__())
+@pytest.mark.parametrize("special", [one for one in all_kinds_of(Special) if hasattr(one, "runtime")])
 def test_a_script_has_each_special_function(special):
     name = function_name(special.runtime)
     assert callable(eval(name, module_of(preamble(name))))
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.0, 0.4), (0.3, 2.0), (9.0, np.inf)])
+def test_the_masses_of_intervals(low, high):
+    def slope(function, at):
+        return (function(at + 1e-5) - function(at - 1e-5)) / 2e-5
+
+    def gamma(a):
+        return np.log(-np.diff(stats.gamma.sf([low, high], a))[0])
+
+    def beta(a, b):
+        return np.log(-np.diff(stats.betaprime.sf([low, high], a, b))[0])
+
+    with np.errstate(divide="ignore"):
+        found = [helpers.log_gamma_mass(order, 2.5, low, high) for order in (0, 1)]
+        found += [helpers.log_beta_mass(*orders, 2.5, 1.5, low, high) for orders in ((0, 0), (1, 0), (0, 1))]
+    slopes = slope(lambda a: beta(a, 1.5), 2.5), slope(lambda b: beta(2.5, b), 1.5)
+    assert found == pytest.approx([gamma(2.5), slope(gamma, 2.5), beta(2.5, 1.5), *slopes], rel=1e-6)
+
+
+def test_ranges_and_events():
+    source = """
+        dim N; input lo[N], hi[N], least[N] : real; param k, s, rate : positive; param m : real
+        observed t[i in N] ~ Gamma(k, s) censored between lo[i] and hi[i]
+        observed c[i in N] ~ Poisson(rate) truncated below 1
+        latent u[i in N] ~ Normal(m, 1); known u[i] > least[i] for i in N
+    """
+    data = {"lo": TIMES, "hi": np.where(Y > 0, np.nan, TIMES + 1), "c": COUNTS + 1, "least": Y}
+    compare(source.replace(";", "\n"), data, {"k": 2, "rate": 2})

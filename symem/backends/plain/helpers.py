@@ -4,7 +4,7 @@
 import numpy as np
 from scipy.integrate import tanhsinh
 from scipy.optimize import minimize
-from scipy.special import erfcx, ive, log_ndtr, roots_hermitenorm
+from scipy.special import betainc, erfcx, gammainc, gammaincc, gammaln, ive, log_ndtr, polygamma, roots_hermitenorm
 
 LOG_ZERO = -1e100  # log 0, kept finite so that 0 * log 0 = 0
 NODES = 41  # of Gauss-Hermite quadrature, along each axis of a latent
@@ -59,6 +59,36 @@ def log_normal_between(a, b):
     """log(Φ(b) − Φ(a)), from the lower tail, which keeps its digits."""
     low, high = log_ndtr(np.where(a + b > 0, -b, a)), log_ndtr(np.where(a + b > 0, -a, b))
     return np.maximum(high + np.log(-np.expm1(low - high)), LOG_ZERO)
+
+
+def log_rising(order, a, d):
+    """Derivative number `order` of log Γ(a + d) − log Γ(a), by a."""
+    return polygamma(order - 1, a + d) - polygamma(order - 1, a) if order else gammaln(a + d) - gammaln(a)
+
+
+def log_growth(a, d):
+    return np.log(a + d).clip(LOG_ZERO) - np.log(a).clip(LOG_ZERO)
+
+
+def log_gamma_mass(order, a, low, high):
+    """log P(low < X < high) for X ~ Gamma(a, 1), or a derivative of it by a."""
+    if order:
+        above, below = (log_gamma_mass(order - 1, a * (1 + h), low, high) for h in (1e-4, -1e-4))
+        return (above - below) / (2e-4 * a)
+    upper, lower = gammaincc(a, low) - gammaincc(a, high), gammainc(a, high) - gammainc(a, low)
+    return np.log(np.where(low > a, upper, lower)).clip(LOG_ZERO)
+
+
+def log_beta_mass(by_a, by_b, a, b, low, high):
+    """log P(low < X / (1 − X) < high) for X ~ Beta(a, b), or a derivative of it by a and b."""
+    if by_a:
+        above, below = (log_beta_mass(by_a - 1, by_b, a * (1 + h), b, low, high) for h in (1e-4, -1e-4))
+        return (above - below) / (2e-4 * a)
+    if by_b:
+        return log_beta_mass(by_b, 0, b, a, np.divide(1, high), np.divide(1, low))
+    upper = betainc(b, a, 1 / (1 + low)) - betainc(b, a, 1 / (1 + high))
+    lower = betainc(a, b, 1 / (1 + np.divide(1, high))) - betainc(a, b, 1 / (1 + np.divide(1, low)))
+    return np.log(np.where(low > a / b, upper, lower)).clip(LOG_ZERO)
 
 
 def softplus(x):
@@ -146,7 +176,8 @@ def sum_by(groups, values, shape):
 
 def neighbours(sequence, time):
     """The rows in order; and for each, whether it begins or ends its sequence, and the rows before and after it."""
-    sequence, order = np.asarray(sequence), np.lexsort([np.asarray(time, dtype=float), sequence])
+    time = np.asarray(time, dtype=float if np.asarray(time).dtype.kind in "iuf" else "datetime64[us]")
+    sequence, order = np.asarray(sequence), np.lexsort([time, sequence])
     linked = sequence[order[1:]] == sequence[order[:-1]]
     rows, before, after = (np.arange(len(order)) for _ in range(3))
     before[order[1:][linked]], after[order[:-1][linked]] = order[:-1][linked], order[1:][linked]

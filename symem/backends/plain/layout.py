@@ -145,7 +145,9 @@ class _Value:
             pieces = [*_term_texts(body.body), f"if {_text(body.test)}", f"else {first}", *rest]
         else:
             pieces = _term_texts(body)
-        if len(indent + line) <= WIDTH or len(pieces) == 1:
+        if len(indent + line) > WIDTH and isinstance(body, ast.GeneratorExp):
+            yield from (f"{indent}{opening}(", *_packed(_text(body)[1:].split(" "), indent + "    "))
+        elif len(indent + line) <= WIDTH or len(pieces) == 1:
             yield from _folded(line, indent)
         else:
             yield from (f"{indent}{opening}(", *_packed(pieces, indent + "    "), f"{indent})")

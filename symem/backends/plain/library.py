@@ -17,6 +17,7 @@ from ...runtime.errors import ModelError
 _BUILTINS = ("abs", "dict", "int", "len", "range", "reversed", "str", "ValueError")  # those that the equations call
 _SPECIAL = ("expit", "gammaln", "log_ndtr", "logit", "logsumexp", "polygamma", "softmax")
 _KNOWN_AS = {
+    "expm1": "np.expm1",
     "floor": "np.floor",
     "larger": "np.maximum",
     "smaller": "np.minimum",

@@ -12,7 +12,7 @@ from ...model.cuts import is_piece
 from ...runtime.schema import TABLE
 from ..quoting import docstring
 from .e_step import Equations
-from .layout import Assign, Statement, Suite, dict_lines, lines_of, names_assigned, names_read, needed
+from .layout import WIDTH, Assign, Statement, Suite, dict_lines, lines_of, names_assigned, names_read, needed
 from .library import library_names, preamble
 from .m_step import update_statements
 from .printer import ArrayPrinter
@@ -95,7 +95,10 @@ class _Script:
 
     def _taken(self, read: Mapping[str, None]) -> list[Statement]:
         names = [name for name in dict.fromkeys(self._stats) if name in read]
-        return [Assign(", ".join(names), ", ".join(f'stats["{name}"]' for name in names))] if names else []
+        value = ", ".join(f'stats["{name}"]' for name in names)
+        if len(value) > WIDTH * 2 // 3:
+            value = f"(stats[name] for name in {tuple(names)})"
+        return [Assign(", ".join(names), value)] if names else []
 
     def _fit(self, params: Mapping[str, str]) -> list[Statement]:
         has_prior, has_fixes = self._derivation.log_prior != 0, bool(self._derivation.fixes)
