@@ -9,6 +9,7 @@ from ..backends import build_engine
 from ..inference.criteria import criteria
 from ..inference.group_posteriors import saved_groups
 from ..inference.saved_latents import saved_latents
+from ..inference.soundness import require_unit_mass, unreached_parts
 from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..runtime.engine import Engine
@@ -56,6 +57,8 @@ class FitRequest:
         with opening as (engine, completed):
             options = replace(self.options, init=matched_by_level(self.options.init, engine.layout) or None)
             finishing = Finishing(model, engine, **self.finishing)
+            require_unit_mass(model, engine.data, engine.layout.default(1), fitted=False)
+            unreached = unreached_parts(model, engine)
 
             def saved(result: Result) -> Result:
                 if save is not None:
@@ -64,9 +67,11 @@ class FitRequest:
 
             def record(outcome: Outcome, identify: bool | None = False) -> Result:
                 found = result_dict(outcome, engine) | criteria(model, engine, outcome, identify)
+                found["warnings"] = [*unreached, *found["warnings"]]
                 return saved(completed(self._as_saved(engine) | found))
 
             outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
+            require_unit_mass(model, engine.data, {name: v[None] for name, v in outcome.params.items()}, fitted=True)
             result = record(outcome, self.identify)
             if groups := saved_groups(model, engine, outcome.params):
                 result = saved(result | {"groups": groups})

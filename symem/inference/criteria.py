@@ -56,7 +56,8 @@ def criteria(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool 
 def observed_weight(data: Dataset) -> float:
     """BIC's n: the summed weight of the rows that hold an observation."""
     weights, observed = data.weights[data.schema.rows], data.schema.having("observed")
-    if any(variable.name not in data.seen for variable in observed):
+    observed += [variable for variable in data.schema.having("input") if variable.bound and not observed]
+    if not observed or any(variable.name not in data.seen for variable in observed):
         return float(weights.sum())
     filled = [data.seen[variable.name].reshape(-1, len(weights)).any(axis=0) for variable in observed]
     return float(weights[np.any(filled, axis=0)].sum())

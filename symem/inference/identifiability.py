@@ -16,6 +16,7 @@ import numpy as np
 
 from ..backends import build_engine
 from ..model.checked import CheckedModel
+from ..model.cuts import cut_draws
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
@@ -107,7 +108,8 @@ class Probe:
         self._engines: dict[int | None, Engine] = {}
         finer = 2 * max(engine.nodes, 11)
         self.nodes = [finer, finer * 3 // 4] if engine.outline.nodes else [None]
-        families = (b.family for draw in model.draws if draw.censored is not None for b in draw.branches)
+        cut = cut_draws(model, data.seen)
+        families = (b.family for draw in cut if draw.intervals or draw.truncation for b in draw.branches)
         numeric_tails = any(family is not None and family.log_survival is None for family in families)
         self.floor = _SMALLEST_WITH_NUMERIC_TAILS if numeric_tails else _SMALLEST_SINGULAR_VALUE
 

@@ -1,9 +1,9 @@
-"""The probability of an interval, by incomplete gamma and beta functions or else by numerical integration."""
+"""The probability of an interval, from its tails, from incomplete gamma and beta functions, or else by numerical integration."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 
 from sympy import Expr, S, Tuple, exp, oo, sqrt
 
@@ -11,6 +11,7 @@ from ..algebra.calculus import tangent
 from ..algebra.functions import IMPOSSIBLE, log
 from ..algebra.nodes import Less, Select, Var, free_indices
 from ..algebra.tails import LogBetaMass, LogGammaMass, LogMass
+from ..derive.joint.masses import all_but_first, by_tails
 from ..model.checked import Family
 from ..model.intervals import gaps_in_support, support_of
 from .atoms import Atoms
@@ -65,8 +66,8 @@ def lower_mass(lowering: Atoms, mass: LogMass) -> Expr:
     """The log of an interval's probability, or a derivative of it."""
     family, (_, orders, low, high, *arguments) = lowering.families[mass.family.name], mass.args
     values = dict(zip(family.formals, arguments, strict=True))
-    if family.built_in and family.name in _INCOMPLETE:
-        formula = _incomplete(family, low if low == -oo else _LOW, high if high == oo else _HIGH, orders)
+    shape = (end if end.is_number else name for end, name in ((low, _LOW), (high, _HIGH)))
+    if (formula := _formula(family, *shape, orders)) is not None:
         return lowering.value(formula.xreplace(values | {_LOW: low, _HIGH: high}))
     holes = {ref.var: Var(f"{family.name} {ref.var.name}", "hole", ()) for ref in (family.x, *family.formals)}
     log_density = Select(gaps_in_support(family), family.log_density, IMPOSSIBLE).xreplace(holes)
@@ -83,9 +84,15 @@ def lower_mass(lowering: Atoms, mass: LogMass) -> Expr:
     return result.at(*axes)
 
 
-@cache
-def _incomplete(family: Family, low: Expr, high: Expr, orders: Tuple) -> Expr:
-    formula = _INCOMPLETE[family.name](*family.formals, low, high)
+@lru_cache(maxsize=256)
+def _formula(family: Family, low: Expr, high: Expr, orders: Tuple) -> Expr | None:
+    if family.weighted:
+        return None
+    formula = all_but_first(family, low, high)
+    if formula is None and family.built_in and family.name in _INCOMPLETE:
+        formula = _INCOMPLETE[family.name](*family.formals, low, high)
+    if formula is None and (formula := by_tails(family, low, high)) is None:
+        return None
     for order in orders:
         formula = tangent(formula, [family.formals[order].var], lambda _: S.One)
     return formula

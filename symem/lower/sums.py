@@ -140,7 +140,7 @@ def _tails_where(guard: Expr, expr: Expr) -> Expr:
     """Spare the integration over each interval that the guard will discard, by taking its ends away."""
     spared = {}
     for mass in (mass for mass in expr.atoms(LogMass) if free_indices(mass) <= free_indices(expr)):
-        ends = (end if end.is_infinite else Select(guard, end, nan) for end in mass.args[2 : LogMass.FIRST_ARGUMENT])
+        ends = (end if end.is_number else Select(guard, end, nan) for end in mass.args[2 : LogMass.FIRST_ARGUMENT])
         spared[mass] = LogMass(*mass.args[:2], *ends, *mass.args[LogMass.FIRST_ARGUMENT :])
     return expr.xreplace(spared)
 

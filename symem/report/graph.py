@@ -40,6 +40,17 @@ def graph_of(model: CheckedModel) -> Graph:
             repeated.setdefault(ref.var.name, set()).update(picked)
         sources = [(ref.var.name, _is_lagged(ref)) for ref in reads(draw) if ref.var.name not in schema.nesting]
         edges += [(source, (draw.var.name, False)) for source in sources]
+    for event in model.events:  # what a condition reads of the data tells of its latents
+        refs = [ref for ref in reads(event) if ref.var.name not in schema.nesting]
+        for ref in refs:
+            repeated.setdefault(ref.var.name, set()).update(range(len(ref.positions)))
+        latents, data = ([ref.var.name for ref in refs if (ref.var.role == "latent") == own] for own in (True, False))
+        edges += [
+            ((latent, False), (name, False))
+            for latent in latents
+            for name in data
+            if schema.variables[name].role != "const"
+        ]
     keys = {(draw.var.name, False) for draw in model.draws} | {key for edge in edges for key in edge}
     keys |= {(name, False) for name, _ in keys}
     nodes = [

@@ -2,14 +2,14 @@
 
 from ..algebra.nodes import Ref
 from ..model.checked import CheckedModel, Draw
-from ..model.draws import inputs_of, refs_in
+from ..model.draws import refs_in
+from ..model.structure import all_read
 from ..runtime.schema import Schema, Variable
 
 
 def reads(draw: Draw) -> list[Ref]:
     """The entries on which a draw depends."""
-    censoring = [] if draw.censored is None else [ref for ref in refs_in([draw.censored]) if ref != draw.target]
-    return refs_in(inputs_of(draw)) + censoring
+    return [ref for ref in refs_in(all_read(draw)) if ref != draw.target and ref.var.role != "seen"]
 
 
 def draw_of(model: CheckedModel, name: str) -> Draw:

@@ -13,14 +13,14 @@ from sympy import S
 
 from ..algebra.nodes import First
 from ..model.checked import Argument, Branch, CheckedModel, Draw
-from ..model.draws import inputs_of, refs_in
+from ..model.structure import variables_read
 from ..runtime.data.cell_checks import fill_gaps
 from ..runtime.data.dataset import Dataset
 from ..runtime.errors import DataError
 from ..runtime.schema import Arrays
 from .censoring import Recorder, lenient_recorder, recorder
 from .evaluator import At, Scene, as_declared, as_stored
-from .samplers import sampler_of
+from .samplers import draw_within, sampler_of
 from .units import unweighted
 
 _NUMBERS_AT_ONCE = 1 << 21
@@ -48,8 +48,13 @@ def draw_variables(
     """Every input, latent and observation, with axes as declared and no gaps. `total` is each Multinomial's.
 
     With `exploring`, the aim is a variety of possible data, not their law: rare discrete outcomes are made common, and
-    no kind of censoring is refused.
+    no kind of censoring or event is refused: bounds stay as they are. An open bound is NaN.
     """
+    if model.events and not exploring:
+        raise DataError(
+            f"cannot simulate: the 'known' on line {model.source.line_of(model.events[0].span)} says that a condition "
+            "held, but not how the data in it come about. An observed condition, or 'censored between', says that too"
+        )
     with np.errstate(all="ignore"):
         run = _Run(model, like, Scene.of(like, theta), rng, total, exploring)
         for draws, cyclic in _stages(model):
@@ -58,20 +63,25 @@ def draw_variables(
             else:
                 run.all_at_once(draws[0])
             run.require_finite(draws)
-    return {variable.name: run.scene.arrays[variable.name] for variable in _tabled(like)}
+    arrays = run.scene.arrays
+    blanked = (variable.name for variable in _tabled(like) if variable.bound and f"seen:{variable.name}" in arrays)
+    arrays |= {name: np.where(arrays[f"seen:{name}"], arrays[name], np.nan) for name in blanked}
+    return {variable.name: arrays[variable.name] for variable in _tabled(like)}
 
 
 def with_values(like: Dataset, values: Arrays) -> Dataset:
     """The dataset with these values, but for the cells that it lacks. It keeps only the latents that it labels."""
-    arrays = dict(like.arrays)
+    arrays, seen = dict(like.arrays), dict(like.seen)
     for variable in _tabled(like):
         name = variable.name
         if variable.role != "latent" or name in like.seen:
             arrays[name] = as_stored(like, name, values[name])
-        if name in like.seen:
+        if variable.bound and (name in seen or np.isnan(arrays[name]).any()):
+            seen[name] = 1.0 - np.isnan(arrays[name])
+        if name in seen:
             arrays[name] = arrays[name].copy()
-            fill_gaps(variable, arrays[name], like.seen[name] == 0, like.weights[variable.dims[0]])
-    return replace(like, arrays=arrays)
+            fill_gaps(variable, arrays[name], seen[name] == 0, like.weights[variable.dims[0]])
+    return replace(like, arrays=arrays, seen=seen)
 
 
 def _tabled(data: Dataset) -> list[Any]:
@@ -83,8 +93,7 @@ def _stages(model: CheckedModel) -> Iterator[tuple[list[Draw], bool]]:
     drawn = {draw.var for draw in model.draws}
     reach = {}
     for draw in model.draws:
-        in_condition = [ref for ref in refs_in([S(draw.censored or 0)]) if ref != draw.target]
-        reach[draw.var] = {ref.var for ref in refs_in(inputs_of(draw)) + in_condition} & drawn
+        reach[draw.var] = variables_read([draw]) & drawn
     for middle in reach:
         for found in reach.values():
             if middle in found:
@@ -126,7 +135,6 @@ class _Run:
         exploring: bool,
     ) -> None:
         self.model, self.like, self.scene, self.rng, self.exploring = model, like, scene, rng, exploring
-        self.samplers = {b.name: sampler_of(model, b) for draw in model.draws for b in draw.branches}
         self.totals: Arrays = {}
         self.recorders: dict[str, Recorder] = {}
         for draw in model.draws:
@@ -175,7 +183,7 @@ class _Run:
     def require_finite(self, draws: list[Draw]) -> None:
         for draw in draws:
             with self._blaming(draw):
-                if not np.isfinite(self.scene.arrays[draw.var.name]).all():
+                if draw.exact is None and not np.isfinite(self.scene.arrays[draw.var.name]).all():
                     raise DataError("at these parameters its values grow beyond what a number can hold")
 
     def _draw(self, draw: Draw, members: Any) -> None:
@@ -201,7 +209,15 @@ class _Run:
         arguments = [scene.entries(held.value, held.axes, at) for held in branch.arguments]
         if branch.name == "Multinomial":
             arguments.append(self.totals[name][cells])
-        scene.arrays[name][cells] = self.samplers[branch.name](self.rng, at.shape, *arguments)
+        # A time that never comes can only be recorded as censored.
+        sampler = sampler_of(branch, not self.exploring and any(one.high.is_infinite for one in draw.intervals))
+        if draw.truncation and branch.family is not None:
+            cases = [[scene.value(part, at) for part in (one.condition, one.low, one.high)] for one in draw.truncation]
+            ends = (np.select([np.greater(case[0], 0) for case in cases], [case[n] for case in cases]) for n in (1, 2))
+            vectors = (np.broadcast_to(array, at.shape).ravel() for array in (*ends, *arguments))
+            scene.arrays[name][cells] = draw_within(branch, sampler, self.rng, *vectors).reshape(at.shape)
+        else:
+            scene.arrays[name][cells] = sampler(self.rng, at.shape, *arguments)
         if self.exploring and not (branch.continuous or draw.axes or branch.name == "Delta"):
             self._stray(draw, branch, at, cells)
 

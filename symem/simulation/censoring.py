@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from sympy import Expr
@@ -12,6 +13,7 @@ from ..model.checked import CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
+from .bounds import bounds_recorder
 from .evaluator import At, Scene
 
 # Turns the true values that were just drawn at some places into the recorded ones, in the scene.
@@ -20,11 +22,17 @@ Recorder = Callable[[At], None]
 
 def needs_recorded_values(draw: Draw) -> bool:
     """Whether the limits must be read from data, as the condition does not give them."""
-    return draw.censored is not None and draw.var not in variables(draw.censored)
+    return draw.exact is None and any(draw.var not in variables(one.condition) for one in draw.intervals)
 
 
 def recorder(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None, rng: np.random.Generator) -> Recorder:
     """Censor at the threshold in the condition, or else at times like those in the scene, which is not yet drawn."""
+    if draw.exact is not None:
+        return bounds_recorder(model, draw, scene)
+    if len(draw.intervals) > 1:
+        if all(map(needs_recorded_values, _sides(draw))):
+            raise DataError("it is censored on both sides by a status, so no limit is known for its other side")
+        return _in_turn([recorder(model, side, scene, seen, rng) for side in _sides(draw)])
     if needs_recorded_values(draw):
         return _by_status(model, draw, scene, seen, rng)
     limit = _threshold(draw)
@@ -35,6 +43,8 @@ def recorder(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None, 
 
 def lenient_recorder(draw: Draw, scene: Scene) -> Recorder:
     """For values that need only be possible: what cannot be cut at a threshold keeps its censored cells."""
+    if draw.exact is not None or len(draw.intervals) > 1:
+        return _in_turn([lenient_recorder(side, scene) for side in _sides(draw) if draw.exact is None])
     limit, name = _threshold(draw), draw.var.name
     if limit is not None:
         return _at_threshold(draw, scene, limit, strict=False)
@@ -46,6 +56,18 @@ def lenient_recorder(draw: Draw, scene: Scene) -> Recorder:
     def record(at: At) -> None:
         cells = _cells(draw, at)
         scene.arrays[name][cells] = np.where(censored[cells], before[cells], scene.arrays[name][cells])
+
+    return record
+
+
+def _sides(draw: Draw) -> list[Draw]:
+    return [replace(draw, intervals=(interval,)) for interval in draw.intervals]
+
+
+def _in_turn(recorders: list[Recorder]) -> Recorder:
+    def record(at: At) -> None:
+        for each in recorders:
+            each(at)
 
     return record
 
@@ -104,8 +126,10 @@ def _by_status(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None
 
     def record(at: At) -> None:
         values, cells = scene.arrays[name], _cells(draw, at)
-        cut = side * values[cells] > limits[cells]
-        values[cells] = np.where(cut, side * limits[cells], values[cells])
+        true = side * values[cells]
+        limit = np.where(np.isinf(true) & np.isinf(limits[cells]), times.max(), limits[cells])  # it never fails
+        cut = true >= limit if draw.intervals[0].closed else true > limit
+        values[cells] = np.where(cut, side * limit, values[cells])
         for status, mark in marks.items():
             changed = np.where(cut, mark.flat[censored.argmax()], mark.flat[censored.argmin()])
             scene.arrays[status][cells] = np.where(cut == censored[cells], mark[cells], changed)
@@ -117,7 +141,7 @@ def _statuses(model: CheckedModel, draw: Draw) -> list[str]:
     """The inputs that mark the censored cells. They are to be rewritten, so they must mean nothing else."""
     refs: list[Ref] = [ref for ref in refs_in([draw.censored]) if ref.var.role != "const"]
     others = [expr for other in model.draws for expr in inputs_of(other)]
-    others += [other.censored for other in model.draws if other is not draw and other.censored is not None]
+    others += [other.censored for other in model.draws if other.var != draw.var and other.censored is not None]
     for ref in refs:
         shared = any(ref.var in variables(expr) for expr in others) or ref.var.name == model.schema.by
         if ref.var.role != "input" or ref.positions != draw.target.positions or shared:

@@ -64,6 +64,7 @@ class Scene:
     def of(cls, data: Dataset, theta: Arrays) -> Scene:
         """The data, and the first of theta's values."""
         arrays = {name: as_declared(data, name, array) for name, array in data.arrays.items()}
+        arrays |= {f"seen:{name}": as_declared(data, name, seen) for name, seen in data.seen.items()}
         first = np.ones(data.sizes[data.schema.rows], bool) if data.first is None else data.first > 0
         return cls(arrays | {name: value[0] for name, value in theta.items()}, dict(data.sizes), data.levels, first)
 
@@ -193,8 +194,11 @@ def _position(expr: Expr) -> Reader:
 
 def _entry(ref: Ref) -> Reader:
     name, positions = ref.var.name, [_position(position) for position in ref.positions]
+    name = f"seen:{name}" if ref.var.role == "seen" else name
 
     def read(scene: Scene, at: At) -> Any:
+        if ref.var.role == "seen" and name not in scene.arrays:
+            return 1.0
         place = [position(scene, at) for position in positions]
         return scene.arrays[name][(at.positions[COPY], *place) if name in scene.copied else tuple(place)]
 

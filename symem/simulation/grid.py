@@ -7,6 +7,7 @@ halved until that changes its mass by less than a tolerance.
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _COUNTS = np.concatenate([np.arange(8.0), 2.0 ** np.arange(3, 54, 3)])
 _STEEPEST = 30.0  # a cell is given the mass of one that falls no further, as a peak may lie inside it
 _ROUNDS = 250
 _ARGUMENTS_AT_ONCE = 1000
+_TRIED_ARGUMENTS = 24
+MASS_TOLERANCE = 1e-4  # by which the mass of a density may differ from 1
 
 
 class ImproperDensity(DataError):
@@ -172,20 +175,39 @@ def total_mass(family: Family, arguments: list[Array], count: int) -> Array:
     return np.exp(_refined(Density(family, arguments, count), 1e-10)[1])
 
 
+@lru_cache(maxsize=64)
+def can_have_unit_mass(family: Family) -> bool:
+    """Whether a density's mass is 1 at two or more of some moderate arguments, and not just by chance at one."""
+    rng, count = np.random.default_rng(0), _TRIED_ARGUMENTS
+
+    def tried(domain: str) -> Array:
+        sizes = np.exp(rng.uniform(-1.2, 1.2, count))
+        whole, signed = np.ceil(3 * sizes), sizes * rng.choice([-1, 1], count)
+        return {"real": signed, "probability": sizes / (1 + sizes), "count": whole}.get(domain, sizes)
+
+    masses = total_mass(family, [tried(formal.var.domain) for formal in family.formals], count)
+    return bool(np.count_nonzero(np.abs(masses - 1) < MASS_TOLERANCE / 10) > 1)
+
+
 @np.errstate(all="ignore")
-def draw_numerically(family: Family, rng: np.random.Generator, shape: tuple[int, ...], *arguments: Any) -> Array:
-    """By inverting the distribution function. Equal arguments share one grid."""
+def draw_numerically(
+    family: Family, rng: np.random.Generator, shape: tuple[int, ...], *arguments: Any, defective: bool = False
+) -> Array:
+    """By inverting the distribution function. Equal arguments share one grid.
+
+    If it may be `defective`, a draw is infinite with the probability that the density's mass lacks of 1.
+    """
     table = np.stack([np.broadcast_to(value, shape).ravel() for value in (0.0, *arguments)], axis=1)
     distinct, owner = np.unique(table, axis=0, return_inverse=True)
     owner, values = owner.ravel(), np.empty(len(table))
     for start in range(0, len(distinct), _ARGUMENTS_AT_ONCE):
         part = distinct[start : start + _ARGUMENTS_AT_ONCE]
         wanted = (owner >= start) & (owner < start + len(part))
-        values[wanted] = _inverted(Density(family, list(part.T[1:]), len(part)), owner[wanted] - start, rng)
+        values[wanted] = _inverted(Density(family, list(part.T[1:]), len(part)), owner[wanted] - start, rng, defective)
     return values.reshape(shape)
 
 
-def _inverted(density: Density, owner: Array, rng: np.random.Generator) -> Array:
+def _inverted(density: Density, owner: Array, rng: np.random.Generator, defective: bool) -> Array:
     cells, totals = _refined(density, 2e-5 if density.count > 50 else 1e-7)
     if not np.isfinite(totals).all():
         values = ", ".join(f"{argument[np.argmin(np.isfinite(totals))]:g}" for argument in density.arguments)
@@ -200,4 +222,6 @@ def _inverted(density: Density, owner: Array, rng: np.random.Generator) -> Array
     u = np.where(rising, cells.right - distance, cells.left + distance)
     u = np.minimum(np.floor(u), cells.right - 1) if density.discrete else u
     u = np.where(np.isfinite(density.height(u, owner)), u, np.where(rising, cells.right, cells.left))
-    return density.point(u, owner)[0]
+    mass = np.exp(totals[owner])
+    never = (mass < 1 - 10 * MASS_TOLERANCE) & (rng.random(len(owner)) > mass) if defective else False
+    return np.where(never, np.inf, density.point(u, owner)[0])

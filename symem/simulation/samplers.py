@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from ..model.checked import Branch, CheckedModel
+from ..algebra.nodes import Both, Less, Not, Var
+from ..model.checked import Branch
 from ..runtime.schema import Array
 from .grid import draw_numerically
 
@@ -17,14 +20,34 @@ from .grid import draw_numerically
 Sampler = Callable[..., Any]
 Shape = tuple[int, ...]
 
+_REJECTIONS = 30
 _TINY, _ALMOST_ONE = np.finfo(float).tiny, np.nextafter(1.0, 0.0)
 
 
-def sampler_of(model: CheckedModel, branch: Branch) -> Sampler:
-    """A Multinomial's also takes the totals, as its last argument."""
-    if branch.family is not None and (branch.family in model.densities or branch.name not in _SAMPLERS):
-        return partial(draw_numerically, branch.family)
+def sampler_of(branch: Branch, defective: bool = False) -> Sampler:
+    """A Multinomial's also takes the totals, as its last argument. `defective` is that of `draw_numerically`."""
+    if branch.family is not None and not (branch.family.built_in and branch.name in _SAMPLERS):
+        return partial(draw_numerically, branch.family, defective=defective)
     return _SAMPLERS[branch.name]
+
+
+def draw_within(branch: Branch, sampler: Sampler, rng: Generator, low: Array, high: Array, *arguments: Array) -> Array:
+    """A draw from low to high for each entry of these vectors: by rejection, or where that is slow, numerically."""
+    values, left = np.empty(len(low)), np.arange(len(low))
+    for _ in range(_REJECTIONS):
+        values[left] = sampler(rng, left.shape, *(argument[left] for argument in arguments))
+        left = left[(values[left] < low[left]) | (values[left] > high[left])]
+        if not len(left):
+            return values
+    assert branch.family is not None
+    x, ends = branch.family.x, [Var(f"#{end}", "formal", ()).at() for end in ("low", "high")]
+    for kind in sorted({*zip(np.isfinite(low[left]), np.isfinite(high[left]), strict=True)}):
+        alike = left[(np.isfinite(low[left]) == kind[0]) & (np.isfinite(high[left]) == kind[1])]
+        support = Both(branch.family.support, *compress((Not(Less(x, ends[0])), Not(Less(ends[1], x))), kind))
+        family = replace(branch.family, formals=(*branch.family.formals, *compress(ends, kind)), support=support)
+        given = (array[alike] for array in (*arguments, *compress((low, high), kind)))
+        values[alike] = draw_numerically(family, rng, alike.shape, *given)
+    return values
 
 
 def _positive(sampler: Sampler) -> Sampler:

@@ -44,10 +44,12 @@ def mass_of(branch: Branch, low: Expr, high: Expr) -> Mass:
     assert branch.family is not None
     ends = {end: value for end, value in ((_LOW, low), (_HIGH, high)) if value not in (-oo, oo)}
     first, last = support_of(branch.family)
+    # With several arguments, the derivatives of a written-out complement grow long.
+    short = sum(formal.var.domain != "count" for formal in branch.family.formals) <= 1
     if branch.family.is_discrete and (point := _only_value(low, high, first, last)) is not None:
         mass = Mass(branch.family.log_density.xreplace({branch.family.x: point}), point)
-    elif branch.family.is_discrete and high == oo and low.is_number and low == first + 1:
-        mass = _of_counts(branch, log(1 - exp(branch.family.log_density.xreplace({branch.family.x: first}))))
+    elif short and (complement := all_but_first(branch.family, low, high)) is not None:
+        mass = _of_counts(branch, complement)
     else:
         shape = (_LOW if _LOW in ends else -oo, _HIGH if _HIGH in ends else oo)
         mass = _of_family(branch.family, *shape)
@@ -55,6 +57,14 @@ def mass_of(branch: Branch, low: Expr, high: Expr) -> Mass:
     parts = (mass.log_probability, mass.mean, mass.variance)
     values = [None if part is None else applied(S(part), branch, S.Zero).xreplace(ends) for part in parts]
     return Mass(*values)
+
+
+def all_but_first(family: Family, low: Expr, high: Expr) -> Expr | None:
+    """log(1 - P(first)), if the interval holds every count of a family but its first."""
+    first = support_of(family)[0]
+    if family.is_discrete and high == oo and low.is_number and low == first + 1:
+        return log(1 - exp(family.log_density.xreplace({family.x: first})))
+    return None
 
 
 def _only_value(low: Expr, high: Expr, first: Expr, last: Expr) -> Expr | None:
@@ -96,12 +106,17 @@ def _of_family(family: Family, low: Expr, high: Expr) -> Mass:
         return Mass(slope * start + log(1 - exp(slope * width)), start + width * ExponentialHeadMean(-slope * width))
     if (low, high) == (-oo, oo):
         return Mass(S.Zero)
-    known = None if family.is_discrete else _by_tails(family, low, high)
-    return Mass(LogMass(Symbol(family.name), Tuple(), low, high, *family.formals) if known is None else known)
+    known = by_tails(family, low, high)
+    # A difference of two tails is written out only when it is lowered, as its derivatives grow long.
+    if known is None or (low != -oo and high != oo and not isinstance(known, LogNormalBetween)):
+        return Mass(LogMass(Symbol(family.name), Tuple(), low, high, *family.formals))
+    return Mass(known)
 
 
-def _by_tails(family: Family, low: Expr, high: Expr) -> Expr | None:
+def by_tails(family: Family, low: Expr, high: Expr) -> Expr | None:
     """From a formula for log P(X > x) or for log P(X < x), that of the interval's own side first."""
+    if family.is_discrete:
+        return None
     for upper in (True, False) if low != -oo else (False, True):
         tail = family.log_survival if upper else family.log_cdf
         if tail is None and (tail := elementary_tail(family, upper)) is None:

@@ -12,7 +12,7 @@ import numpy as np
 from ...model.checked import Branch, CheckedModel, Draw
 from ...runtime.schema import Array
 from ...simulation.evaluator import At, Scene
-from ...simulation.grid import total_mass
+from ...simulation.grid import can_have_unit_mass, total_mass
 from .report import Finding
 
 _PLACES = 6
@@ -41,7 +41,13 @@ def density_findings(model: CheckedModel, scene: Scene) -> Iterator[Finding]:
 def _masses(draw: Draw, branch: Branch, scene: Scene, spots: list[At]) -> Array:
     if branch.family is not None:
         arguments = [np.array([scene.value(held.value, at) for at in spots], float) for held in branch.arguments]
-        return total_mass(branch.family, arguments, len(spots))
+        masses = total_mass(branch.family, arguments, len(spots))
+        # A density with a cured share falls short of 1 at some arguments only.
+        return (
+            np.where(masses > 0, np.maximum(masses, 1), masses)
+            if not branch.family.built_in and can_have_unit_mass(branch.family)
+            else masses
+        )
     if branch.continuous:
         return np.array([_ratio_to_scipy(draw, branch, scene, at) for at in spots])
     if not draw.axes:

@@ -18,6 +18,7 @@ from ...runtime.schema import Array, Arrays, Fix
 from ...simulation.ancestral import draw_variables, with_values
 from ...simulation.evaluator import Scene, as_stored
 from ...simulation.grid import ImproperDensity
+from .bounds import with_bounds_in_order, with_events_holding
 from .brute_force import MOST_POINTS, is_within_reach
 from .densities import density_findings
 from .identities import Identities
@@ -52,8 +53,11 @@ def check_derivation(
                 model.schema.name, {}, (Finding("density", "each density has mass 1", 1, 0, str(error)),)
             )
         derivation = derive(model, fixes, gaps_of(trial.data)) if gaps else derivation
-        completed = {draw.var.name for draw in derivation.draws if derivation.is_imputed(draw)}
-        joint = Joint(model, trial.data, completed)
+        hidden = [
+            {var.name for stage in derivation.stages if stage.method == method for var in stage.latents}
+            for method in ("truncation", "lost_draws")
+        ]
+        joint = Joint(model, trial.data, *hidden)
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
         integrals = (s for s in derivation.stages if any(v.role == "latent" and v.of is None for v in s.latents))
         gaussian = all(stage.family == "Normal" for stage in integrals)
@@ -93,8 +97,10 @@ def _trial(
         drawn_at = invented_theta(layout, rng, attempt)
         theta = {name: value + random_move(layout, drawn_at, name, rng) / 2 for name, value in drawn_at.items()}
         try:
+            like = with_bounds_in_order(model, like, rng)
             # Straying draws reach the branches and levels that a short honest sample would miss.
             truth, _ = (draw_variables(model, like, at, rng, _MULTINOMIAL_TOTAL, True) for at in (drawn_at, theta))
+            truth = with_events_holding(model, like, truth, rng)
         except DataError as error:
             failure = error
             if isinstance(error, ImproperDensity) and attempt > 10:

@@ -87,7 +87,12 @@ def _has_exact_margin(fitted: Fitted, variable: Variable) -> bool:
     draw = draw_of(fitted.model, variable.name)
     separable = not variable.joint or variable.family == "MultivariateNormal"
     unmixed = variable.domain in ("count", "binary", "level") or is_continuous(fitted.model, variable.name)
-    return separable and unmixed and all(other.censored is None for other in (draw, *fitted.model.draws))
+    return (
+        separable
+        and unmixed
+        and not fitted.model.events
+        and all(other.censored is None for other in (draw, *fitted.model.draws))
+    )
 
 
 def _histogram(fitted: Fitted, column: Column) -> Histogram:

@@ -1,0 +1,81 @@
+"""Made-up inputs that suit a model's bounds and known conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from sympy import Expr, S
+
+from ...algebra.nodes import Both, Ref, has_role
+from ...model.checked import CheckedModel, Draw
+from ...model.draws import inputs_of
+from ...model.intervals import contains
+from ...model.reading import refs_in
+from ...runtime.data.dataset import Dataset
+from ...runtime.domains.registry import entry_bounds
+from ...runtime.errors import DataError
+from ...runtime.schema import Arrays
+from ...simulation.evaluator import At, Scene, as_stored
+
+_TRIES = 300
+
+
+def with_bounds_in_order(model: CheckedModel, like: Dataset, rng: np.random.Generator) -> Dataset:
+    """With other inputs where a lower bound is above the upper, or where a value is censored on both sides."""
+    scene = Scene.of(like, {})
+    for draw in (draw for draw in model.draws if draw.intervals or draw.truncation):
+        needs = (S(need) for need, _ in draw.branches[0].needs)
+        _meet(
+            draw,
+            Both(*(need for need in needs if not has_role(need, "param", "latent", "observed"))),
+            scene,
+            set(),
+            rng,
+        )
+    inputs = like.schema.having("input")
+    return replace(like, arrays=like.arrays | {v.name: as_stored(like, v.name, scene.arrays[v.name]) for v in inputs})
+
+
+def with_events_holding(model: CheckedModel, like: Dataset, truth: Arrays, rng: np.random.Generator) -> Arrays:
+    """The drawn values, with other inputs where a known condition fails, or a value is not between its bounds."""
+    scene = Scene.of(like, {})
+    scene.arrays |= truth
+    kept = {ref.var.name for draw in model.draws for ref in refs_in(inputs_of(draw))}
+    for draw, condition in _events(model):
+        _meet(draw, condition, scene, kept, rng)
+    return {name: scene.arrays[name] for name in truth}
+
+
+def _events(model: CheckedModel) -> Iterator[tuple[Draw, Expr]]:
+    yield from ((draw, contains(draw.intervals[0], draw.target)) for draw in model.draws if draw.exact is not None)
+    yield from ((event, S(event.branches[0].support)) for event in model.events)
+
+
+def _meet(draw: Draw, condition: Expr, scene: Scene, kept: set[str], rng: np.random.Generator) -> None:
+    """Draw the inputs of each place again until a condition holds there, near the values that they are compared with."""
+    refs = refs_in([condition])
+    own = [ref for ref in refs if ref.var.role == "input" and ref.var.name not in kept and _is_on_plate(ref, draw)]
+    if not own:
+        return
+    compared = [np.ravel(scene.arrays[ref.var.name]) for ref in refs if ref.var.role != "seen" and not ref.var.of]
+    pool, at = np.concatenate([np.arange(3.0), *compared]), At().spanning(draw.plates, scene.sizes)
+    for _ in range(_TRIES):
+        failing = ~np.broadcast_to(scene.value(condition, at) > 0, at.shape)
+        if not failing.any():
+            return
+        for var in (ref.var for ref in own):
+            cells = scene.arrays[var.name]
+            new = rng.choice(pool, cells.shape) + rng.normal(size=cells.shape) * rng.choice([0.1, 1.0], cells.shape)
+            new = rng.integers(scene.sizes[var.of], size=cells.shape) if var.of else new
+            new = np.rint(new).astype(cells.dtype) if var.domain in ("count", "binary", "level") else new
+            low, high = entry_bounds(var.domain)
+            fails = failing if failing.shape == cells.shape else failing.reshape(len(cells), -1).any(axis=1)
+            fails = fails.reshape(fails.shape + (1,) * (cells.ndim - fails.ndim))
+            scene.arrays[var.name] = np.where(fails & (low <= new) & (new <= high), new, cells)
+    raise DataError("no made-up inputs meet its bounds and known conditions")
+
+
+def _is_on_plate(ref: Ref, draw: Draw) -> bool:
+    return ref.positions[:1] == draw.plates[:1]
