@@ -36,7 +36,7 @@ def require_unit_mass(model: CheckedModel, data: Dataset, theta: Arrays, fitted:
     for latent in data.schema.having("latent"):  # any value will do
         shape = [data.sizes[dim] for dim in latent.dims]
         scene.arrays[latent.name] = np.broadcast_to(0 if latent.of else 0.5, shape)
-    for draw, branch in ((draw, branch) for draw in model.draws for branch in draw.branches):
+    for draw, branch in ((one, each) for one in model.draws for each in one.branches):
         if branch.family is None or branch.family.built_in:
             continue
         proper = can_have_unit_mass(branch.family)

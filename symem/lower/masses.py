@@ -1,4 +1,4 @@
-"""The probability of an interval, from its tails, from incomplete gamma and beta functions, or else by numerical integration."""
+"""The probability of an interval, by its tails, by incomplete gamma and beta functions, or by quadrature."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from .evaluator import At, Scene
 
 
 def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Callable[[At], None]:
-    """Put each new value between two of its row's old bounds. These are fixed before it is drawn, so tell nothing of it.
+    """Put each new value between two of its row's old bounds. These were fixed before the draw, so tell nothing of it.
 
     Where the data's intervals do not overlap, as in a table of classes, every row has all their bounds.
     """
@@ -29,7 +29,8 @@ def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Callable[[
     low, high = (np.ceil(low) - step, np.floor(high) + step) if step else (low, high)
     classes = _classes(low, high)
     for name in names:
-        scene.arrays[name], scene.arrays[f"seen:{name}"] = scene.arrays[name].copy(), np.ones(low.shape)
+        seen = np.ones(low.shape) * scene.arrays.get(f"seen:{name}", 1)
+        scene.arrays |= {name: scene.arrays[name].copy(), f"seen:{name}": seen}
 
     def record(at: At) -> None:
         cells = tuple(at.positions[index] for index in draw.plates)

@@ -1,12 +1,14 @@
 """How a collapsed component is recognised: a nudge of the data, far below its resolution, moves its log-density."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from sympy import Add, Expr, Mul
 
 from ...algebra.calculus import degree, gradient
-from ...algebra.nodes import Index, Var, conjuncts, fresh, variables
+from ...algebra.nodes import Index, Ref, Var, conjuncts, fresh, variables
 from ...model.checked import Branch, Draw
+from ...model.cuts import is_piece
 from ..derivation import Probe
 from ..joint.terms import Term
 from .posterior import Posterior
@@ -17,11 +19,12 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
     branches: dict[int, list[Term]] = {}
     for term in posterior.joint.terms:
         used = variables(term.body)
-        relevant = term.draw.var.role == "observed" and term.draw.var in used and not used.isdisjoint(estimated)
+        value = _as_recorded(term.draw).var
+        relevant = value.role in ("observed", "input") and value in used and not used.isdisjoint(estimated)
         if relevant and term.branch is not None and term.branch.continuous:
             branches.setdefault(id(term.branch), []).append(term)
     for terms in branches.values():
-        draw, branch = terms[0].draw, terms[0].branch
+        draw, branch = _as_recorded(terms[0].draw), terms[0].branch
         assert branch is not None
         if draw.axes and any(degree(term.body, [draw.var]) > 2 for term in terms):
             continue
@@ -29,10 +32,19 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
         changes = [Mul(*term.guards, _change(draw, branch, term.body, columns)) for term in terms]
         guard = Mul(*conjuncts(posterior.joint.local(branch.guard)))
         # Nodes are no components: one far in a tail may have almost no mass.
-        states = tuple(s for s in posterior.joint.states_in(guard, *changes) if posterior.joint.states[s].discrete)
+        owners = posterior.joint.states
+        states = tuple(
+            s for s in posterior.joint.states_in(guard, *changes) if owners[s].discrete and not is_piece(owners[s].var)
+        )
         keep = (*states, *draw.plates[:-1])
         change = Add(*(posterior.over_data(change, draw.plates, keep) for change in changes))
         yield Probe(draw, states, columns, change, posterior.over_data(guard, draw.plates, keep))
+
+
+def _as_recorded(draw: Draw) -> Draw:
+    """An exact value of a variable that is censored between bounds is recorded as its lower bound."""
+    is_column = isinstance(draw.exact, Ref) and draw.exact.positions == draw.target.positions
+    return replace(draw, target=draw.exact) if is_column else draw
 
 
 def _change(draw: Draw, branch: Branch, body: Expr, columns: tuple[Index, ...]) -> Expr:

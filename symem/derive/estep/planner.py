@@ -24,6 +24,7 @@ from ..plates import Place, Plates
 from .buckets import Bucket, Declined, Elimination, Method, Potential
 from .methods.conjugate import conjugate
 from .methods.coupled import coupled_gaussian
+from .methods.cut_normal import cut_normal
 from .methods.enumeration import enumeration
 from .methods.forward_backward import forward_backward
 from .methods.gaussian import gaussian
@@ -33,6 +34,7 @@ from .methods.quadrature import quadrature, use_nodes
 from .methods.truncation import truncation
 
 METHODS: tuple[Method, ...] = (coupled_gaussian, enumeration, forward_backward, gaussian, kalman, conjugate, quadrature)
+CUT_METHODS: tuple[Method, ...] = (cut_normal, quadrature)  # those that keep to the interval of a cut latent
 
 Answer = TypeVar("Answer")
 
@@ -68,12 +70,20 @@ class Plan:
             states = joint.states_in(*(term.expr for term in joint.terms if term.draw is draw))
             own = [latent.state() for latent in joint.latents if latent.draw is draw and latent.enumerated]
             self.potentials.append(Potential(draw.plates, S.Zero, frozenset([*states, *own]), draw))
-        self._left = sorted(joint.latents, key=self._rank)
+        self._left = sorted((latent for latent in joint.latents if not latent.unread), key=self._rank)
         for latent in self._left:
             self._check_support(latent)
+        self._place_parents_of_unread()
         while self._left:
             self._eliminate(self._next_bucket())
         self.steps += map(truncation, joint.truncations)
+
+    def _place_parents_of_unread(self) -> None:
+        """The moments of a latent in an interval are not linear in its arguments, so these go on nodes."""
+        draws = [latent.draw for latent in self.joint.latents if latent.unread]
+        for potential in (one for one in self.potentials if any(one.origin is draw for draw in draws)):
+            for other in (other for other in self._held_by(potential) if not (other.enumerated or other.shared)):
+                use_nodes(other)
 
     def _rank(self, latent: Latent) -> tuple[int, int, int]:
         kind = 2 + latent.lagged if latent.discrete else int(latent.numeric)
@@ -98,6 +108,11 @@ class Plan:
         pairs = zip(self.potentials, held, strict=True)
         potentials = tuple(potential for potential, others in pairs if not set(latents).isdisjoint(others))
         states = frozenset().union(*(potential.states for potential in potentials))
+        states |= {
+            *self.joint.states_in(
+                *(part for one in latents for cut in one.intervals for part in (cut.condition, cut.low, cut.high))
+            )
+        }
         given = tuple(state for state, owner in self.joint.states.items() if state in states and owner not in latents)
         return Bucket(tuple(latents), potentials, given, self.joint.plates, self.joint.states, unit)
 
@@ -127,7 +142,12 @@ class Plan:
             if not set(other.place[:-1]) <= set(bucket.place):
                 self._join(other)
             if not other.enumerated:
-                if other.place[-1] == bucket.place[-1] and len(bucket.place) > 1 and is_quadratic(bucket):
+                if (
+                    other.place[-1] == bucket.place[-1]
+                    and len(bucket.place) > 1
+                    and is_quadratic(bucket)
+                    and not head.intervals
+                ):
                     self._join(head)
                 self._refuse(use_nodes(other).reason, bucket, other)
             if bucket.sequential and other.place[-1] == bucket.place[-1]:
@@ -157,7 +177,7 @@ class Plan:
 
     def _eliminate(self, bucket: Bucket) -> None:
         reasons = []
-        for method in METHODS:
+        for method in CUT_METHODS if any(latent.intervals for latent in bucket.latents) else METHODS:
             step = method(bucket)
             if not isinstance(step, Declined):
                 self.steps.append(step)

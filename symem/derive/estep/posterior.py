@@ -133,6 +133,8 @@ class Posterior:
             return Summary(latent.var, (value, *entry), {"probability": summed(self.expected(is_value, place))})
         if latent.numeric:
             centre, spread = self.joint.local(latent.own), S.Zero
+        elif latent.unread:
+            centre, spread = self.joint.moments(latent)
         else:
             centre, spread = next(s.moments[latent.var] for s in self.plan.steps if latent.var in s.moments)
         states = self.joint.states_in(centre, spread)

@@ -34,7 +34,7 @@ from ...model.draws import inputs_of
 from ...model.intervals import applied, at_most, holds_nothing, intersection, less, on_support, outside, support_of
 from ...model.needs import alternatives
 from ..stage import Definition
-from .latents import Choices, Latent, ends_of
+from .latents import Latent, ends_of
 from .masses import Mass, mass_of, moments_of
 
 Case = tuple[Interval, Mass]
@@ -210,7 +210,7 @@ def is_unread(draw: Draw, draws: Sequence[Draw]) -> bool:
     return bool(draw.intervals) and scalar and all(draw.var not in variables(S(expr)) for expr in read)
 
 
-def confined(latents: list[Latent], choices: Choices) -> list[Latent]:
+def confined(latents: list[Latent], draws: Sequence[Draw]) -> list[Latent]:
     """The latents, with the intervals of each that is cut: within its domain, not empty, and in the stand-ins."""
     discrete: dict[Var, Callable[..., Expr]] = {latent.var: latent.read for latent in latents if latent.discrete}
 
@@ -221,6 +221,8 @@ def confined(latents: list[Latent], choices: Choices) -> list[Latent]:
             parts = (Both(one.condition, less(one.low, one.high)), one.low, one.high)
             yield Interval(*(replace_entries(S(part).xreplace(own), discrete) for part in parts))
 
-    for latent in (latent for latent in latents if latent.draw.is_cut):
-        choices.numeric.setdefault(latent.var, ())
-    return [replace(one, intervals=tuple(intervals_of(one))) if one.draw.is_cut else one for one in latents]
+    latents = [replace(one, unread=True) if is_unread(one.draw, draws) else one for one in latents]
+    return [
+        replace(one, intervals=tuple(intervals_of(one))) if one.draw.is_cut and not one.unread else one
+        for one in latents
+    ]

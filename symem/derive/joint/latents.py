@@ -49,6 +49,7 @@ class Latent:
     choices: Choices
     detours: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
     intervals: tuple[Interval, ...] = ()  # to which it is confined, at `place` and `entry` and in the stand-ins
+    unread: bool = False  # no statement reads it, so it is integrated as a censored value is, with no bucket
 
     @property
     def shared(self) -> bool:

@@ -34,7 +34,7 @@ from ..derivation import Gaps, Stack
 from ..plates import Plates, array
 from ..stage import Definition
 from .barrier import log_slack
-from .censoring import Imputed, Intervals, at_recorded, confined, is_unread, moment_in
+from .censoring import Imputed, Intervals, at_recorded, confined, moment_in
 from .latents import Choices, Latent, latent_of
 from .stacking import stacked
 from .terms import Term, split
@@ -60,9 +60,7 @@ class Joint:
         self.draws = [plates.standard(draw) for draw in cut_draws(model, gaps.missing)]
         uses = [part for d in self.draws for e in expressions_of(d) for part in parts_of(e) if isinstance(part, Ref)]
         self.latents = [latent_of(draw, uses, choices) for draw in self.draws if draw.var.role == "latent"]
-        # One that lies in an interval and that nothing reads is integrated as a censored value is, with no bucket.
-        self.unread = [latent for latent in self.latents if is_unread(latent.draw, self.draws)]
-        self.latents = confined([latent for latent in self.latents if latent not in self.unread], choices)
+        self.latents = confined(self.latents, self.draws)
         self._stand_ins = {latent.var: latent.stand_in for latent in self.latents}
         self.states = {
             latent.state(previous): latent
@@ -126,7 +124,7 @@ class Joint:
         for branch in draw.branches:
             log_density = replace_entries(S(branch.log_density), dict(completed))
             self._add_branch(draw, at_recorded(draw, replace(branch, log_density=log_density)), mask)
-        for latent in (latent for latent in self.latents if latent.draw is draw and draw.is_cut):
+        for latent in (latent for latent in self.latents if latent.draw is draw and latent.intervals):
             somewhere = for_all(either(*(interval.condition for interval in latent.intervals)), *latent.axes)
             self.terms += self._terms(draw, Not(somewhere), IMPOSSIBLE)
 
@@ -152,7 +150,7 @@ class Joint:
                     [] if has_role(slack, "unknown", "before") else [Term(draw.plates, (mask,), slack, draw)]
                 )
         # A cut latent that others read keeps its whole density, and its stage keeps to the intervals.
-        whole = any(latent.draw is draw for latent in self.latents)
+        whole = any(latent.draw is draw and not latent.unread for latent in self.latents)
         exact = S.One if whole or draw.censored is None else S.Zero if draw.is_cut else Not(draw.censored)
         self.terms += self._terms(draw, Both(branch.guard, exact, Not(branch.support)), IMPOSSIBLE, mask)
         density = self._terms(draw, Both(branch.guard, Within(branch.support), exact), branch.log_density, mask)

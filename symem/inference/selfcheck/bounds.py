@@ -54,7 +54,7 @@ def _events(model: CheckedModel) -> Iterator[tuple[Draw, Expr]]:
 
 
 def _meet(draw: Draw, condition: Expr, scene: Scene, kept: set[str], rng: np.random.Generator) -> None:
-    """Draw the inputs of each place again until a condition holds there, near the values that they are compared with."""
+    """Draw the inputs of each place again until a condition holds there, near what they are compared with."""
     refs = refs_in([condition])
     own = [ref for ref in refs if ref.var.role == "input" and ref.var.name not in kept and _is_on_plate(ref, draw)]
     if not own:

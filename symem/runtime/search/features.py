@@ -102,7 +102,7 @@ def _coded(data: Dataset, variable: Variable, values: Array, seen: Array | None)
             block = np.where(seen[:, None, members] > 0, block, np.nan)
         return block.reshape(-1, block.shape[-1]).astype(float, copy=False)
 
-    return _Columns(read, variable.role == "observed", variable.domain in ("level", "binary"))
+    return _Columns(read, variable.role == "observed" or variable.bound, variable.domain in ("level", "binary"))
 
 
 def _group_means(points: Points, group: Array, count: int) -> list[_Columns]:

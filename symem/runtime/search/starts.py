@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..passes.extents import dense_entries
-from ..schema import Array, Arrays, is_sound
+from ..schema import Array, Arrays, Variable, is_sound
 from .data_scales import DataScales
 from .partitions import is_random_turn
 from .seeds import Seeder
@@ -188,7 +188,7 @@ class Starter:
     @cached_property
     def _observed_numbers(self) -> Array:
         data = self.engine.data
-        arrays = [data.arrays[v.name] for v in data.schema.having("observed") if v.domain != "level"]
+        arrays = [data.arrays[v.name] for v in data.schema.variables.values() if _role(v) == "observed"]
         return np.concatenate([np.empty(0), *(array.flat[:: 1 + array.size // 1000] for array in arrays)])
 
     @cached_property
@@ -198,5 +198,10 @@ class Starter:
     def _largest(self, role: str) -> float:
         """The size of the numbers in the inputs, or in the observations."""
         data = self.engine.data
-        arrays = [data.arrays[v.name] for v in data.schema.having(role) if v.domain != "level"]
+        arrays = [data.arrays[v.name] for v in data.schema.variables.values() if _role(v) == role]
         return max((float(max(array.max(), -array.min())) for array in arrays if array.size), default=1.0) or 1.0
+
+
+def _role(variable: Variable) -> str:
+    """That of a variable's numbers. Bounds are on the scale of what is observed."""
+    return "" if variable.domain == "level" else "observed" if variable.bound else variable.role
