@@ -27,7 +27,7 @@ def model_fragment(model: CheckedModel) -> str:
 
 
 def fit_fragment(result: Result, schema: Schema) -> str:
-    title, *lines = summary_lines(result)
+    title, *lines = summary_lines(result, schema)
     summary = tag("p", tag("strong", title), ((tag("br"), line) for line in lines))
     return fragment(summary, tables_html(estimate_grids(result, schema)), warnings_html(result["warnings"]))
 

@@ -31,7 +31,7 @@ def estimates_text(result: Result, schema: Schema) -> str:
     for table in estimate_tables(result, schema):
         console.print()
         console.print(table)
-    return "\n".join([*map(printable, summary_lines(result)), *map(str.rstrip, sink.getvalue().splitlines())])
+    return "\n".join([*map(printable, summary_lines(result, schema)), *map(str.rstrip, sink.getvalue().splitlines())])
 
 
 def estimate_tables(result: Result, schema: Schema) -> Iterator[Table]:
@@ -39,14 +39,17 @@ def estimate_tables(result: Result, schema: Schema) -> Iterator[Table]:
     yield from (_error_tables if result.get("stderr") else _tables)(result, schema)
 
 
-def summary_lines(result: Result) -> Iterator[str]:
+def summary_lines(result: Result, schema: Schema) -> Iterator[str]:
     yield f"{result['name']}: " + ", ".join(f"{dim} = {size}" for dim, size in result["dims"].items())
     objective, count = result["trace"][-1], result["n_iter"]
     has_prior = not math.isclose(objective, result["loglik"], rel_tol=1e-8, abs_tol=1e-8)
-    heights = f"log-likelihood {result['loglik']:.4f}" + (f" ({objective:.4f} with the log prior)" * has_prior)
+    kind = "restricted " * any(latent.family == "Flat" for latent in schema.having("latent"))
+    heights = kind + f"log-likelihood {result['loglik']:.4f}" + (f" ({objective:.4f} with the log prior)" * has_prior)
     yield f"{heights}, {'converged' if result['converged'] else 'stopped'} after {count} iteration{'s' * (count != 1)}"
     count = result["n_params"]
     yield f"{count} parameter{'s' * (count != 1)}, AIC {result['aic']:.4f}, BIC {result['bic']:.4f}"
+    if plate := result.get("weights_repeat"):
+        yield f"a weight repeats its {'row within the groups' if plate == schema.rows else f'whole {plate}'}"
     starts = result["starts"]
     if len(starts) > 1:
         reached = [s["objective"] is not None and s["objective"] >= objective - _SAME_OBJECTIVE for s in starts]

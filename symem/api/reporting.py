@@ -38,7 +38,7 @@ _IMAGE_FORMATS = ("png", "svg", "pdf")
 def report_html(result: Result, fitted: plots.Fitted) -> str:
     checked, result = fitted.model, result | _assessed(result, fitted)
     derivation = derive(checked, fixes=fitted.engine.fixes)
-    sizes, *rest = summary_lines(result)
+    sizes, *rest = summary_lines(result, fitted.schema)
     summary = [sizes.removeprefix(f"{result['name']}: "), *rest]
     charts = plots.charts(plots.Estimates(checked, result), fitted)
     return report_page(derivation, result, summary, estimate_grids(result, checked.schema), charts)

@@ -18,6 +18,7 @@ from ..backends import build_engine
 from ..data import ReadOptions, load_dataset
 from ..data.table import READ_KEYWORDS
 from ..inference import comparison
+from ..inference.flat_parts import have_one_flat_part
 from ..inference.resampling import written_out
 from ..runtime.errors import OptionError, SymemError
 from ..runtime.search.options import SearchOptions, require_whole
@@ -244,6 +245,12 @@ def _cautions(entries: list[_Entry]) -> Iterator[tuple[str, str]]:
     datasets = [entry.candidate.data for entry in entries if entry.candidate]
     if not all(comparison.explains_the_same(datasets[0], other) for other in datasets):
         yield "not_comparable", "these models explain different columns, so their likelihoods cannot be compared"
+    elif not have_one_flat_part([entry.candidate for entry in entries if entry.candidate]):
+        yield (
+            "not_comparable",
+            "these models integrate out different Flat() latents, so their restricted likelihoods, AIC and BIC cannot "
+            "be compared. To choose among coefficients, declare them as parameters",
+        )
     of_the_data = dict.fromkeys(caution for data in datasets for caution in data.cautions)
     yield from of_the_data
     for record in (entry.record for entry in entries):

@@ -175,3 +175,4 @@ class Acceleration:
     scaled: Mapping[Var, str]  # the latents that are multiplied: by `one` number, one for `each` entry, or a `matrix`
     moved: Mapping[Var, Var]  # for an array that Q reads, the one that takes its place
     solve: Solve  # which gives those
+    wholes: tuple[Var, ...]  # the mean, covariance, precision and shift of all the latents together

@@ -90,6 +90,17 @@ def faults_in_values(layout: Layout, theta: Arrays) -> Iterator[str]:
             yield clause
 
 
+def improper_words(data: Dataset) -> str | None:
+    """A clause about the flat latents, if there are any, for a likelihood that is not finite."""
+    names = [repr(latent.name) for latent in data.schema.having("latent") if latent.family == "Flat"]
+    return (
+        f"the data do not determine every entry of the flat {', '.join(names)}, so there is no posterior. Look for "
+        "collinear inputs, a level with no rows, or an intercept beside an effect for every level"
+        if names
+        else None
+    )
+
+
 def impossible_unit(data: Dataset, evidence: Array) -> tuple[str, bool] | None:
     """A clause about the first row or group whose log-probability is not sound, and whether that is just log 0."""
     bad = np.flatnonzero(~is_sound(evidence))

@@ -14,7 +14,15 @@ from .arrays.sharing import Mapper
 from .data.dataset import Dataset
 from .data.sampling import sample_of
 from .data.tiles import can_be_cut
-from .diagnosis import collapse_words, faults_in_values, first_fault, impossible_unit, nudge_sizes, require_possible
+from .diagnosis import (
+    collapse_words,
+    faults_in_values,
+    first_fault,
+    impossible_unit,
+    improper_words,
+    nudge_sizes,
+    require_possible,
+)
 from .mstep.blocks import Blocks, MStep, as_params
 from .parameters.layout import Layout
 from .passes.extents import first_rule, quadrature_rules
@@ -225,7 +233,7 @@ class Engine:
         if unit is None:
             return "the prior's density is 0 or unbounded at these parameters"
         value = next(faults_in_values(self.layout, theta), None)
-        return (unit[0] if unit[1] and value is None else None) or value or need or unit[0]
+        return (unit[0] if unit[1] and value is None else None) or value or need or improper_words(self.data) or unit[0]
 
     def undetermined(self, theta: Arrays) -> list[str]:
         """With S = 1, the parameters that enter a rank-deficient linear solve."""

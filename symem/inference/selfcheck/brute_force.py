@@ -47,13 +47,32 @@ class Points:
         return self.expected(self.joint(theta, self.states, self.free, self.theta))
 
 
-def is_within_reach(joint: Joint) -> bool:
-    """Whether two grids of different fineness can be afforded."""
-    return joint.n_states * 3**joint.dimensions <= MOST_POINTS
+def is_within_reach(joint: Joint, normal: bool = False) -> bool:
+    """Whether two grids of different fineness can be afforded, or for a `normal` posterior the search for its peak."""
+    size = joint.dimensions
+    return joint.n_states * (min(3**size, 1 + size * (size + 1)) if normal else 3**size) <= MOST_POINTS
+
+
+def _normal_points(joint: Joint, theta: Arrays, start: Array) -> tuple[Points, Points]:
+    """Two rules of 2 points a dimension, ±√d along orthogonal axes. They are exact if the posterior is normal.
+
+    The second has other axes, so the two differ if it is not.
+    """
+    states, size = joint.states(), joint.dimensions
+    centre, scale = _peaks(joint, theta, states, start)
+    log_weights = np.full(2 * size, size * (1 + np.log(2 * np.pi)) / 2 - np.log(2 * size))
+    turned = np.linalg.qr(np.random.default_rng(0).standard_normal((size, size)))[0]
+    first, second = (
+        _weighted(joint, theta, states, centre, scale, np.sqrt(size) * np.vstack([axes, -axes]), log_weights)
+        for axes in (np.eye(size), turned)
+    )
+    return first, second
 
 
 def posterior_points(joint: Joint, theta: Arrays, start: Array) -> tuple[Points, Points]:
     """A rule that has settled, or else the finest affordable; and another, by which to judge its error."""
+    if not is_within_reach(joint):
+        return _normal_points(joint, theta, start)
     states = joint.states()
     centre, scale = _peaks(joint, theta, states, start)
     coarse = _points(joint, theta, states, centre, scale, 2)
@@ -89,8 +108,15 @@ def _rule(order: int) -> tuple[Array, Array]:
 def _points(joint: Joint, theta: Arrays, states: Array, centre: Array, scale: Array, order: int) -> Points:
     nodes, log_widths = _rule(order)
     grid = np.array(list(itertools.product(range(order), repeat=joint.dimensions)), np.intp)
-    log_weights = log_widths[grid].sum(axis=1)[:, None, None] + np.linalg.slogdet(scale)[1]
-    states, free = _at_offsets(joint, states, centre, scale, nodes[grid])
+    return _weighted(joint, theta, states, centre, scale, nodes[grid], log_widths[grid].sum(axis=1))
+
+
+def _weighted(
+    joint: Joint, theta: Arrays, states: Array, centre: Array, scale: Array, offsets: Array, log_widths: Array
+) -> Points:
+    """The rule with these offsets [point, dimension] from each peak, in standard deviations."""
+    log_weights = log_widths[:, None, None] + np.linalg.slogdet(scale)[1]
+    states, free = _at_offsets(joint, states, centre, scale, offsets)
     log_joint = joint(theta, states, free)
     terms = log_joint + log_weights.reshape(log_joint.shape)
     logliks = log_sum_exp(terms, 0)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ..document import Block, Display, Frame, heading, say
 from ..formulas.boxes import Word
+from .acceleration import acceleration_section
 from .e_step import e_step_section
 from .m_step import accounts, m_step_section
 from .statements import model_section
@@ -27,6 +28,8 @@ def outline(theory: Theory, proof: bool) -> Iterator[Block]:
         yield from m_step_section(theory)
         yield heading(1, "The algorithm")
         yield Frame(tuple(_merged(_algorithm(theory, e_step))))
+        if theory.writer.derivation.acceleration is not None:
+            yield from acceleration_section(theory, theory.writer.derivation.acceleration)
     if proof:
         yield from theory.proof_section()
 

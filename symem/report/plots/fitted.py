@@ -14,7 +14,7 @@ from ...inference.means import is_built_in, mean_of
 from ...model.checked import CheckedModel
 from ...runtime.data.dataset import Dataset
 from ...runtime.engine import Engine
-from ...runtime.schema import Array, Arrays, Variable
+from ...runtime.schema import TABLE, Array, Arrays, Variable
 from ...simulation.evaluator import At, Scene, as_declared
 from ..structure import class_latent, draw_of
 
@@ -64,6 +64,11 @@ class Fitted:
         found = self.engine.marginals(self.theta)
         return {name: {key: value[0] for key, value in parts.items()} for name, parts in found.items()}
 
+    @property
+    def flat_values(self) -> Arrays:
+        """The posterior mean of each flat latent, laid out as a parameter is. It has no law to be drawn from."""
+        return {v.name: self._scene.arrays[v.name][None] for v in self.schema.having("latent") if v.family == "Flat"}
+
     def labels(self, dim: str) -> list[str]:
         levels = self.data.levels.get(dim)
         return [levels[at] if levels else str(at) for at in self.data.members.get(dim, range(self.data.sizes[dim]))]
@@ -88,9 +93,7 @@ class Fitted:
 
     def on_rows(self, values: Array, plate: str) -> Array:
         """Values along a plate, repeated for its rows."""
-        for factor in reversed(self.schema.nesting[: self.schema.plates.index(plate)]):
-            values = values[..., self.data.arrays[factor]]
-        return values
+        return values[..., self.data.lying_in(self.schema.rows, plate)]
 
     @cached_property
     def row_classes(self) -> Array | None:
@@ -105,7 +108,8 @@ class Fitted:
         for latent in self.schema.having("latent"):
             found = self.marginals[latent.name]
             guess = found["probability"].argmax(axis=0) if latent.of else found["mean"]
-            scene.arrays[latent.name] = as_declared(self.data, latent.name, guess)
+            shared = self.schema.plate_of(latent) == TABLE
+            scene.arrays[latent.name] = guess[..., 0] if shared else as_declared(self.data, latent.name, guess)
         return scene
 
     def has_mean(self, variable: Variable) -> bool:

@@ -37,7 +37,7 @@ def series(fitted: Fitted) -> Iterator[Chart]:
     if first is None:
         return
     outcomes = fitted.columns([v for v in schema.having("observed") if v.dims[0] == schema.rows])
-    entries = _entries(fitted, [v for v in schema.having("latent") if v.dims[0] == schema.rows])
+    entries = _entries(fitted, [v for v in schema.having("latent") if schema.plate_of(v) == schema.rows])
     columns, tracks = outcomes[:_MOST_TRACKS], entries[:_MOST_TRACKS]
     begins = np.flatnonzero(first)
     rows = np.arange(min(_MOST_STEPS, begins[20] if len(begins) > 20 else len(first)))
@@ -98,7 +98,7 @@ def _track(fitted: Fitted, axes: Axes, entry: Entry, rows: Array) -> None:
 
 def group_effects(fitted: Fitted) -> Iterator[Chart]:
     for latent in fitted.schema.having("latent"):
-        if latent.dims[0] in fitted.schema.plates[1:]:
+        if fitted.schema.plate_of(latent) in fitted.schema.groups:
             entries, count = _entries(fitted, [latent]), fitted.data.sizes[latent.dims[0]]
             shown = entries[:MOST_PANELS]
             what = "probabilities" if latent.of else "mean, with two standard deviations either side"
@@ -142,7 +142,7 @@ def response_curves(fitted: Fitted) -> Iterator[Chart]:
         read = parents(fitted.model, outcome.name, "input", "observed", "latent")
         if len(outcome.dims) == 2 and len(read) == 1 and fitted.has_mean(outcome) and not outcome.joint:
             (cause,) = read
-            if cause.role == "latent" and not cause.of and len(cause.dims) == 1:
+            if cause.role == "latent" and not cause.of and cause.dims == (fitted.schema.plate_of(cause),):
                 columns = fitted.columns([outcome])
                 caption = f"The mean of each column of {outcome.name}, given {cause.name}."
                 caption += some_of(_MOST_CURVES, len(columns), "columns")

@@ -56,10 +56,10 @@ def regressions(fitted: Fitted) -> Iterator[Chart]:
         add_legend(panels[0])
 
     if shown:
-        whose = "of each group" if fitted.schema.nesting else "of each class" if fitted.classes else "of the outcome"
+        whose = "of each group" if fitted.schema.factors else "of each class" if fitted.classes else "of the outcome"
         caption = f"The data, with the fitted mean {whose}." if any(lines) else "The data, against each input."
         caption += _COLOURED * bool(fitted.classes) + some_of(len(shown), len(pairs), "pairs")
-        if any(lines) and fitted.schema.nesting:
+        if any(lines) and fitted.schema.factors:
             caption += some_of(_MOST_LINES, fitted.data.sizes[fitted.schema.plates[1]], "groups' lines")
         yield Chart(
             "Outcome and inputs", caption + some_of(len(rows), len(shown[0][0].values), "rows"), draw, len(shown)
@@ -87,12 +87,12 @@ def _lines(fitted: Fitted, x: Column, y: Column, rows: Array) -> Iterator[tuple[
     """The mean of y along x, where that is all that it depends on within a class or a group."""
     schema, classes = fitted.schema, fitted.classes
     read = parents(fitted.model, y.variable.name, "input", "observed", "latent")
-    others = [v for v in read if v not in (x.variable, classes) and v.name not in schema.nesting]
-    varies = fitted.data.arrays[x.variable.name].size > len(x.values) or any(v.dims[0] == schema.rows for v in others)
-    if varies or not fitted.has_mean(y.variable):
+    others = [v for v in read if v not in (x.variable, classes) and v.name not in schema.factors]
+    varies = fitted.data.arrays[x.variable.name].size > len(x.values) or any(schema.rows in v.dims for v in others)
+    if varies or schema.is_crossed or not fitted.has_mean(y.variable):
         return
-    if schema.nesting:
-        groups = fitted.data.arrays[schema.nesting[0]]
+    if schema.factors:
+        groups = fitted.data.arrays[schema.factors[0]]
         for group in np.unique(groups)[:_MOST_LINES]:
             own = _ascending(x, np.flatnonzero(groups == group))
             shade = ACCENT if fitted.row_classes is None else colour(fitted.row_classes[own[0]])

@@ -22,6 +22,7 @@ class Outcome:
 def result_dict(outcome: Outcome, engine: Engine) -> dict[str, Any]:
     """The part of a result that comes from the search, ready for JSON."""
     data = engine.data
+    is_weighted = (data.weights[data.schema.rows] != 1).any()
     return {
         "dims": {dim: int(size) for dim, size in data.sizes.items() if not dim.startswith("#")},
         "levels": {dim: list(levels) for dim, levels in data.levels.items() if not dim.startswith("#")},
@@ -31,6 +32,7 @@ def result_dict(outcome: Outcome, engine: Engine) -> dict[str, Any]:
         "trace": outcome.trace.tolist(),
         "n_iter": len(outcome.trace) - 1,
         "converged": outcome.converged,
+        **({"weights_repeat": data.schema.repeated} if is_weighted and len(data.schema.plates) > 1 else {}),
         "starts": outcome.starts,
         "warnings": [*({"code": code, "message": text} for code, text in data.cautions), *outcome.warnings],
     }

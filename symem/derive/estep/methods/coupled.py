@@ -43,9 +43,8 @@ def coupled_gaussian(bucket: Bucket) -> Elimination | Declined:
     message = Definition(bucket.message, bucket.gathered(lambda p: coupling.at_mean(p.expr, p.place)) + coupling.volume)
     steps = [*coupling.solves(given, form.steps(given)), Step(None, (message,), optional=True)]
     stage = bucket.stage("coupled_gaussian", steps, form.notation, family="Normal", sizes=form.sizes)
-    return Elimination(
-        stage, coupling.seeds(), coupling.expectation, coupling.marginals(), partial(expansion, coupling)
-    )
+    accelerate = partial(expansion, coupling, (form.mean, form.covariance, form.precision, form.shift))
+    return Elimination(stage, coupling.seeds(), coupling.expectation, coupling.marginals(), accelerate)
 
 
 class Stacked:

@@ -20,7 +20,11 @@ from .coupling import Coupling
 
 
 def expansion(
-    coupling: Coupling, others: Sequence[Potential], linear: Sequence[Var], scales: Collection[Var]
+    coupling: Coupling,
+    wholes: Sequence[Ref],
+    others: Sequence[Potential],
+    linear: Sequence[Var],
+    scales: Collection[Var],
 ) -> Acceleration | None:
     """`others` is the rest of the log joint. The M-step solves for the `linear` parameters before any that they meet,
     and each of the `scales` is free, has no prior and is read by one statement."""
@@ -47,7 +51,8 @@ def expansion(
         (len(coefficients), *scalings.values()),
         prepared=tuple(given),
     )
-    return Acceleration(tuple(coefficients), {latent.var: scalings[latent] for latent in scaled}, moved, solve)
+    kinds = {latent.var: scalings[latent] for latent in scaled}
+    return Acceleration(tuple(coefficients), kinds, moved, solve, tuple(ref.var for ref in wholes))
 
 
 def _scaling(latent: Latent, scales: Collection[Var]) -> str:
