@@ -93,7 +93,7 @@ def diverging(surface: Surface, flat: Array, value: float, model: tuple[Sites, Q
             moves = moves[gain > -_LEVEL * min(stretch / reach, 1) ** 2 if stretch > 0 else gain < -_FALL]
         if len(moves):
             share = np.abs(moves / np.where(surface.logs, 1.0, flat))
-            names |= dict.fromkeys(_entry_names(layout, (share > 0.1).any(axis=0)))
+            names |= dict.fromkeys(_entry_names(layout, (share > 0.1).sum(axis=0) > 0))
         if names:
             break
     return list(names)
