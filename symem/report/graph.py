@@ -38,7 +38,9 @@ def graph_of(model: CheckedModel) -> Graph:
         for ref in (draw.target, *reads(draw)):
             picked = (n for n, at in enumerate(ref.positions) if not isinstance(at, Index) or at in draw.plates)
             repeated.setdefault(ref.var.name, set()).update(picked)
-        sources = [(ref.var.name, _is_lagged(ref)) for ref in reads(draw) if ref.var.name not in schema.nesting]
+        sources = [
+            (ref.var.name, _is_lagged(ref)) for ref in reads(draw) if ref.var.name not in _shown_by_plates(schema)
+        ]
         edges += [(source, (draw.var.name, False)) for source in sources]
     for event in model.events:  # what a condition reads of the data tells of its latents
         refs = [ref for ref in reads(event) if ref.var.name not in schema.nesting]
@@ -62,6 +64,11 @@ def graph_of(model: CheckedModel) -> Graph:
     return Graph({node.key: node for node in nodes}, [edge for edge in dict.fromkeys(edges) if edge[0] != edge[1]])
 
 
+def _shown_by_plates(schema: Schema) -> tuple[str, ...]:
+    """Crossed plates are drawn side by side, so their factors are nodes."""
+    return () if schema.is_crossed else schema.factors
+
+
 def _is_lagged(ref: Ref) -> bool:
     return any(isinstance(at, Previous) for at in ref.positions)
 
@@ -82,6 +89,7 @@ def _node(model: CheckedModel, variable: Variable, repeated: set[int], lagged: b
 
 def _above(schema: Schema, plate: str) -> Iterator[str]:
     """The plates that hold this one, outermost first."""
-    yield from schema.plates[: schema.plates.index(plate) : -1]
-    if plate == schema.rows and schema.by and schema.by not in schema.nesting:
+    chain = (schema.rows, *schema.groups)
+    yield from () if schema.is_crossed else chain[: chain.index(plate) : -1]
+    if plate == schema.rows and schema.by and schema.by not in _shown_by_plates(schema):
         yield f"each {schema.by}"

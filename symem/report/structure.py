@@ -28,7 +28,7 @@ def is_continuous(model: CheckedModel, name: str) -> bool:
 
 def class_latent(schema: Schema) -> Variable | None:
     """The discrete latent that sorts the rows into classes, if the innermost plate that has any has just one."""
-    latents = [latent for latent in schema.having("latent") if latent.of and len(latent.dims) == 1]
+    latents = [latent for latent in schema.having("latent") if latent.of and latent.dims == (schema.plate_of(latent),)]
     innermost = min((latent.dims[0] for latent in latents), key=schema.plates.index, default=None)
     latents = [latent for latent in latents if latent.dims[0] == innermost]
     return latents[0] if len(latents) == 1 else None

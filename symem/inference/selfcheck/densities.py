@@ -25,7 +25,7 @@ def density_findings(model: CheckedModel, scene: Scene) -> Iterator[Finding]:
         at = At().spanning(draw.plates, scene.sizes)
         for branch in draw.branches:
             mask = np.broadcast_to(scene.value(branch.guard, at), at.shape) > 0
-            if branch.name == "Delta" or not mask.any():
+            if branch.name in ("Delta", "Flat") or not mask.any():
                 continue
             places = np.argwhere(mask)
             places = places[np.unique(np.linspace(0, len(places) - 1, _PLACES).astype(int))].tolist()

@@ -45,7 +45,8 @@ def invented_inputs(
             members[dim] = rng.permutation(np.arange(inner.max() + 1) % sizes[dim])[inner]
     for variable in schema.having("input"):
         of, inner = variable.of or "", members[variable.dims[0]]
-        if of in members and (of in schema.plates or variable.name in leading_factors(schema).values()):
+        is_leading = variable.name in leading_factors(schema).values()
+        if of in members and (is_leading or (of in schema.plates and not schema.is_crossed)):
             values = members[of]
         else:
             shape = (inner.max() + 1, *(sizes[dim] for dim in variable.dims[1:]))
@@ -113,7 +114,10 @@ def _sizes(
 
 def _groups(schema: Schema, settings: Mapping[str, float], sizes: dict[str, int], each: int) -> tuple[Arrays, int]:
     """Each row's member of every plate, and its sequence; and the row count. The sizes of the groups' dims are set."""
-    tiers = list(schema.plates[1:])
+    if schema.is_one_unit:  # the groups keep their usual sizes, and are dealt to the rows at random
+        rows = np.arange(_ROWS if not schema.sequential else 2 * each)
+        return {schema.rows: rows, _SEQUENCE: rows // each}, len(rows)
+    tiers = list(schema.groups)
     own = schema.variables[schema.by].of if schema.by in schema.variables else None
     if own is not None and own not in tiers:
         tiers.insert(0, own)

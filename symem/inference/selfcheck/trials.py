@@ -61,9 +61,9 @@ def check_derivation(
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
         integrals = (s for s in derivation.stages if any(v.role == "latent" and v.of is None for v in s.latents))
         gaussian = all(stage.family == "Normal" for stage in integrals)
-        if is_within_reach(joint) and (gaussian or joint.dimensions < 3):
+        if is_within_reach(joint, gaussian) and (gaussian or joint.dimensions < 3):
             break
-    if not is_within_reach(joint):
+    if not is_within_reach(joint, gaussian):
         raise OptionError(
             f"a unit has {joint.n_states:,} joint states and {joint.dimensions} continuous unknowns, too many for "
             f"brute force on {MOST_POINTS:,} points. One derivation serves every size: try smaller ones, with --set"
@@ -118,7 +118,9 @@ def _trial(
 
 
 def _weights(data: Dataset, plate: str) -> Array:
-    """Every third unit counts twice."""
+    """Every third unit counts twice, unless it is the whole table."""
+    if data.schema.is_one_unit:
+        return data.weights[plate]
     return np.repeat(1.0 + (np.arange(data.n_units) % 3 == 0), data.sizes[plate] // data.n_units)
 
 

@@ -82,7 +82,7 @@ def distributions(fitted: Fitted) -> Iterator[Chart]:
 def _has_exact_margin(fitted: Fitted, variable: Variable) -> bool:
     """Whether the likelihood of a row that has only one of its cells is the same for every row."""
     schema = fitted.schema
-    if schema.nesting or schema.having("input") or any(other.read for other in schema.having("observed")):
+    if len(schema.plates) > 1 or schema.having("input") or any(other.read for other in schema.having("observed")):
         return False
     draw = draw_of(fitted.model, variable.name)
     separable = not variable.joint or variable.family == "MultivariateNormal"
@@ -149,8 +149,9 @@ def _simulated(fitted: Fitted, columns: list[Column], histograms: list[Histogram
     count = math.ceil(_SIMULATED_ROWS * data.n_units / data.sizes[fitted.schema.rows])
     weights = data.weights[fitted.schema.plates[-1]]
     chances = np.where(np.diff(unit_edges(data)) > 0, weights, 0.0)
-    like = copied(data, *rows_of(data, rng.choice(data.n_units, count, p=chances / chances.sum())))
-    drawn, curves = draw_variables(fitted.model, like, fitted.theta, rng), []
+    units = rng.choice(data.n_units, count, p=chances / chances.sum())
+    like = copied(data, *rows_of(data, units), own_groups=not fitted.schema.is_crossed)
+    drawn, curves = draw_variables(fitted.model, like, fitted.theta | fitted.flat_values, rng), []
     for column, histogram in zip(columns, histograms, strict=True):
         name = column.variable.name
         values = np.where(like.seen.get(name, 1), as_stored(like, name, drawn[name]), np.nan)[column.at]
