@@ -11,6 +11,7 @@ from ..lower.schedule import Schedule
 from ..lower.steps import Routine
 from ..model.checked import CheckedModel
 from ..runtime.data.dataset import Dataset
+from ..runtime.data.list_tiles import usual_lengths
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
 from ..runtime.passes.extents import all_sizes, first_rule, width_of
@@ -62,7 +63,9 @@ def gaps_of(data: Dataset) -> Gaps:
 def _chosen(backend: str, schedule: Schedule, data: Dataset, sizes: dict[str, int]) -> str:
     rows = sizes[data.schema.rows]
     chained = any(stage.sequential for stage in schedule.derivation.stages)
-    large = rows * width_of(schedule.outline, sizes) >= _NATIVE_NUMBERS or (chained and rows >= _NATIVE_CHAIN_ROWS)
+    large = rows * width_of(schedule.outline, sizes | usual_lengths(data)) >= _NATIVE_NUMBERS or (
+        chained and rows >= _NATIVE_CHAIN_ROWS
+    )
     if backend == "numpy" or (backend == "auto" and (schedule.outline.quadratic or not large)):
         return "numpy"
     from .native import native_available
@@ -82,9 +85,10 @@ def _native_program(schedule: Schedule, sizes: dict[str, int]) -> Program:
     }
     fallback = partial(numpy_routine, overrides=recursions)
     node_dims, lock = [f"#nodes:{name}" for name in schedule.outline.nodes], Lock()
+    node_dims += schedule.derivation.model.schema.lists
 
     def for_each_rule(routine: Routine) -> Compiled:
-        """A kernel is compiled for its sizes, so a finer rule of quadrature needs another."""
+        """A kernel is compiled for its sizes, so a finer rule of quadrature needs another, as do longer lists."""
         kernels: dict[tuple[int, ...], Compiled] = {}
 
         def run(now: dict[str, int], *inputs: Array) -> tuple[Array, ...]:

@@ -29,6 +29,8 @@ _SWAPPED_MARKS = str.maketrans(",.", ".,")  # so that a thousands point under a 
 
 def typed_column(cells: Array, request: Request, first_row: int = 0) -> Array:
     """From a frame, a dict or a binary file. Text becomes numbers here, so that its neighbours stay numbers."""
+    if request.kind == "list":
+        return _lists(cells, request.missing)
     cells = _without_codes(cells, request.missing)
     if request.kind == "label" or cells.ndim != 1 or cells.dtype.kind in "biuf":
         return cells
@@ -43,16 +45,33 @@ def text_columns(
     columns = []
     for request in requests:
         cells = list(map(itemgetter(request.position), rows))
+        if request.kind == "list":
+            columns.append(_lists(_labels(cells, decimal, in_list=True), request.missing))
+            continue
         values = _labels(cells, decimal) if request.kind == "label" else _numbers(cells, request, first_row, decimal)
         columns.append(_without_codes(values, request.missing))
     return columns
 
 
-def _labels(cells: list[str], decimal: str | None) -> Array:
+def _lists(cells: Array, codes: Sequence[str]) -> Array:
+    """With a gap wherever a whole cell is one of the codes."""
+    if not codes:
+        return cells
+    gaps = [isinstance(cell, str | int | float) and str(cell).strip() in codes for cell in cells.tolist()]
+    return np.where(gaps, np.array(None), cells)
+
+
+def _with_point(cell: str, in_list: bool) -> str:
+    """A cell with a point for the decimal comma in its number, or in each number that it lists."""
+    pattern = r"(?<!\S)(-?[0-9]+),([0-9]+)(?!\S)" if in_list else r"^ *(-?[0-9]+),([0-9]+) *$"
+    return re.sub(pattern, r"\1.\2", cell)
+
+
+def _labels(cells: list[str], decimal: str | None, in_list: bool = False) -> Array:
     """Equal labels share one string, where there was a copy for each cell."""
     labels = {cell: cell for cell in cells}
     if decimal == ",":
-        labels = {cell: re.sub(r"^ *(-?[0-9]+),([0-9]+) *$", r"\1.\2", cell) for cell in labels}
+        labels = {cell: _with_point(cell, in_list) for cell in labels}
     return np.fromiter(map(labels.__getitem__, cells), dtype=object, count=len(cells))
 
 

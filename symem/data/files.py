@@ -200,7 +200,7 @@ def _column_keys(table: FileTable) -> set[str]:
 
 def _joined(blocks: Iterable[list[Array]], requests: Sequence[Request]) -> list[Array]:
     """Each column, whole. It grows in place, so that the blocks and their join are never both in memory."""
-    columns = [np.empty(0, object if request.kind == "label" else np.float64) for request in requests]
+    columns = [np.empty(0, object if request.kind in ("label", "list") else np.float64) for request in requests]
     for block in blocks:
         for column, cells in zip(columns, block, strict=True):
             held = len(column)

@@ -17,7 +17,7 @@ from ..runtime.data.dimensions import checked_settings
 from ..runtime.data.grouping import has_row_cells
 from ..runtime.data.sources import admits_truth, data_variables, listed_levels
 from ..runtime.data.times import looks_like_date
-from ..runtime.errors import DataError
+from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Array, Arrays, Schema, Variable
 from .columns import Bind, Found, Header, check_bound_names, in_level_order, resolve_columns
 from .files import FilesTable, data_files
@@ -166,7 +166,9 @@ def plan_reading(
     found = resolve_columns(header, variables, bind, {request.position for request in weight_requests})
     cautions = table.cautions
     for name, variable in variables.items():
-        if len(variable.dims) == 2:
+        if schema.is_list(variable) and len(found[name]) > 1:
+            raise OptionError(f"--bind {name}: its lists lie in the cells of one column, so name just one")
+        if len(variable.dims) == 2 and not schema.is_list(variable):
             levels = schema.dims[variable.dims[1]].levels or (known_levels or {}).get(variable.dims[1])
             found[name] = in_level_order(
                 found[name], levels or _first_columns_along(variable.dims[1], variables, found)
@@ -175,7 +177,12 @@ def plan_reading(
             cautions += _header_doubts(table, found[name])
 
     requests = [
-        Request(place, column, _kind(variables[name]), levels=listed_levels(schema, variables[name].of, known_levels))
+        Request(
+            place,
+            column,
+            _kind(schema, variables[name]),
+            levels=listed_levels(schema, variables[name].of, known_levels),
+        )
         for name in found
         for column, place in found[name]
     ]
@@ -268,7 +275,9 @@ def _header_doubts(table: Table, found: Found) -> tuple[tuple[str, str], ...]:
     return ()
 
 
-def _kind(variable: Variable) -> Kind:
+def _kind(schema: Schema, variable: Variable) -> Kind:
+    if schema.is_list(variable):
+        return "list"
     if variable.domain == "level" or variable.role == "latent":
         return "label"
     return "truth" if admits_truth(variable) else "number"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.data.cells import as_cells
+from ..runtime.data.lists import list_cells
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .conversion import typed_column
@@ -23,7 +24,10 @@ class DictTable(Table):
         self._values = list(arrays.values())
 
     def read(self, requests: Sequence[Request], *, skip_blank: bool) -> list[Array]:
-        return [typed_column(as_cells(request.name, self._values[request.position]), request) for request in requests]
+        readers = [list_cells if request.kind == "list" else as_cells for request in requests]
+        return [
+            typed_column(read(r.name, self._values[r.position]), r) for read, r in zip(readers, requests, strict=True)
+        ]
 
     def first_cells(self, position: int) -> Sequence[Any]:
         with suppress(DataError):
@@ -62,7 +66,9 @@ class FrameTable(Table):
         series = self._frame.get_column(self._keys[request.position])
         gaps = series.is_null().to_numpy()
         # As floats, long whole-number labels would run together.
-        if series.dtype.is_float() or (series.dtype.is_integer() and (request.kind != "label" or not gaps.any())):
+        if series.dtype.is_float() or (
+            series.dtype.is_integer() and (request.kind not in ("label", "list") or not gaps.any())
+        ):
             return series.to_numpy()
         cells = np.fromiter(series.to_list(), dtype=object, count=len(series))
         cells[gaps] = None

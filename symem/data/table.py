@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array
 
-Kind = Literal["number", "truth", "label"]  # "truth" is a number that may be spelt true or false
+Kind = Literal["number", "truth", "label", "list"]  # "truth" is a number that may be spelt true or false
 
 BLOCK_CELLS = 1 << 20  # read from a file at a time
 BLOCK_ROWS = 1 << 18

@@ -130,6 +130,7 @@ class Probe:
 
     draw: Draw
     states: tuple[Index, ...]
+    latents: tuple[Var, ...]  # whose values those are
     columns: tuple[Index, ...]
     change: Expr
     mass: Expr

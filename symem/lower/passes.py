@@ -48,7 +48,8 @@ class PassBuilder:
 
     def collect(self, key: str, var: Var, how: str) -> None:
         plate = var.dims[-1] if how == "join" else ""
-        self._collected.append((var, Collected(key, key_of(var), len(var.dims), how, plate)))
+        lists = next((dim for dim in var.dims[-2:-1] if plate and dim in self._names.lists), "")
+        self._collected.append((var, Collected(key, key_of(var), len(var.dims), how, plate, lists)))
 
     def each(self, target: Ref, value: Expr, how: str = "join") -> None:
         """An array that every tile has a part of."""

@@ -37,7 +37,7 @@ class Schedule:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation = derivation
         states = tuple(dict.fromkeys(state.dim for state in derivation.states))
-        self._names = Names(derivation.model.schema.plates, states)
+        self._names = Names(derivation.model.schema.plates, states, derivation.model.schema.lists)
         self.updates = Updates(derivation.steps, self._names)
         self._faults = {"supports": list(faults_of_data(derivation)), "needs": list(faults_of_parameters(derivation))}
         self._chains = [stage for stage in derivation.stages if stage.path]
@@ -181,7 +181,7 @@ class Schedule:
     def _nudge(self, probe: Probe) -> Nudge:
         used = frozenset().union(*(variables(branch.log_density) for branch in probe.draw.branches))
         params = [name for name, var in self.derivation.model.variables.items() if var.role == "param" and var in used]
-        states = tuple(self.derivation.states[state].name for state in probe.states)
+        states = tuple(latent.name for latent in probe.latents)
         return Nudge(probe.draw.var.name, states, tuple(params))
 
     def _checks(self, name: str, faults: Iterable[Fault]) -> PassPlan:

@@ -58,7 +58,7 @@ class Statistics:
         return Add(*(self._separated(part, moving) for term in monomials(expr) for part in _opened(term, moving)))
 
     def _separated(self, term: Product, moving: Collection[Var]) -> Expr:
-        plates = self._names.plates
+        plates = self._names.plates + self._names.lists
         lookups: Lookups = {}
         outside, inside, expanded = [], [], []
         for factor in term.factors:

@@ -35,6 +35,7 @@ class Names:
 
     plates: tuple[str, ...]
     states: tuple[str, ...]  # the dims of states, which lead in every array
+    lists: tuple[str, ...] = ()  # the dims whose size, like a plate's, differs from tile to tile
     steps: dict[object, str] = field(default_factory=dict)
     _indices: dict[tuple[str, int], Index] = field(default_factory=dict)
 
@@ -146,6 +147,8 @@ class Tape:
         return self.names.steps.setdefault(key, f"t{len(self.names.steps)}")
 
     def _record(self, step: Step, varies: Varies = Varies.NEVER) -> None:
+        if any(dim in self.names.lists for var in written_by(step) for dim in var.dims):
+            varies |= Varies.TILE
         for var in read_by(step):
             varies |= self.varies(var)
         for var in written_by(step):

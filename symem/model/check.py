@@ -17,6 +17,7 @@ from .draws import Case, cases_of, draw_of
 from .events import event_of, rows_of_events
 from .families import family_of
 from .fixes import fix_of
+from .lists import check_list_dims, confining_lists, with_list_inputs, within_lists
 from .needs import for_all
 from .ranges import settle
 from .scope import Scope
@@ -33,6 +34,7 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     targets = {statement.name: statement.target for statement in arrays}
 
     by, along = _declare(scope, nodes, arrays)
+    check_list_dims(scope, [node for node in nodes if isinstance(node, tree.DimStatement)], targets)
     densities = _densities(scope, nodes)
     lets = declarations.lets_in_order(scope, _having(statements, "let"))
     cases = {statement: cases_of(scope, statement, densities) for statement in _having(statements, *_RANDOM)}
@@ -44,6 +46,8 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     priors = _priors(scope, _having(statements, "prior"), densities)
     fixes = _fixes(scope, _having(statements, "fix"))
     events = [event_of(scope, node) for node in nodes if isinstance(node, tree.Known)]
+    draws, events = ([within_lists(scope, draw) for draw in each] for each in (draws, events))
+    priors = tuple(within_lists(scope, prior) for prior in priors)
     read = structure.variables_read(draws + events)
     draws = [_without_column(scope, _within_indexed_axes(scope, draw), read) for draw in draws]
 
@@ -67,6 +71,8 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
         factors=factors,
     )
     schema = replace(schema, repeats_rows=schema.is_crossed)
+    schema = with_list_inputs(schema, confining_lists(scope, draws, events))
+    scope.variables |= {v.name: Var(v.name, v.role, v.dims, v.domain) for v in schema.variables.values() if v.implied}
     _check_sequences(scope, schema, draws + events)
     _check_events(scope, schema, events)
     ordered = structure.in_causal_order(scope, draws, targets)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
@@ -106,16 +106,20 @@ class Draw:
 
     def substituted(self, changes: Mapping[Any, Any]) -> Draw:
         """With these indices or arrays replaced in every expression."""
-        return _substituted(self, changes)
+        return self.mapped(lambda expr: expr.xreplace(changes))
+
+    def mapped(self, change: Callable[[Any], Expr]) -> Draw:
+        """With a change made to every expression."""
+        return _mapped(self, change)
 
 
-def _substituted(part: Any, changes: Mapping[Any, Any]) -> Any:
+def _mapped(part: Any, change: Callable[[Any], Expr]) -> Any:
     if isinstance(part, Basic):
-        return part.xreplace(changes)
+        return change(part)
     if isinstance(part, tuple):
-        return tuple(_substituted(each, changes) for each in part)
+        return tuple(_mapped(each, change) for each in part)
     if is_dataclass(part) and not isinstance(part, type | Family | Span):
-        return replace(part, **{f.name: _substituted(getattr(part, f.name), changes) for f in fields(part)})
+        return replace(part, **{f.name: _mapped(getattr(part, f.name), change) for f in fields(part)})
     return part
 
 

@@ -32,7 +32,7 @@ def dim_of_statement(scope: Scope, statement: tree.DimStatement) -> Dim:
     """A dim, with its default size or its named levels."""
     name, value = statement.name.text, statement.value
     if value is None:
-        return Dim(name)
+        return Dim(name, per=statement.per is not None)
     if isinstance(value, tree.Listing):
         for item in value.items:
             if not isinstance(item, tree.Label):

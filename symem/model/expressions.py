@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, S, pi
 
-from ..algebra.nodes import Both, Choose, Index, Level, Not, Previous, Select, Size, either, fresh
+from ..algebra.nodes import Both, Choose, Index, Level, Not, Previous, Same, Select, Size, either, fresh
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
 from .arithmetic import added, checked, literal, multiplied, power, sum_over
@@ -70,6 +70,8 @@ class Evaluator:
                 values = [self.condition(node.condition), self.value(node.then), self.value(node.otherwise)]
                 entries, axes = aligned(self.scope, values, (node.condition, node.then, node.otherwise))
                 return Value(Select(*entries), axes)
+            case tree.Membership():
+                return self._membership(node)
             case tree.Subscript():
                 return self._subscript(node)
             case tree.Call():
@@ -116,6 +118,23 @@ class Evaluator:
     def position(self, node: tree.Node, dim: str) -> Expr:
         """A position along a dim."""
         return as_position(self.scope, self.single(self.value(node), node, "an index"), dim, node)
+
+    def _membership(self, node: tree.Membership) -> Value:
+        scope, nodes = self.scope, (node.item, node.collection)
+        if isinstance(node.collection, tree.Name) and node.collection.text in scope.dims:
+            hint = "an index is bound on the left of a statement, or after 'for'"
+            raise scope.error(f"'{node.collection.text}' is a dim, not a list", node, hint=hint)
+        item = self.single(self.value(node.item), node.item, "what stands before 'in'")
+        if isinstance(node.collection, tree.Listing):
+            options = [self.single(self.value(one), one, "an entry") for one in node.collection.items]
+            return Value(either(*(compare(scope, "==", [item, option], nodes) for option in options)))
+        collection = self.value(node.collection)
+        if len(collection.axes) != 1:
+            message = f"'in' needs a list, but '{scope.text_of(node.collection)}' is {shape_in_words(collection.dims)}"
+            raise scope.error(message, node.collection, hint="is an index missing?" * bool(collection.axes))
+        scope.refuse_sum_over_rows(collection.dims, node)
+        matches = compare(scope, "==", [item, collection.expr], nodes)
+        return Value(Not(Same(sum_over(matches, *collection.axes), 0)))
 
     def _call(self, node: tree.Call) -> Value:
         name = node.function.text

@@ -107,13 +107,17 @@ class Scope:
     def is_numbered(self, dim: str) -> bool:
         """Whether a dim's levels are 0, 1, ..."""
         declared = self.dims[dim]
-        return declared.levels is None and (declared.size is not None or declared.top is not None)
+        return declared.levels is None and (declared.size is not None or declared.top is not None or declared.per)
 
     def require_size(self, dim: str, relation: str, other: int | str, node: tree.Node, clause: str) -> None:
         """Check a dim's size now if it is known, and again once it is final. `clause` has a {} for the line."""
         if self.rows in (dim, other):
             message = f"the rows of '{self.rows}' can be reached only by a statement's own index"
             raise self.error(message, node, hint="data that differs from row to row is an input")
+        for name in (name for name in (dim, other) if relation == "==" and name in self.dims):
+            if self.dims[str(name)].per:
+                message = f"{clause.replace('{}', 'here')}, but '{name}' has another size in each row"
+                raise self.error(message, node)
         reason = clause.replace("{}", f"on line {self.source.line_of(node.span)}")
         size, wanted = self.size_of(dim), self.size_of(other) if isinstance(other, str) else other
         if size is not None and wanted is not None and not (size == wanted if relation == "==" else size > wanted):

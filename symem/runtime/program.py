@@ -29,6 +29,7 @@ class Collected:
     rank: int
     how: str
     plate: str = ""
+    lists: str = ""  # the dim of its axis before the plate, if that runs along a list
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Dim:
     size: int | None = None
     levels: tuple[str, ...] | None = None
     top: str | None = None  # the levels are 0 to the largest value of this const or input
+    per: bool = False  # it runs along a list in a cell, so each row gives it a size. Its size is then the largest
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Variable:
     read: bool = False  # another statement reads it, so none of its cells may be missing
     value: Any = None  # of a const: a number or nested lists, with levels as positions
     bound: bool = False  # an input that only bounds read, where a blank or infinite cell is an open end
+    among: str | None = None  # of a latent: the input that lists, for each row, the levels that it is known to be among
+    implied: bool = False  # an input that no statement declares, and that binding works out from the lists
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,22 @@ class Schema:
 
     def having(self, *roles: str) -> list[Variable]:
         """The variables with any of these roles, in the order declared."""
-        return [variable for variable in self.variables.values() if variable.role in roles]
+        return [variable for variable in self.variables.values() if variable.role in roles and not variable.implied]
+
+    @cached_property
+    def lists(self) -> tuple[str, ...]:
+        """The dims that are `per` the rows. For each, an implied input of the same name holds every row's length."""
+        return tuple(dim.name for dim in self.dims.values() if dim.per)
+
+    def is_list(self, variable: Variable) -> bool:
+        """Whether each of its cells is a list."""
+        return len(variable.dims) == 2 and variable.dims[1] in self.lists
+
+    def list_of(self, latent: Variable) -> str | None:
+        """The dim of the list whose places are a latent's states, if they are."""
+        if latent.among:
+            return self.variables[latent.among].dims[1]
+        return latent.of if latent.of in self.lists else None
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
@@ -144,6 +162,11 @@ class Schema:
 
 # Stands for log 0. Being finite, it makes 0 * log 0 = 0 hold inside sums and matrix products.
 LOG_ZERO = -1e100
+
+
+def firsts_of(name: str) -> str:
+    """The name of the implied input that is 1 where a list has a level for the first time in its row."""
+    return f"#first in {name}"
 
 
 def first_position(mask: Array) -> tuple[int, ...]:

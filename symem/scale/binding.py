@@ -29,7 +29,7 @@ class Common:
     def of(sample: Dataset) -> Common:
         schema = sample.schema
         return Common(
-            {dim: size for dim, size in sample.sizes.items() if dim not in schema.plates},
+            {dim: size for dim, size in sample.sizes.items() if dim not in (*schema.plates, *schema.lists)},
             {dim: levels for dim, levels in sample.levels.items() if dim not in schema.plates},
             {name: array for name, array in sample.arrays.items() if not _is_along_plate(schema, name)},
         )
@@ -65,7 +65,7 @@ class ChunkBinder(Binder):
         schema, known = job.schema, common or Common()
         arrays, weights, self.dates = job.reading.arrays(list(chunk.cells))
         variables = data_variables(schema, job.reading.labelled)
-        cells = {name: source_cells(variable, arrays) for name, variable in variables.items()}
+        cells = {name: source_cells(schema, variable, arrays) for name, variable in variables.items()}
         counted = [plate for plate in schema.plates if not is_declared(schema, plate)]
         settings = {name: value for name, value in job.settings.items() if name not in counted}
         book = _ChunkBook(schema, settings, known.levels, known.sizes)

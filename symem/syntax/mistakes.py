@@ -91,7 +91,8 @@ def _hint(word: str, kind: str, expected: set[str]) -> str:
     if "NUMBER" in expected:
         return "expected a value"
     words = sorted((expected - _OPERATORS if after_value else expected) - {"for"})
-    wanted = [_IN_WORDS.get(word, f"'{word}'") for word in words if word not in _CLAUSES]
+    unsaid = {*_CLAUSES, *["in", "not"] * after_value}
+    wanted = [_IN_WORDS.get(word, f"'{word}'") for word in words if word not in unsaid]
     hint = "expected " + joined(["an operator"] * after_value + wanted)
     return did_you_mean(word, filter(str.islower, words), hint)
 

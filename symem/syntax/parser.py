@@ -98,7 +98,7 @@ class _Builder(Transformer[Token, Any]):
 
     def dim(self, parts: list[Any]) -> tree.Node:
         after = {str(word): node for word, node in zip(parts, parts[1:], strict=False) if isinstance(word, Token)}
-        return tree.DimStatement(_span(parts), parts[0], after.get("="), after.get("by"), after.get("along"))
+        return tree.DimStatement(_span(parts), parts[0], *map(after.get, ("=", "by", "along", "per")))
 
     def const(self, parts: list[Any]) -> tree.Node:
         return tree.Statement(_span(parts), "const", parts[1].target, parts[1].domain, parts[3])
@@ -141,6 +141,10 @@ class _Builder(Transformer[Token, Any]):
 
     def conditional(self, parts: list[Any]) -> tree.Node:
         return tree.Conditional(_span(parts), *_nodes(parts))
+
+    def membership(self, parts: list[Any]) -> tree.Node:
+        test = tree.Membership(_span(parts), *_nodes(parts))
+        return tree.Unary(test.span, "not", test) if parts[1] == "not" else test
 
     def unary(self, parts: list[Any]) -> tree.Node:
         return tree.Unary(_span(parts), str(parts[0]), parts[1])

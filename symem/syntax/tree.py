@@ -59,6 +59,14 @@ class Operation(Node):
 
 
 @dataclass(frozen=True)
+class Membership(Node):
+    """`item in collection`."""
+
+    item: Node
+    collection: Node
+
+
+@dataclass(frozen=True)
 class Conditional(Node):
     then: Node
     condition: Node
@@ -139,6 +147,7 @@ class DimStatement(Node):
     value: Node | None
     by: Name | None
     along: Name | None
+    per: Name | None
 
 
 @dataclass(frozen=True)

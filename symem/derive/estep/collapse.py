@@ -7,6 +7,7 @@ from sympy import Add, Expr, Mul
 
 from ...algebra.calculus import degree, gradient
 from ...algebra.nodes import Index, Ref, Var, conjuncts, fresh, variables
+from ...algebra.products import Kronecker
 from ...model.checked import Branch, Draw
 from ...model.cuts import is_piece
 from ..derivation import Probe
@@ -36,9 +37,15 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
         states = tuple(
             s for s in posterior.joint.states_in(guard, *changes) if owners[s].discrete and not is_piece(owners[s].var)
         )
+        # Nor are the places in a list, but the levels that it holds there are.
+        levels = {fresh(str(owners[s].var.of)): owners[s] for s in states if owners[s].among}
+        held = Mul(*(Kronecker(level, posterior.joint.local(latent.own)) for level, latent in levels.items()))
+        components = {s: owners[s] for s in states if s.dim not in posterior.joint.model.schema.lists} | levels
+        changes, guard, states = [held * change for change in changes], held * guard, tuple(components)
         keep = (*states, *draw.plates[:-1])
         change = Add(*(posterior.over_data(change, draw.plates, keep) for change in changes))
-        yield Probe(draw, states, columns, change, posterior.over_data(guard, draw.plates, keep))
+        latents = tuple(latent.var for latent in components.values())
+        yield Probe(draw, states, latents, columns, change, posterior.over_data(guard, draw.plates, keep))
 
 
 def _as_recorded(draw: Draw) -> Draw:

@@ -128,8 +128,8 @@ class Posterior:
         """A latent's marginal posterior."""
         place, entry = latent.place, (*latent.entry, latent.place[-1])
         if latent.discrete:
-            value = fresh(str(latent.var.of))
-            is_value = Same(self.joint.local(latent.own), value)
+            value = fresh(latent.state().dim if latent.among else str(latent.var.of))
+            is_value = Same(latent.state() if latent.among else self.joint.local(latent.own), value)
             return Summary(latent.var, (value, *entry), {"probability": summed(self.expected(is_value, place))})
         if latent.numeric:
             centre, spread = self.joint.local(latent.own), S.Zero

@@ -50,6 +50,7 @@ class Latent:
     detours: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
     intervals: tuple[Interval, ...] = ()  # to which it is confined, at `place` and `entry` and in the stand-ins
     unread: bool = False  # no statement reads it, so it is integrated as a censored value is, with no bucket
+    among: Var | None = None  # the input that lists its possible levels. Its states are then the places in that list
 
     @property
     def shared(self) -> bool:
@@ -83,7 +84,7 @@ class Latent:
         """The index of its values, of the joint values of its entries, or of its nodes."""
         if self.numeric:
             return self.choices.state(self.var, f"#nodes:{self.var.name}")
-        dim = f"#states:{self.var.name}" if self.axes else str(self.var.of)
+        dim = f"#states:{self.var.name}" if self.axes else self.among.dims[1] if self.among else str(self.var.of)
         return self.choices.state(self.var, dim, previous, via)
 
     @property
@@ -118,7 +119,7 @@ class Latent:
             return self.unknown(previous, via).at(*along)
         state = self.state(previous, via)
         if not self.axes:
-            return state
+            return self.among.at(plate, state) if self.among else state
         digits = Var(self.var.name, "digits", (state.dim, *(axis.dim for axis in self.axes)), "level", self.var.of)
         return digits.at(state, *along)
 
@@ -163,6 +164,8 @@ class Latent:
         """A start's guess at the probability of its state."""
         if is_piece(self.var):
             return 1 / Size(self.state().dim)
+        if self.among:
+            return array(self.var.name, self.state(), self.place[-1], domain="probability", role="seed")
         plate = Previous(self.place[-1]) if previous else self.place[-1]
         each = self.seed(self.stand_in(plate, *self.entry)).xreplace({self.place[-1]: plate})
         return exp(total(log(each), *self.axes)) if self.axes else each

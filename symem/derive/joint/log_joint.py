@@ -36,6 +36,7 @@ from ..stage import Definition
 from .barrier import log_slack
 from .censoring import Imputed, Intervals, at_recorded, confined, moment_in
 from .latents import Choices, Latent, latent_of
+from .lists import among_lists
 from .stacking import stacked
 from .terms import Term, split
 
@@ -61,6 +62,7 @@ class Joint:
         uses = [part for d in self.draws for e in expressions_of(d) for part in parts_of(e) if isinstance(part, Ref)]
         self.latents = [latent_of(draw, uses, choices) for draw in self.draws if draw.var.role == "latent"]
         self.latents = confined(self.latents, self.draws)
+        self.latents, self._known_places = among_lists(self.latents, model)
         self._stand_ins = {latent.var: latent.stand_in for latent in self.latents}
         self.states = {
             latent.state(previous): latent
@@ -78,7 +80,7 @@ class Joint:
 
     def local(self, expr: Expr) -> Expr:
         """An expression of the model, in the stand-ins."""
-        return replace_entries(S(expr), self._stand_ins)
+        return replace_entries(S(expr).xreplace(self._known_places), self._stand_ins)
 
     def states_in(self, *exprs: Expr) -> tuple[Index, ...]:
         """The indices of states that some expressions use, in the order of the latents."""
@@ -91,7 +93,7 @@ class Joint:
         The posterior's mean is then linear in the data, so the log-likelihood and Q are quadratic in them.
         """
         schema = self.model.schema
-        if schema.sequential or schema.nesting or self.states or self.gaps.missing:
+        if schema.sequential or schema.nesting or self.states or self.gaps.missing or schema.lists:
             return False
         data = [var for var in self.model.variables.values() if var.role in ("observed", "input")]
         if any(var.domain == "level" or (var.role == "observed" and var.domain != "real") for var in data):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from sympy import Expr, Mul, S, exp
 
-from ...algebra.nodes import Index, Previous, Ref, Same, Var, replace_entries, variables
+from ...algebra.nodes import Index, Not, Previous, Ref, Same, Var, Within, replace_entries, variables
 from ...algebra.products import Kronecker
 from ...derive.stage import Densities, Stage
 from ...model.checked import Draw
@@ -85,6 +85,12 @@ class Setting:
                 plate = self.member(var)[0]
                 own = var.at(*plate, *own.positions[len(plate) :])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
+            if (
+                among := self.writer.schema.variables[var.name].among
+                if var.name in self.writer.schema.variables
+                else None
+            ):
+                value = self.write(self.derivation.model.variables[among].at(self.plate, state))
             previous = any(state in stage.previous for stage in self.derivation.stages)
             events.append(row(self.latent(var, previous), EQUALS, value))
         return events
@@ -110,7 +116,10 @@ class Setting:
         stand_ins = {
             var: lambda *at, var=var: self.derivation.local(var.at(*at)) for var in self.derivation.states.values()
         }
-        return self.over_members(replace_entries(Mul(*factors), stand_ins), draw.plates)
+        # A latent whose states are the places in a list is in that list.
+        tests = {test: self.derivation.local(test) for test in Mul(*factors).atoms(Same) if test.has(Within)}
+        sure = {test: S.Zero for test, local in tests.items() if isinstance(Not(local), Within)}
+        return self.over_members(replace_entries(Mul(*factors).xreplace(sure), stand_ins), draw.plates)
 
     def product(self, densities: Densities) -> Expr:
         """The named densities that no earlier stage has counted, times what those stages pass on."""

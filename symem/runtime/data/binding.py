@@ -24,6 +24,7 @@ from .grouping import (
     run_beginnings,
     unit_order,
 )
+from .list_binding import ListBinder
 from .sources import admits_truth, count_rows, data_variables, listed_levels, row_weights, source_cells
 from .times import time_ranks
 
@@ -56,7 +57,7 @@ def bind_arrays(
     chosen = checked_settings(schema, settings)
     variables = data_variables(schema, labelled, observed=observed)
     names = {name: list(given) for name, given in (columns or {}).items()}
-    cells = {name: source_cells(variable, arrays) for name, variable in variables.items()}
+    cells = {name: source_cells(schema, variable, arrays) for name, variable in variables.items()}
     count = count_rows({name: cells[name] for name in cells if has_row_cells(schema, variables[name])}, n_rows)
     book = DimBook(schema, chosen, known_levels or {}, known_sizes or {})
     binder = Binder(schema, book, variables, cells, names, count, fitting=not (known_levels or known_sizes))
@@ -92,6 +93,9 @@ class Binder:
         *,
         fitting: bool,
     ) -> None:
+        listed = {name: cells[name] for name, variable in variables.items() if schema.is_list(variable)}
+        self.lists = ListBinder(schema, book, listed, self.origin)
+        variables = {name: variable for name, variable in variables.items() if name not in listed}
         self.schema, self.book, self.variables, self.cells = schema, book, variables, cells
         self.columns, self.fitting = columns, fitting
         self.leading = leading_factors(schema)
@@ -108,12 +112,15 @@ class Binder:
         self.sequences: Array | None = None
 
     def origin(self, name: str) -> Origin:
-        return Origin(name, self.columns.get(name, ()), self.rows if name in self.by_row else None)
+        return Origin(
+            name, self.columns.get(name, ()), self.rows if name in {*self.by_row, *self.lists.columns} else None
+        )
 
     def keep(self, positions: Array) -> None:
         """Select or reorder the rows. Numbers wait until `numbers`, so that they are copied only once."""
         self.rows = positions if self.rows is None else self.rows[positions]
         self.weights = self.weights[positions]
+        self.lists.keep(positions)
         for name in self.by_row & self.coded.keys():
             self.coded[name] = replace(self.coded[name], codes=np.take(self.coded[name].codes, positions, axis=-1))
 
@@ -137,6 +144,8 @@ class Binder:
             if name in self.by_row and (variable.role == "input" or (variable.role == "observed" and variable.read)):
                 gaps = self.coded[name].codes < 0 if name in self.coded else np.isnan(self._unchecked_numbers(name))
                 incomplete |= gaps.any(axis=tuple(range(gaps.ndim - 1)))
+        for name in self.lists.columns:
+            incomplete |= self.lists.gaps(name)
         return incomplete
 
     def weigh(self, weights: Array, name: str, keep_unweighted: bool) -> None:
@@ -172,21 +181,25 @@ class Binder:
         self.book.settle(self.schema.rows, len(self.weights), f"the data has {len(self.weights)} rows")
         for name, coded in self.coded.items():
             check_gaps(self.variables[name], coded.codes < 0, self.origin(name), fitting=self.fitting)
+        self.lists.settle_lengths()
         for name in self._observed_first():
             self._settle_axes(name)
         for dim in self.schema.dims.values():
             if dim.top is not None:
                 tops = consts[dim.top] if dim.top in consts else np.nan_to_num(self.numbers(dim.top))
                 self.book.settle_top(dim.name, float(tops.max()))
-        for of in dict.fromkeys(self.variables[name].of for name in self.coded):
-            if of is not None:
+        for of in dict.fromkeys(self._declared(name).of for name in (*self.coded, *self.lists.columns)):
+            if of is not None and of not in self.schema.lists:
                 self._settle_levels(of)
         for name in self.variables.keys() - self.by_row:
             shape = np.moveaxis(self.cells[name], -1, 0).shape
             for dim_name, size in zip(self.variables[name].dims, shape, strict=False):
                 self.book.settle(dim_name, size, f"'{name}' has {size} entries along {dim_name}")
         self.book.finish(consts)
-        self.coded = {name: self._as_levels(name) for name in self.coded}
+        self.coded = {name: self._as_levels(name, coded, self.origin(name)) for name, coded in self.coded.items()}
+
+    def _declared(self, name: str) -> Variable:
+        return self.variables.get(name) or self.schema.variables[name]
 
     def _observed_first(self) -> list[str]:
         """The variables with an entry for each row, observed ones first: their columns name a shared axis."""
@@ -199,26 +212,30 @@ class Binder:
             self.book.settle_axis(dim, size, name, self.columns.get(name, ()) if len(dims) == 1 else ())
 
     def _settle_levels(self, dim: str) -> None:
-        names = [name for name in self.coded if self.variables[name].of == dim]
-        if self.schema.dims[dim].levels is None:
-            for name in names:
-                check_new_levels(self.coded[name], self.origin(name))
-        labels = set().union(*(self.coded[name].used_labels() for name in names))
+        names = [name for name in (*self.coded, *self.lists.columns) if self._declared(name).of == dim]
+        labels: set[str] = set()
+        for name in names:
+            coded = self.coded.get(name) or self.lists.coded(name)
+            if self.schema.dims[dim].levels is None:
+                check_new_levels(coded, self.origin(name) if name in self.coded else self.lists.origin(name))
+            labels.update(coded.used_labels())
         source = " and ".join(self.origin(name).whole() for name in names)
-        if all(self.variables[name].role == "latent" for name in names):
+        if all(self._declared(name).role == "latent" for name in names):
             self.book.settle_labels(dim, labels, source)
         else:
             self.book.settle_values(dim, labels, source)
 
-    def _as_levels(self, name: str) -> Coded:
-        coded, dim = self.coded[name], self.variables[name].of
+    def _as_levels(self, name: str, coded: Coded, origin: Origin) -> Coded:
+        dim = self._declared(name).of
+        if dim in self.schema.lists:
+            return self.lists.positions(str(dim), coded, origin)
         levels = sorted_labels(coded.used_labels()) if dim is None else self.book.names(dim)
         codes = np.append(label_positions(coded.labels, levels), -1)[coded.codes]
         unknown = (codes < 0) & (coded.codes >= 0)
         if unknown.any():
-            at = self.origin(name).earliest(unknown)
+            at = origin.earliest(unknown)
             label = short_quote(coded.labels[coded.codes[at]])
-            raise DataError(f"{self.origin(name).cell(at)}: {label} {self.book.unknown_level_words(str(dim))}")
+            raise DataError(f"{origin.cell(at)}: {label} {self.book.unknown_level_words(str(dim))}")
         return Coded(codes, levels)
 
     def order_rows(self) -> None:
@@ -274,7 +291,7 @@ class Binder:
         if self.rows is not None:
             members[schema.rows] = self.rows
         self._check_other_group_factors()
-        arrays, seen = dict(self.consts), {}
+        arrays, seen = self.consts | self.lists.arrays(self._as_levels), {}
         for name, variable in self.variables.items():
             if name in schema.variables:
                 arrays[name], missing = self._bound(variable)

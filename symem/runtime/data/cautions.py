@@ -23,7 +23,7 @@ _FEWEST_OTHER_CELLS = 5
 def cautions_of(data: Dataset, dates: Mapping[str, Array]) -> Iterator[Caution]:
     """`dates` are columns by name, with a cell for each row of `data`, in its order."""
     variables = [v for v in data.schema.having("input", "observed", "latent") if v.name in data.arrays]
-    for variable in variables:
+    for variable in (variable for variable in variables if not data.schema.is_list(variable)):
         yield from _level_codes(data, variable) if variable.of else _number_codes(data, variable)
     for dim in dict.fromkeys(variable.of for variable in variables):
         if dim in data.levels and data.schema.dims[dim].levels is None:

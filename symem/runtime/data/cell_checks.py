@@ -100,7 +100,8 @@ def fill_gaps(variable: Variable, values: Array, missing: Array, weights: Array)
         if not gaps.any():
             continue
         filled, shares = cells[~gaps], weights[~gaps]
-        if not shares.any() or variable.family == "Binomial":  # only 0 is sure to be within a row's own trials
+        # Only 0 is sure to be within a row's own trials, or its own list.
+        if not shares.any() or variable.family == "Binomial" or variable.domain == "level":
             cells[gaps] = harmless_value(variable, values.shape)
         elif discrete:
             cells[gaps] = filled.min()

@@ -26,6 +26,8 @@ def checked_settings(schema: Schema, settings: Mapping[str, Any] | None) -> dict
             raise OptionError(
                 f"--set {name}: the model has no such dim or const.{_setting_hint(schema, name, settable)}"
             )
+        if name in schema.lists:
+            raise OptionError(f"--set {name}: that is the length of a list, which each row gives")
         try:
             value = float(given)
         except (TypeError, ValueError, OverflowError):
@@ -81,7 +83,7 @@ class DimBook:
         self._known_sizes = known_sizes
         self._fresh = self._fresh_dims() if known_levels or known_sizes else set()
         for name, dim in schema.dims.items():
-            if name == schema.rows or name in self._fresh or dim.top:
+            if name == schema.rows or name in self._fresh or dim.top or dim.per:
                 continue
             if dim.levels is not None:
                 self._close(name, len(dim.levels), dim.levels, "the model names its levels")

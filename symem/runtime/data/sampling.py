@@ -14,10 +14,13 @@ _FEWEST_OF_A_LEVEL = 30
 
 
 def sample_of(data: Dataset) -> Dataset | None:
-    """Some rows, the same each time. None if the table is short, rows share latents, or a level is too rare."""
+    """Some rows, the same each time. None if the table is short, rows share latents, or a level is too rare.
+
+    The levels in lists are taken to be.
+    """
     schema, plate = data.schema, data.schema.rows
     count = data.sizes[plate]
-    if count <= _WHOLE_ROWS or len(schema.plates) > 1:
+    if count <= _WHOLE_ROWS or len(schema.plates) > 1 or schema.lists:
         return None
     rows = _chosen_rows(data)
     on_rows = {name for name in data.arrays if schema.variables[name].dims[:1] == (plate,)}

@@ -9,6 +9,7 @@ from ..errors import DataError, OptionError
 from ..schema import Array, Arrays, Schema, Variable
 from .cells import Origin, as_cells, cell_numbers, nearest_name_hint, some_names
 from .grouping import check_data_axes
+from .lists import list_cells
 
 
 def data_variables(schema: Schema, labelled: Collection[str] = (), *, observed: bool = True) -> dict[str, Variable]:
@@ -22,7 +23,7 @@ def data_variables(schema: Schema, labelled: Collection[str] = (), *, observed: 
                 f"labels were given for '{name}', which is continuous. Only a discrete latent takes labels."
             )
     roles = ("input", "observed") if observed else ("input",)
-    variables = {name: v for name, v in schema.variables.items() if v.role in roles or name in labelled}
+    variables = {name: v for name, v in schema.variables.items() if v in schema.having(*roles) or name in labelled}
     for column in filter(None, (schema.by, schema.along)):
         variables.setdefault(column, Variable(column, "input", (schema.rows,), "level"))
     for variable in variables.values():
@@ -43,8 +44,8 @@ def admits_truth(variable: Variable) -> bool:
     return variable.domain == "binary" or variable.role == "input"
 
 
-def source_cells(variable: Variable, arrays: Mapping[str, ArrayLike]) -> Array:
-    """A view of a variable's cells, with the first axis moved last."""
+def source_cells(schema: Schema, variable: Variable, arrays: Mapping[str, ArrayLike]) -> Array:
+    """A view of a variable's cells, with the first axis moved last. A list is one cell."""
     name, axes = variable.name, len(variable.dims)
     if not isinstance(arrays, Mapping):
         raise DataError(f"the data must be a dict of arrays by variable name, not {type(arrays).__name__}")
@@ -53,6 +54,8 @@ def source_cells(variable: Variable, arrays: Mapping[str, ArrayLike]) -> Array:
         raise DataError(
             f"the data has no array '{name}'. It has {some_names(keys) or 'none'}.{nearest_name_hint(name, keys)}"
         )
+    if schema.is_list(variable):
+        return list_cells(name, arrays[name])
     cells = as_cells(name, arrays[name])
     if (cells.ndim, axes) == (1, 2):
         cells = cells[:, None]

@@ -10,6 +10,8 @@ import numpy as np
 
 from ..schema import Array, Arrays, Schema
 from .dataset import Dataset
+from .list_tiles import rows_by_length, tile_widths, with_rows
+from .lists import as_padded
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ def cut_tiles(data: Dataset, sizes: dict[str, int], rows: int) -> list[Tile]:
     """Tiles of about this many rows."""
     schema = data.schema
     total = data.sizes[schema.rows]
+    if schema.lists and data.unit_starts is None and total:
+        return [_tile(with_rows(data, part), sizes, {schema.rows: part}) for part in rows_by_length(data, rows)]
     if total <= rows or not can_be_cut(schema):
         return [_tile(data, sizes, dict.fromkeys(schema.plates, slice(None)))]
     starts = data.unit_starts
@@ -62,7 +66,9 @@ _ones = lru_cache(maxsize=2)(np.ones)
 
 def _tile(data: Dataset, sizes: dict[str, int], places: dict[str, slice | Array]) -> Tile:
     schema, arrays = data.schema, {}
+    sizes = sizes | {dim: int(tile_widths(data.arrays[dim].max(initial=1))) for dim in schema.lists}
     for name, array in data.arrays.items():
+        array = as_padded(array, sizes)
         role = schema.variables[name].role
         arrays[f"label:{name}" if role == "latent" else f"{role}:{name}"] = (
             array.astype(float) if role == "latent" else array

@@ -11,6 +11,8 @@ import numpy as np
 from ..arrays.sharing import Mapper, lending, mapped_over
 from ..data.condensing import condensed
 from ..data.dataset import Dataset
+from ..data.list_tiles import usual_lengths
+from ..data.lists import as_padded, joined_lists
 from ..data.tiles import Tile, cut_tiles
 from ..errors import ModelError
 from ..program import Collected, Function, Pass, Program
@@ -46,9 +48,10 @@ class Runner:
         self.program, self.data, self.rule, self._mapper, self._fused = program, data, rule, mapper, fused
         self.sizes = all_sizes(program.outline, data, rule)
         self.known = known_arrays(program.outline, data, self.sizes)
-        width = width_of(program.outline, self.sizes)
+        usual_sizes = self.sizes | usual_lengths(data)
+        width = width_of(program.outline, usual_sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
-        usual = max(width_of(program.outline, self.sizes, stored=True), width // 4)
+        usual = max(width_of(program.outline, usual_sizes, stored=True), width // 4)
         # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
         most = max(_MOST_ROWS, 8 * entries)
         fewest = max(1, min(_FEWEST_ROWS, (1 << 21) // usual))
@@ -130,7 +133,8 @@ class Runner:
         def of_tile(n: int, tiles: list[Tile]) -> Arrays:
             if n in given.kept:
                 return given.kept[n]
-            cut = {key: array[..., tiles[n].places[plate]] for key, (plate, array) in given.by_member.items()}
+            places, sizes = tiles[n].places, tiles[n].sizes
+            cut = {key: as_padded(a[..., places[plate]], sizes) for key, (plate, a) in given.by_member.items()}
             parts = zip(work.collected, _on_tile(work, tiles[n], shared | cut, {}), strict=True)
             posterior = {item.name: with_starts_axis(part, item.rank, count) for item, part in parts}
             if (
@@ -160,7 +164,10 @@ class Runner:
         chunks = [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]
         return merged(mapped_over(self._mapper, lambda chunk: merged(map(single, chunk)), chunks))
 
-    def _joined(self, item: Collected, parts: list[Array], tiles: list[Tile]) -> Array:
+    def _joined(self, item: Collected, parts: list[Array], tiles: list[Tile]) -> Any:
+        if item.lists:
+            lengths, rows = self.data.arrays[item.lists].astype(np.intp), [tile.places[item.plate] for tile in tiles]
+            return joined_lists(parts, rows, lengths, item.lists, self.sizes[item.lists])
         if len(parts) == 1:
             return parts[0]
         whole = np.zeros((*parts[0].shape[:-1], self.sizes[item.plate]))

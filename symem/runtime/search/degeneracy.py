@@ -25,9 +25,10 @@ class StateSums:
 
 
 def state_sums(engine: Engine, flat: Array) -> dict[str, StateSums]:
-    """For each discrete latent whose states are components, and not the values of a count."""
+    """For each discrete latent whose states are components, and not the values of a count or the places in a list."""
     data = engine.data
     names = [v.name for v in data.schema.having("latent") if v.of and (v.of[0] != "#" or data.sizes[v.of] == 2)]
+    names = [name for name in names if not data.schema.list_of(data.schema.variables[name])]
     parts = over_parts(engine, partial(_sums_of_part, names, flat)) if names else []
     return {
         name: StateSums(np.sum(mass, axis=0), np.sum(products, axis=0), min(lightest))

@@ -69,6 +69,7 @@ def plate_points(data: Dataset, plate: str, rng: np.random.Generator) -> Points:
         _variable_columns(data, variable)
         for variable in schema.having("observed", "input")
         if variable.dims[:1] == (plate,) and variable.name not in (*schema.factors, schema.by)
+        if not schema.is_list(variable)
     ]
     for factor in [schema.variables[name] for name in schema.factors if schema.variables[name].of == plate][:1]:
         own += _group_means(plate_points(data, factor.dims[0], rng), data.arrays[factor.name], data.sizes[plate])

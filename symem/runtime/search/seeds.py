@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 
 from ..data.dataset import Dataset
 from ..schema import TABLE, Array, Arrays, Variable
 from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points
+from .list_seeds import list_seeds
 from .partitions import partition, partition_by_labels
 from .regrouping import regroupings
 
@@ -20,6 +22,8 @@ class Seeder:
     def __init__(self, data: Dataset, rng: np.random.Generator) -> None:
         self.data, self.rng = data, rng
         self.latents = data.schema.having("latent")
+        self._listed = [latent for latent in self.latents if data.schema.list_of(latent)]
+        self._unlisted = [latent for latent in self.latents if latent not in self._listed]
         self._points = cache(partial(plate_points, data, rng=rng))
         self._cells = cache(lambda name: cell_points(data, data.schema.variables[name], rng))
         self._smooth = any(variable.domain in CONTINUOUS_DOMAINS for variable in data.schema.having("observed"))
@@ -27,14 +31,18 @@ class Seeder:
     @property
     def size(self) -> int:
         """How many numbers the seeds of one start hold."""
-        return sum(math.prod(self._shape(latent)) for latent in self.latents)
+        items = sum(self.data.arrays[str(self.data.schema.list_of(latent))].sum() for latent in self._listed)
+        return sum(math.prod(self._shape(latent)) for latent in self._unlisted) + int(items)
 
     def draw(self, turns: Array, even: bool = False) -> Arrays:
         """With `even`, every state is as likely as the next, so that the M-step pools the components."""
-        seeds = {latent.name: np.empty((len(turns), *self._shape(latent))) for latent in self.latents}
+        seeds: dict[str, Any] = {v.name: np.empty((len(turns), *self._shape(v))) for v in self._unlisted}
+        for latent in self._listed:
+            classes = partial(self._classes, latent, self.data.sizes[str(latent.of)])
+            seeds[latent.name] = list_seeds(self.data, latent, turns * (not even), classes, self.rng)
         for start, turn in enumerate(turns):
             used = 0  # principal components that earlier latents took
-            for latent in self.latents:
+            for latent in self._unlisted:
                 seed = seeds[latent.name][start]
                 if self.data.schema.plate_of(latent) == TABLE:
                     seed[...] = self._shared(latent, int(turn))
@@ -50,14 +58,14 @@ class Seeder:
     @property
     def clusters(self) -> list[Variable]:
         """The discrete latents with three or more classes, and one value for each member of their plate."""
-        discrete = [latent for latent in self.latents if latent.of and latent.of[0] != "#"]
+        discrete = [latent for latent in self._unlisted if latent.of and latent.of[0] != "#"]
         return [v for v in discrete if len(self._shape(v)) == 2 and self._shape(v)[0] >= 3 and v.dims]
 
     def regrouped(self, marginals: dict[str, Arrays]) -> Iterator[Arrays]:
         """Endless seeds for one start each: a fit's own `marginals`, but with some classes split and merged."""
         own = {v.name: marginals[v.name]["probability" if v.of else "mean"] for v in self.latents}
         ways = [(v.name, regroupings(own[v.name][0], self._points(v.dims[0]), self.rng)) for v in self.clusters]
-        discrete = [v.name for v in self.latents if v.of]
+        discrete = [v.name for v in self._unlisted if v.of]
         for name, way in cycle(ways):
             seeds = own | {name: next(way)[None]}
             for key in discrete:  # EM could not leave a probability of 0

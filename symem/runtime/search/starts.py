@@ -6,6 +6,8 @@ from functools import cached_property, singledispatch
 
 import numpy as np
 
+from ..data.list_tiles import usual_lengths
+from ..data.lists import Lists
 from ..engine import Engine
 from ..passes.extents import dense_entries
 from ..schema import Array, Arrays, Variable, is_sound
@@ -24,8 +26,12 @@ def pass_work(engine: Engine) -> int:
     """A rough count of the arithmetic in one pass over the data, for one start."""
     data = engine.data
     cells = sum(data.arrays[variable.name].size for variable in data.schema.having("observed"))
+    sizes = data.sizes | usual_lengths(data)
+    cells += sum(data.sizes[data.schema.rows] for _ in data.schema.lists)
     widths = [
-        data.sizes[latent.of] if latent.of else 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
+        sizes[data.schema.list_of(latent) or latent.of]
+        if latent.of
+        else 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
         for latent in data.schema.having("latent")
     ]
     dense = dense_entries(engine.outline, data) ** 3 // _DENSE_SPEED
@@ -199,9 +205,10 @@ class Starter:
         """The size of the numbers in the inputs, or in the observations."""
         data = self.engine.data
         arrays = [data.arrays[v.name] for v in data.schema.variables.values() if _role(v) == role]
+        arrays = [array.items if isinstance(array, Lists) else array for array in arrays]
         return max((float(max(array.max(), -array.min())) for array in arrays if array.size), default=1.0) or 1.0
 
 
 def _role(variable: Variable) -> str:
     """That of a variable's numbers. Bounds are on the scale of what is observed."""
-    return "" if variable.domain == "level" else "observed" if variable.bound else variable.role
+    return "" if variable.domain == "level" or variable.implied else "observed" if variable.bound else variable.role
