@@ -7,6 +7,7 @@ from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp
 
 from .functions import Polygamma, Sign, log
 from .logs import log_of
+from .markov import OfMatrix
 from .nodes import (
     Choose,
     Index,
@@ -20,6 +21,7 @@ from .nodes import (
     Select,
     Total,
     Var,
+    Within,
     free_indices,
     map_arguments,
     total,
@@ -52,6 +54,8 @@ def tangent(expr: Expr, moving: Collection[Var], rate: Callable[[Ref], Expr]) ->
             return total(d(body) * (exp(body - part) if isinstance(part, LogSumExp) else 1), *indices)
         if isinstance(part, Inverse | LogDet):
             return _matrix_tangent(part, d)
+        if isinstance(part, OfMatrix):
+            return part.tangent(d)
         if isinstance(part, Abs):
             return Sign(part.args[0]) * d(part.args[0])
         if isinstance(part, Sign):
@@ -125,7 +129,9 @@ def _lifted(product: Product, entry: Ref) -> Product:
             continue
         for index, position in (delta.args, delta.args[::-1]):
             if isinstance(index, Index) and index in entry.positions:
-                if not position.args and _reads_other_entries(product, entry, index, position):
+                if (not position.args or position.has(Within)) and _reads_other_entries(
+                    product, entry, index, position
+                ):
                     break  # 1 / (c[j] - c[0]) is no number at j = 0, though a delta discards it
                 renamed = (
                     factor if factor == delta else _reindexed(factor, position, index, entry)

@@ -4,6 +4,7 @@ from sympy import Abs, Add, Expr, Mul, Pow, exp
 
 from ..runtime.domains.registry import entry_bounds
 from .functions import Larger, Logistic, LogNormalBetween, LogNormalCdf, Smaller, Softplus, log
+from .markov import is_chance
 from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, map_arguments
 
 
@@ -26,7 +27,7 @@ def is_nonnegative(expr: Expr) -> bool:
         if expr.is_Mul and expr.args[0].is_Number and expr.args[0] < 0:
             return False
         return all(map(is_nonnegative, expr.args)) or (expr.is_Add and _is_complement(expr))
-    return isinstance(expr, exp | Abs | Logistic | Softplus | Indicator | Size | Index)
+    return isinstance(expr, exp | Abs | Logistic | Softplus | Indicator | Size | Index) or is_chance(expr)
 
 
 def is_positive(expr: Expr) -> bool:
@@ -60,7 +61,7 @@ def is_probability(expr: Expr) -> bool:
     if isinstance(expr, Add):
         constant, rest = expr.as_coeff_Add()
         return bool(0 < constant <= 1) and not rest.is_Add and is_probability(-rest / constant)
-    return isinstance(expr, Logistic | Indicator)
+    return isinstance(expr, Logistic | Indicator) or is_chance(expr)
 
 
 def _is_complement(expr: Expr) -> bool:

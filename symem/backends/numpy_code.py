@@ -19,7 +19,7 @@ from sympy import Expr, Symbol, Tuple, exp, lambdify
 from ..algebra.nodes import Index, Ref, Var, free_indices, parts_of
 from ..lower.deviations import with_deviations_unstored
 from ..lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, Step, read_by, written_by
-from ..runtime.arrays import deviations, incomplete, special, tensors
+from ..runtime.arrays import deviations, incomplete, markov, special, tensors
 from ..runtime.schema import LOG_ZERO, Array
 from ..runtime.solvers import primitives
 from .printer import Code, FormulaPrinter
@@ -29,7 +29,7 @@ Compiled = Callable[..., tuple[Array, ...]]
 
 NAMESPACE: dict[str, Any] = {
     name: value
-    for module in (deviations, incomplete, primitives, special, tensors)
+    for module in (deviations, markov, incomplete, primitives, special, tensors)
     for name, value in vars(module).items()
     if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
 } | {"np": np, "LOG_ZERO": LOG_ZERO}

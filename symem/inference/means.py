@@ -9,6 +9,7 @@ from ..algebra.nodes import Index, Less, Select, fresh, total
 from ..derive.joint.censoring import Intervals
 from ..derive.joint.masses import moments_of
 from ..model.checked import Branch, Draw, Family
+from ..model.ordinal import ORDINAL
 
 # Closed forms only save time and digits: any other density is integrated or summed.
 _CLOSED_FORMS: dict[str, Callable[..., Expr]] = {
@@ -41,6 +42,9 @@ def mean_of(draw: Draw, branch: Branch, families: dict[str, Family]) -> Expr:
             if (interval.low, interval.high) != (-oo, oo):
                 mean = Select(interval.condition, moments_of(branch, interval.low, interval.high, families)[0], mean)
         return mean
+    if branch.name in ORDINAL:
+        eta, cuts = branch.arguments
+        return ORDINAL[branch.name].mean(S(eta.value), S(cuts.value), *cuts.axes)
     if branch.name == "Multinomial":
         return nan  # the total is missing with the row
     first = branch.arguments[0]

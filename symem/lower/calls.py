@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sympy import Expr
 
+from ..algebra.markov import Exponential, ExponentialSlope, OfMatrix, time_of
 from ..algebra.nodes import LogDet, Var, free_indices
 from ..derive.stage import Definition, Solve
 from .atoms import Atoms
@@ -11,11 +12,22 @@ from .steps import Routine, read_by
 
 
 def lower_matrix(lowering: Atoms, node: Expr) -> Expr:
-    """An entry of an inverse, or a log-determinant. Both come from one factorisation."""
+    """An entry of a function of a matrix. An inverse and a log-determinant come from one factorisation."""
     body, square = node.args[0].opened()
     outer = lowering.tape.names.ordered(free_indices(body) - set(square))
     plates = sum(index.dim in lowering.tape.names.plates for index in outer)
     leading, trailing = outer[: len(outer) - plates], outer[len(outer) - plates :]
+    time = time_of(node.args[0]) if isinstance(node, Exponential | ExponentialSlope) and plates else None
+    if isinstance(node, OfMatrix):
+        dims = tuple(index.dim for index in (*leading, *square[:1] * len(node.args[1:]), *trailing))
+        if time is not None and free_indices(body / time).isdisjoint(trailing):
+            parts = [lowering.array(body / time, (*leading, *square)), lowering.array(time, outer)]
+            (result,) = lowering.tape.call("after_times", parts, [dims], node.runtime)
+        else:
+            parts = [lowering.array(body, (*leading, *square, *trailing))]
+            (result,) = lowering.tape.call("of_matrix", parts, [dims], node.runtime, plates)
+        lowering.tape.labels[result] = node.runtime
+        return lowering.value(result.at(*leading, *node.args[1:], *trailing))
     matrix = lowering.array(body, (*leading, *square, *trailing))
     inverse, log_det = lowering.tape.call("inverted", [matrix], [matrix.dims, tuple(i.dim for i in outer)], plates)
     lowering.tape.labels |= {inverse: "inverse", log_det: "log_det"}

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from sympy import Abs, Add, Expr, Function, Mul, Pow
+from sympy import Abs, Add, Expr, Function, Mul, Pow, S
 
-from ..algebra.nodes import Less, Ref, parts_of
+from ..algebra.markov import Exponential, time_of
+from ..algebra.nodes import Less, Previous, Ref, parts_of, variables
 from ..model.checked import CheckedModel
 from ..runtime.program import Meeting
 
@@ -14,6 +15,7 @@ def meetings(model: CheckedModel) -> tuple[Meeting, ...]:
     found: dict[str, Meeting] = {}
     for branch in (branch for draw in model.draws for branch in draw.branches):
         for expr in (branch.guard, *(argument.value for argument in branch.arguments)):
+            found |= {meeting.param: meeting for meeting in _generators(expr)}
             for inner in _nonlinear_arguments(expr):
                 for part in parts_of(inner):
                     for meeting in (*_places(part), *_rates(part, is_whole=part == inner)):
@@ -27,6 +29,16 @@ def _nonlinear_arguments(expr: Expr) -> Iterator[Expr]:
             yield part.args[0] - part.args[1]
         elif isinstance(part, Function | Pow):
             yield from part.args
+
+
+def _generators(expr: Expr) -> Iterator[Meeting]:
+    """The Q of expm(Q * gap[t]), or of expm(Q * (time[t] - time[t-1]))."""
+    for matrix in (part.args[0] for part in parts_of(expr) if isinstance(part, Exponential)):
+        times = [part for part in parts_of(S(time_of(matrix) or 1)) if _is_data(part)]
+        rates = (var for var in variables(matrix) if var.domain == "generator")
+        if times:
+            lagged = [time for time in times if time.has(Previous)]
+            yield Meeting(next(rates).name, (lagged or times)[0].var.name, "step" if lagged else "size", -1.0)
 
 
 def _is_param(expr: Expr) -> bool:

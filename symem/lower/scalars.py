@@ -5,6 +5,7 @@ from __future__ import annotations
 from sympy import Add, Expr, Mul, S, exp
 
 from ..algebra.functions import IMPOSSIBLE, log
+from ..algebra.markov import OfMatrix
 from ..algebra.nodes import (
     First,
     Index,
@@ -59,7 +60,7 @@ class Lowering(Atoms):
         if isinstance(expr, LogSumExp):
             top, mass = top_and_mass(expr)
             return self.value(top + log(mass))
-        if isinstance(expr, Inverse | LogDet):
+        if isinstance(expr, Inverse | LogDet | OfMatrix):
             return lower_matrix(self, expr)
         if isinstance(expr, LogMass):
             return lower_mass(self, expr)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from sympy import Dummy, Expr, S, pi
 
@@ -28,7 +29,9 @@ from .checked import Argument, Branch, Family
 from .domains import DISCRETE, assured
 from .expressions import Evaluator
 from .kinds import as_number, as_position
+from .markov import matrix_needs
 from .needs import Need, alternatives, covariance_needs, for_all, scalar_needs, simplex_needs
+from .ordinal import ORDINAL, Ordinal, ordered_needs
 from .scope import Scope
 from .values import Value, is_made_up, shape_in_words
 
@@ -56,6 +59,7 @@ STRUCTURED = {
         Signature("Delta", "any", 0, (("value", "any", 0),)),
         Signature("Flat", "real", 0, ()),
         Signature("Categorical", "level", 0, (("p", "simplex", 1),)),
+        *(Signature(name, "count", 0, (("eta", "real", 0), ("cuts", "ordered", 1))) for name in ORDINAL),
         Signature("MultivariateNormal", "real", 1, (("mean", "real", 1), ("covariance", "covariance", 2))),
         Signature("Multinomial", "count", 1, (("p", "simplex", 1),)),
         Signature("Dirichlet", "simplex", 1, (("alpha", "positive", 1),)),
@@ -105,6 +109,7 @@ def make_branch(site: Site, guard: Expr, signature: Signature, call: tree.Call) 
         for formal, node in zip(signature.formals, call.arguments, strict=True):
             value = _argument(site, signature, formal, node)
             arguments.append(value)
+            needs += _possible(site, signature, list(matrix_needs(value.expr, *value.axes)), node)
             needs += _possible(site, signature, _argument_needs(site, signature, formal, value, node), node)
         if signature.family is not None:
             log_density, support, more = _scalar(site, signature.family, arguments)
@@ -131,6 +136,12 @@ def _argument(site: Site, signature: Signature, formal: tuple[str, str, int], no
     if domain == "any" and var.domain == "level":
         return Value(as_position(scope, value.expr, str(var.of), node))
     as_number(scope, value.expr, node)
+    if domain == "ordered":
+        if not value.axes:
+            hint = "declare 'param cuts[C] : ordered', or give a list"
+            raise scope.error(f"the cuts of {signature.name} must be a vector", node, hint=hint)
+        scope.refuse_sum_over_rows(value.dims, node)
+        return value
     dims = (str(var.of),) if signature.domain == "level" else tuple(axis.dim for axis in site.axes[:1]) * rank
     if value.axes:
         scope.meet(dims, value.dims, node)
@@ -157,6 +168,8 @@ def _argument_needs(
     if domain == "simplex":
         (dim,) = value.dims
         return simplex_needs(value.expr, value.axes[0], scope.size_of(dim) if is_made_up(dim) else None)
+    if domain == "ordered":
+        return ordered_needs(value)
     if domain == "covariance":
         return covariance_needs(value.expr, value.axes[0], value.axes[1], subject)
     return scalar_needs(value.expr, domain, subject, *value.axes)
@@ -168,6 +181,7 @@ _IN_WORDS = {
     "probability": "a probability",
     "count": "a count",
     "simplex": "a simplex",
+    "ordered": "an increasing vector",
     "covariance": "positive definite",
 }
 
@@ -239,6 +253,10 @@ def _categorical(site: Site, p: Value) -> Formula:
     return log_of(p.at(site.target)), S.One, []
 
 
+def _ordinal(ordinal: Ordinal, site: Site, eta: Value, cuts: Value) -> Formula:
+    return *ordinal.formula(site.target, eta.expr, cuts), []
+
+
 def _multivariate_normal(site: Site, mean: Value, covariance: Value) -> Formula:
     dim = site.axes[0].dim
     distance = inverse_sum(covariance.at, dim, lambda d, e: (site.entry(d) - mean.at(d)) * (site.entry(e) - mean.at(e)))
@@ -273,6 +291,7 @@ _FORMULAS: dict[str, Callable[..., Formula]] = {
     "Delta": _delta,
     "Flat": lambda site: (S.Zero, S.One, []),
     "Categorical": _categorical,
+    **{name: partial(_ordinal, ordinal) for name, ordinal in ORDINAL.items()},
     "MultivariateNormal": _multivariate_normal,
     "Multinomial": _multinomial,
     "Dirichlet": _dirichlet,

@@ -74,7 +74,7 @@ def _check_family_mix(scope: Scope, statement: tree.Statement, cases: list[Case]
             hint = "a parameter with no prior is flat already" if statement.keyword == "prior" else ""
             raise scope.error(message, case.call.function, hint=hint)
         one, other = drawn[0].signature, case.signature
-        if one.name != other.name and (one.family is None or other.family is None):
+        if one.name != other.name and any(each.rank or each.domain == "level" for each in (one, other)):
             message = f"{one.name} and {other.name} draw different kinds of value, so one variable cannot have both"
             raise scope.error(message, case.call.function)
         if other.name == "InverseWishart" and statement.keyword != "prior":

@@ -1,11 +1,13 @@
 """The built-in functions, and the operations that join or reshape arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from sympy import Expr, S, cos, exp, sin
 
 from ..algebra.functions import LogBesselI, LogGamma, Logistic, LogNormalCdf
-from ..algebra.nodes import First, Index, LogSumExp, Same, Size, fresh
+from ..algebra.markov import Exponential, OfMatrix, Stationary
+from ..algebra.nodes import First, Index, LogSumExp, Matrix, Same, Size, fresh
 from ..syntax import tree
 from .arithmetic import absolute, exponential, logarithm, power, sum_over
 from .kinds import as_number
@@ -104,6 +106,13 @@ def _transpose(scope: Scope, value: Value, node: tree.Node) -> Value:
     return Value(value.expr, value.axes[::-1])
 
 
+def _of_square(node_type: type[OfMatrix], rank: int, scope: Scope, value: Value, node: tree.Node) -> Value:
+    scope.refuse_sum_over_rows(value.dims, node)
+    (dim,) = scope.meet(value.dims[:1], value.dims[1:], node)
+    a, b, *axes = (fresh(dim) for _ in range(2 + rank))
+    return Value(node_type(Matrix.over(value.at(a, b), a, b), *axes), tuple(axes))
+
+
 # What each needs, in words and as numbers of axes.
 _SHAPED: dict[str, tuple[str, tuple[int, ...], Callable[[Scope, Value, tree.Node], Value]]] = {
     "softmax": ("a vector", (1, 2, 3), _softmax),
@@ -111,6 +120,8 @@ _SHAPED: dict[str, tuple[str, tuple[int, ...], Callable[[Scope, Value, tree.Node
     "diag": ("a vector", (1,), _diag),
     "identity": ("a dim", (0,), _identity),
     "transpose": ("a matrix", (2,), _transpose),
+    "expm": ("a square matrix", (2,), partial(_of_square, Exponential, 2)),
+    "stationary": ("a square matrix", (2,), partial(_of_square, Stationary, 1)),
 }
 
 FUNCTIONS = (*_ELEMENTWISE, *_SHAPED, "first")

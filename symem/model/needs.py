@@ -9,6 +9,7 @@ from math import prod
 from sympy import Add, Expr, Rational, S, exp
 
 from ..algebra.logs import interval_of, is_nonnegative, is_probability
+from ..algebra.markov import is_chance
 from ..algebra.nodes import Both, Choose, Index, Less, LogSumExp, Not, Ref, Same, Select, Whole, free_indices, parts_of
 from ..algebra.nodes import either as any_of
 from .arithmetic import absolute, added, substitute, sum_over
@@ -120,6 +121,8 @@ def _list_length(value: Expr, axis: Index) -> int:
 
 
 def _is_simplex_row(value: Expr, axis: Index) -> bool:
+    if is_chance(value):
+        return value.args[-1] == axis and not any(axis in free_indices(other) for other in value.args[:-1])
     if not (isinstance(value, Ref) and value.var.domain == "simplex"):
         return False
     return value.positions[-1] == axis and not any(axis in free_indices(other) for other in value.positions[:-1])

@@ -7,6 +7,7 @@ from sympy import Expr, S
 
 from ..algebra import functions
 from ..algebra.functions import IMPOSSIBLE
+from ..algebra.markov import OfMatrix
 from ..algebra.nodes import (
     Binder,
     Both,
@@ -97,7 +98,7 @@ class _Export:
             return sympy.Function(name)(*(self.value(value, letters) for value in values))
         if isinstance(expr, functions.LogRising | functions.LogGrowth):
             return self.value(expr.written(), letters)
-        own = sympy.Function(expr.runtime) if isinstance(expr, functions.Special) else expr.func
+        own = sympy.Function(expr.runtime) if isinstance(expr, functions.Special | OfMatrix) else expr.func
         return _FORMULAS.get(type(expr), own)(*(self.value(arg, letters) for arg in expr.args))
 
     def _size(self, dim: str) -> Expr:

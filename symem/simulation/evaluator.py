@@ -17,9 +17,11 @@ from sympy import Expr
 
 from ..algebra import nodes
 from ..algebra.functions import IMPOSSIBLE, Special, log
+from ..algebra.markov import OfMatrix
 from ..algebra.nodes import Index, Indicator, Ref
 from ..runtime.arrays import special
 from ..runtime.arrays.cholesky import cholesky_or_nan
+from ..runtime.arrays.markov import OF_A_MATRIX
 from ..runtime.data.dataset import Dataset
 from ..runtime.schema import LOG_ZERO, Array, Arrays
 
@@ -167,7 +169,7 @@ def _reader(expr: Expr) -> Reader:
     if expr.is_number or expr == IMPOSSIBLE:
         number = LOG_ZERO if expr == IMPOSSIBLE else float(expr)
         return lambda scene, at: number
-    if isinstance(expr, nodes.Inverse | nodes.LogDet):
+    if isinstance(expr, nodes.Inverse | nodes.LogDet | OfMatrix):
         return _of_matrix(expr)
     if isinstance(expr, nodes.Binder):
         body, indices, reduction = _reader(expr.args[0]), expr.args[1:], _REDUCTIONS[type(expr)]
@@ -224,11 +226,14 @@ def _of_matrix(expr: Expr) -> Reader:
     (body, *axes), positions = expr.args[0].args, [_position(position) for position in expr.args[1:]]
 
     def read(scene: Scene, at: At) -> Any:
-        factor = cholesky_or_nan(scene.entries(body, axes, at))
+        matrix = scene.entries(body, axes, at)
+        place = (*np.indices(matrix.shape[:-2], sparse=True), *(position(scene, at) for position in positions))
+        if isinstance(expr, OfMatrix):
+            return OF_A_MATRIX[expr.runtime][0](matrix)[place]
+        factor = cholesky_or_nan(matrix)
         if isinstance(expr, nodes.LogDet):
             return 2 * np.log(np.diagonal(factor, axis1=-2, axis2=-1)).sum(axis=-1)
         root = np.linalg.inv(factor)
-        place = (*np.indices(factor.shape[:-2], sparse=True), *(position(scene, at) for position in positions))
         return (root.mT @ root)[place]
 
     return read

@@ -95,6 +95,8 @@ _SAMPLERS: dict[str, Sampler] = {
     "Flat": lambda rng, n: np.zeros(n),  # it has no law, so it stands at 0 unless it is given a value
     "Delta": lambda rng, n, value: value,
     "Categorical": _categorical,
+    "OrderedLogistic": lambda rng, n, eta, cuts: (cuts < np.expand_dims(rng.logistic(eta, 1, n), -1)).sum(axis=-1),
+    "OrderedProbit": lambda rng, n, eta, cuts: (cuts < np.expand_dims(rng.normal(eta, 1, n), -1)).sum(axis=-1),
     "MultivariateNormal": _multivariate_normal,
     "Multinomial": _multinomial,
     "Dirichlet": _positive(_dirichlet),

@@ -3,6 +3,7 @@
 
 import numpy as np
 from scipy.integrate import tanhsinh
+from scipy.linalg import expm
 from scipy.optimize import minimize
 from scipy.special import betainc, erfcx, gammainc, gammaincc, gammaln, ive, log_ndtr, polygamma, roots_hermitenorm
 
@@ -53,6 +54,19 @@ def side_by_side(*columns):
 def log_det(matrix):  # of each of a stack; not finite unless it is positive definite
     sd = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))
     return np.log(np.linalg.eigvalsh(np.nan_to_num(matrix / sd[..., None] / sd[..., None, :])) * sd**2).sum(axis=-1)
+
+
+def exponential(matrix):
+    """expm. Where no entry off the diagonal is negative, only rounding could make one of the result so."""
+    is_positive = np.all((matrix >= 0) | np.eye(matrix.shape[-1], dtype=bool), axis=(-2, -1), keepdims=True)
+    return np.maximum(expm(np.nan_to_num(matrix)), np.where(is_positive, 0, -np.inf))
+
+
+def stationary(matrix):
+    """δ with δA = δ, or δQ = 0 for a generator."""
+    rates = with_diagonal(matrix)
+    system = rates / np.abs(rates).max(axis=(-2, -1), keepdims=True) + 1
+    return np.maximum(np.linalg.inv(system).sum(axis=-2), 0)
 
 
 def log_normal_between(a, b):
@@ -200,6 +214,11 @@ def hold_shares(value, fixed):
     return np.where(np.isnan(fixed), np.nan_to_num(left * free / free.sum(axis=-1, keepdims=True)), fixed)
 
 
+def hold_rates(value, fixed):
+    """The same for a generator."""
+    return with_diagonal(hold(value, fixed))
+
+
 def solve(matrix, right, start, free=True):  # the x nearest to `start` with matrix @ x = right; `free` entries move
     diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
     scale = (free / np.sqrt(np.where(diagonal == 0, np.inf, np.abs(diagonal))))[..., None]
@@ -231,6 +250,21 @@ def log_cholesky(covariance):
 def from_log_cholesky(free):
     factor = np.where(np.eye(free.shape[-1]), np.exp(free), np.tril(free))
     return factor @ factor.mT
+
+
+def with_diagonal(rates):
+    """The generator that has these entries off its diagonal."""
+    rates = np.where(np.eye(rates.shape[-1]), 0, rates)
+    return rates - np.eye(rates.shape[-1]) * rates.sum(axis=-1, keepdims=True)
+
+
+def log_gaps(ordered):
+    """The first entry, and the logs of the gaps."""
+    return np.concatenate([ordered[..., :1], np.log(np.diff(ordered))], axis=-1)
+
+
+def from_log_gaps(free):
+    return np.concatenate([free[..., :1], np.exp(free[..., 1:])], axis=-1).cumsum(axis=-1)
 
 
 def maximise(function, *start):

@@ -26,6 +26,8 @@ _TRANSFORMS = {
     "positive": ("np.log({})", "np.exp({})"),
     "probability": ("logit({})", "expit({})"),
     "simplex": ("np.log({})", "softmax({}, axis=-1)"),
+    "ordered": ("log_gaps({})", "from_log_gaps({})"),
+    "generator": ("np.log(np.abs({}))", "with_diagonal(np.exp({}))"),
     "covariance": ("log_cholesky({})", "from_log_cholesky({})"),
 }
 

@@ -11,6 +11,7 @@ from sympy.printing.str import StrPrinter
 
 from ...algebra.functions import IMPOSSIBLE, LogGrowth, LogRising, Special
 from ...algebra.logs import is_positive
+from ...algebra.markov import OfMatrix
 from ...algebra.nodes import (
     Binder,
     Both,
@@ -266,6 +267,10 @@ class ArrayPrinter(NumPyPrinter):
         text, batch = self._matrices(node.args[0])
         inverse = Code(marked("inverse", f"np.linalg.inv({text})"), symmetric=True)
         return self._placed(self.at(inverse, [*batch, *node.args[1:]]))
+
+    def _print_OfMatrix(self, node: OfMatrix) -> str:
+        text, batch = self._matrices(node.args[0])
+        return self._placed(self.at(Code(f"{node.runtime}({text})"), [*batch, *node.args[1:]]))
 
     def _print_LogDet(self, node: Expr) -> str:
         text, batch = self._matrices(node.args[0])

@@ -31,7 +31,8 @@ def holding(scope: Scope, var: Var, value: str) -> str:
     fixed = fixed_entries(scope, var)
     if fixed is None:
         return value
-    return f"{'hold_shares' if DOMAINS[var.domain].has_fixed_sum else 'hold'}({value}, {fixed})"
+    function = {"simplex": "hold_shares", "generator": "hold_rates"}.get(var.domain, "hold")
+    return f"{function}({value}, {fixed})"
 
 
 def stacking(scope: Scope, stack: Var) -> Assign:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...model.checked import Branch, CheckedModel, Draw
+from ...model.ordinal import ORDINAL
 from ...runtime.schema import Array
 from ...simulation.evaluator import At, Scene
 from ...simulation.grid import can_have_unit_mass, total_mass
@@ -51,7 +52,8 @@ def _masses(draw: Draw, branch: Branch, scene: Scene, spots: list[At]) -> Array:
     if branch.continuous:
         return np.array([_ratio_to_scipy(draw, branch, scene, at) for at in spots])
     if not draw.axes:
-        outcomes: list[Any] = list(range(scene.sizes[str(draw.var.of)]))
+        is_ordinal = branch.name in ORDINAL
+        outcomes: list[Any] = list(range(scene.sizes[branch.arguments[-1].axes[0].dim] + is_ordinal))
     else:  # every way to spread two counts
         units = np.eye(scene.sizes[draw.axes[0].dim])
         outcomes = [a + b for a, b in itertools.combinations_with_replacement(units, 2)]

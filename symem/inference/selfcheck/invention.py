@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 from sympy import S
 
-from ...algebra.nodes import Ref, Same
+from ...algebra.markov import Exponential, time_of
+from ...algebra.nodes import Previous, Ref, Same
 from ...model.checked import CheckedModel
 from ...model.draws import inputs_of
 from ...runtime.data.binding import bind_arrays
@@ -152,6 +153,11 @@ def _input(
         values = rng.uniform(0.1, 0.9, shape)
     else:
         values = rng.uniform(0.5, 2, shape) if variable.domain == "positive" else rng.normal(0, 0.8, shape)
+    draws = (S(expr) for draw in model.draws for expr in inputs_of(draw))
+    times = (S(time_of(use.args[0]) or 0) for expr in draws for use in expr.atoms(Exponential))
+    if reads := [ref for time in times for ref in time.atoms(Ref) if ref.var.name == variable.name]:
+        is_clock = any(ref.has(Previous) for ref in reads)  # otherwise it is a gap in time
+        return np.abs(values).cumsum(axis=0) if is_clock else np.abs(values)
     # A value that the model tests for must turn up, or that branch would go untested.
     exprs = [S(expr) for draw in model.draws for expr in (*inputs_of(draw), draw.censored or 0)]
     pairs = [test.args for expr in exprs for test in expr.atoms(Same)]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from sympy import Abs, Expr, Function, S, exp, oo, pi
+from sympy import Abs, Expr, Function, S, Tuple, exp, oo, pi
 
 from ...algebra.functions import IMPOSSIBLE, Polygamma, Special, log
+from ...algebra.markov import OfMatrix
 from ...algebra.nodes import (
     Both,
     Choose,
@@ -78,6 +79,8 @@ class Atoms:
             if axes and set(axes) == set(expr.args[1:]) and free_indices(expr.args[0]).isdisjoint(axes):
                 return matrix
             return self._scalar(axes, lambda: indexed(Fenced(matrix), *(self.inner(p, letters) for p in expr.args[1:])))
+        if isinstance(expr, OfMatrix):
+            return self._of_matrix(expr, letters, axes)
         if isinstance(expr, Select) and free_indices(expr.args[0]).isdisjoint(axes):
             cases = self.cases(expr, letters)
             return Grid(tuple((self.inner(option, letters, axes), when) for option, when in cases), cases=True)
@@ -98,6 +101,15 @@ class Atoms:
             condition, option, value = value.args
             cases.append((option, row(Word("if"), Operator(""), self.condition(condition, letters))))
         return [*cases, (value, Word("otherwise"))]
+
+    def _of_matrix(self, entry: OfMatrix, letters: Letters, axes: Axes) -> Box:
+        """Such as exp(Q Δ), with the positions that are not `axes` below it."""
+        matrix, *positions = entry.args
+        shown = positions[: len(positions) - len(axes)]
+        if tuple(positions[len(shown) :]) != axes or not free_indices(Tuple(matrix, *shown)).isdisjoint(axes):
+            raise NoMatrixForm
+        whole = call(self.glossary.function(entry.runtime), self.whole(matrix, letters))
+        return indexed(whole, *(self.inner(position, letters) for position in shown))
 
     def _scalar(self, axes: Axes, write: Callable[[], Box]) -> Box:
         if axes:

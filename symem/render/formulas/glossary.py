@@ -110,6 +110,9 @@ def _selection(cases: dict[Expr, Expr]) -> Expr:
 
 
 _SHORT_NAMES = {
+    "exponential": "expm",
+    "exponential_slopes": "dexpm",
+    "deviation": "dev",
     "normal_excess": "excess",
     "normal_tail_variance": "tailvar",
     "normal_mean_between": "midmean",

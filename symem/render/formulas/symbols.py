@@ -31,7 +31,14 @@ _GENERAL_LETTERS = {
     "firsts": "ℱ",
     "loglik": "ℓ",
 }
-_FUNCTION_LETTERS = {"gamma": "Γ", "digamma": "ψ", "normal_cdf": "Φ", "normal_pdf": "φ", "besseli": "I"}
+_FUNCTION_LETTERS = {
+    "stationary": "δ",
+    "gamma": "Γ",
+    "digamma": "ψ",
+    "normal_cdf": "Φ",
+    "normal_pdf": "φ",
+    "besseli": "I",
+}
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from sympy import Expr
 
+from ...algebra.markov import ExponentialSlope
 from ...algebra.nodes import Ref, fresh, parts_of, total
 from ...derive.derivation import Update
+from ...runtime.domains.registry import DOMAINS
 from ..document import Block, Line, Paragraph, display, heading, line, names, say
 from ..formulas.boxes import (
     MINUS,
@@ -63,7 +65,7 @@ class Account:
 
     def _level(self, ref: Ref) -> Box:
         """What a derivative equals at the maximum."""
-        return self.writer.symbols.general["multiplier"] if ref.var.domain == "simplex" else ZERO
+        return self.writer.symbols.general["multiplier"] if DOMAINS[ref.var.domain].has_fixed_sum else ZERO
 
     def result(self) -> list[Line]:
         """The update's formula, or the equations that it solves."""
@@ -155,6 +157,13 @@ class Account:
         if any(ref.var.domain == "simplex" for ref in update.entries):
             multiplier = self.writer.symbols.general["multiplier"]
             yield say("Each simplex has its own Lagrange multiplier {}, which keeps its sum at 1.", multiplier)
+        if any(ref.var.domain == "generator" for ref in update.entries):
+            multiplier = self.writer.symbols.general["multiplier"]
+            yield say(
+                "Each row of a generator has its own Lagrange multiplier {}, which keeps its sum at 0.", multiplier
+            )
+        if any(slope.has(ExponentialSlope) for slope in update.gradients):
+            yield say("The Hessian below omits the exponential's second derivatives, as the method of scoring does.")
         yield say("This has no closed-form solution, so the update is numeric.{}", self._substitution())
         if self._shows_substituted and update.equations != update.gradients[: len(update.equations)]:
             yield say("The equation that it solves is then")

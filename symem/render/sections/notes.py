@@ -97,6 +97,23 @@ def _mask_clause(writer: Writer, ref: Ref) -> Paragraph | None:
     return say("{} is the " + ("given" if ref.var.role == "label" else "true") + " value of {}", own, cell)
 
 
+_OF_A_MATRIX = ("exponential", "exponential_slopes", "stationary", "deviation")
+
+
+def _matrix_clause(name: str, symbol: Box) -> Paragraph:
+    matrix, (a, b, c, d) = Letter("M"), map(Letter, "abcd")
+    whole = call(symbol, matrix)
+    if name == "exponential":
+        return say("{} is the matrix exponential", symbol)
+    if name == "exponential_slopes":
+        entry = indexed(call(Word("expm"), matrix), a, b)
+        return say("{} is the derivative of {} by {}", indexed(whole, a, b, c, d), entry, indexed(matrix, c, d))
+    if name == "stationary":
+        return say("{} is the stationary distribution of the chain with the matrix {}", whole, matrix)
+    inverse = row(Letter("I"), MINUS, matrix)
+    return say("{} is the group inverse of {} (of minus a generator)", whole, inverse)
+
+
 def _function_clause(name: str, symbol: Box) -> Paragraph | None:
     a, x = Letter("a"), Letter("X")
 
@@ -110,6 +127,8 @@ def _function_clause(name: str, symbol: Box) -> Paragraph | None:
         "normal_pdf": "the standard normal density",
         "besseli": "the modified Bessel function of the first kind",
     }
+    if name in _OF_A_MATRIX:
+        return _matrix_clause(name, symbol)
     if name in meanings:
         return say("{} is " + meanings[name], symbol)
     if name == "normal_excess":

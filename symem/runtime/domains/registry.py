@@ -4,6 +4,8 @@ import numpy as np
 
 from .covariance import CovarianceMatrix
 from .domain import Domain
+from .generator import Generator
+from .ordered import Ordered
 from .positive import Positive
 from .probability import Probability
 from .real import Real
@@ -16,7 +18,9 @@ DOMAINS: dict[str, Domain] = {
         Positive(),
         Probability(),
         Simplex(),
+        Ordered(),
         CovarianceMatrix(),
+        Generator(),
     )
 }
 

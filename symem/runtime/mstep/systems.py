@@ -43,7 +43,7 @@ class System:
             (domain, np.arange(part.start, part.stop).reshape(-1, *own[len(own) - domain.rank :]))
             for domain, part, own in zip(self._domains, self.parts, self._own, strict=True)
         ]
-        self._in_logs = self._spread([domain.in_logs for domain in self._domains])
+        self._in_logs = np.concatenate([(d.in_logs & d.log_entries(at.shape)).ravel() for d, at in self._blocks])
         self._in_logits = self._spread([d.in_logs and d.high < np.inf and not d.has_fixed_sum for d in self._domains])
 
     def _spread(self, values: Sequence[float]) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..data.dataset import Dataset
 from ..engine import Engine
 from ..schema import Array, Arrays
 
@@ -16,6 +17,7 @@ class DataScales:
         self._meetings = [meeting for meeting in engine.outline.meetings if meeting.variable in engine.data.arrays]
         arrays = {meeting.variable: engine.data.arrays[meeting.variable] for meeting in self._meetings}
         self._cells = {name: array.flat[:: 1 + array.size // 4000].astype(float) for name, array in arrays.items()}
+        self._steps = {m.variable: _mean_step(engine.data, m.variable) for m in self._meetings if m.kind == "step"}
         self._strata = {
             m.param: rng.random((_STRATA, *self._layout.shapes[m.param])).argsort(0) for m in self._meetings
         }
@@ -25,7 +27,7 @@ class DataScales:
         self._count, theta = self._count + 1, {}
         for meeting in self._meetings:
             cells, shape = self._cells[meeting.variable], (1, *self._layout.shapes[meeting.param])
-            is_real = self._layout.domains[meeting.param].is_unconstrained
+            domain = self._layout.domains[meeting.param]
             value: Array
             if meeting.kind == "place":
                 level = (self._strata[meeting.param][self._count % _STRATA] + self._rng.random(shape)) / _STRATA
@@ -34,8 +36,18 @@ class DataScales:
                 value = meeting.number * value
             else:
                 scale = cells.std() if meeting.kind == "spread" else np.abs(cells).mean()
+                scale = self._steps[meeting.variable] if meeting.kind == "step" else scale
+                if domain.rank:  # a chain that has forgotten its state within a gap has no slope to follow
+                    scale *= 4 * shape[-1]
                 value = (scale * np.exp(self._rng.normal(-0.5, 0.8, shape))) ** meeting.number
                 value = value * self._rng.choice([-1.0, 1.0], shape)
             if np.isfinite(value).all() and value.all():
-                theta[meeting.param] = value if is_real else np.abs(value)
+                theta[meeting.param] = value if domain.is_unconstrained else domain.project(np.abs(value))
         return theta
+
+
+def _mean_step(data: Dataset, name: str) -> float:
+    """Within the sequences. It is NaN if they are all one row long."""
+    assert data.first is not None
+    steps = np.abs(np.diff(data.arrays[name]))[..., data.first[1:] == 0]
+    return float(steps.mean()) if steps.size else np.nan
