@@ -6,7 +6,7 @@ from sympy import Add, Expr, Mul, Pow, S, exp, nan
 
 from ..algebra.functions import LogBesselI, LogGamma, LogGrowth, LogNormalBetween, LogRising, log
 from ..algebra.nodes import Both, Index, Indicator, Less, Ref, Select, Total, addends, free_indices, has_role, parts_of
-from ..algebra.products import Kronecker, Product, contracted
+from ..algebra.products import Kronecker, Product, contracted, products
 from ..algebra.tails import LogMass
 from ..derive.stage import Solve
 from .atoms import Atoms
@@ -17,9 +17,15 @@ from .lookups import TILED
 def lower_total(lowering: Atoms, expr: Total) -> Expr:
     """An atom with the value of a sum."""
     body, over = expr.opened()
-    return lowering.value(
-        Add(*(_lower_product(lowering, contracted(Product.of(term, over))) for term in addends(body)))
-    )
+
+    def chooses(part: Expr) -> bool:
+        """Left inside a sum of terms, such a delta would be an array of rows by levels."""
+        if part.is_Add or part.is_Mul:
+            return any(map(chooses, part.args))
+        return _choosing(part, over) is not None and has_role(part, *TILED)
+
+    terms = (Product(over=over) * product for term in addends(body) for product in products(term, chooses))
+    return lowering.value(Add(*(_lower_product(lowering, contracted(term)) for term in terms)))
 
 
 def _lower_product(lowering: Atoms, product: Product) -> Expr:
