@@ -23,7 +23,7 @@ EXPECTED = {
     "probit": ["log (6 − yᵢ)!", "(b − 0.8)²/8", "ηᵢₖ = aₖ + b xᵢ", "φ(ηᵢₖ)", "∂²Q / ∂aₖ² ="],
     "shared_effect": ["a Σᵢ rᵢ + b Σᵢ rᵢ xᵢ = Σᵢ rᵢ yᵢ"],
     "shrunk_lines": [],
-    "driven": [],
+    "vector_state": ["Pₜ = CᵀR⁻¹C + S⁻¹", "hₜ = CᵀR⁻¹yₜ"],
     "treatment": [],
     "trend": ["b ← ((1/T)"],
 }

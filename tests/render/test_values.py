@@ -121,7 +121,7 @@ def second_derivatives(update):
     [
         *("coins", "normal", "gamma", "inflated", "raters", "hmm", "student_mixture", "walk", "items", "survival"),
         *("latent_covariate", "growth", "experts", "driven", "analysers", "shared_effect", "treatment", "trend"),
-        *("probit", "overdispersed"),
+        *("probit", "overdispersed", "vector_state"),
     ],
 )
 def test_rewriting_keeps_the_value(derived, name):

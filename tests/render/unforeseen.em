@@ -224,3 +224,11 @@ param sigma[K] : positive
 prior a ~ Normal(10, 7.5)
 latent z[i in N] ~ Categorical(w)
 observed y[i in N] ~ Normal(a[z[i]] + b * x[i], sigma[z[i]])
+
+model vector_state
+dim T, D
+dim Q = 2
+param A[Q, Q], C[D, Q] : real
+param S[Q, Q], R[D, D] : covariance
+latent u[t in T, Q] ~ MultivariateNormal(0 if first(t) else A @ u[t-1], S)
+observed y[t in T, D] ~ MultivariateNormal(C @ u[t], R)

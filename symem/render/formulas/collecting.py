@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from itertools import permutations
@@ -10,7 +10,20 @@ from operator import and_
 
 from sympy import Add, Expr, Function, Mul, S
 
-from ...algebra.nodes import Binder, Index, Ref, free_indices, fresh, has_role, map_arguments, parts_of, variables
+from ...algebra.nodes import (
+    Binder,
+    Index,
+    Ref,
+    Same,
+    Total,
+    free_indices,
+    fresh,
+    has_role,
+    map_arguments,
+    parts_of,
+    variables,
+)
+from ...algebra.products import Kronecker, Product, contracted
 
 _MOST_NAMES = 4
 _LEAST_SAVING = 3  # entries of arrays that a name must save the reader
@@ -40,6 +53,19 @@ def factored(expr: Expr, is_vector_axis: Callable[[Index], bool]) -> Expr:
         for whole, term in zip(expr.args, terms, strict=True)
     )
     return Mul(product(shared), *without_content(Add(*rest)))
+
+
+def like_terms(terms: list[Product]) -> dict[frozenset[Expr], Product]:
+    """Like terms added, each under a key that does not depend on the names or the order of its summed indices."""
+    found: dict[frozenset[Expr], Product] = {}
+    sums: dict[frozenset[Expr], Expr] = defaultdict(int)
+    for term in map(contracted, terms):
+        body = Mul(*term.factors).replace(Kronecker, Same)
+        orders = permutations(term.over) if len(term.over) <= 4 else [term.over]
+        key = frozenset(Total.over(body, *order) for order in orders)
+        found.setdefault(key, term)
+        sums[key] += term.coefficient
+    return {key: Product(sums[key], term.factors, term.over) for key, term in found.items() if sums[key] != 0}
 
 
 def without_content(expr: Expr) -> tuple[Expr, Expr]:

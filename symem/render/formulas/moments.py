@@ -6,15 +6,15 @@ of that covariance stands beside it, so the sum keeps its value.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import combinations, permutations
+from itertools import combinations
 
 from sympy import Expr, Mul, S
 
 from ...algebra.calculus import tangent
-from ...algebra.nodes import Choose, Index, Previous, Ref, Same, Total, Var, map_arguments, replace_entries, variables
-from ...algebra.products import Kronecker, Product, contracted, monomials, products, summed
+from ...algebra.nodes import Choose, Index, Previous, Ref, Total, Var, map_arguments, replace_entries, variables
+from ...algebra.products import Product, monomials, products, summed
+from .collecting import like_terms
 from .symbols import Symbols
 
 Namer = Callable[[Expr, Expr, Expr], Expr]  # 𝔼[a], 𝔼[b] and Cov(a, b) -> an entry of the array 𝔼[ab]
@@ -55,11 +55,11 @@ class Moments:
 
     def paired(self, terms: list[Product], name: Namer) -> list[Product]:
         """The terms of a sum, with each product of means and its covariance as one."""
-        left = _like_terms(terms)
+        left = like_terms(terms)
         for key, term in list(left.items()):
             for a, b, rest in self._pairs(term):
                 covariance = self._covariance(a, b)
-                needed = _like_terms([rest * part for part in products(covariance, lambda part: not part.is_Pow)])
+                needed = like_terms([rest * part for part in products(covariance, lambda part: not part.is_Pow)])
                 if needed and all(k in left and left[k].coefficient == one.coefficient for k, one in needed.items()):
                     left = {k: one for k, one in left.items() if k not in needed}
                     left[key] = rest * Product.of(name(a, b, covariance))
@@ -97,16 +97,3 @@ class Moments:
 
 def _is_entry(expr: Expr, arrays: set[Var]) -> bool:
     return isinstance(expr, Ref) and expr.var in arrays
-
-
-def _like_terms(terms: list[Product]) -> dict[frozenset[Expr], Product]:
-    """Like terms added, each under a key that does not depend on the names or the order of its summed indices."""
-    found: dict[frozenset[Expr], Product] = {}
-    sums: dict[frozenset[Expr], Expr] = defaultdict(int)
-    for term in map(contracted, terms):
-        body = Mul(*term.factors).replace(Kronecker, Same)
-        orders = permutations(term.over) if len(term.over) <= 4 else [term.over]
-        key = frozenset(Total.over(body, *order) for order in orders)
-        found.setdefault(key, term)
-        sums[key] += term.coefficient
-    return {key: Product(sums[key], term.factors, term.over) for key, term in found.items() if sums[key] != 0}

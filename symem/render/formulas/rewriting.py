@@ -41,8 +41,8 @@ from ...algebra.nodes import (
     parts_of,
     total,
 )
-from ...algebra.products import Product, contracted, monomials
-from .collecting import factored, rescaled, without_content
+from ...algebra.products import Product, contracted, monomials, summed
+from .collecting import factored, like_terms, rescaled, without_content
 from .symbols import Symbols
 
 
@@ -127,6 +127,10 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
         if isinstance(part, Ref):
             return part
         part = map_arguments(part, prepared)
+        if part.is_Add:
+            sums = [term for term in part.args if isinstance(term.as_coeff_Mul()[1], Total)]
+            if sums[1:] and len(like := like_terms(monomials(Add(*sums)))) < len(sums):
+                part = part - Add(*sums) + summed(like.values())
         return _with_normal_density(part) if isinstance(part, exp) else _factored(part, symbols)
 
     return visit(plain(prepared(S(expr)), symbols))
