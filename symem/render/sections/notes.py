@@ -82,8 +82,8 @@ def _mask_clause(writer: Writer, ref: Ref) -> Paragraph | None:
         return say("{} runs over the joint values of {}, with entries {}", state, latent, writer.write(ref, letters))
     if ref.var.role == "lost":
         letters = writer.symbols.letters(ref.positions)
-        *own, each = letters.values()
-        kept = indexed(writer.symbols.user(ref.var.name), *own)
+        *rows, each = letters.values()
+        kept = indexed(writer.symbols.user(ref.var.name), *rows)
         return say(
             "{} runs over the draws {} that were lost before {} was kept", each, writer.write(ref, letters), kept
         )
