@@ -17,7 +17,7 @@ from ..runtime.schema import Schema
 from .estimates_table import estimate_tables, summary_lines
 from .result_file import Result
 from .selection_table import label_of, selection_columns
-from .uncertainty import absent_of, intervals_of, stderr_of
+from .uncertainty import absent_of, intervals_of, labels_of, reported, stderr_of, value_of
 
 _FRAME_LIBRARIES = ("pandas", "polars")
 
@@ -54,15 +54,19 @@ def estimate_grids(result: Result, schema: Schema) -> list[Grid]:
 
 
 def estimates_frame(result: Result, schema: Schema, library: str) -> Any:
-    params = schema.having("param")
+    params = reported(schema)
     names, entries = [], []
     present = {param.name: ~absent_of(result, param.name) for param in params}
     for param in params:
-        levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
+        levels = labels_of(result, param)
         for at in np.argwhere(present[param.name]).tolist():
             names.append(param.name)
             entries.append(", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)))
-    arrays, stderr, intervals = {"estimate": result["params"]}, stderr_of(result), intervals_of(result)
+    arrays, stderr, intervals = (
+        {"estimate": {p.name: value_of(result, p.name) for p in params}},
+        stderr_of(result),
+        intervals_of(result),
+    )
     if stderr is not None and intervals is not None:
         lower, upper = ({name: ends[side] for name, ends in intervals.items()} for side in (0, 1))
         arrays |= {"stderr": stderr, "lower": lower, "upper": upper}

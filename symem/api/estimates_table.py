@@ -17,7 +17,7 @@ from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import TABLE, Array, Schema, Variable
 from .result_file import Result
 from .text import printable
-from .uncertainty import absent_of, error_rows
+from .uncertainty import absent_of, error_rows, labels_of, reported, value_of
 
 _MOST_ROWS = 60
 _WIDEST = 100  # characters; a wider table is turned, or given a line for each entry
@@ -76,15 +76,19 @@ def _latent_tables(result: Result, schema: Schema) -> Iterator[Table]:
 def _tables(result: Result, schema: Schema) -> Iterator[Table]:
     """Scalars share a table, and so do vectors over one dim. Any other parameter has its own."""
     groups: dict[tuple[str, ...] | str, list[Variable]] = {}
-    for param in schema.having("param"):
-        groups.setdefault(param.dims if len(param.dims) < 2 else param.name, []).append(param)
+    for param in reported(schema):
+        groups.setdefault((param.role, *param.dims) if len(param.dims) < 2 else param.name, []).append(param)
     for params in groups.values():
-        names, dims = [param.name for param in params], params[0].dims
-        labels = [result["levels"].get(dim) or [str(at) for at in range(result["dims"][dim])] for dim in dims]
-        cells = [_formatted(np.array(result["params"][param.name], dtype=float), param.domain) for param in params]
+        names, dims = [param.name for param in params], tuple("entry" if d[0] == "#" else d for d in params[0].dims)
+        labels = labels_of(result, params[0])
+        cells = [_formatted(value_of(result, param.name), param.domain) for param in params]
         cells = [np.where(absent_of(result, name), "", each) for name, each in zip(names, cells, strict=True)]
         if not dims:
-            yield _grid(["parameter"], [names, ["estimate"]], np.stack(cells)[:, None])
+            yield _grid(
+                ["parameter" if params[0].role == "param" else "derived"],
+                [names, ["estimate"]],
+                np.stack(cells)[:, None],
+            )
         elif len(dims) == 1:
             yield _grid([dims[0]], [labels[0], names], np.stack(cells, axis=1))
         else:
@@ -96,7 +100,7 @@ def _error_tables(result: Result, schema: Schema) -> Iterator[Table]:
     level, method = result["intervals"]["level"], result["intervals"]["method"]
     headings = ["estimate", "std. error", f"{(1 - level) / 2:.1%}", f"{(1 + level) / 2:.1%}"]
     title = f"standard errors from {'the observed information' if method == 'information' else f'a {method}'}"
-    parts = [error_rows(result, param, _MOST_ROWS) for param in schema.having("param")]
+    parts = [error_rows(result, param, _MOST_ROWS) for param in reported(schema)]
     for group in [parts] if sum(len(cells) for _, cells in parts) <= _MOST_ROWS else ([part] for part in parts):
         names = [name for labels, _ in group for name in labels]
         rows = np.concatenate([cells for _, cells in group])
@@ -140,7 +144,8 @@ def _formatted(values: Array, domain: str) -> Array:
     """Six digits, and more where the values share their first ones, as times do."""
     if DOMAINS[domain].is_share:
         return np.strings.mod(np.where((values > 0) & (values < 1e-4), "%.1e", "%.6f"), values)
-    largest, spread = np.abs(values).max(), np.ptp(values)
+    defined = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    largest, spread = np.abs(defined).max(), np.ptp(defined)
     digits = max(6, min(4 + int(math.log10(largest / spread)), 13)) if spread > 1e-13 * largest else 6
     whole = len(str(int(largest))) if largest < 1e15 else 0
-    return np.asarray(np.strings.mod(f"%.{max(digits, whole)}g", values))
+    return np.where(np.isnan(values), "undefined", np.strings.mod(f"%.{max(digits, whole)}g", values))

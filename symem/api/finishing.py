@@ -64,7 +64,7 @@ class Finishing:
             if self.bootstrap:
                 found = from_bootstrap(self.model, engine, engine_on, flat, self.bootstrap, options)
             else:
-                found = from_information(engine, flat)
+                found = from_information(self.model, engine, flat)
             keys, notes = found.as_result(layout), found.warnings
         except KeyboardInterrupt:
             keys, notes = {}, [("interrupted", "the standard errors were interrupted, but the fit is whole")]

@@ -39,6 +39,7 @@ class Fit:
         self._inputs, self._saved_at = inputs, saved_at  # no output replaces these, but a fit may be saved again
         self.model = model
         self.params: Arrays = {name: np.array(value, dtype=float) for name, value in result["params"].items()}
+        self.derived: Arrays = {name: np.array(v, dtype=float) for name, v in result.get("derived", {}).items()}
         self.loglik = np.float64(result["loglik"])
         self.trace: Array = np.array(result["trace"], dtype=float)
         self.n_iter: int = result["n_iter"]

@@ -12,7 +12,7 @@ from .files import PathLike
 from .fit import Fit
 from .model import named_model
 from .result_file import read_result
-from .uncertainty import has_sound_uncertainty
+from .uncertainty import has_sound_uncertainty, labels_of
 
 
 def load_fit(path: PathLike) -> Fit:
@@ -31,6 +31,11 @@ def load_fit(path: PathLike) -> Fit:
         values = np.array(result["params"][param.name], dtype=float)
         if DOMAINS[param.domain].range_fault(values, np.ones(values.shape, dtype=bool), str, zero_ok=True):
             raise DataError(f"{path} is damaged: its values of {param.name} are outside the domain {param.domain}")
+    for quantity in model._checked.schema.derived:
+        try:
+            labels_of(result, quantity)
+        except (KeyError, TypeError, ValueError):
+            raise DataError(f"{path} is damaged: its values of {quantity.name} do not suit its model") from None
     if not has_sound_uncertainty(result):
         raise DataError(f"{path} is damaged: its standard errors are not as symem writes them")
     try:

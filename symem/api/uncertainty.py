@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.domains.registry import DOMAINS
-from ..runtime.schema import Array, Arrays, Variable
+from ..runtime.schema import Array, Arrays, Schema, Variable
 from .result_file import Result
 
 
@@ -40,11 +40,25 @@ def covariance_of(result: Result) -> Covariance | None:
     return Covariance(labels, np.array(result["covariance"]["matrix"], dtype=float).reshape(len(labels), len(labels)))
 
 
+def reported(schema: Schema) -> list[Variable]:
+    """What a table of estimates shows."""
+    return [*schema.having("param"), *schema.derived]
+
+
+def value_of(result: Result, name: str) -> Array:
+    """Of a parameter or a derived quantity."""
+    return np.array(result["params" if name in result["params"] else "derived"][name], dtype=float)
+
+
+def labels_of(result: Result, variable: Variable) -> list[list[str]]:
+    """Along each of its axes. That of a list is in no result, and is numbered."""
+    sizes = zip(variable.dims, value_of(result, variable.name).shape, strict=True)
+    return [result["levels"].get(dim) or [str(at) for at in range(size)] for dim, size in sizes]
+
+
 def absent_of(result: Result, name: str) -> Array:
     """Shaped like a parameter: the answers that an item never has, which tables leave out."""
-    return np.broadcast_to(
-        np.array(result.get("absent", {}).get(name, 0), dtype=bool), np.shape(result["params"][name])
-    )
+    return np.broadcast_to(np.array(result.get("absent", {}).get(name, 0), dtype=bool), value_of(result, name).shape)
 
 
 def has_sound_uncertainty(result: Result) -> bool:
@@ -56,9 +70,8 @@ def has_sound_uncertainty(result: Result) -> bool:
         stderr, intervals = stderr_of(result), intervals_of(result)
         if stderr is None or intervals is None:
             return stderr is None and intervals is None
-        shapes = (
-            {np.shape(v), stderr[name].shape, *map(np.shape, intervals[name])} for name, v in result["params"].items()
-        )
+        values = result["params"] | result.get("derived", {})
+        shapes = ({np.shape(v), stderr[name].shape, *map(np.shape, intervals[name])} for name, v in values.items())
         described = isinstance(result["intervals"]["method"], str) and 0 < result["intervals"]["level"] < 1
         return described and all(len(shape) == 1 for shape in shapes)
     except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
@@ -68,11 +81,11 @@ def has_sound_uncertainty(result: Result) -> bool:
 def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], Array]:
     """The first entries' names, and a row for each entry, which for those has its estimate, error and interval."""
     name, stderr, intervals = param.name, stderr_of(result) or {}, intervals_of(result) or {}
-    columns = (np.array(result["params"][name], dtype=float), stderr[name], *intervals[name])
+    columns = (value_of(result, name), stderr[name], *intervals[name])
     places = [at for at in np.ndindex(columns[0].shape) if not DOMAINS[param.domain].is_symmetric or at[-1] <= at[-2]]
     absent = absent_of(result, name)
     places = [at for at in places if not absent[at]]
-    levels = [result["levels"].get(dim) or range(result["dims"][dim]) for dim in param.dims]
+    levels = labels_of(result, param)
     labels = [", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)) for at in places[:most]]
     rows = [_row(*(float(column[at]) for column in columns)) for at in places[:most]]
     cells = np.array(rows + [[""] * len(columns)] * (len(places) - len(rows)))
@@ -82,7 +95,7 @@ def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], A
 def _row(value: float, error: float, lower: float, upper: float) -> list[str]:
     """To the digits that the error leaves meaningful."""
     if not error > 0:
-        return [f"{value:.6g}", "fixed" if error == 0 else "-", "", ""]
+        return ["undefined" if np.isnan(value) else f"{value:.6g}", "fixed" if error == 0 else "-", "", ""]
     decimals = 3 - int(np.floor(np.log10(error)))
 
     def shown(number: float) -> str:

@@ -37,6 +37,7 @@ _PURPOSES = {
     "nudges": "How far a nudge of the data moves each component's log-density, which reveals a collapse.",
     "supports": "Where a cell is outside the support of its distribution.",
     "needs": "Where a distribution's arguments are not valid.",
+    "derived": "The model's derived quantities.",
     "walls": "The bounds that priors set, within which a start must lie.",
 }
 _RULES = {

@@ -25,6 +25,7 @@ from ..derive.joint.latents import Latent
 from ..derive.plates import array
 from ..model import check_model
 from ..model.checked import CheckedModel
+from ..runtime.derived import with_nulls
 from ..runtime.engine import Engine, over_parts
 from ..runtime.schema import Array, Arrays, Schema
 from .expectation import Expectations, expected_values
@@ -64,7 +65,7 @@ class GroupPosteriors:
         return {
             "names": self.names,
             "latents": {
-                name: {key: _listed(np.moveaxis(value, -1, 0)) for key, value in found.items()}
+                name: {key: with_nulls(np.moveaxis(value, -1, 0)) for key, value in found.items()}
                 for name, found in self.marginals.items()
             },
             "further": self.further,
@@ -299,8 +300,3 @@ def _heaviest_first(mixture: Arrays) -> Arrays:
         key: np.take_along_axis(value, np.expand_dims(order, tuple(range(1, value.ndim - 1))), axis=0)
         for key, value in mixture.items()
     }
-
-
-def _listed(values: Array) -> Any:
-    """JSON has no NaN, which is the sd of a posterior that has none."""
-    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]

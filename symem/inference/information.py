@@ -21,6 +21,7 @@ _WEAK = 1e-2  # a curvature that is measured again
 _STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
 _NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
 _BATCH = 128
+_ENDLESS = 1e100
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Information:
     undetermined: Array  # the objective does not fall along some direction that moves the entry
     rough: Array  # the objective has a kink in the entry
     at_maximum: bool
+    ridges: Array  # [size, n]: long steps along the directions that have no covariance, for either of those reasons
 
 
 class _Surface:
@@ -96,7 +98,7 @@ def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple
     curved = np.isfinite(scales)
     basis = surface.rounded(directions[:, curved] * scales[curved])
     matrix, smooth = surface.curvature(basis, np.ones(basis.shape[1]))
-    rough = _moved_by(directions[:, curved][:, ~smooth])
+    rough, kinks = _moved_by(directions[:, curved][:, ~smooth]), directions[:, curved][:, ~smooth]
     basis, matrix = basis[:, smooth], matrix[np.ix_(smooth, smooth)]
     if (np.linalg.eigvalsh(matrix) < _WEAK).any() and _polish(surface, basis, matrix):
         matrix = np.nan_to_num(surface.curvature(basis, np.ones(len(matrix)))[0])
@@ -106,7 +108,8 @@ def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple
     undetermined = moved | _moved_by(directions[:, ~curved])
     slopes = surface.scores(surface.point[None])[0] @ factor
     at_maximum = bool(slopes @ slopes / 2 < _NEAR_MAXIMUM and not rises)
-    found = Information(factor @ factor.T / worth, boundary, undetermined & ~rough, rough, at_maximum)
+    lost = np.hstack([ridges, _ENDLESS * directions[:, ~curved], _ENDLESS * kinks]) / np.sqrt(worth)
+    found = Information(factor @ factor.T / worth, boundary, undetermined & ~rough, rough, at_maximum, lost)
     return found, np.where(undetermined, flat, surface.point + factor @ slopes)
 
 

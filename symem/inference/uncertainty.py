@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..model.checked import CheckedModel
+from ..runtime.derived import derived_values, with_nulls
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
 from ..runtime.parameters.layout import Layout
@@ -16,6 +17,7 @@ from ..runtime.search.degeneracy import listing
 from ..runtime.search.options import SearchOptions
 from ..simulation import simulate_dataset
 from .coordinates import boundary_entries, entry_names, own_entries, with_forced_entries
+from .delta_method import delta_errors
 from .information import Information, inverse_information
 from .resampling import EngineMaker, refit, resampled, unit_weights, written_out
 
@@ -37,25 +39,29 @@ class Uncertainty:
     lower: Array
     upper: Array
     warnings: Notes
+    derived: dict[str, tuple[Array, Array, Array]]  # each one's error, and the ends of its interval
 
     def as_result(self, layout: Layout) -> dict[str, Any]:
         """The keys that a result gains, ready for JSON."""
 
-        def shaped(flat: Array) -> dict[str, Any]:
-            return {name: _nested(value[0]) for name, value in layout.unflatten(flat[None]).items()}
+        def shaped(flat: Array, part: int) -> dict[str, Any]:
+            values = {name: value[0] for name, value in layout.unflatten(flat[None]).items()}
+            values |= {name: parts[part] for name, parts in self.derived.items()}
+            return {name: with_nulls(value) for name, value in values.items()}
 
-        intervals = {"level": LEVEL, "method": self.method, "lower": shaped(self.lower), "upper": shaped(self.upper)}
-        found = {"stderr": shaped(self.stderr), "intervals": intervals}
+        intervals = {
+            "level": LEVEL,
+            "method": self.method,
+            "lower": shaped(self.lower, 1),
+            "upper": shaped(self.upper, 2),
+        }
+        found = {"stderr": shaped(self.stderr, 0), "intervals": intervals}
         if self.covariance is not None:
             found["covariance"] = {
                 "labels": entry_names(layout, own_entries(layout)),
-                "matrix": _nested(self.covariance),
+                "matrix": with_nulls(self.covariance),
             }
         return found
-
-
-def _nested(values: Array) -> Any:
-    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
 
 
 def _has_few_units(engine: Engine) -> bool:
@@ -73,7 +79,7 @@ def require_feasible(engine: Engine, bootstrap: bool) -> None:
         )
 
 
-def from_information(engine: Engine, flat: Array) -> Uncertainty:
+def from_information(model: CheckedModel, engine: Engine, flat: Array) -> Uncertainty:
     """Wald intervals, each on a scale that keeps it inside its domain."""
     layout, found = engine.layout, inverse_information(engine, flat)
     absent = found.boundary | found.undetermined | found.rough
@@ -81,7 +87,11 @@ def from_information(engine: Engine, flat: Array) -> Uncertainty:
     covariance = np.where(absent | absent[:, None], np.nan, found.covariance)[np.ix_(own, own)]
     lower, upper = (_moved(layout, flat, side * ndtri((1 + LEVEL) / 2) * stderr) for side in (-1, 1))
     saved = covariance if len(covariance) <= MOST_SAVED_ENTRIES else None
-    return Uncertainty("information", stderr, saved, lower, upper, list(_notes(layout, found)))
+    derived, errors = {}, delta_errors(model, engine, flat, found)
+    for name, (value,) in derived_values(engine, layout.unflatten(flat[None])).items():
+        error = np.where(np.isnan(value), np.nan, errors[name])
+        derived[name] = error, value - ndtri((1 + LEVEL) / 2) * error, value + ndtri((1 + LEVEL) / 2) * error
+    return Uncertainty("information", stderr, saved, lower, upper, list(_notes(layout, found)), derived)
 
 
 @np.errstate(all="ignore")
@@ -126,7 +136,11 @@ def from_bootstrap(
     lower, upper = np.quantile(np.where(np.isnan(changes), np.nan, draws), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
     centred = (changes - changes.mean(axis=0))[:, own]
     covariance = centred.T @ centred / (len(draws) - 1) if own.sum() <= MOST_SAVED_ENTRIES else None
-    return Uncertainty(method, changes.std(axis=0, ddof=1), covariance, lower, upper, notes)
+    derived, errors = {}, delta_errors(model, engine, flat, found) if len(found.covariance) else {}
+    for name, values in derived_values(engine, layout.unflatten(draws)).items():
+        values = np.where(np.isnan(errors.get(name, 0.0)), np.nan, values)
+        derived[name] = values.std(axis=0, ddof=1), *np.quantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    return Uncertainty(method, changes.std(axis=0, ddof=1), covariance, lower, upper, notes, derived)
 
 
 def _replicates(
@@ -158,7 +172,7 @@ def _obstacles(engine: Engine, flat: Array) -> Information:
         found = inverse_information(engine, flat)
         return replace(found, rough=nothing)
     boundary = with_forced_entries(engine.layout, flat, boundary_entries(engine, flat, 1.0))
-    return Information(np.empty((0, 0)), boundary, nothing, nothing, at_maximum=True)
+    return Information(np.empty((0, 0)), boundary, nothing, nothing, True, np.empty((len(flat), 0)))
 
 
 def _unwrapped(engine: Engine, flat: Array, draws: Array) -> Array:

@@ -63,6 +63,8 @@ class Schedule:
             self.plans["moved_posterior"] = lambda: self._posterior(
                 "moved_posterior", lambda ref: Definition(ref, ref.xreplace(acceleration.moved))
             )
+        if quantities := [(S(each.value), each.axes) for each in derivation.model.derived.values()]:
+            self.plans["derived"] = lambda: self._builder("derived").plan(quantities)
         for item in self.updates.lowered:
             self.plans[item.block.name] = partial(self._update, item)
             if item.block.rule != "formula":

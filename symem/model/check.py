@@ -12,12 +12,14 @@ from . import declarations, groups, structure
 from .checked import CheckedModel, Draw, Family
 from .clauses import open_ended
 from .cuts import count_pieces, is_piece, with_cuts
+from .derived import derived_of
 from .distributions import STRUCTURED
-from .draws import Case, cases_of, draw_of
+from .draws import Case, cases_of, draw_of, inputs_of
 from .events import event_of, rows_of_events
 from .families import family_of
 from .fixes import fix_of
 from .lists import check_list_dims, confining_lists, with_list_inputs, within_lists
+from .markov import stationary_params
 from .needs import for_all
 from .ranges import settle
 from .scope import Scope
@@ -36,7 +38,7 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     by, along = _declare(scope, nodes, arrays)
     check_list_dims(scope, [node for node in nodes if isinstance(node, tree.DimStatement)], targets)
     densities = _densities(scope, nodes)
-    lets = declarations.lets_in_order(scope, _having(statements, "let"))
+    lets = declarations.lets_in_order(scope, _having(statements, "let", "derived"))
     cases = {statement: cases_of(scope, statement, densities) for statement in _having(statements, *_RANDOM)}
     _settle_variables(scope, lets, cases)
 
@@ -44,6 +46,7 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     tables = {s.name: _table(scope, s) for s in _having(statements, "const")}
     draws = [draw_of(scope, statement, held) for statement, held in cases.items()]
     priors = _priors(scope, _having(statements, "prior"), densities)
+    derived = dict(derived_of(scope, statement) for statement in _having(statements, "derived"))
     fixes = _fixes(scope, _having(statements, "fix"))
     events = [event_of(scope, node) for node in nodes if isinstance(node, tree.Known)]
     draws, events = ([within_lists(scope, draw) for draw in each] for each in (draws, events))
@@ -65,6 +68,8 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
         fixes=fixes,
         size_rules=tuple(scope.size_rules.values()),
         quoted=tuple(scope.quoted),
+        derived=tuple(derived),
+        stationary=stationary_params(value for draw in draws for value in inputs_of(draw)),
         sequential=by is not None or along is not None or any(map(structure.is_sequential, draws + events)),
         by=by,
         along=along,
@@ -77,7 +82,10 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     _check_events(scope, schema, events)
     ordered = structure.in_causal_order(scope, draws, targets)
     names, families = _index_names(scope), tuple(densities.values())
-    return CheckedModel(source, schema, scope.variables, ordered, priors, names, families, tuple(events))
+    values = {quantity.name: value for quantity, value in derived.items()}
+    return CheckedModel(
+        source, schema, scope.variables, ordered, priors, names, families, tuple(events), derived=values
+    )
 
 
 def _having(statements: list[tree.Statement], *keywords: str) -> list[tree.Statement]:
@@ -94,7 +102,7 @@ def _model_name(scope: Scope, nodes: list[tree.Node]) -> str | None:
 def _declare(scope: Scope, nodes: list[tree.Node], arrays: list[tree.Statement]) -> tuple[str | None, str | None]:
     """Put the dims, the rows and the arrays in scope. Returns the column that splits the rows into sequences."""
     dims = [node for node in nodes if isinstance(node, tree.DimStatement)]
-    lets = [node for node in nodes if isinstance(node, tree.Statement) and node.keyword == "let"]
+    lets = [node for node in nodes if isinstance(node, tree.Statement) and node.keyword in ("let", "derived")]
     declarations.refuse_duplicates(scope, [dim.name for dim in dims] + [s.target.name for s in arrays + lets])
     scope.dims.update({dim.name.text: declarations.dim_of_statement(scope, dim) for dim in dims})
     events, observed = [node for node in nodes if isinstance(node, tree.Known)], _having(arrays, "observed")

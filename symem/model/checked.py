@@ -135,4 +135,5 @@ class CheckedModel:
     index_names: dict[str, str]  # for a dim, the first name that the model gives to an index of it
     densities: tuple[Family, ...] = ()  # the user's own
     events: tuple[Draw, ...] = ()  # `known` statements, each with its condition as the support of its one branch
+    derived: dict[str, Argument] = field(default_factory=dict)  # the value of each of the schema's
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)  # of what later stages make from it

@@ -19,6 +19,7 @@ from .clauses import is_interval_censored
 from .distributions import Site
 from .domains import DISCRETE, is_count, narrowest
 from .draws import Case, site_of
+from .ordinal import ORDINAL
 from .scope import Scope
 from .values import PENDING, UNPLACED, dim_of, domain_of, is_made_up, options_of, shape_in_words
 
@@ -74,6 +75,9 @@ def _categories(site: Site, node: tree.Node) -> str:
 def _largest_count(site: Site, case: Case) -> int | str | None:
     """The bound in a support such as x <= n."""
     family = case.signature.family
+    if case.signature.name in ORDINAL:
+        dims = site.argument(case.call.arguments[1], 1, f"the cuts of {case.signature.name}").dims
+        return site.scope.size_of(dims[0]) if dims and is_made_up(dims[0]) else (*dims, 1)[0]
     if family is None:
         message = f"a latent cannot be {case.signature.name}, as only data can give the total"
         raise site.scope.error(message, case.call.function)

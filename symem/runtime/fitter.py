@@ -8,6 +8,7 @@ import numpy as np
 
 from .data.binding import bind_arrays
 from .data.dataset import Dataset
+from .derived import derived_values
 from .engine import Engine
 from .errors import DataError, OptionError
 from .posteriors import latent_posteriors
@@ -52,6 +53,8 @@ class Fitter:
         engine = Engine(program, bound, self.fixes, nodes)
         outcome = search(engine, options)
         result = result_dict(outcome, engine) | {"params": outcome.params, "trace": outcome.trace}
+        if derived := derived_values(engine, {name: value[None] for name, value in outcome.params.items()}):
+            result["derived"] = {name: value[0] for name, value in derived.items()}
         if posterior:
             result["posterior"] = latent_posteriors(
                 engine, {name: value[None] for name, value in outcome.params.items()}

@@ -97,7 +97,7 @@ class Meeting:
     """A parameter that meets some data inside a nonlinear function, and so is started on their scale.
 
     By `kind`, it is about: `number` times one of their values (place); or their standard deviation (spread), or their
-    mean absolute value (size), to the power `number`.
+    mean absolute value (size), or their mean absolute change from a row to the next (step), to the power `number`.
     """
 
     param: str

@@ -27,7 +27,7 @@ class Dim:
     name: str
     size: int | None = None
     levels: tuple[str, ...] | None = None
-    top: str | None = None  # the levels are 0 to the largest value of this const or input
+    top: str | None = None  # the levels are 0 to the largest value of this const or input, or the size of this dim
     per: bool = False  # it runs along a list in a cell, so each row gives it a size. Its size is then the largest
 
 
@@ -89,6 +89,8 @@ class Schema:
     fixes: tuple[Fix, ...] = ()
     size_rules: tuple[SizeRule, ...] = ()
     quoted: tuple[tuple[str, str], ...] = ()  # (dim, level) for each level that an expression quotes
+    derived: tuple[Variable, ...] = ()  # functions of the parameters that a fit reports
+    stationary: tuple[str, ...] = ()  # the parameters that need just one stationary distribution
     sequential: bool = False  # some statement uses `t-1` or `first(t)`, or the rows are declared `by` or `along`
     by: str | None = None  # the column that splits the rows into sequences; it need not be a variable
     along: str | None = None  # the column of dates or numbers that each sequence is sorted by; nor need this

@@ -9,7 +9,21 @@ from lark import Lark, UnexpectedInput, UnexpectedToken
 from ..runtime.errors import ModelError
 from .source import Source, Span
 
-_KEYWORDS = ("model", "dim", "const", "param", "fix", "input", "let", "latent", "observed", "known", "prior", "density")
+_KEYWORDS = (
+    "model",
+    "dim",
+    "const",
+    "param",
+    "fix",
+    "input",
+    "let",
+    "latent",
+    "observed",
+    "known",
+    "prior",
+    "derived",
+    "density",
+)
 _CLAUSES = ("censored", "truncated")
 _RESERVED = ("if", "else", "for", "in", "and", "or", "not")
 _OPERATORS = {"+", "-", "*", "/", "@", "^", "**", "and", "or", "if", "[", "(", "COMPARE"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from sympy import Expr, sqrt
+from sympy import Expr, S, sqrt
 
 from ...algebra.nodes import total, variables
 from ...derive import Derivation
@@ -19,7 +19,9 @@ from .printer import ArrayPrinter
 from .reading import Reader
 from .scope import Scope
 
-_OWN_NAMES = "data params stats init max_iter tol trace converged posterior name level unpack e_step m_step loglik fit"
+_OWN_NAMES = (
+    "data params stats init max_iter tol trace converged posterior derived name level unpack e_step m_step loglik fit"
+)
 _EVIDENCE = "with the terms left out above"
 _QUIET = '@np.errstate(all="ignore")'
 _UNSOUND = 'raise ValueError(f"the log-likelihood is not finite after {len(trace) - 1} iterations")'
@@ -43,7 +45,10 @@ class _Script:
         self._updates = needed(self._updates, map(scope.array, self._params))
         self._summaries = dict(self._posterior())
         self._prior = self._printer.code(scope.printed.expression(derivation.log_prior)).text
-        self._fit_reads = names_read([Assign("return", text) for text in (*self._summaries.values(), self._prior)])
+        quantities = derivation.model.derived.items()
+        self._derived = {name: self._printer.code(S(each.value), each.axes).text for name, each in quantities}
+        texts = (*self._summaries.values(), *self._derived.values(), self._prior)
+        self._fit_reads = names_read([Assign("return", text) for text in texts])
         evidence = scope.printed.expression(total(derivation.evidence.value, *derivation.evidence.target.positions))
 
         equations, later = Equations(scope, derivation.stages), {*names_read(self._updates), *self._fit_reads}
@@ -122,6 +127,9 @@ class _Script:
         summaries = {latent: taken.get(text.strip("()"), text) for latent, text in self._summaries.items()}
         posterior = dict_lines("posterior", summaries)
         ending += [*self._taken(names_read(posterior)), *posterior]
+        if self._derived:
+            ending += dict_lines("derived", self._derived)
+            result["derived"] = "derived"
         return [Assign("params, trace", "init, []"), Suite("while True:", loop), *ending, *dict_lines("return", result)]
 
     def _function(self, signature: str, body: Sequence[Statement]) -> str:

@@ -7,15 +7,16 @@ from typing import Any
 
 from sympy import S, Symbol, oo
 
-from ...algebra.functions import log
+from ...algebra.functions import Logistic, log
 from ...algebra.nodes import Both, conjuncts, fresh
-from ...model.checked import Draw, Family, Interval
+from ...model.checked import Argument, Draw, Family, Interval
 from ...model.cuts import when_filled
 from ...model.domains import membership
+from ...model.ordinal import ORDINAL, Ordinal
 from ...runtime.domains.registry import DOMAINS
 from ...runtime.schema import Dim, Fix, Variable
 from ..document import Block, Line, Paragraph, display, heading, line, names, say
-from ..formulas.boxes import Box, Fenced, Glyph, Operator, Word, call, indexed, listed, number, row
+from ..formulas.boxes import MINUS, Box, Fenced, Glyph, Letter, Operator, Word, call, indexed, listed, number, row
 from ..formulas.rewriting import Density
 from ..formulas.symbols import Letters
 from ..formulas.writer import Writer
@@ -44,7 +45,18 @@ def model_section(writer: Writer) -> Iterator[Block]:
     for family in model.densities:
         yield say("The model defines the density {} by", Word(family.name))
         yield display(_density(writer, family))
+    for name in (name for name in ORDINAL if any(b.name == name for draw in model.draws for b in draw.branches)):
+        yield say(
+            "If {} is {}, with the cuts {} in order, then",
+            Letter("y"),
+            call(Word(name), *map(Letter, "ηκ")),
+            Letter("κ"),
+        )
+        yield display(_cumulative(writer, ORDINAL[name]))
     yield from _fixes(writer)
+    if model.derived:
+        yield say("The fit also reports")
+        yield display(*(_derived(writer, name, quantity) for name, quantity in model.derived.items()))
     yield from notes(writer)
 
 
@@ -163,6 +175,18 @@ def _density(writer: Writer, family: Family) -> Line:
     remark = None if support == 1 else writer.remark("for", support, {})
     name = writer.write(log(Density(Symbol(family.name), family.x, *family.formals)))
     return line(name, "=", writer.write(family.log_density), remark=remark)
+
+
+def _cumulative(writer: Writer, ordinal: Ordinal) -> Line:
+    y, c = map(Letter, "yc")
+    function = Word("logistic") if ordinal.cdf is Logistic else writer.glossary.function("normal_cdf")
+    chance = row(Word("Pr"), Fenced(row(y, Operator("≤"), c), "[]"))
+    return line(chance, "=", call(function, row(indexed(Letter("κ"), c), MINUS, Letter("η"))))
+
+
+def _derived(writer: Writer, name: str, quantity: Argument) -> Line:
+    letters = writer.symbols.letters(quantity.axes)
+    return line(indexed(writer.symbols.user(name), *letters.values()), "=", writer.write(S(quantity.value), letters))
 
 
 def _fixes(writer: Writer) -> Iterator[Block]:

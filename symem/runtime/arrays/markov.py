@@ -88,7 +88,10 @@ def after_times(arrays: Sequence[Array], name: str) -> tuple[Array]:
             terms.append(term)
             weights[..., n, :] = weight / (n + 1) if slopes else weight
             power, weight = power @ step, weight * (jumps / (n + 1))
-        value = np.stack(terms, axis=-1).reshape(*rates.shape[:-2], -1, count) @ weights
+        series = np.stack(terms, axis=-1).reshape(*rates.shape[:-2], -1, count)
+        possible = series.reshape(-1, *series.shape[-2:]).any(axis=(0, 2))  # few are, if the chain only advances
+        value = np.zeros((*weights.shape[:-2], len(possible), weights.shape[-1]))
+        value[..., possible, :] = series[..., possible, :] @ weights
         value = value.reshape(*value.shape[:-2], *[size] * (4 if slopes else 2), -1)
     return (value if slopes else np.where(times[..., None, None, :] < 0, np.nan, value),)
 

@@ -185,7 +185,7 @@ class Binder:
         for name in self._observed_first():
             self._settle_axes(name)
         for dim in self.schema.dims.values():
-            if dim.top is not None:
+            if dim.top is not None and dim.top not in self.schema.dims:
                 tops = consts[dim.top] if dim.top in consts else np.nan_to_num(self.numbers(dim.top))
                 self.book.settle_top(dim.name, float(tops.max()))
         for of in dict.fromkeys(self._declared(name).of for name in (*self.coded, *self.lists.columns)):

@@ -189,6 +189,9 @@ class DimBook:
                 self.sizes.setdefault(rule.other, self.sizes[rule.dim])
             elif isinstance(rule.other, int) or rule.other in self.sizes:
                 self.sizes.setdefault(rule.dim, self._other_size(rule))
+        for dim in self.schema.dims.values():
+            if dim.top is not None and dim.top in self.schema.dims and dim.top in self.sizes:
+                self.settle(dim.name, self.sizes[dim.top] + 1, f"{dim.top} has {self.sizes[dim.top]} cuts")
         self._check_all_sized()
         for rule in self.schema.size_rules:
             self._check_rule(rule)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.markov import has_one_closed_class
 from ..data.dataset import Dataset
 from ..domains.domain import Approach, Domain
 from ..domains.registry import DOMAINS
@@ -40,6 +41,9 @@ class Layout:
         for name, fix in self._held.items():
             if fault := self._fault(name, self.fixed_values[name], self.fixed[name], zero_ok=False):
                 raise self._refuse(fix, fault)
+            if name in data.schema.stationary and not has_one_closed_class(self.default(1)[name]).all():
+                cause = f"the fixed zeros of {name} leave several sets of states that the chain can never leave"
+                raise self._refuse(fix, f"{cause}, so stationary({name}) has more than one solution")
 
     def entry_name(self, name: str, position: tuple[int, ...]) -> str:
         """Such as `mu[0, petal_width]`. With fewer positions than axes, it names a row or a matrix."""

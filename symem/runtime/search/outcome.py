@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..derived import derived_result
 from ..engine import Engine
 from ..schema import Array, Arrays
 
@@ -28,6 +29,7 @@ def result_dict(outcome: Outcome, engine: Engine) -> dict[str, Any]:
         "levels": {dim: list(levels) for dim, levels in data.levels.items() if not dim.startswith("#")},
         "params": {name: value.tolist() for name, value in outcome.params.items()},
         "objective": engine.outline.objective,
+        **derived_result(engine, outcome.params),
         "loglik": outcome.loglik,
         "trace": outcome.trace.tolist(),
         "n_iter": len(outcome.trace) - 1,
