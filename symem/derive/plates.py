@@ -22,9 +22,6 @@ class Plates:
     """Moves expressions between plates."""
 
     def __init__(self, model: CheckedModel) -> None:
-        if model.schema.is_one_unit:
-            spans = [draw.span for draw in model.draws if draw.var.role == "latent"]
-            raise model.source.error("there is no exact E-step: groups are crossed, or all rows share a latent", *spans)
         self.indices = tuple(map(fresh, model.schema.plates))
         self._schema, self._variables = model.schema, model.variables
         self._further: dict[tuple[str, int], Index] = {}
@@ -85,6 +82,11 @@ class Plates:
             expr = Kronecker(owner[-1], self.position(place, owner) if position is None else position) * expr
         copies = self.weight(place) if self.is_repeated(place) and not self.is_repeated(owner) else 1
         return total(copies * expr, *further, place[-1])
+
+    @staticmethod
+    def members(place: Place) -> Place:
+        """The indices of a sum over a place."""
+        return tuple(index for index in place if index.dim != TABLE)
 
     def is_repeated(self, place: Place) -> bool:
         """Whether weights make copies of the members of a place. The others have weight 1."""

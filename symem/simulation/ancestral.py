@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
@@ -47,6 +47,7 @@ def draw_variables(
 ) -> Arrays:
     """Every input, latent and observation, with axes as declared and no gaps. `total` is each Multinomial's.
 
+    A latent that is in theta keeps that value.
     With `exploring`, the aim is a variety of possible data, not their law: rare discrete outcomes are made common, and
     no kind of censoring or event is refused: bounds stay as they are. An open bound is NaN.
     """
@@ -56,8 +57,10 @@ def draw_variables(
             "held, but not how the data in it come about. An observed condition, or 'censored between', says that too"
         )
     with np.errstate(all="ignore"):
-        run = _Run(model, like, Scene.of(like, theta), rng, total, exploring)
+        run = _Run(model, like, Scene.of(like, theta), rng, total, exploring, theta)
         for draws, cyclic in _stages(model):
+            if draws[0].var.name in theta:
+                continue
             if cyclic:
                 run.step_by_step(draws)
             else:
@@ -133,6 +136,7 @@ class _Run:
         rng: np.random.Generator,
         total: int | None,
         exploring: bool,
+        given: Collection[str],
     ) -> None:
         self.model, self.like, self.scene, self.rng, self.exploring = model, like, scene, rng, exploring
         self.totals: Arrays = {}
@@ -142,7 +146,8 @@ class _Run:
                 self._prepare(draw, total)
         for draw in model.draws:
             shape = [scene.sizes[dim] for dim in draw.var.dims]
-            scene.arrays[draw.var.name] = np.zeros(shape, np.intp if draw.var.of else float)
+            if draw.var.name not in given:
+                scene.arrays[draw.var.name] = np.zeros(shape, np.intp if draw.var.of else float)
 
     def _prepare(self, draw: Draw, total: int | None) -> None:
         name, scene = draw.var.name, self.scene
@@ -159,6 +164,10 @@ class _Run:
 
     def all_at_once(self, draw: Draw) -> None:
         sizes = self.scene.sizes
+        if not draw.plates:
+            with self._blaming(draw):
+                self._draw(draw, 0)
+            return
         dims = (*draw.var.dims[1:], *(axis.dim for axis in draw.axes), *[draw.var.of] * bool(draw.var.of))
         step = max(1, _NUMBERS_AT_ONCE // int(np.prod([sizes[str(dim)] for dim in dims])))
         members = np.arange(sizes[draw.var.dims[0]])
@@ -187,7 +196,7 @@ class _Run:
                     raise DataError("at these parameters its values grow beyond what a number can hold")
 
     def _draw(self, draw: Draw, members: Any) -> None:
-        at = At({draw.plates[0]: members}, int(not isinstance(members, int)))
+        at = At(dict.fromkeys(draw.plates[:1], members), int(not isinstance(members, int)))
         if len(draw.plates) > 1:
             at = at.spanning(draw.plates[1:], self.scene.sizes)
         if len(draw.branches) == 1:

@@ -118,7 +118,7 @@ class Plan:
 
     def _coupled(self, head: Latent, held: list[list[Latent]]) -> Bucket | None:
         """All the continuous latents that are linked to one, if they tie members together and are jointly normal."""
-        if head.enumerated or not self.joint.model.schema.is_one_unit:
+        if head.enumerated:
             return None
         latents, plates = connected([one for one in self._left if not one.enumerated], held)[0], self.joint.plates
         if len({one.place[-1] for one in latents}) == 1 and not any(one.shared or one.detours for one in latents):

@@ -74,7 +74,7 @@ class Posterior:
 
     def over_data(self, expr: Expr, place: Place, keep: tuple[Index, ...] = ()) -> Expr:
         """The weighted sum of `expected` over the members of a place."""
-        members = tuple(index for index in place if index not in keep)
+        members = tuple(index for index in self.plates.members(place) if index not in keep)
         outer = Product.of(self.plates.weight(place), members)
         states = tuple(index for index in keep if index in self.joint.states)
         return summed(contracted(outer * term) for term in self.expected(expr, place, states))

@@ -185,7 +185,7 @@ def _mapped(free: Expr, low: Expr, high: Expr) -> tuple[Expr, Expr]:
     return low + (high - low) * Logistic(free), log(high - low) - Softplus(free) - Softplus(-free)
 
 
-def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates | None = None) -> Latent:
+def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates) -> Latent:
     """A draw's latent. A further plate stays a plate if every use keeps to the entry at that plate's own index."""
     uses = [use for use in uses if use.var == draw.var]
     first = int(draw.plates[-1].dim != TABLE)
@@ -196,5 +196,5 @@ def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates 
     place = (*(index for index in entry if index in draw.plates), draw.plates[-1])
     members = dict.fromkeys(position for use in uses for position in use.positions[:first])
     lagged = any(isinstance(member, Previous) for member in members)
-    detours = tuple(filter(plates.is_detour, members)) if plates else ()
+    detours = tuple(filter(plates.is_detour, members))
     return Latent(draw.var, draw, place, tuple(entry), lagged, choices, detours)

@@ -60,16 +60,11 @@ class Joint:
         self.model, self.plates, self.gaps, self.stacks = model, plates, gaps, stacks
         self.draws = [plates.standard(draw) for draw in cut_draws(model, gaps.missing)]
         uses = [part for d in self.draws for e in expressions_of(d) for part in parts_of(e) if isinstance(part, Ref)]
-        self.latents = [latent_of(draw, uses, choices) for draw in self.draws if draw.var.role == "latent"]
+        self.latents = [latent_of(draw, uses, choices, plates) for draw in self.draws if draw.var.role == "latent"]
         self.latents = confined(self.latents, self.draws)
         self.latents, self._known_places = among_lists(self.latents, model)
-        self._stand_ins = {latent.var: latent.stand_in for latent in self.latents}
-        self.states = {
-            latent.state(previous): latent
-            for latent in self.latents
-            for previous in ([True, False] if latent.lagged else [False])
-            if latent.enumerated
-        }
+        self._stand_ins = {latent.var: latent.read for latent in self.latents}
+        self.states = {state: latent for latent in self.latents for state in latent.states}
         self.terms: list[Term] = []
         self.needs: list[Term] = []  # 0 where the arguments are valid, and not a number elsewhere
         self.barriers: list[Term] = []
@@ -93,7 +88,7 @@ class Joint:
         The posterior's mean is then linear in the data, so the log-likelihood and Q are quadratic in them.
         """
         schema = self.model.schema
-        if schema.sequential or schema.nesting or self.states or self.gaps.missing or schema.lists:
+        if schema.sequential or len(schema.plates) > 1 or self.states or self.gaps.missing or schema.lists:
             return False
         data = [var for var in self.model.variables.values() if var.role in ("observed", "input")]
         if any(var.domain == "level" or (var.role == "observed" and var.domain != "real") for var in data):
