@@ -14,7 +14,7 @@ from ..algebra.logs import expand_logs
 from ..algebra.nodes import Both, Not, Var, Within, addends, total, variables
 from ..algebra.products import Product, contracted, monomials, summed
 from ..algebra.tidy import tidy
-from ..model.checked import CheckedModel, Draw
+from ..model.checked import CheckedModel, Draw, Family
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Fix
 from .derivation import Derivation, Gaps, Stack, Update
@@ -22,6 +22,7 @@ from .estep.collapse import probes
 from .estep.planner import Planner
 from .estep.posterior import Posterior
 from .joint.barrier import log_slack
+from .joint.censoring import Intervals
 from .joint.jumps import check_no_jumps
 from .joint.log_joint import expressions_of
 from .joint.stacking import find_stacks, stacked
@@ -44,9 +45,11 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     estimated = list(dict.fromkeys(stack_of.get(var, var) for var in declared))
 
     posterior = Planner(model, gaps, stacks).plan(Posterior)
-    joint, log_prior = posterior.joint, _log_prior(model, stacks)
-    terms = [term for term in joint.terms if term.in_q and not variables(term.body).isdisjoint(estimated)]
-    q = _holding(Add(log_prior, *(posterior.over_data(term.expr, term.place) for term in terms)), estimated)
+    joint, log_prior = posterior.joint, _log_prior(model, stacks, posterior.joint.families)
+    terms = [term for term in joint.terms if not variables(term.body).isdisjoint(estimated)]
+    sums = {id(term): posterior.over_data(term.expr, term.place) for term in terms if term.in_q or term.in_score}
+    in_q, in_score = [t for t in terms if t.in_q], [t for t in terms if (t.in_q if t.in_score is None else t.in_score)]
+    q, scored = (_holding(Add(log_prior, *(sums[id(term)] for term in own)), estimated) for own in (in_q, in_score))
     needs = Add(*(posterior.over_data(term.expr, term.place) for term in joint.needs))
     barrier = Add(
         *(total(posterior.plates.weight(t.place) * t.expr, *joint.states_in(t.expr), *t.place) for t in joint.barriers)
@@ -74,6 +77,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         evidence=posterior.evidence(),
         log_prior=log_prior,
         q=q,
+        scored=None if scored == q else scored,
         stacks=stacks,
         steps=steps,
         fixes=fixes,
@@ -110,7 +114,7 @@ def _acceleration(
     return plan.steps[0].accelerate([p for p in plan.potentials if isinstance(p.origin, Draw)], linear, scales)
 
 
-def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:
+def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...], families: dict[str, Family]) -> Expr:
     terms = []
     for prior in model.priors:
         for branch in prior.branches:
@@ -119,6 +123,9 @@ def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...]) -> Expr:
                 (Both(branch.guard, Within(valid)), S(branch.log_density)),
                 (Both(branch.guard, Not(valid)), IMPOSSIBLE),
             ]
+            if prior.truncation and branch.family is not None:
+                families[branch.name], intervals = branch.family, Intervals(prior, branch)
+                pieces += [(Both(branch.guard, where), -body) for where, body in intervals.log_terms(intervals.kept)]
             for guards, body in (term for piece in pieces for term in split(*piece, model.schema, stacks)):
                 guarded = Mul(stacked(Mul(*guards), stacks), body)
                 terms += [contracted(Product(over=prior.plates) * term) for term in monomials(guarded)]

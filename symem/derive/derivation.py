@@ -153,6 +153,8 @@ class Derivation:
     fixes: tuple[Fix, ...]  # the model's own, and any others
     held: tuple[Var, ...]  # the parameters that are wholly fixed
     acceleration: Acceleration | None = field(repr=False)
+    # Where Q restores lost draws, Q with log P in their place. Its gradient is the same score, with all its digits.
+    scored: Expr | None = field(repr=False)
     quadratic: bool = field(repr=False)  # the log joint of each row is one quadratic in all its data and latents
     draws: tuple[Draw, ...] = field(repr=False)  # the model's, at the indices that the stages use
     local: Callable[[Expr], Expr] = field(repr=False)  # rewrites a part of one of those with states for latents

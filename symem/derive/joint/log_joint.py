@@ -90,6 +90,8 @@ class Joint:
         schema = self.model.schema
         if schema.sequential or len(schema.plates) > 1 or self.states or self.gaps.missing or schema.lists:
             return False
+        if any(draw.intervals for draw in self.draws):
+            return False
         data = [var for var in self.model.variables.values() if var.role in ("observed", "input")]
         if any(var.domain == "level" or (var.role == "observed" and var.domain != "real") for var in data):
             return False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sympy import S
 
-from ...inference.means import is_built_in, mean_of
+from ...inference.means import mean_of
 from ...model.checked import CheckedModel
 from ...runtime.data.dataset import Dataset
 from ...runtime.engine import Engine
@@ -114,9 +114,9 @@ class Fitted:
 
     def has_mean(self, variable: Variable) -> bool:
         """Whether its mean is a formula, given all that it depends on."""
-        branches = draw_of(self.model, variable.name).branches
-        simple = all(is_built_in(self.model, branch) and branch.name != "Multinomial" for branch in branches)
-        return simple and variable.domain != "level"
+        draw = draw_of(self.model, variable.name)
+        simple = all((not b.family or b.family.built_in) and b.name != "Multinomial" for b in draw.branches)
+        return simple and not draw.truncation and variable.domain != "level"
 
     @np.errstate(all="ignore")
     def mean(self, column: Column, rows: Array, given: Mapping[str, Any] | None = None) -> Array:
@@ -126,7 +126,7 @@ class Fitted:
         scene = replace(scene, arrays=scene.arrays | changed)
         at = At(dict(zip(draw.target.positions, (rows, *column.at), strict=True)), 1)
         guards = [np.broadcast_to(scene.value(S(branch.guard), at), rows.shape) != 0 for branch in draw.branches]
-        return np.select(guards, [scene.value(mean_of(self.model, draw, branch, {}), at) for branch in draw.branches])
+        return np.select(guards, [scene.value(mean_of(draw, branch, {}), at) for branch in draw.branches])
 
 
 def some_of(shown: int, count: int, things: str) -> str:
