@@ -17,6 +17,7 @@ from ..runtime.data.binding import bind_arrays
 from ..runtime.data.cells import some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.grouping import leading_factors
+from ..runtime.data.lists import list_cell
 from ..runtime.errors import OptionError
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import TABLE, Array, Arrays, Dim, Fix, Schema, Variable
@@ -93,6 +94,9 @@ def simulated_columns(
         if variable.role == "latent" and not latents and name not in result["bind"]:
             continue
         cells = _labelled(data, variable, values[name])
+        if schema.is_list(variable):
+            rows = zip(cells.tolist(), data.arrays[variable.dims[1]].astype(int), strict=True)
+            cells = np.fromiter((list_cell(row[:length]) for row, length in rows), object, len(cells))
         if name in data.seen and variable.role == "latent" and not latents:
             cells = np.where(as_declared(data, name, data.seen[name]) > 0, cells.astype(object), np.array(None))
         shared = variable.role == "latent" and schema.plate_of(variable) == TABLE

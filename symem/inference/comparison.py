@@ -11,6 +11,7 @@ from scipy.special import entr
 
 from ..model.checked import CheckedModel
 from ..runtime.data.dataset import Dataset
+from ..runtime.data.lists import Lists
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array, Arrays, is_sound
@@ -45,6 +46,10 @@ def entropies(fit: Candidate) -> tuple[float, float | None]:
     entropy = most = 0.0
     for latent in latents:
         chances, weights = marginals[latent.name]["probability"][0], fit.data.weights[fit.data.schema.plate_of(latent)]
+        if isinstance(chances, Lists):
+            entropy += float(chances.across_items(np.add, entr(np.clip(chances.flat(), 0, 1))) @ weights)
+            most += float(np.log(chances.lengths) @ weights)
+            continue
         entropy += float((entr(np.clip(chances, 0, 1)) @ weights).sum())
         most += float(np.log(len(chances)) * chances[0, ..., 0].size * weights.sum())
     return entropy, 1 - entropy / most if most else None

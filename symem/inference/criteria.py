@@ -108,7 +108,7 @@ def _identified(
             if not (whole := identify(model, engine, theta, layout, part)).n_null:
                 break
         return whole
-    is_large = free > most_direct(engine.data) and can_be_cut(engine.data.schema)
+    is_large = free > most_direct(engine.data) and can_be_cut(engine.data.schema) and not engine.data.schema.lists
     found = identify_large(model, engine, layout, theta) if is_large else None
     return identify(model, engine, theta, layout) if found is None and (forced or free <= MOST_AT_ALL) else found
 

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..runtime.data.dataset import Dataset
+from ..runtime.data.lists import lists_in
 from ..runtime.schema import Array, Arrays
 from ..simulation.units import copied, rows_of
 
 LONGEST_UNIT = 16  # rows
+_ROWS_WITH_LISTS = 20_000
 _ROWS_FOR_A_LEVEL = 16
 _MOST_LEVELS = 4096
 
@@ -26,6 +28,11 @@ def covering_design(data: Dataset, count: int, rng: np.random.Generator, longest
     chance = np.zeros(data.sizes[data.schema.rows])
     for codes in _features(data):
         chance = np.maximum(chance, (_ROWS_FOR_A_LEVEL / np.maximum(np.bincount(codes), 1))[codes])
+    for variable in (v for v in data.schema.having("input") if v.of and data.schema.is_list(v)):
+        lists = lists_in(data.arrays, variable.name)
+        shares = (_ROWS_FOR_A_LEVEL / np.maximum(np.bincount(lists.flat()), 1))[lists.flat()]
+        # Which levels are listed together matters too, so many more rows are taken.
+        chance = np.maximum(chance, lists.across_items(np.maximum, shares) + _ROWS_WITH_LISTS / len(chance))
     rows, owner = _random_rows(data, count, rng, longest)
     marked = np.flatnonzero(rng.random(len(chance)) < chance)
     if not len(marked):
@@ -96,7 +103,7 @@ def _features(data: Dataset) -> Iterator[Array]:
         variable = schema.variables[name]
         if variable.family == "Multinomial":
             array = array.sum(axis=-2)
-        elif variable.role != "input" or variable.of in schema.plates:
+        elif variable.role != "input" or variable.of in schema.plates or schema.is_list(variable):
             continue
         for column in array.reshape(-1, array.shape[-1]):
             if variable.of is None:

@@ -92,7 +92,9 @@ class _Labeller:
 
     def arrange(self, components: Components, kept: Collection[str]) -> None:
         latent = components.latents[0]
-        size = self.engine.data.sizes[str(latent.of)]
+        size, schema = self.engine.data.sizes[str(latent.of)], self.model.schema
+        if any(schema.list_of(schema.variables[one.name]) for one in components.latents):
+            return  # the lists say which state is which
         if any(name in kept for name, _ in components.axes) or (str(latent.of)[0] == "#" and size != 2):
             return  # the values of a count are not labels
         arrangement, levels = self._preference(components), np.arange(size)

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from ..runtime.data.cells import nearest_name_hint, some_names
+from ..runtime.data.lists import list_cell, lists_in
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable, is_sound
 from .expectation import Expectations
@@ -102,7 +103,22 @@ class Predictor:
             if schema.route(inner, factor.dims[0]) is not None
         }
 
+    def _pick(self, latent: Variable) -> Columns:
+        """For a latent that picks from its row's list: the likeliest item, its probability, and those of all."""
+        chances = lists_in(self._marginals[latent.name], "probability")[0]
+        flat, starts = chances.flat(), np.cumsum(chances.lengths) - chances.lengths
+        tops, places = chances.across_items(np.fmax, flat), np.arange(len(flat))
+        best = chances.across_items(np.minimum, np.where(flat < np.repeat(tops, chances.lengths), len(flat), places))
+        values = lists_in(self._data.arrays, latent.among).flat()[best] if latent.among else best - starts
+        yield latent.name, self._named(self._blanked(values, latent), str(latent.of))
+        yield f"{latent.name}_prob", self._blanked(tops, latent)
+        cells = np.array([list_cell(row.tolist()) for row in chances.split()], dtype=object)
+        yield f"{latent.name}_probs", np.where(self._possible[self._units[self._schema.rows]], cells, np.array(None))
+
     def _posterior(self, latent: Variable) -> Columns:
+        if self._schema.list_of(latent):
+            yield from self._pick(latent)
+            return
         found = {key: self._blanked(value[0], latent) for key, value in self._marginals[latent.name].items()}
         for at, name in self._entries(latent):
             if latent.of is None:

@@ -4,7 +4,7 @@ Such a dim is treated as if it had one size, and each row were padded to it. So 
 `j < Hit[i]`, where the input of the dim's own name holds each row's length.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from sympy import Expr, S
@@ -34,7 +34,7 @@ from ..algebra.nodes import (
 )
 from ..runtime.schema import Schema, Variable, firsts_of
 from ..syntax import tree
-from .checked import Draw
+from .checked import Argument, Branch, Draw
 from .reading import refs_in
 from .scope import Scope
 from .structure import all_read
@@ -96,12 +96,17 @@ def within_lists(scope: Scope, draw: Draw) -> Draw:
             return total(listed(*indices) * visit(body), *indices)
         return part.over(Select(listed(*indices), visit(body), IMPOSSIBLE), *indices)
 
+    def masked(argument: Argument) -> Argument:
+        return replace(argument, value=listed(*argument.axes) * argument.value)
+
     if not dims:
         return draw
     draw = draw.mapped(visit)
     if draw.var.role == "event":
         outside = Not(listed(*draw.plates))
         return replace(draw, branches=tuple(replace(b, support=either(outside, b.support)) for b in draw.branches))
+    if draw.var.of in dims:  # what lies past the end of the list has no probability
+        draw = replace(draw, branches=tuple(_with_arguments(branch, masked) for branch in draw.branches))
     if draw.var.of in dims and draw.var.role == "latent":
         inside = Within(Less(draw.target, length(str(draw.var.of))))
         if draw.var.dims != (scope.rows,):
@@ -109,6 +114,10 @@ def within_lists(scope: Scope, draw: Draw) -> Draw:
             raise scope.source.error(message, draw.span)
         return replace(draw, branches=tuple(replace(b, support=Both(b.support, inside)) for b in draw.branches))
     return draw
+
+
+def _with_arguments(branch: Branch, change: Callable[[Argument], Argument]) -> Branch:
+    return replace(branch, arguments=tuple(map(change, branch.arguments)))
 
 
 def _entries_at(body: Expr, indices: tuple[Index, ...], dims: set[str]) -> Iterator[Ref]:

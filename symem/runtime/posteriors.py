@@ -4,15 +4,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .data.dataset import Dataset
+from .data.lists import Lists, lists_in
 from .engine import Engine
 from .errors import DataError
-from .schema import TABLE, Array, Arrays, is_sound
+from .schema import TABLE, Array, Arrays, Variable, is_sound
 
 Amendment = Callable[[dict[str, Arrays]], dict[str, Arrays]]  # of `Engine.marginals`
 
 
+def by_value(data: Dataset, latent: Variable, chances: Array | Lists) -> Array:
+    """A latent's probabilities [value, ..., plate], from those of its states, which may be the places in a list."""
+    if not (isinstance(chances, Lists) and latent.among):
+        return np.asarray(chances)
+    whole, rows = np.zeros((data.sizes[str(latent.of)], len(chances.starts))), np.arange(len(chances.starts))
+    np.add.at(whole, (lists_in(data.arrays, latent.among).flat(), np.repeat(rows, chances.lengths)), chances.flat())
+    return whole
+
+
 def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) -> dict[str, Array | Arrays]:
-    """With S = 1: probabilities [*declared axes, state] for a discrete latent, and else its `mean` and `sd`."""
+    """With S = 1: probabilities [*declared axes, state] for a discrete latent, and else its `mean` and `sd`.
+
+    Where the states are the places in a list, each row has an array of its own.
+    """
     with np.errstate(all="ignore"):
         if not is_sound(engine.evaluate(theta)[1]).all():
             raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")
@@ -22,6 +36,9 @@ def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) 
     for latent in (latent for latent in engine.data.schema.having("latent") if latent.name in marginals):
         plate = engine.data.schema.plate_of(latent)
         order = 0 if plate == TABLE else np.argsort(engine.data.members[plate])
+        if engine.data.schema.list_of(latent):
+            found[latent.name] = lists_in(marginals[latent.name], "probability")[0].split()[order]
+            continue
         parts = {key: np.moveaxis(value[0], -1, 0)[order] for key, value in marginals[latent.name].items()}
         found[latent.name] = np.moveaxis(parts["probability"], int(plate != TABLE), -1) if latent.of else parts
     return found

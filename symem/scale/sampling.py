@@ -48,6 +48,10 @@ def chosen_rows(job: Job, binder: ChunkBinder, lots: Array) -> Array:
     for name in binder.variables:
         for rows in _witnesses(job, binder, name):
             chosen[rows] = True
+    for name, lists in binder.lists.columns.items():
+        chosen[[lists.lengths.argmin(), lists.lengths.argmax()]] = True
+        if job.schema.variables[name].of is not None:
+            chosen[np.repeat(np.arange(len(lots)), lists.lengths)[_ranks(lists.flat()) < _WITNESSES]] = True
     if job.schema.sequential:  # a row makes sense only after those before it
         sequences = binder.coded[job.schema.by].codes + 1 if job.schema.by else np.zeros(len(lots), np.intp)
         lasts = np.full(sequences.max() + 1, -1)

@@ -77,7 +77,7 @@ def with_values(like: Dataset, values: Arrays) -> Dataset:
     arrays, seen = dict(like.arrays), dict(like.seen)
     for variable in _tabled(like):
         name = variable.name
-        if variable.role != "latent" or name in like.seen:
+        if (variable.role != "latent" or name in like.seen) and not like.schema.is_list(variable):
             arrays[name] = as_stored(like, name, values[name])
         if variable.bound and (name in seen or np.isnan(arrays[name]).any()):
             seen[name] = 1.0 - np.isnan(arrays[name])

@@ -91,8 +91,8 @@ def _is_turned(data: Dataset, name: str) -> bool:
 
 
 def as_declared(data: Dataset, name: str, array: Array) -> Array:
-    """A view of an array that is laid out as in a dataset, with its axes as the model declares them."""
-    return np.moveaxis(array, -1, 0) if _is_turned(data, name) else array
+    """A view of an array that is laid out as in a dataset, with its axes as declared. Lists are padded."""
+    return np.moveaxis(np.asarray(array), -1, 0) if _is_turned(data, name) else array
 
 
 def as_stored(data: Dataset, name: str, array: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.grouping import run_beginnings
+from ..runtime.data.lists import Lists
 from ..runtime.data.tiles import can_be_renumbered
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, Arrays
@@ -47,7 +48,7 @@ def copied(data: Dataset, rows: Array, owner: Array, own_groups: bool = True) ->
     def taken(arrays: Arrays) -> Arrays:
         plates = {name: variable.dims[0] for name, variable in schema.variables.items() if variable.dims}
         moves = {name for name in arrays if plates.get(name) in sources and schema.variables[name].role != "const"}
-        return arrays | {name: np.take(arrays[name], sources[plates[name]], axis=-1) for name in moves}
+        return arrays | {name: _taken(arrays[name], sources[plates[name]]) for name in moves}
 
     first = None
     if data.first is not None:
@@ -71,6 +72,10 @@ def copied(data: Dataset, rows: Array, owner: Array, own_groups: bool = True) ->
         unit_starts=None if data.unit_starts is None else np.append(starts, len(rows)),
         members=data.members | {plate: data.members[plate][members] for plate, members in sources.items()},
     )
+
+
+def _taken(array: Array, members: Array) -> Array:
+    return array[..., members] if isinstance(array, Lists) else np.take(array, members, axis=-1)
 
 
 def unweighted(data: Dataset) -> Dataset:

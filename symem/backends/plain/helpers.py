@@ -47,6 +47,19 @@ def per_group(data, name, factor, count):
     return {name: result}
 
 
+def padded(data, name, lengths):
+    """The data with each row's list made as long as the longest, by repeating its last item."""
+    if min(lengths) < 1 or [len(row) for row in data[name]] != list(lengths):
+        raise ValueError(f"each row of {name} needs a list that is not empty, and as long as the others on its dim")
+    width = int(max(lengths))
+    return {name: [[*row, *[row[-1]] * (width - len(row))] for row in data[name]]}
+
+
+def is_first(lists):
+    """1 where an item has not come earlier in its row."""
+    return np.array([[item not in row[:j] for j, item in enumerate(row)] for row in lists.tolist()], dtype=int)
+
+
 def side_by_side(*columns):
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 

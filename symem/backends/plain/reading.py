@@ -11,7 +11,7 @@ from ...algebra.nodes import Var
 from ...runtime.data.dimensions import const_arrays
 from ...runtime.domains.registry import DOMAINS, entry_bounds
 from ...runtime.errors import OptionError
-from ...runtime.schema import Fix, Variable
+from ...runtime.schema import Fix, Variable, firsts_of
 from .arrays import shape_text, tuple_text
 from .layout import Assign, Statement, Suite
 from .printer import ArrayPrinter
@@ -58,12 +58,18 @@ class Reader:
         named = [(dim, at) for fix in fixes for dim, at in zip(self._dims(fix), fix.at, strict=False)]
         for dim, label in dict.fromkeys([*schema.quoted, *(pair for pair in named if isinstance(pair[1], str))]):
             yield Suite(f"{scope.level(dim, str(label))} = {self._level(dim, str(label))}")
+        for dim in schema.lists:
+            lengths = f'np.array([len(row) for row in data["{self._first_on(dim)}"]])'
+            yield Assign(scope.array(scope.derivation.model.variables[dim]), lengths)
         for variable in schema.variables.values():
             if variable in self._given or variable.name in scope.derivation.gaps.labelled:
                 yield from self._data(variable)
         if schema.sequential:
             yield from self._neighbours()
         yield from self._parameters()
+
+    def _first_on(self, dim: str) -> str:
+        return next(variable.name for variable in self._given if dim in variable.dims)
 
     def _dims(self, fix: Fix) -> tuple[str, ...]:
         return self._schema.variables[fix.param].dims
@@ -82,6 +88,8 @@ class Reader:
             return str(known)
         if dim == self._schema.rows:
             return f'len(data["{self._given[0].name}"])'
+        if dim in self._schema.lists:
+            return f'max(map(len, data["{self._first_on(dim)}"]))'
         if top := self._schema.dims[dim].top:
             return f'int(np.max(data["{top}"])) + 1'
         held = {var.name for var in self._scope.derivation.held}
@@ -91,7 +99,11 @@ class Reader:
         for param in self._schema.having("param"):
             if dim in param.dims and param.name not in held:
                 return f'np.shape(params["{param.name}"])[{param.dims.index(dim)}]'
-        largest = [f'np.nanmax(data["{variable.name}"])' for variable in self._given if variable.of == dim]
+        largest = [
+            f'max(map(max, data["{v.name}"]))' if self._schema.is_list(v) else f'np.nanmax(data["{v.name}"])'
+            for v in self._given
+            if v.of == dim
+        ]
         if largest:
             return f"int({largest[0] if len(largest) == 1 else 'np.max([' + ', '.join(largest) + '])'}) + 1"
         return None
@@ -150,6 +162,9 @@ class Reader:
         if name in gaps.labelled:
             rows = tuple_text([scope.size(self._schema.rows), *shape[1:]])
             target, source = scope.array(Var(name, "label", var.dims)), f'or_unknown(data, "{name}", {rows})'
+        variables = scope.derivation.model.variables
+        if self._schema.is_list(variable):
+            source = f'padded(data, "{name}", {scope.array(variables[variable.dims[1]])})'
         if variable.dims[0] != self._schema.rows:
             leading = [v.name for v in self._given if v.of == variable.dims[0] and v.name != name]
             factor = min(leading, key=lambda other: other not in self._schema.factors)
@@ -166,6 +181,12 @@ class Reader:
         value = f'read({source}, "{name}", {", ".join([tuple_text(shape), *limits])})'
         # Products of large counts would overflow as integers.
         yield Assign(target, f"1.0 * {value}" if variable.domain == "count" and not variable.of else value)
+        if firsts_of(name) in variables:
+            yield Assign(scope.array(variables[firsts_of(name)]), f"is_first({target})")
+        if variable.of in self._schema.lists:
+            message = f"{name} must be a position in the list of its row"
+            test = f"if np.any({target} >= {scope.array(variables[variable.of])}):"
+            yield Suite(test, [Suite(f"raise ValueError({message!r})")])
 
     def _neighbours(self) -> Iterator[Statement]:
         scope, rows = self._scope, self._scope.size(self._schema.rows)

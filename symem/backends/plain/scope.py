@@ -43,6 +43,8 @@ class Scope:
         """A name, or the number itself for a dim that the compiler made up with a known size."""
         if dim == TABLE:
             return "1"
+        if dim in self.schema.lists:  # its own name is that of each row's length
+            return self.names.of(("size", dim), f"longest_{dim}")
         if not dim.startswith("#"):
             return self.names.user(dim)
         for var, members in self.stacks.items():

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...derive.derivation import Derivation, made_at_once
 from ...runtime.engine import Engine
+from ...runtime.posteriors import by_value
 from ...runtime.schema import Array, Arrays, is_sound
 from ...simulation.evaluator import as_declared
 from .brute_force import Points, posterior_points
@@ -86,6 +87,7 @@ class Identities:
             for latent in data.schema.having("latent"):
                 value = values[latent.name].reshape(*points.weights.shape, -1)
                 given = marginals[latent.name]["probability"][0] if latent.of else marginals[latent.name]["mean"]
+                given = by_value(data, latent, given)
                 for state, claimed in enumerate(given):
                     terms = points.weights[..., None] * (value == state if latent.of else value)
                     found.append(as_declared(data, latent.name, claimed).ravel() - np.nansum(terms, axis=0).ravel())

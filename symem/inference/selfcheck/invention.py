@@ -40,6 +40,7 @@ def invented_inputs(
     sizes, levels = _sizes(schema, settings, fixes, 2 if small else _USUAL_SIZE)
     members, count = _groups(schema, settings, sizes, 2 if small else 3)
     cells: Arrays = {}
+    lengths = {dim: _lengths(schema, dim, sizes[dim], count, rng) for dim in schema.lists}
     for dim, factor in leading_factors(schema).items():
         if dim not in members:
             inner = members[schema.variables[factor].dims[0]]
@@ -53,6 +54,11 @@ def invented_inputs(
             shape = (inner.max() + 1, *(sizes[dim] for dim in variable.dims[1:]))
             values = _input(model, variable, shape, sizes, rng, tame)[inner]
         cells[variable.name] = np.array(levels[of], dtype=object)[values] if of in levels else values
+        if schema.is_list(variable):
+            rows = zip(cells[variable.name].tolist(), lengths[variable.dims[1]], strict=True)
+            cells[variable.name] = np.fromiter((row[:length] for row, length in rows), object, count)
+        elif of in schema.lists:
+            cells[variable.name] = values % lengths[of]
     by = schema.by or (_SEQUENCE if schema.sequential else None)
     if by is not None:
         cells.setdefault(by, members[_SEQUENCE])
@@ -66,6 +72,12 @@ def invented_inputs(
         n_rows=count,
     )
     return replace(data, schema=schema)
+
+
+def _lengths(schema: Schema, dim: str, longest: int, count: int, rng: np.random.Generator) -> Array:
+    """Of each row's list. Every length that the model allows turns up."""
+    needed = [rule.other for rule in schema.size_rules if rule.dim == dim and isinstance(rule.other, int)]
+    return rng.permutation(np.resize(np.arange(longest, max(needed, default=0), -1), count))
 
 
 def _sizes(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..schema import Array
+from ..schema import Array, Arrays
 from .cells import MISSING_WORDS, Coded, Origin, code_cells
 
 
@@ -39,6 +39,10 @@ class Lists:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def across_items(self, join: np.ufunc, values: Array) -> Array:
+        """[..., row]: values that are laid out as `flat` is, joined within each row."""
+        return np.asarray(join.reduceat(values, np.cumsum(self.lengths) - self.lengths, axis=-1))
+
     def padded(self, width: int) -> Array:
         """[..., place, row], with this many places."""
         places = np.arange(width)[:, None]
@@ -66,6 +70,13 @@ class Lists:
         if isinstance(rows, int | np.integer):
             return np.asarray(self[..., [rows]])[(*others, 0)]
         return np.asarray(self)[key]
+
+
+def lists_in(arrays: Arrays, name: str) -> Lists:
+    """An entry that is known to be lists."""
+    lists: Any = arrays[name]
+    assert isinstance(lists, Lists)
+    return lists
 
 
 def as_padded(array: Array | Lists, sizes: dict[str, int]) -> Array:
@@ -102,6 +113,12 @@ def list_cells(name: str, values: Any) -> Array:
     if isinstance(values, str) or not isinstance(values, Collection):
         raise DataError(f"the data for '{name}' must have a list for each row")
     return np.fromiter(values, dtype=object, count=len(values))
+
+
+def list_cell(items: list[Any]) -> str | list[Any]:
+    """A list as a cell: its items parted by spaces, unless one holds a space."""
+    texts = list(map(str, items))
+    return " ".join(texts) if all(len(text.split()) == 1 for text in texts) else items
 
 
 def _items_of(cell: Any) -> Collection[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.lists import Lists
+from ..data.lists import Lists, lists_in
 from ..schema import Array, Variable, firsts_of
 
 _MOST_CLASSES = 32  # with more levels than this, the rows are not clustered
@@ -24,8 +24,8 @@ def list_seeds(
     odds = np.ones((len(turns), lengths.sum()))
     levels = np.arange(odds.shape[1]) - np.repeat(starts, lengths)
     if latent.among:
-        odds *= lists_in(data, firsts_of(latent.among)).flat()
-        levels = lists_in(data, latent.among).flat()
+        odds *= lists_in(data.arrays, firsts_of(latent.among)).flat()
+        levels = lists_in(data.arrays, latent.among).flat()
     for own, turn in zip(odds, turns.tolist(), strict=True):
         if turn % 2 and latent.among and data.sizes[str(latent.of)] <= _MOST_CLASSES:
             own *= np.where(levels == np.repeat(classes(turn // 2).ravel(), lengths), 1.0, rng.uniform(0.02, 0.2))
@@ -38,10 +38,3 @@ def list_seeds(
         odds[:, other] *= 1e-9
     odds /= np.repeat(np.add.reduceat(odds, starts, axis=1), lengths, axis=1)
     return Lists(odds, starts, lengths, data.sizes[dim], dim, 0.0)
-
-
-def lists_in(data: Dataset, name: str) -> Lists:
-    """An input's lists."""
-    lists = data.arrays[name]
-    assert isinstance(lists, Lists)
-    return lists
