@@ -100,6 +100,7 @@ class _Writer:
         steps, kept = self.routine.steps, {*self.routine.outputs, *self.routine.inputs}
         uses = Counter(var for step in steps for var in self._reads(step))
         last_reader = {var: step for step in steps for var in read_by(step)}
+        places = {id(step): place for place, step in enumerate(steps)}
         named = {var for var, _ in self.routine.labels}
         lines: list[tuple[Expr, Expr | None]] = []
         finished: list[Var] = []
@@ -120,7 +121,7 @@ class _Writer:
             names = ", ".join(self.names[var] for var in written_by(step))
             lines.append((Code(f"({names},)" if isinstance(step, Call) else names), value))
             # A step that was put off may still read an array that is otherwise finished.
-            if all(uses[var] == 0 or steps.index(last_reader[var]) <= steps.index(step) for var in self._inlined):
+            if all(uses[var] == 0 or places[id(last_reader[var])] <= places[id(step)] for var in self._inlined):
                 large = [
                     self.names[var] for var in finished if len(var.dims) > 1 and var.dims[-1] in self.routine.plates
                 ]

@@ -84,14 +84,14 @@ class Identities:
                 self.joint.unknowns(points.states, points.free)[0],
                 [],
             )
-            for latent in data.schema.having("latent"):
+            for latent in (one for one in data.schema.having("latent") if one.name in values):
                 value = values[latent.name].reshape(*points.weights.shape, -1)
                 given = marginals[latent.name]["probability"][0] if latent.of else marginals[latent.name]["mean"]
                 given = by_value(data, latent, given)
                 for state, claimed in enumerate(given):
                     terms = points.weights[..., None] * (value == state if latent.of else value)
                     found.append(as_declared(data, latent.name, claimed).ravel() - np.nansum(terms, axis=0).ravel())
-            return np.concatenate(found)
+            return np.concatenate([np.zeros(1), *found])
 
         if data.schema.having("latent"):
             yield self._compared("posterior", "the E-step gives the posterior", gaps)
