@@ -51,17 +51,27 @@ def is_probability(expr: Expr) -> bool:
         low, high = entry_bounds(expr.var.domain)
         return low >= 0 and high <= 1
     if isinstance(expr, Pow):
-        return is_probability(expr.base) and is_nonnegative(expr.exp)
+        return (is_probability(expr.base) and is_nonnegative(expr.exp)) or rest_of_share(expr) is not None
     if isinstance(expr, Select | Choose):
         return all(map(is_probability, expr.args[1:]))
     if isinstance(expr, Mul):
-        return all(map(is_probability, expr.args))
+        return all(map(is_probability, expr.args)) or rest_of_share(expr) is not None
     if isinstance(expr, exp):
         return isinstance(expr.args[0], LogNormalCdf) or is_nonnegative(-expr.args[0])
     if isinstance(expr, Add):
         constant, rest = expr.as_coeff_Add()
         return bool(0 < constant <= 1) and not rest.is_Add and is_probability(-rest / constant)
     return isinstance(expr, Logistic | Indicator) or is_chance(expr)
+
+
+def rest_of_share(expr: Expr) -> Expr | None:
+    """1 − a / (a + b) as b / (a + b), given a / (a + b) in which neither a nor b is ever negative."""
+    for factor in Mul.make_args(expr):
+        if factor.is_Pow and factor.exp == -1 and factor.base.is_Add:
+            part = Mul(*(other for other in Mul.make_args(expr) if other != factor))
+            if is_nonnegative(part) and is_nonnegative(factor.base - part):
+                return (factor.base - part) * factor
+    return None
 
 
 def _is_complement(expr: Expr) -> bool:
@@ -101,6 +111,8 @@ def _log_of_sum(expr: Expr) -> Expr:
         logistic = isinstance(ends[0], Logistic)
         return -Softplus(a) - Softplus(-b) + log(1 - exp(a - b)) if logistic else LogNormalBetween(a, b)
     if constant == 1:
+        if (share := rest_of_share(-rest)) is not None:
+            return log_of(share)
         if isinstance(rest, exp):
             return Softplus(rest.args[0])
         if isinstance(-rest, Logistic):

@@ -2,7 +2,7 @@
 
 from sympy import Expr
 
-from ..algebra.nodes import Index, Ref, free_indices, fresh, has_role, map_arguments, parts_of
+from ..algebra.nodes import Index, Ref, Total, free_indices, fresh, has_role, map_arguments, parts_of
 
 # The roles of arrays that differ from tile to tile.
 TILED = ("observed", "input", "posterior", "weight", "seen", "label", "first", "seed", "row")
@@ -28,6 +28,9 @@ def as_table(expr: Expr, plates: tuple[str, ...], lookups: Lookups) -> Expr | No
     places = set().union(*used)
     if not places or places not in used or any(not free_indices(at) <= free_indices(expr) for at, _ in places):
         return None
+    own = {index for index in free_indices(expr) if index.dim not in plates}
+    if expr.has(Total) and not any(at == places and own <= free_indices(ref) for at, ref in zip(used, refs, strict=True)):
+        return None  # a matrix product, such as W[row[i]] @ H, which for all levels at once is as large as the data
     found = {place: lookups.get(place) or fresh(place[1]) for place in sorted(places, key=str)}
 
     def visit(part: Expr) -> Expr:

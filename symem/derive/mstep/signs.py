@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from sympy import Add, Expr, Mul, S
 
-from ...algebra.logs import is_nonnegative, is_probability
+from ...algebra.logs import is_nonnegative, is_probability, rest_of_share
 from ...algebra.nodes import Less, Not, Ref, Total, Var, Within, conjuncts, free_indices, has_role, total, variables
 from ...algebra.products import Product
 from ...runtime.schema import Schema
@@ -69,6 +69,8 @@ class Signs:
         return expr if found is None else constant * found
 
     def _complement(self, p: Expr, block: Collection[Var]) -> Expr | None:
+        if (share := rest_of_share(self._narrowed(p))) is not None:
+            return share.xreplace({self._narrowed(var): var for var in variables(p)})
         if self.is_probability(p):
             first, *others = sorted(Mul.make_args(p), key=lambda factor: variables(factor).isdisjoint(block))
             rest = self._complement(Mul(*others), block) if others and not variables(p).isdisjoint(block) else None
@@ -77,11 +79,7 @@ class Signs:
             return 1 - first + first * rest
         if isinstance(p, Total):
             return self._of_average(p, block)
-        if p.is_Add:
-            return self._of_two_cases(p, block)
-        above, below = (Mul(*side) for side in _fraction(p))
-        left = below - above
-        return left / below if below != 1 and self.is_nonnegative(left) and self.is_nonnegative(above) else None
+        return self._of_two_cases(p, block) if p.is_Add else None
 
     def _of_average(self, p: Total, block: Collection[Var]) -> Expr | None:
         """1 − Σ qₖ fₖ = Σ qₖ (1 − fₖ), for a simplex q."""
@@ -105,12 +103,6 @@ class Signs:
                     if a is not None and b is not None:
                         return weight * a + (1 - weight) * b
         return None
-
-
-def _fraction(expr: Expr) -> tuple[list[Expr], list[Expr]]:
-    """The factors above the line, and the sums below it."""
-    below = [factor for factor in Mul.make_args(expr) if factor.is_Pow and factor.exp == -1 and factor.base.is_Add]
-    return [factor for factor in Mul.make_args(expr) if factor not in below], [factor.base for factor in below]
 
 
 def _room(condition: Expr) -> Expr:
