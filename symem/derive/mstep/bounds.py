@@ -15,7 +15,7 @@ from functools import partial
 
 from sympy import Add, Expr, Mul, Tuple
 
-from ...algebra.functions import log
+from ...algebra.functions import LogGrowth, log
 from ...algebra.logs import log_of
 from ...algebra.nodes import (
     Index,
@@ -24,14 +24,14 @@ from ...algebra.nodes import (
     Var,
     free_indices,
     fresh,
-    has_role,
     map_arguments,
     parts_of,
     replace_entries,
     total,
     variables,
 )
-from ...algebra.products import Product, contracted, monomials, products, summed
+from ...algebra.products import Kronecker, Product, contracted, monomials, products, summed
+from ...runtime.schema import Schema
 from ..derivation import Bound, Relation, Update
 from ..stage import Definition
 from .signs import Signs
@@ -53,7 +53,8 @@ def bounded_updates(q: Expr, params: Sequence[Var], signs: Signs, solve: Solver)
 
 def _solved(q: Expr, block: list[Var], signs: Signs, solve: Solver) -> list[Update] | None:
     maker = _Minorant(block, signs)
-    terms = [part for term in monomials(q) if maker.holds(term.expr) for part in maker.below(term)]
+    terms = [part for term in monomials(q) if maker.holds(term.expr) for part in maker.opened(term)]
+    terms = [part for term in _without_cases(terms, signs.schema) for part in maker.below(term)]
     if not maker.relations:
         return None
     surrogate = summed(part for term in terms for part in maker.parted(term))
@@ -84,6 +85,31 @@ def _solved(q: Expr, block: list[Var], signs: Signs, solve: Solver) -> list[Upda
     ]
 
 
+def _without_cases(terms: list[Product], schema: Schema) -> list[Product]:
+    """A term that is there for each entry of a list, whichever is observed, once and without that condition."""
+    groups: dict[Expr, list[tuple[Expr, Product]]] = {}
+    others = []
+    for term in terms:
+        tests, rest = term.split(lambda f: isinstance(f, Kronecker) and f.args[1].is_Integer and _cases(f, schema) > 0)
+        if len(tests) == 1:
+            groups.setdefault(term.having([tests[0].args[0], *rest]).expr, []).append((tests[0], term))
+        else:
+            others.append(term)
+    for group in groups.values():
+        test, term = group[0]
+        if sorted(test.args[1] for test, _ in group) == list(range(_cases(test, schema))):
+            others.append(term.having(factor for factor in term.factors if factor != test))
+        else:
+            others += [term for _, term in group]
+    return others
+
+
+def _cases(test: Expr, schema: Schema) -> int:
+    """How many values the tested entry can take, if no setting changes that; else 0."""
+    dim = schema.dims.get(test.args[0].var.of or "") if isinstance(test.args[0], Ref) else None
+    return 0 if dim is None else len(dim.levels or ()) or (dim.size or 0) * dim.name.startswith("#")
+
+
 def _is_sum(expr: Expr) -> bool:
     return bool(expr.is_Add) or isinstance(expr, Total)
 
@@ -108,10 +134,15 @@ class _Minorant:
     def _has_logged_sum(self, expr: Expr) -> bool:
         return any(_is_sum(node.args[0]) and self.holds(node) for node in expr.atoms(log))
 
+    def opened(self, term: Product) -> list[Product]:
+        """Multiplied out until each logarithm of a sum is a factor."""
+        body = Mul(*term.factors).replace(lambda f: isinstance(f, LogGrowth) and self.holds(f), LogGrowth.written)
+        outer = Product(term.coefficient, (), term.over)
+        return [contracted(outer * product) for product in products(body, self._has_logged_sum)]
+
     def below(self, term: Product) -> Iterator[Product]:
         """Terms whose sum, with a constant, lies below this one and touches it."""
-        for product in products(Mul(*term.factors), self._has_logged_sum):
-            part = contracted(Product(term.coefficient, (), term.over) * product)
+        for part in self.opened(term):
             inner, weights = part.split(self.holds)
             lower = None
             if len(inner) == 1 and isinstance(inner[0], log) and _is_sum(inner[0].args[0]):
@@ -131,7 +162,7 @@ class _Minorant:
             return None
         if sign < 0:
             self._note("tangent", -log(sum_), -sum_ / self._at_old(sum_))
-            return sum_ / self._sum(sum_)
+            return Add(*filter(self.holds, Add.make_args(sum_))) / self._sum(sum_)
         terms = list(self._terms(sum_))
         if len(terms) == 1 and not terms[0][1]:
             return None
@@ -139,7 +170,11 @@ class _Minorant:
         right = Add(*(total(share * log(u), *over) for share, u, over in shared))
         shares = tuple(Definition(share, self._at_old(u) / self._at_old(sum_)) for share, u, _ in shared)
         self._note("split", log(sum_), right, shares)
-        return Add(*(total(share * _log_of_factors(u), *over) for share, u, over in shared))
+        return Add(*(total(share * self._log_of_factors(u), *over) for share, u, over in shared))
+
+    def _log_of_factors(self, product: Expr) -> Expr:
+        """The logarithm of a product of nonnegative factors, less a constant."""
+        return Add(*map(log_of, filter(self.holds, Mul.make_args(product))))
 
     def _terms(self, sum_: Expr) -> Iterator[tuple[Expr, tuple[Index, ...]]]:
         """Each term of a sum, and the indices that it runs over."""
@@ -188,7 +223,8 @@ class _Minorant:
 
     def _array(self, value: Expr, role: str, last: tuple[Index, ...] = ()) -> Ref:
         renaming = self._standard(value)
-        axes, key = sorted(renaming, key=lambda index: index in last), Tuple(value.xreplace(renaming), role == "share")
+        axes = sorted(renaming, key=lambda index: (index in last, index.dim not in self._signs.schema.plates))
+        key = Tuple(value.xreplace(renaming), role == "share")
         if key not in self._named:
             var = Var(f"#{role}{len(self._named)}", role, tuple(axis.dim for axis in axes), "positive")
             self._named[key] = Definition(var.at(*axes).xreplace(renaming), key[0])
@@ -221,11 +257,6 @@ def _powers(factor: Expr) -> list[tuple[Expr, Expr]]:
     if base.is_Mul:
         return [(inner, own * power) for part in base.args for inner, own in _powers(part)]
     return [(base, power)]
-
-
-def _log_of_factors(product: Expr) -> Expr:
-    """The logarithm of a product of nonnegative factors, without those that hold no parameter."""
-    return Add(*(log_of(factor) for factor in Mul.make_args(product) if has_role(factor, "param")))
 
 
 def within_sums(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:

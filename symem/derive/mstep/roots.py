@@ -68,7 +68,7 @@ def ratio(numerator: Expr, denominator: Expr) -> Expr:
     """A quotient, with no minus sign or fraction that both sides share."""
     scale = S.One
     if denominator != 0:
-        lead = max((term.coefficient for term in monomials(denominator)), key=lambda c: (c > 0, -abs(c)))
+        lead = max((term.coefficient for term in monomials(denominator)), key=lambda c: (bool(c > 0), -abs(c)))
         scale = lead if denominator.is_Add else denominator.as_coeff_Mul()[0]
     return (numerator / scale) / (denominator / scale)
 

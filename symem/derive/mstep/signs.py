@@ -17,6 +17,7 @@ class Signs:
     """Signs that follow from the declared domains, and from the entries of const tables, which no setting changes."""
 
     def __init__(self, schema: Schema) -> None:
+        self.schema = schema
         tables = {const.name: np.asarray(const.value) for const in schema.having("const") if const.dims}
         self._tables = {
             name: "probability" if table.max() <= 1 else "nonnegative"
