@@ -29,7 +29,9 @@ def as_table(expr: Expr, plates: tuple[str, ...], lookups: Lookups) -> Expr | No
     if not places or places not in used or any(not free_indices(at) <= free_indices(expr) for at, _ in places):
         return None
     own = {index for index in free_indices(expr) if index.dim not in plates}
-    if expr.has(Total) and not any(at == places and own <= free_indices(ref) for at, ref in zip(used, refs, strict=True)):
+    if expr.has(Total) and not any(
+        at == places and own <= free_indices(ref) for at, ref in zip(used, refs, strict=True)
+    ):
         return None  # a matrix product, such as W[row[i]] @ H, which for all levels at once is as large as the data
     found = {place: lookups.get(place) or fresh(place[1]) for place in sorted(places, key=str)}
 

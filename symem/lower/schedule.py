@@ -21,6 +21,7 @@ from ..runtime.program import Nudge, Outline
 from ..runtime.schema import Fix
 from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
+from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
 from .meetings import meetings
 from .passes import Output, PassBuilder, PassPlan
@@ -111,9 +112,10 @@ class Schedule:
         builder, evidence = self._builder(name), self.derivation.evidence
         (plate,) = evidence.target.positions
         weight = Var(plate.dim, "weight", (plate.dim,)).at(plate)
-        builder.each(
-            array("loglik", role="statistic"), total(weight * builder.lowering.value(evidence.value), plate), "add"
-        )
+        by_row = self.derivation.stages or not any(step.bound for step in self.derivation.steps)
+        counted = None if by_row else by_counts(weight * evidence.value, plate, self._names.plates)
+        whole = counted or total(weight * builder.lowering.value(evidence.value), plate)
+        builder.each(array("loglik", role="statistic"), whole, "add")
         return builder
 
     @property
