@@ -30,6 +30,7 @@ from ...algebra.nodes import (
     Within,
     conjuncts,
     free_indices,
+    has_role,
     parts_of,
 )
 from ...algebra.tails import LogMass
@@ -169,12 +170,16 @@ class ArrayPrinter(NumPyPrinter):
 
     # Conditions.
 
+    def _is_array(self, expr: Expr) -> bool:
+        """A density's formal arguments have no indices, but are given whole arrays."""
+        return bool(self.axes_of(expr)) or has_role(expr, "formal")
+
     def _condition(self, test: Expr, holds: bool = True) -> str:
         """Booleans."""
         if isinstance(test, Within | Not):
             return self._condition(test.args[0], holds != isinstance(test, Not))
         if isinstance(test, Both):
-            joint = (" | ", " & ") if self.axes_of(test) else (" or ", " and ")
+            joint = (" | ", " & ") if self._is_array(test) else (" or ", " and ")
             return f"({joint[holds].join(self._condition(part, holds) for part in test.args)})"
         if isinstance(test, First | Last):
             return self._end(test, holds)
@@ -195,7 +200,7 @@ class ArrayPrinter(NumPyPrinter):
 
     def _either(self, test: Expr, a: Expr, b: Expr) -> str:
         """A condition with no axes is tested by Python, so that a recursion never reads beyond its ends."""
-        single = [part for part in conjuncts(test) if not self.axes_of(part)]
+        single = [part for part in conjuncts(test) if not self._is_array(part)]
         if not single:
             return f"np.where({self._condition(test)}, {self._listed([a, b])})"
         rest = Both(*(part for part in conjuncts(test) if part not in single))
