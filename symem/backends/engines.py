@@ -51,7 +51,7 @@ def build_engine(
         if len(programs) == _KEPT_PROGRAMS:
             programs.clear()
         programs[shape] = _native_program(schedule, sizes) if backend == "native" else program_of(schedule)
-    return Engine(programs[shape], data, fixes, nodes, threaded(threads), backend)
+    return Engine(programs[shape], data, fixes, nodes, threaded(threads, bool(schedule.outline.coupled)), backend)
 
 
 def gaps_of(data: Dataset) -> Gaps:

@@ -13,6 +13,7 @@ from symem.cli import main
 # The log-likelihood at the optimum, and the independent program or formula that reaches it.
 REFERENCES = {
     "abo": (-511.571470, "VGAM 1.1-7, vglm(family = ABO), less the multinomial coefficient"),
+    "crossed_reml": (-165.430294, "lme4 1.1-31, lmer(diameter ~ (1 | plate) + (1 | sample))"),
     "dawid_skene": (-317.256837, "poLCA 1.6.0.1 with two classes, on the wide table"),
     "factor_analysis": (-3706.540533, "R 4.2.2, factanal(x, 3), converted from its discrepancy"),
     "gaussian_mixture": (-180.185477, "mclust 6.0.0, Mclust(G = 3, modelNames = 'VVV')"),

@@ -141,6 +141,7 @@ DENSITIES = {
 
 LAWS = {
     "Normal": lambda mean, sd: Scalar(stats.norm, loc=mean, scale=sd),
+    "Flat": lambda: Scalar(stats.norm, loc=0, scale=1),  # only to draw some values
     "LogNormal": lambda mean, sd: Scalar(stats.lognorm, sd, scale=np.exp(mean)),
     "StudentT": lambda df, location, scale: Scalar(stats.t, df, loc=location, scale=scale),
     "Exponential": lambda rate: Scalar(stats.expon, scale=1 / rate),

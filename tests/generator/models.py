@@ -284,10 +284,38 @@ class Composer:
             self.scalar_response(name, [], effects, ["Normal", "variance"])
         return None
 
+    def coupled(self):
+        """Normal effects that make the table one unit: crossed groups, a league, and latents that all rows share."""
+        recipe, rng = self.recipe, self.rng
+        recipe.gaussian = recipe.whole = True
+        self.table(grouped=True)
+        recipe.weights, rows, kind = None, recipe.sizes["N"], self.feature(["crossed", "league", "shared"])
+        recipe.features.discard("weights")
+        recipe.inputs["t"] = rng.normal(size=rows)
+        self.add(
+            "u", f"Normal(0, {self.param('tau', 'positive', self.one_of([0.3, 1.5, 30]))})", latent=True, plate="G"
+        )
+        effects = ["u[g[i]]"]
+        if kind == "league":
+            recipe.factors["away"], recipe.rivals["away"] = rng.integers(recipe.sizes["G"], size=rows), "G"
+            effects = ["(u[g[i]] - u[away[i]])"]
+        elif kind == "crossed":
+            recipe.factors["h"], recipe.sizes["H"] = rng.permutation(rows) % 7, 7
+            self.add("e", f"Normal(0, {self.param('tau', 'positive', 1)})", latent=True, plate="H")
+            effects.append(self.one_of(["e[h[i]]", "e[h[i]] * t[i]"]))
+        if kind == "shared" or self.chance(0.4):
+            recipe.sizes["P"] = 2
+            law = "Flat()" if self.chance(0.6, "flat") else f"Normal(0, {self.param('tau', 'positive', 1)})"
+            self.add("c", law, latent=True, plate="P")
+            effects.append("(c[0] * t[i] + c[1] * t[i]^2)")
+        for name in ["y", "v"][: 1 + self.chance(0.3)]:
+            self.scalar_response(name, [], effects, ["Normal", "variance"])
+
 
 def random_recipe(seed):
     composer = Composer(seed)
-    composer.one_of([composer.summed] * 6 + [composer.gaussian])()
+    is_coupled = np.random.default_rng([seed, 1]).random() < 0.1
+    composer.coupled() if is_coupled else composer.one_of([composer.summed] * 6 + [composer.gaussian])()
     composer.priors_and_fixes()
     if "first(i)" in composer.recipe.source:
         composer.chance(0.4, "along")

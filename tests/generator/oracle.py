@@ -72,7 +72,7 @@ class Column:
         self.values, self.previous = values, previous
 
     def at(self, members, entry=None):
-        values = self.values if self.values.shape[-2] == 1 else self.values[..., members[:, 0].astype(int), :]
+        values = self.values if self.values.shape[-2] == 1 else self.values[..., np.reshape(members, -1).astype(int), :]
         return values if entry is None else values[..., np.ravel(entry)]
 
     def before(self, rows, lag):
@@ -204,7 +204,10 @@ def _forward(steps, starts, axis):
 
 
 def _jointly_normal(scope, data):
-    """The data are m + Lε. A draw with ε = 0 gives m, and one with each unit vector gives a column of L."""
+    """The data are m + Lε. A draw with ε = 0 gives m, and one with each unit vector gives a column of L.
+
+    The ε of a flat latent have density 1. Integrating over them leaves the restricted likelihood.
+    """
     recipe = scope.recipe
     shapes = {v.name: (recipe.sizes[v.plate], scope.width(v)) for v in recipe.variables}
     ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
@@ -213,11 +216,15 @@ def _jointly_normal(scope, data):
     names = [variable.name for variable in recipe.variables if not variable.latent]
     drawn = np.concatenate([scope[name].values for name in names], axis=-1)
     y = np.column_stack([data[name] for name in names])
+    flat = np.repeat([v.law == "Flat()" for v in recipe.variables], np.diff(ends, prepend=0))
     values = []
     for unit in np.unique(recipe.unit):
         cells = (recipe.unit == unit)[:, None] & ~np.isnan(y)
         mean, loadings = drawn[0, cells], drawn[1:, cells] - drawn[0, cells]
-        factor = np.linalg.qr(loadings[loadings.any(axis=1)], mode="r") if cells.any() else np.eye(0)
+        factor = np.linalg.qr(loadings[loadings.any(axis=1) & ~flat], mode="r") if cells.any() else np.eye(0)
         whitened = np.linalg.solve(factor.T, y[cells] - mean)
-        values.append(-(whitened @ whitened + len(mean) * np.log(2 * np.pi)) / 2 - np.log(abs(factor.diagonal())).sum())
+        basis, root = np.linalg.qr(np.linalg.solve(factor.T, loadings[flat].T))
+        whitened, count = whitened - basis @ (basis.T @ whitened), len(mean) - flat.sum()
+        log_roots = np.log(abs(np.append(factor.diagonal(), root.diagonal()))).sum()
+        values.append(-(whitened @ whitened + count * np.log(2 * np.pi)) / 2 - log_roots)
     return np.array(values)

@@ -75,16 +75,20 @@ class Recipe:
     sizes: dict[str, int]
     factors: dict[str, np.ndarray] = field(default_factory=dict)
     within: dict[str, str] = field(default_factory=dict)  # the plate of each factor that is not declared on the rows
+    rivals: dict[str, str] = field(default_factory=dict)  # the plate of each second factor into it
     inputs: dict[str, np.ndarray] = field(default_factory=dict)
     params: dict[str, Param] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
     weights: np.ndarray | None = None  # of each unit
     gaussian: bool = False  # all its variables are jointly normal
+    whole: bool = False  # the table is one unit
     features: set[str] = field(default_factory=set)
 
     @property
     def unit(self):
         """The independent unit of each row. The first factor has the outermost groups."""
+        if self.whole:
+            return np.zeros(self.sizes["N"], int)
         return next(iter(self.factors.values()), np.arange(self.sizes["N"]))
 
     @property
@@ -105,6 +109,7 @@ class Recipe:
                 lines += [f"dim {dim}", f"input {factor}[{self.within.get(factor, 'N')}] : {dim}"]
             else:
                 lines.append(f"dim {dim} = {size}")
+        lines += [f"input {name}[N] : {plate}" for name, plate in self.rivals.items()]
         lines += [f"input {name}[N] : real" for name in self.inputs]
         lines += [f"input {variable.name}_cut[N] : count" for variable in self.variables if variable.censored]
         for name, param in self.params.items():

@@ -157,6 +157,8 @@ class Runner:
                 whole = [a if item.how == "same" else a + b for item, a, b in pairs] if whole else result
             return whole
 
+        if n_tiles == 1 and self.program.outline.coupled:  # the mapper keeps LAPACK's threads from spinning
+            return merged(self._mapper(lambda n: mapped_over(map, single, [n])[0], [0]))
         if n_tiles == 1:
             with lending(self._mapper):
                 return mapped_over(map, single, [0])[0]
