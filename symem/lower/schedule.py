@@ -168,7 +168,8 @@ class Schedule:
 
     def _gradient(self, name: str, given: bool) -> PassPlan:
         """Of Q. Under the posterior of the same parameters, that is the score."""
-        slopes = ((gradient(self.derivation.q, entry), entry) for entry in map(entry_of, self._estimated))
+        q = self.derivation.q if given or self.derivation.scored is None else self.derivation.scored
+        slopes = ((gradient(q, entry), entry) for entry in map(entry_of, self._estimated))
         return self._sums(name, [(finite_slope(slope), entry.positions) for slope, entry in slopes], given)
 
     def _summaries(self) -> PassPlan:

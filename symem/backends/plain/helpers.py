@@ -32,6 +32,12 @@ def filled(data, name, spare):
     return {name: np.where(np.isnan(a), np.nan_to_num(np.fmin.reduce(a), nan=spare), a)}
 
 
+def open_ends(data, name):
+    """The data with NaN for each infinite bound."""
+    a = np.asarray(data[name], dtype=float)
+    return {name: np.where(np.isinf(a), np.nan, a)}
+
+
 def or_unknown(data, name, shape):
     return data if name in data else {**data, name: np.full(shape, np.nan)}
 

@@ -200,7 +200,7 @@ class ArrayPrinter(NumPyPrinter):
 
     def _either(self, test: Expr, a: Expr, b: Expr) -> str:
         """A condition with no axes is tested by Python, so that a recursion never reads beyond its ends."""
-        single = [part for part in conjuncts(test) if not self._is_array(part)]
+        single = [part for part in conjuncts(test) if not (self._is_array(part) or has_role(part, "formal"))]
         if not single:
             return f"np.where({self._condition(test)}, {self._listed([a, b])})"
         rest = Both(*(part for part in conjuncts(test) if part not in single))

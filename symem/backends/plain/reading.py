@@ -170,6 +170,8 @@ class Reader:
             factor = min(leading, key=lambda other: other not in self._schema.factors)
             source = f'per_group({source}, "{name}", "{factor}", {shape[0]})'
         (low, high), is_whole = entry_bounds(variable.domain), variable.domain in ("level", "binary", "count")
+        if name in gaps.missing and variable.bound:
+            source = f'open_ends({source}, "{name}")'
         if name in gaps.missing | gaps.labelled:
             has_posterior = any(var in stage.latents for stage in scope.derivation.stages)
             whole = ", whole=True" * (variable.joint and not has_posterior)

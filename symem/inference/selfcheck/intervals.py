@@ -48,7 +48,7 @@ def log_terms(branch: Branch, interval: Interval, scene: Scene, at: At) -> Array
     family = branch.family
     assert family is not None
     formals = zip(family.formals, branch.arguments, strict=True)
-    own = Scene({formal.var.name: scene.value(argument.value, at) for formal, argument in formals})
+    own = Scene({formal.var.name: np.asarray(scene.value(argument.value, at)) for formal, argument in formals})
     first, last = (own.value(end, At()) for end in support_of(family))
     low, high = np.maximum(scene.value(interval.low, at), first), np.minimum(scene.value(interval.high, at), last)
     if family.is_discrete:

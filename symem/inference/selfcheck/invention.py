@@ -164,7 +164,9 @@ def _input(
     elif tame:
         values = rng.uniform(0.1, 0.9, shape)
     else:
-        values = rng.uniform(0.5, 2, shape) if variable.domain == "positive" else rng.normal(0, 0.8, shape)
+        values = (
+            rng.uniform(0.5, 2, shape) if variable.domain in ("positive", "nonnegative") else rng.normal(0, 0.8, shape)
+        )
     draws = (S(expr) for draw in model.draws for expr in inputs_of(draw))
     times = (S(time_of(use.args[0]) or 0) for expr in draws for use in expr.atoms(Exponential))
     if reads := [ref for time in times for ref in time.atoms(Ref) if ref.var.name == variable.name]:
@@ -173,7 +175,9 @@ def _input(
     # A value that the model tests for must turn up, or that branch would go untested.
     exprs = [S(expr) for draw in model.draws for expr in (*inputs_of(draw), draw.censored or 0)]
     pairs = [test.args for expr in exprs for test in expr.atoms(Same)]
-    tested = {float(b) for a, b in pairs if isinstance(a, Ref) and a.var.name == variable.name and b.is_Number}
+    tested = {
+        float(b) for a, b in pairs if isinstance(a, Ref) and a.var == model.variables[variable.name] and b.is_Number
+    }
     for number in sorted(tested):
         if variable.domain == "real" or number > 0 or (variable.domain == "count" and number == 0):
             values[rng.random(shape) < 0.35 / len(tested)] = number

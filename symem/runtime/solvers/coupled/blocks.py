@@ -31,7 +31,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Block:
+class PrecisionBlock:
     """Between latents a and b, at these members of each. `link` is its place in the pattern's; None within a member."""
 
     a: int
@@ -56,12 +56,12 @@ class Coupling:
             self.parts.append(Part(names.index(plate), shape, slice(start, start + math.prod(shape)), shared))
             copies = ones[(0,) * len(shape)] if plate in copied else None
             families[plate] = Family("shared latents" if shared else plate, count, self.parts[-1].span.stop, copies)
-        self.blocks, links = list[Block](), list[Link]()
+        self.blocks, links = list[PrecisionBlock](), list[Link]()
         for a, b, kind in (word.split(":") for word in blocks.split()):
             first, second = self.parts[int(a)].family, self.parts[int(b)].family
             rows = next(given).astype(np.intp) if kind == "across" else np.arange(families[names[first]].count)
             columns = rows if kind == "own" else next(given).astype(np.intp)
-            self.blocks.append(Block(int(a), int(b), rows, columns, None if kind == "own" else len(links)))
+            self.blocks.append(PrecisionBlock(int(a), int(b), rows, columns, None if kind == "own" else len(links)))
             links += [Link(first, second, rows, columns)] * (kind != "own")
         self.pattern = Pattern(list(families.values()), links)
         self._columns = None if self.pattern.largest is None else Columns(self.pattern)
@@ -74,7 +74,7 @@ class Coupling:
             self._last = last = Precision(self, [np.array(block) for block in blocks], self._columns)
         return last
 
-    def sides(self, block: Block) -> tuple[Part, Part]:
+    def sides(self, block: PrecisionBlock) -> tuple[Part, Part]:
         return self.parts[block.a], self.parts[block.b]
 
     def joined(self, vectors: Sequence[Array]) -> list[Array]:

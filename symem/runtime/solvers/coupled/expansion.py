@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...schema import Array
-from .blocks import Block, Coupling, Part, Posteriors, Precision, stacks
+from .blocks import Coupling, Part, Posteriors, Precision, PrecisionBlock, stacks
 from .schur import times
 
 # Added to unit diagonals, so that a step is not made of rounding along a direction that the data leave open.
@@ -156,7 +156,7 @@ class _Scales:
             return np.tensordot(left, right, axes=([0, 2], [0, 2])).ravel()
         return self._tied(latent, np.einsum("erk,erk->r", left, right))
 
-    def _curvature(self, block: Block, rest: Array, second: Array) -> Array:
+    def _curvature(self, block: PrecisionBlock, rest: Array, second: Array) -> Array:
         """Σ R[r, r′] E[uuᵀ][c, c′] over the members, at the unknowns (r, c) of one latent and (r′, c′) of the other."""
         (c, left), (d, right) = (
             (other, own + other) if self._scalings[n] == "matrix" else (own, own)
