@@ -181,6 +181,9 @@ def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: A
     """The transpose of `gather`: `scatter("ki->k,[i]", r, (K, C), y)` adds each r[k, i] to entry [k, y[i]]."""
     axes, at = signature.split("->")
     indexing = _indexing(at)
+    if at == f"[{axes}]" and len(axes) == 1 and values.size == values.shape[-1] == positions[0].size > 0:
+        # The commonest case, without the copies that are made below.
+        return np.bincount(positions[0].ravel(), values.ravel(), shape[0]).reshape(*values.shape[:-1], -1)
     offsets = indexing.offsets(shape, positions)
     values = aligned(values, axes, indexing.free_axes + indexing.along)
     lead = values.shape[: values.ndim - offsets.ndim]
