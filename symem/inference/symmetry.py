@@ -17,6 +17,7 @@ from ..algebra.functions import Logistic, LogNormalCdf
 from ..algebra.nodes import Choose, Ref, Select, Var, fresh, parts_of, variables
 from ..derive.groups import connected
 from ..model.checked import Branch, CheckedModel, Draw
+from ..model.ordinal import ORDINAL
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays
 from .matching import Matching, Substitution
@@ -155,6 +156,8 @@ def _rebased(
 
 def _law(draw: Draw, branch: Branch, latents: Sequence[Var]) -> list[Expr]:
     """What a relabelling must keep: the arguments; or for a relabelled latent, the probability of its value."""
+    if branch.family is None and branch.name in ORDINAL:  # a shift of eta is one of the cuts
+        return [S(branch.arguments[1].value) - branch.arguments[0].value]
     if draw.var not in latents or len(branch.arguments) != 1 or branch.name == "Delta":
         return [S(argument.value) for argument in branch.arguments]
     (argument,) = branch.arguments

@@ -21,6 +21,7 @@ from .fixes import fix_of
 from .lists import check_list_dims, confining_lists, with_list_inputs, within_lists
 from .markov import stationary_params
 from .needs import for_all
+from .ordinal import ORDINAL
 from .ranges import settle
 from .scope import Scope
 
@@ -148,7 +149,7 @@ def _densities(scope: Scope, nodes: list[tree.Node]) -> dict[str, Family]:
     densities = [node for node in nodes if isinstance(node, tree.Density)]
     declarations.refuse_duplicates(scope, [density.name for density in densities], "the density ")
     for density in densities:
-        if density.name.text in STRUCTURED:
+        if density.name.text in STRUCTURED.keys() - ORDINAL.keys():
             raise scope.error(f"{density.name.text} cannot be redefined", density.name, hint="choose another name")
     return {density.name.text: family_of(scope.source, density) for density in densities}
 

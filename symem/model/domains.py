@@ -3,7 +3,7 @@
 from sympy import Expr, S
 
 from ..algebra.logs import is_nonnegative
-from ..algebra.nodes import Both, Indicator, Less, Not, Size, Total, Whole, conjuncts
+from ..algebra.nodes import Both, Indicator, Less, Not, Ref, Same, Size, Total, Whole, conjuncts
 from ..runtime.domains.registry import entry_bounds
 from .values import dim_of, domain_of, options_of
 
@@ -32,8 +32,15 @@ def membership(x: Expr, domain: str) -> Expr:
     )
 
 
+def is_rate(entry: Expr) -> bool:
+    """Whether an entry of a generator is written so that it must lie off the diagonal."""
+    return isinstance(entry, Ref) and Same(*entry.positions[-2:]) == 0
+
+
 def assured(x: Expr, domain: str, edges_matter: bool) -> set[Expr]:
     """The conditions that hold throughout a domain. Its edges matter only for data, which can lie exactly on them."""
+    if domain == "generator" and is_rate(x):
+        domain = "positive"
     held = {part for wider in _within(domain) for part in conjuncts(membership(x, wider))}
     if not edges_matter and domain not in DISCRETE:
         held |= {Less(*reversed(part.args[0].args)) for part in held if isinstance(part, Not)}

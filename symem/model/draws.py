@@ -12,7 +12,7 @@ from .atoms import off_atoms, vanishing_argument
 from .checked import Draw, Family
 from .clauses import with_clauses
 from .distributions import STRUCTURED, Signature, Site, make_branch
-from .domains import DISCRETE, assured, membership
+from .domains import DISCRETE, assured, is_rate, membership
 from .expressions import Evaluator
 from .families import builtin_family, builtin_names
 from .functions import FUNCTIONS
@@ -50,7 +50,7 @@ def cases_of(scope: Scope, statement: tree.Statement, densities: dict[str, Famil
 
 def _signature(scope: Scope, call: tree.Call, densities: dict[str, Family]) -> Signature:
     name = call.function.text
-    if name in STRUCTURED:
+    if name in STRUCTURED and name not in densities:
         signature = STRUCTURED[name]
     elif name in densities or name in builtin_names():
         signature = Signature.of(densities.get(name) or builtin_family(name))
@@ -178,6 +178,9 @@ def _check_prior_families(scope: Scope, target: Ref, cases: list[Case]) -> None:
             covered = var.domain == domain
         else:
             covered = assured(target, var.domain, edges_matter=False).issuperset(conjuncts(membership(target, domain)))
+        if var.domain == "generator" and not is_rate(target):
+            message = f"the diagonal of the generator '{var.name}' follows from its rates, so it can have no prior"
+            raise scope.error(message, case.call.function, hint=f"give one to each rate, as in {var.name}[0, 1]")
         if not covered:
             wanted = "positive" if domain == "nonnegative" else domain
             message = f"'{var.name}' is declared {var.domain}, but {name} is a prior for the domain {wanted}"

@@ -75,7 +75,7 @@ def _categories(site: Site, node: tree.Node) -> str:
 def _largest_count(site: Site, case: Case) -> int | str | None:
     """The bound in a support such as x <= n."""
     family = case.signature.family
-    if case.signature.name in ORDINAL:
+    if family is None and case.signature.name in ORDINAL:
         dims = site.argument(case.call.arguments[1], 1, f"the cuts of {case.signature.name}").dims
         return site.scope.size_of(dims[0]) if dims and is_made_up(dims[0]) else (*dims, 1)[0]
     if family is None:

@@ -66,6 +66,21 @@ def test_rates_are_found_in_any_unit_of_time(unit, backend):
     np.testing.assert_allclose(fit.stderr["stay"], fit.stderr["Q"][:, 0] * fit.derived["stay"] ** 2)
 
 
+def test_starts_do_not_lose_the_memory_of_a_hidden_chain():
+    source = PANEL.replace("observed y", "latent z").replace("[y[t-1]]", "[z[t-1]]")
+    model, data = symem.parse(source + "param m[S] : real\nobserved y[t in T] ~ Normal(m[z[t]], 1)"), panel(1)
+    data["y"] = 2 * data["y"] + RNG.normal(size=240)
+    options = {"identify": False, "backend": "numpy"}
+    best = model.fit(data, init={"Q": [[-0.3, 0.3], [0.6, -0.6]], "m": [0, 2]}, **options)
+    assert model.fit(data, starts=2, **options).loglik == pytest.approx(best.loglik, abs=1e-4)
+
+
+def test_a_rate_may_have_a_prior():
+    init = {"Q": [[-1, 1], [2, -2]]}
+    fit = symem.parse(PANEL + "prior Q[1, 0] ~ Gamma(3, 1)").fit(panel(1), init=init, max_iter=0, identify=False)
+    assert fit.trace[0] - fit.loglik == pytest.approx(stats.gamma.logpdf(2, 3))
+
+
 def test_it_is_printed_and_passes_the_self_check():
     model = symem.parse(PANEL)
     assert all(words in str(model.derive()) for words in ("matrix exponential", "stationary distribution", "stay"))

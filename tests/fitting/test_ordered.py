@@ -57,6 +57,20 @@ def test_a_latent_may_be_ordered():
     assert fit.loglik == pytest.approx(np.log(joint.sum(axis=1)).sum())
 
 
+def test_the_cuts_take_up_a_change_of_the_reference_class():
+    source = HEAD + "dim K = 2\nparam w[K] : simplex\nparam m[K] : real\nfix m[0] = 0\n"
+    source += "latent z[i in N] ~ Categorical(w)\nobserved y[i in N] ~ OrderedLogistic(m[z[i]] + b * x[i], cuts)"
+    init = {"w": [0.6, 0.4], "m": [0, -3], "b": 1, "cuts": [-3, -1, 0]}
+    fit = symem.parse(source).fit({"x": X, "y": Y}, init=init, max_iter=0, order_by="m", identify=False)
+    assert [*fit.params["m"], *fit.params["cuts"]] == pytest.approx([0, 3, 0, 2, 3])
+
+
+def test_a_density_of_the_same_name_is_still_the_models_own():
+    source = "density OrderedProbit(x : count | r : positive) = r^x * exp(-r) / factorial(x)\n"
+    source += "dim N\nparam r : positive\nobserved y[i in N] ~ OrderedProbit(r)"
+    assert symem.parse(source).fit({"y": Y}).params["r"] == pytest.approx(Y.mean())
+
+
 def test_a_step_follows_the_jacobian_whatever_is_fixed():
     domain, value, step = DOMAINS["ordered"], np.array([-1, 0.5, 0.7, 2, 5]), 1e-7 * RNG.normal(size=5)
     for free in np.array([[1, 1, 1, 1, 1], [1, 1, 0, 1, 1], [1, 0, 1, 0, 1]], dtype=bool):

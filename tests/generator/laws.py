@@ -86,6 +86,10 @@ class Categorical:
         return (special.ndtr(scores) > self.p.cumsum(axis=-1)[..., :-1]).sum(axis=-1, keepdims=True)
 
 
+def ordinal(cdf):
+    return lambda eta, cuts: Categorical(np.diff(cdf(cuts - np.asarray(eta)), prepend=0, append=1))
+
+
 class MultivariateNormal:
     discrete = False
 
@@ -153,6 +157,8 @@ LAWS = {
     "Binomial": lambda n, p: Scalar(stats.binom, n, p),
     "Poisson": lambda rate: Scalar(stats.poisson, rate),
     "Geometric": lambda p: Scalar(stats.geom, p, loc=-1),
+    "OrderedLogistic": ordinal(special.expit),
+    "OrderedProbit": ordinal(special.ndtr),
     "Lomax": lambda a, s: Scalar(stats.lomax, a, scale=s),
     "Rayleigh": lambda s: Scalar(stats.rayleigh, scale=s),
     "Gumbel": lambda m, s: Scalar(stats.gumbel_r, loc=m, scale=s),

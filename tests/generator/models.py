@@ -112,8 +112,16 @@ class Composer:
 
     def chain(self):
         self.recipe.sizes["K"] = 2
-        start, moves = self.simplex("start", "K"), self.simplex("A", "K", "K", stay=3)
-        self.add("z", f"Categorical({start} if first(i) else {moves}[z[i-1]])", latent=True, states=2)
+        if self.chance(0.3, "continuous time"):
+            unit, rates = self.one_of([1, 1e-3, 365]), self.rng.uniform(0.15, 0.4, (2, 1)) * [[-1, 1], [1, -1]]
+            self.recipe.inputs["gap"] = unit * self.rng.uniform(0.3, 2, self.recipe.sizes["N"])
+            moves = self.param("R", "generator", rates / unit, "K", "K")
+            step = f"expm({moves} * gap[i])"
+        else:
+            step = moves = self.simplex("A", "K", "K", stay=3)
+        start = f"stationary({moves})" if self.chance(0.4, "stationary") else self.simplex("start", "K")
+        self.recipe.derived["long_run"] = f"stationary({moves})"
+        self.add("z", f"Categorical({start} if first(i) else {step}[z[i-1]])", latent=True, states=2)
         self.classes.append(("z[i]", "K"))
 
     def group_class(self):
@@ -187,6 +195,16 @@ class Composer:
             law = f"{mass} if {flag}[i] else {law}"
         self.add(name, law, censored=censored, gaps=self.gaps())
 
+    def ordinal_response(self, name, classes, effects):
+        """The cuts stand in for an intercept, which is therefore held."""
+        self.recipe.sizes["Cut"], before = 4, set(self.recipe.params)
+        eta = self.predictor(0.0, 1, 2.5, classes, effects)
+        intercept = self.recipe.params[[key for key in self.recipe.params if key not in before][-1]]
+        intercept.fixed = (0,) * intercept.value.ndim
+        cuts = self.param("cuts", "ordered", [-1.6, -0.5, 0.4, 1.5], "Cut")
+        self.recipe.derived["below"] = f"logistic({cuts})"
+        self.add(name, f"{self.feature(['OrderedLogistic', 'OrderedProbit'])}({eta}, {cuts})", gaps=self.gaps())
+
     def direct_response(self, name, classes):
         """A response whose parameters are passed as they stand, so that its updates have closed forms."""
         kind, sizes = self.feature(["items", "categories", "vector", "rate"]), self.recipe.sizes
@@ -245,7 +263,8 @@ class Composer:
             self.effect("G" if group == "group effect" else "N")
         if row != "no class":
             self.mixture() if row == "mixture" else self.chain()
-        self.scalar_response("y", self.classes, self.effects)
+        is_ordinal = self.rng.spawn(1)[0].random() < 0.12
+        (self.ordinal_response if is_ordinal else self.scalar_response)("y", self.classes, self.effects)
         if group == "row effect" or self.chance(0.15):
             self.scalar_response("v", self.classes[-1:], self.effects)
         elif self.chance(0.4):

@@ -7,7 +7,7 @@ import ast
 from functools import cache
 
 import numpy as np
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from tests.generator.laws import LAWS, Either, MultivariateNormal
 
@@ -30,12 +30,25 @@ def _listed(*items):
     return np.concatenate(np.broadcast_arrays(*map(np.atleast_1d, items)), axis=-1)
 
 
+def _stationary(matrix):
+    """Of transitions or of a generator."""
+    rates = matrix - np.diag(matrix.sum(axis=1))
+    return np.linalg.solve((rates / np.abs(rates).max() + 1).T, np.ones(len(matrix)))
+
+
+def _after(generator, times, states):
+    """expm(generator * times)[states]."""
+    return linalg.expm(generator * times[..., None])[np.arange(len(times)), np.asarray(states)[..., 0].astype(int)]
+
+
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "sin", "cos")},
     "logistic": special.expit,
     "normal_cdf": special.ndtr,
     "softmax": lambda values: special.softmax(values, axis=-1),
     "sum": lambda values: np.sum(values, axis=-1, keepdims=True),
+    "stationary": _stationary,
+    "_after": _after,
     "_choose": _choose,
     "_pick": _pick,
     "_listed": _listed,
@@ -54,6 +67,8 @@ class _ToNumpy(ast.NodeTransformer):
         return self.call("_listed", *node.elts)
 
     def visit_Subscript(self, node):
+        if ast.unparse(node.value).startswith("expm("):
+            return self.call("_after", node.value.args[0].left, node.value.args[0].right, node.slice)
         if isinstance(node.slice, ast.BinOp) and ast.unparse(node.slice.left) == "i":
             return self.call("_lag", node.value, node.slice.left, node.slice.right)
         return self.call("_pick", node.value, *getattr(node.slice, "elts", [node.slice]))
@@ -138,6 +153,10 @@ def unit_logliks(recipe, theta, data, points=81):
 def loglik(recipe, theta, data, points=81):
     values = unit_logliks(recipe, theta, data, points)
     return float(values.sum() if recipe.weights is None else values @ recipe.weights)
+
+
+def derived(recipe, theta):
+    return {name: eval(_compiled(text), FUNCTIONS | theta) for name, text in recipe.derived.items()}
 
 
 def log_prior(recipe, theta):

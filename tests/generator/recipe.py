@@ -30,6 +30,11 @@ CHARTS = {
     "positive": (_log, np.exp),
     "probability": (lambda value: _log(value) - _log(1 - value), special.expit),
     "simplex": (_log, lambda free: special.softmax(free, axis=-1)),
+    "ordered": (
+        lambda value: np.append(value[0], _log(np.diff(value))),
+        lambda free: np.cumsum([free[0], *np.exp(free[1:])]),
+    ),
+    "generator": (_log, lambda free: np.exp(free) - np.diag(np.exp(free).sum(axis=1))),
     "covariance": (_to_cholesky, _from_cholesky),
 }
 
@@ -79,6 +84,7 @@ class Recipe:
     inputs: dict[str, np.ndarray] = field(default_factory=dict)
     params: dict[str, Param] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
+    derived: dict[str, str] = field(default_factory=dict)  # the text of each
     weights: np.ndarray | None = None  # of each unit
     gaussian: bool = False  # all its variables are jointly normal
     whole: bool = False  # the table is one unit
@@ -118,6 +124,7 @@ class Recipe:
                 lines.append(f"prior {name} ~ {param.prior}")
             if param.fixed is not None:
                 lines.append(f"fix {name}{_brackets(param.fixed)} = {param.value[param.fixed].tolist()}")
+        lines += [f"derived {name} = {text}" for name, text in self.derived.items()]
         return "\n".join([*lines, *(variable.statement for variable in self.variables)]) + "\n"
 
     @property

@@ -56,6 +56,8 @@ class Trial:
         return None, points
 
     def check_loglik(self):
+        for name, value in oracle.derived(self.recipe, self.fit.params).items():
+            assert np.allclose(self.fit.derived[name], value), f"{name} is {self.fit.derived[name]}, not {value}"
         exact, _ = self.exact_loglik(self.fit.params)
         if exact is None:
             return self.undecided.append("loglik")

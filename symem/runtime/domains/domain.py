@@ -37,6 +37,7 @@ class Domain(ABC):
     is_unconstrained = False
     is_scale = False  # it measures spread, so a fit in which it nears the boundary has collapsed
     is_symmetric = False
+    is_rate = False  # of a chain, which has no slope in it once it is large
     has_fixed_sum = False  # along the last axis
     in_logs = False  # `unconstrain` and `stepped` work in logs or logits, so a long step is a large factor
 

@@ -29,7 +29,7 @@ class Generator(Domain):
     )
     rank = 2
     range_words = "0 or more, as it is a rate"
-    has_fixed_sum = in_logs = True
+    has_fixed_sum = in_logs = is_rate = True
 
     def unconstrain(self, value: Array) -> Array:
         return np.log(np.where(_is_diagonal(value), 1.0, value))

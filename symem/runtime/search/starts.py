@@ -129,11 +129,15 @@ class Starter:
         engine, is_sample = self._seeding
         # With no latent to seed, only the pivots can make the starts differ.
         pivot = np.concatenate([self._pivot_for(int(turn), attempt, attempt if seeds else int(turn)) for turn in turns])
+        slow = {
+            name: value for name, value in layout.unflatten(pivot).items() if seeds and layout.domains[name].is_rate
+        }
         first = layout.flatten(engine.from_seeds(layout.unflatten(pivot), seeds))
         # About a pivot far from the data the statistics cancel, so repeat from whatever the first step got right.
         spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
         pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, first)
-        theta = engine.from_seeds(layout.unflatten(pivot), seeds)
+        # Seeds ignore the order of the rows, so they would send a chain's rates to infinity, from which none returns.
+        theta = engine.from_seeds(layout.unflatten(pivot) | slow, seeds) | slow
         flat = layout.flatten(self._with_doubt(theta) if is_sample else theta)
         shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)
         if shaken.any():  # classes drawn at random are all alike, which is a saddle point
