@@ -71,7 +71,71 @@ def kl_nmf(rng, scale):
     return Classic(source, {"row": np.arange(size), "y": counts}, init, step)
 
 
-CLASSICS = {make.__name__: make for make in (bradley_terry, kl_nmf)}
+def isoforms(rng, scale):
+    """Each read fits its own isoform and some of that gene's others. A few lie in repeats, and fit hundreds."""
+    count, reads = int(20_000 * scale), int(300_000 * scale)
+    origin = rng.permutation(
+        np.append(np.arange(count), rng.choice(count, reads - count, p=rng.dirichlet([1] * count)))
+    )
+    lengths = np.where(rng.random(reads) < 1e-3, rng.integers(20, min(300, count), reads), rng.geometric(0.35, reads))
+    starts = np.cumsum(lengths) - lengths
+    first = origin - rng.integers(lengths)
+    hits = (np.repeat(first - starts, lengths) + np.arange(lengths.sum())) % count
+
+    def step(abundance):
+        odds = abundance[hits]
+        sums = np.add.reduceat(odds, starts)
+        counts = np.bincount(hits, odds / np.repeat(sums, lengths), count)
+        return np.log(sums).sum(), {"abundance": counts / reads}
+
+    source = """
+    dim N, Isoform
+    dim Hit per N
+    input fits[N, Hit] : Isoform
+    param abundance[Isoform] : simplex
+    latent source[i in N] ~ Categorical(abundance)
+    known source[i] in fits[i] for i in N
+    """
+    return Classic(source, {"fits": _as_cells(hits, starts)}, {"abundance": np.full(count, 1 / count)}, step)
+
+
+def ibm_model_1(rng, scale):
+    """5,000 words, half in each language. A row is one French word, beside its English sentence."""
+    words, pairs = int(2500 * scale**0.5), int(10_000 * scale)
+    sizes, usage = rng.integers(5, 30, pairs), 1 / np.arange(1, words + 1)
+    english = rng.permutation(
+        np.append(np.arange(words), rng.choice(words, sizes.sum() - words, p=usage / usage.sum()))
+    )
+    french = rng.permutation(words)[english]
+    begins, lengths = np.cumsum(sizes) - sizes, np.repeat(sizes, sizes)
+    starts = np.cumsum(lengths) - lengths
+    places = np.repeat(np.repeat(begins, sizes) - starts, lengths) + np.arange(lengths.sum())
+    cells = english[places] * words + np.repeat(french, lengths)
+
+    def step(t):
+        odds = t.ravel()[cells]
+        sums = np.add.reduceat(odds, starts)
+        counts = np.bincount(cells, odds / np.repeat(sums, lengths), words**2).reshape(words, words)
+        return np.log(sums / lengths).sum(), {"t": counts / counts.sum(axis=1, keepdims=True)}
+
+    source = """
+    dim N, English, French
+    dim Place per N
+    input sentence[N, Place] : English
+    param t[English, French] : simplex
+    let even[j in Place] = 1 / Place
+    latent link[i in N] ~ Categorical(even)
+    observed word[i in N] ~ Categorical(t[sentence[i, link[i]]])
+    """
+    data = {"sentence": np.repeat(_as_cells(english, begins), sizes), "word": french}
+    return Classic(source, data, {"t": np.full((words, words), 1 / words)}, step)
+
+
+def _as_cells(items, starts):
+    return np.array([" ".join(map(str, row.tolist())) for row in np.split(items, starts[1:])], dtype=object)
+
+
+CLASSICS = {make.__name__: make for make in (bradley_terry, kl_nmf, isoforms, ibm_model_1)}
 ITERATIONS = 30
 
 

@@ -104,6 +104,7 @@ class Update:
     companions: tuple[Ref, ...] = ()
     barrier: Expr | None = None  # Σ log(room left), over the arguments that the declared domains do not keep valid
     bound: Bound | None = None
+    rescaled: bool = False  # Q is free of this simplex's scale, so `counts` is the root of the gradient
 
     @property
     def method(self) -> str:

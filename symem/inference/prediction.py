@@ -9,6 +9,7 @@ import numpy as np
 from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.data.lists import list_cell, lists_in
 from ..runtime.errors import ModelError, OptionError
+from ..runtime.posteriors import likeliest
 from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable, is_sound
 from .expectation import Expectations
 from .group_posteriors import GroupPosteriors
@@ -106,10 +107,7 @@ class Predictor:
     def _pick(self, latent: Variable) -> Columns:
         """For a latent that picks from its row's list: the likeliest item, its probability, and those of all."""
         chances = lists_in(self._marginals[latent.name], "probability")[0]
-        flat, starts = chances.flat(), np.cumsum(chances.lengths) - chances.lengths
-        tops, places = chances.across_items(np.fmax, flat), np.arange(len(flat))
-        best = chances.across_items(np.minimum, np.where(flat < np.repeat(tops, chances.lengths), len(flat), places))
-        values = lists_in(self._data.arrays, latent.among).flat()[best] if latent.among else best - starts
+        values, tops = likeliest(self._data, latent, chances), chances.across_items(np.fmax, chances.flat())
         yield latent.name, self._named(self._blanked(values, latent), str(latent.of))
         yield f"{latent.name}_prob", self._blanked(tops, latent)
         cells = np.array([list_cell(row.tolist()) for row in chances.split()], dtype=object)

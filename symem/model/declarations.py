@@ -95,9 +95,18 @@ def variable_of(scope: Scope, statement: tree.Statement) -> Var:
         typed = statement.domain is not None and (statement.domain.text != "real" or "real" in scope.dims)
         domain, of = ("level", scope.dim_named(statement.domain)) if typed and statement.domain else ("real", None)
         dims = dims or tuple(map(scope.list_dim, list_shape(statement.value)))
+        if of is None and dims and _is_positive(statement.value):  # no setting can change a table
+            domain = "positive"
     var = Var(statement.name, role, dims, domain, of)
     _check_axes(scope, statement, var)
     return var
+
+
+def _is_positive(node: tree.Node | None) -> bool:
+    """Whether a table plainly has only numbers above 0."""
+    if isinstance(node, tree.Listing):
+        return all(map(_is_positive, node.items))
+    return isinstance(node, tree.Number) and float(node.text) > 0
 
 
 def _check_axes(scope: Scope, statement: tree.Statement, var: Var) -> None:

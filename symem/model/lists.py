@@ -27,6 +27,7 @@ from ..algebra.nodes import (
     Within,
     conjuncts,
     either,
+    free_indices,
     fresh,
     map_arguments,
     parts_of,
@@ -134,6 +135,19 @@ def absence(value: Expr, column: Var, row: Index) -> Expr:
     place = fresh(column.dims[1])
     listed = Within(Less(place, length_of(place.dim, row)))
     return Same(total(listed * Same(value, column.at(row, place)), place), 0)
+
+
+def as_absence(test: Expr) -> tuple[Expr, Var, Expr] | None:
+    """The value, the array and the row of an `absence`, with or without its guard. None for any other test."""
+    if not (isinstance(test, Same) and isinstance(test.args[0], Total) and test.args[1] == 0):
+        return None
+    body, places = test.args[0].opened()
+    match = body.xreplace(dict.fromkeys(body.atoms(Within), S.One))
+    for value, item in (match.args, match.args[::-1]) if isinstance(match, Same) else ():
+        is_item = isinstance(item, Ref) and len(item.positions) == 2 and item.positions[1:] == places
+        if is_item and places[0] not in free_indices(value) | free_indices(item.positions[0]):
+            return value, item.var, item.positions[0]
+    return None
 
 
 def confining_lists(scope: Scope, draws: list[Draw], events: list[Draw]) -> dict[str, str]:

@@ -101,7 +101,8 @@ def _sums_to_one(value: Expr, axis: Index, length: int | None) -> Expr:
         return S.One
     length = length or _list_length(value, axis)
     if not length:
-        whole = sum_over(value, axis)
+        constant, varying = value.as_independent(axis, as_Add=False)
+        whole = constant * sum_over(varying, axis)
     elif (
         isinstance(value, Choose) and value.args[0] == axis and not any(axis in free_indices(v) for v in value.args[1:])
     ):

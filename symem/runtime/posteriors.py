@@ -22,6 +22,15 @@ def by_value(data: Dataset, latent: Variable, chances: Array | Lists) -> Array:
     return whole
 
 
+def likeliest(data: Dataset, latent: Variable, chances: Lists) -> Array:
+    """[row]: the most probable value of a latent whose states are the places in a list."""
+    flat = chances.flat()
+    is_lower = flat < np.repeat(chances.across_items(np.fmax, flat), chances.lengths)
+    best = chances.across_items(np.minimum, np.where(is_lower, len(flat), np.arange(len(flat))))
+    starts = np.cumsum(chances.lengths) - chances.lengths
+    return np.asarray(lists_in(data.arrays, latent.among).flat()[best] if latent.among else best - starts)
+
+
 def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) -> dict[str, Array | Arrays]:
     """With S = 1: probabilities [*declared axes, state] for a discrete latent, and else its `mean` and `sd`.
 

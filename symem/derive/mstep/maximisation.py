@@ -14,6 +14,7 @@ from ..derivation import Update
 from ..groups import connected
 from .bounds import bounded_updates
 from .covariance import covariance_update
+from .rescaling import is_scale_free, rescaled_update
 from .roots import Tidy, root_update, simplex_update
 from .signs import Signs
 from .systems import entry_of, linear_update, newton_update
@@ -42,7 +43,14 @@ def maximise(
         closed.append(linear_update(_holding(q, block), block, all_free, tidy))
 
     def solve(objective: Expr, var: Var) -> Update | None:
-        return None if var in walled else _closed_form(_holding(objective, [var]), var, var in partly_fixed, tidy)
+        if var in walled:
+            return None
+        own = _holding(objective, [var])
+        update = _closed_form(own, var, var in partly_fixed, tidy)
+        is_free = var.domain == "simplex" and var not in partly_fixed and objective is not q
+        if update is None and is_free and is_scale_free(_holding(q, [var]), var, tidy):
+            return rescaled_update(own, entry_of(var), tidy)
+        return update
 
     numeric = []
     for var in (var for var in params if not any(var in block for block in blocks)):

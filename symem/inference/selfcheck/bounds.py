@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sympy import Expr, S
@@ -14,9 +15,10 @@ from ...model.draws import inputs_of
 from ...model.intervals import contains
 from ...model.reading import refs_in
 from ...runtime.data.dataset import Dataset
+from ...runtime.data.lists import lists_in, without_repeats
 from ...runtime.domains.registry import entry_bounds
 from ...runtime.errors import DataError
-from ...runtime.schema import Arrays
+from ...runtime.schema import Arrays, firsts_of
 from ...simulation.evaluator import At, Scene, as_stored
 
 _TRIES = 300
@@ -34,7 +36,7 @@ def with_bounds_in_order(model: CheckedModel, like: Dataset, rng: np.random.Gene
             set(),
             rng,
         )
-    inputs = like.schema.having("input")
+    inputs = [variable for variable in like.schema.having("input") if not like.schema.is_list(variable)]
     return replace(like, arrays=like.arrays | {v.name: as_stored(like, v.name, scene.arrays[v.name]) for v in inputs})
 
 
@@ -42,10 +44,22 @@ def with_events_holding(model: CheckedModel, like: Dataset, truth: Arrays, rng: 
     """The drawn values, with other inputs where a known condition fails, or a value is not between its bounds."""
     scene = Scene.of(like, {})
     scene.arrays |= truth
-    kept = {ref.var.name for draw in model.draws for ref in refs_in(inputs_of(draw))}
+    kept = {*model.schema.lists, *(ref.var.name for draw in model.draws for ref in refs_in(inputs_of(draw)))}
     for draw, condition in _events(model):
         _meet(draw, condition, scene, kept, rng)
     return {name: scene.arrays[name] for name in truth}
+
+
+def with_lists_of(like: Dataset, values: Arrays) -> Dataset:
+    """With the items of these padded lists, [row, place]."""
+    schema, arrays = like.schema, dict[str, Any](like.arrays)
+    for name in (variable.name for variable in schema.having("input") if schema.is_list(variable)):
+        old = lists_in(arrays, name)
+        items = values[name][np.arange(old.width) < old.lengths[:, None]]
+        arrays[name] = replace(old, items=items, starts=np.cumsum(old.lengths) - old.lengths)
+        if firsts_of(name) in arrays:
+            arrays[firsts_of(name)] = without_repeats(arrays[name])
+    return replace(like, arrays=arrays)
 
 
 def _events(model: CheckedModel) -> Iterator[tuple[Draw, Expr]]:

@@ -57,13 +57,14 @@ def _masses(draw: Draw, branch: Branch, scene: Scene, spots: list[At]) -> Array:
     else:  # every way to spread two counts
         units = np.eye(scene.sizes[draw.axes[0].dim])
         outcomes = [a + b for a, b in itertools.combinations_with_replacement(units, 2)]
-    total = np.zeros(len(spots))
+    total, lengths = np.zeros(len(spots)), scene.arrays.get(draw.var.of or "")  # of the lists that it picks from
+    length = None if lengths is None else [lengths[at.positions[draw.plates[0]]] for at in spots]
     for outcome in outcomes:
         for n, at in enumerate(spots):
             values = scene.arrays[draw.var.name].copy()
             values[tuple(at.positions.values())] = outcome
             trial = replace(scene, arrays=scene.arrays | {draw.var.name: values})
-            total[n] += np.exp(trial.value(branch.log_density, at))
+            total[n] += np.exp(trial.value(branch.log_density, at)) * (length is None or outcome < length[n])
     return total
 
 

@@ -18,7 +18,7 @@ from ...runtime.schema import Array, Arrays, Fix
 from ...simulation.ancestral import draw_variables, with_values
 from ...simulation.evaluator import Scene, as_stored
 from ...simulation.grid import ImproperDensity
-from .bounds import with_bounds_in_order, with_events_holding
+from .bounds import with_bounds_in_order, with_events_holding, with_lists_of
 from .brute_force import MOST_POINTS, is_within_reach
 from .densities import density_findings
 from .identities import Identities
@@ -101,6 +101,7 @@ def _trial(
             # Straying draws reach the branches and levels that a short honest sample would miss.
             truth, _ = (draw_variables(model, like, at, rng, _MULTINOMIAL_TOTAL, True) for at in (drawn_at, theta))
             truth = with_events_holding(model, like, truth, rng)
+            like = with_lists_of(like, truth)
         except DataError as error:
             failure = error
             if isinstance(error, ImproperDensity) and attempt > 10:

@@ -31,6 +31,7 @@ from ...algebra.nodes import (
     has_role,
 )
 from ...algebra.tails import LogMass
+from ...model.lists import as_absence
 from .boxes import (
     MINUS,
     ONE,
@@ -270,6 +271,10 @@ class Atoms:
             if self.symbols.schema.by is None:
                 return row(index, Operator("=" if holds else "<"), self.size(test.args[0].dim))
             return row(index, Operator(""), Word("is last" if holds else "is not last"))
+        if (found := as_absence(test)) is not None:
+            value, column, member = found
+            whole = indexed(self.symbols.user(column.name), self.inner(member, letters))
+            return row(self.inner(value, letters), Operator("∉" if holds else "∈"), whole)
         if isinstance(test, Same | Less):
             return self._comparison(test, holds, letters)
         return row(self.inner(test.args[0], letters), Operator("∈" if holds else "∉"), Glyph("ℤ"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sympy import Expr
+from sympy import Expr, S
 
 from ...algebra.markov import ExponentialSlope
 from ...algebra.nodes import Ref, fresh, parts_of, total
@@ -65,11 +65,15 @@ class Account:
 
     def _level(self, ref: Ref) -> Box:
         """What a derivative equals at the maximum."""
-        return self.writer.symbols.general["multiplier"] if DOMAINS[ref.var.domain].has_fixed_sum else ZERO
+        is_constrained = DOMAINS[ref.var.domain].has_fixed_sum and not self.update.rescaled
+        return self.writer.symbols.general["multiplier"] if is_constrained else ZERO
 
     def result(self) -> list[Line]:
         """The update's formula, or the equations that it solves."""
         update = self.update
+        if update.rescaled:
+            name, formula = self._sides(update.entries[0], S(update.counts))
+            return [line(name, "∝", formula)]
         if update.value is not None:
             name, formula = self._sides(update.entries[0], update.value)
             return [line(name, "←", formula)]
@@ -113,6 +117,11 @@ class Account:
         yield display(*self.result())
 
     def _simplex(self) -> Iterator[Block]:
+        if self.update.rescaled:
+            text = "Scaling {} does not change {}, so it needs no constraint: it is scaled to sum to 1 afterwards."
+            yield say(text, self.writer.symbols.user(self.params[0].name), self.theory.objective)
+            yield from self._root()
+            return
         update, (ref,) = self.update, self.update.entries
         letters = self.writer.symbols.letters(ref.positions)
         multiplier, other = self.writer.symbols.general["multiplier"], fresh(ref.positions[-1].dim)

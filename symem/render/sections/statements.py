@@ -8,7 +8,7 @@ from typing import Any
 from sympy import S, Symbol, oo
 
 from ...algebra.functions import Logistic, log
-from ...algebra.nodes import Both, conjuncts, fresh
+from ...algebra.nodes import Both, Within, conjuncts, fresh
 from ...model.checked import Argument, Draw, Family, Interval
 from ...model.cuts import when_filled
 from ...model.domains import membership
@@ -102,7 +102,9 @@ def _truncation(writer: Writer, draw: Draw, letters: Letters) -> Box:
 
 
 def _event(writer: Writer, event: Draw) -> Line:
-    return line(None, writer.atoms.condition(S(event.branches[0].support), writer.symbols.letters(event.plates)))
+    condition = S(event.branches[0].support)
+    condition = condition.xreplace(dict.fromkeys(condition.atoms(Within), S.One))
+    return line(None, writer.atoms.condition(condition, writer.symbols.letters(event.plates)))
 
 
 def _roles(writer: Writer) -> Paragraph:
@@ -127,6 +129,8 @@ def _levels(writer: Writer, dim: Dim) -> Paragraph:
     name = writer.symbols.user(dim.name)
     if dim.name == writer.schema.rows:
         return say("the {} rows", writer.atoms.size(dim.name))
+    if dim.per:
+        return say("the {} places in that row's list", indexed(name, writer.symbols.index(writer.schema.rows)))
     if dim.levels and len(dim.levels) <= _MOST_ENTRIES:
         return say("{} (" + ", ".join(["{}"] * len(dim.levels)) + ")", name, *(Word(one, True) for one in dim.levels))
     return say("the {} levels", name) if len(name.stem) == 1 else say("the levels of {}", name)

@@ -47,6 +47,9 @@ class Theory:
         self.data = self._collective(
             [symbols.user(v.name) for v in writer.schema.having("observed")], "yYD", "the data"
         )
+        if not writer.schema.having("observed"):
+            self.data = symbols.invent("yYD")
+            self._abbreviations.append(say("{} for what is known", self.data))
         self.hidden = self._collective([self.hidden_name(var) for var in self._hidden], "zZH", "all that is hidden")
         self.now = general["parameters"]
         step = general["iteration"]

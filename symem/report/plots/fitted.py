@@ -13,10 +13,14 @@ from sympy import S
 from ...inference.means import mean_of
 from ...model.checked import CheckedModel
 from ...runtime.data.dataset import Dataset
+from ...runtime.data.lists import lists_in
 from ...runtime.engine import Engine
+from ...runtime.posteriors import by_value, likeliest
 from ...runtime.schema import TABLE, Array, Arrays, Variable
 from ...simulation.evaluator import At, Scene, as_declared
 from ..structure import class_latent, draw_of
+
+_MOST_LISTED_LEVELS = 32
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,22 @@ class Fitted:
     ) -> None:
         self.model, self.engine, self.theta, self.engine_on = model, engine, theta, engine_on
         self.data, self.schema = engine.data, model.schema
-        self.classes = class_latent(self.schema)
+        classes = class_latent(self.schema)
+        self.classes = classes if classes and self.has_few_values(classes) else None
 
     @cached_property
     def marginals(self) -> dict[str, Arrays]:
         """For each latent, "probability" [state, *further axes, plate], or "mean" and "sd" [*further axes, plate]."""
         found = self.engine.marginals(self.theta)
-        return {name: {key: value[0] for key, value in parts.items()} for name, parts in found.items()}
+        found = {name: {key: value[0] for key, value in parts.items()} for name, parts in found.items()}
+        for latent in (v for v in self.schema.having("latent") if v.among and self.has_few_values(v)):
+            found[latent.name] = {"probability": by_value(self.data, latent, found[latent.name]["probability"])}
+        return found
+
+    def has_few_values(self, latent: Variable) -> bool:
+        """Whether each value can be charted. The places in a list are no values, and its levels may be very many."""
+        is_short = latent.among is not None and self.data.sizes[str(latent.of)] <= _MOST_LISTED_LEVELS
+        return is_short or not self.schema.list_of(latent)
 
     @property
     def flat_values(self) -> Arrays:
@@ -83,7 +96,7 @@ class Fitted:
 
     def columns(self, variables: list[Variable]) -> list[Column]:
         found = []
-        for variable in variables:
+        for variable in (variable for variable in variables if not self.schema.is_list(variable)):
             cells = np.where(self.data.seen.get(variable.name, 1), self.data.arrays[variable.name], np.nan)
             places, sources = list(np.ndindex(cells.shape[:-1])), self.data.columns.get(variable.name, [])
             for n, at in enumerate(places):
@@ -107,6 +120,9 @@ class Fitted:
         scene = Scene.of(self.data, self.theta)
         for latent in self.schema.having("latent"):
             found = self.marginals[latent.name]
+            if not self.has_few_values(latent):
+                scene.arrays[latent.name] = likeliest(self.data, latent, lists_in(found, "probability"))
+                continue
             guess = found["probability"].argmax(axis=0) if latent.of else found["mean"]
             shared = self.schema.plate_of(latent) == TABLE
             scene.arrays[latent.name] = guess[..., 0] if shared else as_declared(self.data, latent.name, guess)

@@ -24,7 +24,8 @@ Entry = tuple[Variable, tuple[int, ...]]
 
 
 def _entries(fitted: Fitted, latents: list[Variable]) -> list[Entry]:
-    return [(v, at) for v in latents for at in np.ndindex(*(fitted.data.sizes[dim] for dim in v.dims[1:]))]
+    charted = filter(fitted.has_few_values, latents)
+    return [(v, at) for v in charted for at in np.ndindex(*(fitted.data.sizes[dim] for dim in v.dims[1:]))]
 
 
 def _chances(marginal: Arrays, at: tuple[int, ...]) -> Array:

@@ -1,0 +1,40 @@
+"""A simplex whose scale does not matter to Q is solved for as positive numbers, with no constraint, and rescaled."""
+
+from dataclasses import replace
+
+from sympy import Add, Expr
+
+from ...algebra.calculus import tangent
+from ...algebra.nodes import Ref, Total, Var, addends, fresh, map_arguments, total
+from ...algebra.products import Product, monomials, summed
+from ..derivation import Update
+from .roots import Tidy, root_update
+
+
+def is_scale_free(q: Expr, var: Var, tidy: Tidy) -> bool:
+    """Whether Q stays the same when each simplex of a parameter is multiplied by a number of its own."""
+    scales = Var("#scale", "param", var.dims[:-1])
+    slope = tangent(q, [var], lambda entry: entry * scales.at(*entry.positions[:-1]))
+    return bool(tidy(summed(monomials(_cancelled(slope)))) == 0)
+
+
+def _cancelled(expr: Expr) -> Expr:
+    """With each factor outside every sum that it does not vary in, so that a sum over itself comes to 1."""
+    if not isinstance(expr, Total):
+        return map_arguments(expr, _cancelled)
+    body, indices = expr.opened()
+    for index in indices[::-1]:
+        body = Add(*(Product.of(term, (index,)).expr for term in addends(_cancelled(body))))
+    return body
+
+
+def rescaled_update(q: Expr, entry: Ref, tidy: Tidy) -> Update | None:
+    """The root of ∂q/∂θ = 0, divided by its sum. `q` is a bound on an objective that `is_scale_free`."""
+    update = root_update(q, entry, tidy)
+    if update is None or update.value is None:
+        return None
+    other = fresh(entry.positions[-1].dim)
+    whole = total(update.value.xreplace({entry.positions[-1]: other}), other)
+    return replace(
+        update, rule="simplex", value=update.value / whole, counts=update.value, normaliser=whole, rescaled=True
+    )
