@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from sympy import Add, Expr, Mul, S, exp
 
 from ..algebra.functions import IMPOSSIBLE, log
@@ -127,7 +129,8 @@ class Lowering(Atoms):
         var, positions = ref.var, ref.positions
         if var in self.definitions:
             if var not in self.defined:
-                self._define(self.definitions[var])
+                for needed in self._in_order(var):
+                    self._define(self.definitions[needed])
             atom, indices = self.defined[var]
             return self.value(atom.xreplace(dict(zip(indices, positions, strict=True))))
         dims = var.dims
@@ -139,6 +142,17 @@ class Lowering(Atoms):
         at = [self.position(position, dim) for position, dim in zip(positions, dims, strict=True)]
         is_operand = all(isinstance(position, Index) for position in at) and len(set(at)) == len(at)
         return plain.at(*at) if is_operand else self.tape.gather(plain.at(*at))
+
+    def _in_order(self, var: Var) -> Iterator[Var]:
+        """An array of the E-step after those that it reads, so that a long run of stages needs no deep recursion."""
+        waiting = [var]
+        while waiting:
+            item = self.definitions[waiting[-1]]
+            read = variables(S(item.value)) if isinstance(item, Definition) else frozenset()
+            if needed := [one for one in read if one in self.definitions and one not in self.defined]:
+                waiting.append(min(needed, key=str))
+            elif (ready := waiting.pop()) not in self.defined:
+                yield ready
 
     def _define(self, item: Definition | Solve) -> None:
         if isinstance(item, Definition):

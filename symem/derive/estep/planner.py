@@ -1,13 +1,14 @@
 """The E-step, planned from the dependency graph alone.
 
 Latents are eliminated from the innermost plate outwards. In each place the continuous ones go first, given the states
-of the rest; then the discrete ones of a row; then those along a chain. Each bucket goes to the first of `METHODS` that
-does not decline it. Normal latents that are linked across plates go together, as one coupled bucket.
+of the rest; then a row's discrete ones, clique by clique; then those along a chain. Each bucket goes to the first
+of `METHODS` that does not decline it. Normal latents that are linked across plates go together, as one coupled bucket.
 A method may instead revise the `Choices`, as quadrature does, and the plan then begins again.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
@@ -16,12 +17,14 @@ from sympy import Expr, S
 
 from ...algebra.nodes import Ref, free_indices, variables
 from ...model.checked import CheckedModel, Draw
+from ...runtime.passes.extents import MOST_JOINT_STATES, too_many_states
 from ..derivation import Gaps, Stack
 from ..groups import connected
 from ..joint.latents import Choices, Latent, Replan
 from ..joint.log_joint import Joint
 from ..plates import Place, Plates
 from .buckets import Bucket, Declined, Elimination, Method, Potential
+from .cliques import next_to_sum
 from .methods.conjugate import conjugate
 from .methods.coupled import coupled_gaussian
 from .methods.cut_normal import cut_normal
@@ -71,6 +74,7 @@ class Plan:
             own = [latent.state() for latent in joint.latents if latent.draw is draw and latent.enumerated]
             self.potentials.append(Potential(draw.plates, S.Zero, frozenset([*states, *own]), draw))
         self._left = sorted((latent for latent in joint.latents if not latent.unread), key=self._rank)
+        self._owners = {key: latent for latent in self._left for key in latent.states or latent.unknowns}
         for latent in self._left:
             self._check_support(latent)
         self._place_parents_of_unread()
@@ -90,16 +94,20 @@ class Plan:
         return self.joint.plates.level(latent.place), -len(latent.place), kind
 
     def _held_by(self, potential: Potential) -> list[Latent]:
-        held = potential.states | variables(potential.expr)
-        return [latent for latent in self._left if not held.isdisjoint(latent.states or latent.unknowns)]
+        held = {self._owners.get(key) for key in potential.states | variables(potential.expr)}
+        return [latent for latent in self._left if latent in held]
 
     def _next_bucket(self) -> Bucket:
         head, held = self._left[0], [self._held_by(potential) for potential in self.potentials]
         bucket = self._coupled(head, held)
         if bucket is None:
             peers = [one for one in self._left if one.place == head.place and self._rank(one) == self._rank(head)]
-            bucket = self._bucket([head] if head.numeric else connected(peers, held)[0], held)
+            latents = [head] if head.numeric else connected(peers, held)[0]
+            if head.discrete and not head.lagged and self.joint.plates.level(head.place) == 0:
+                latents = next_to_sum(latents, (potential.states for potential in self.potentials))
+            bucket = self._bucket(latents, held)
             self._check_neighbours(bucket)
+            self._check_size(bucket)
         self.potentials = [p for p in self.potentials if all(p is not inside for inside in bucket.potentials)]
         self._left = [latent for latent in self._left if latent not in bucket.latents]
         return bucket
@@ -185,6 +193,14 @@ class Plan:
                 return
             reasons.append(step.reason)
         self._refuse("; ".join(filter(None, reasons)), bucket)
+
+    def _check_size(self, bucket: Bucket) -> None:
+        """Refuse at once a clique that is too large whatever the settings and the data."""
+        schema = self.joint.model.schema
+        states = [*bucket.given, *(state for latent in bucket.latents for state in latent.states)]
+        made_up = (schema.dims[state.dim] for state in states if state.dim in schema.dims and state.dim[0] == "#")
+        if math.prod(dim.size or 1 for dim in made_up) > MOST_JOINT_STATES:
+            raise too_many_states(schema, (bucket.owners[state].var.name for state in states))
 
     def _check_support(self, latent: Latent) -> None:
         branches = latent.draw.branches if latent.var.role == "latent" and not latent.discrete else ()

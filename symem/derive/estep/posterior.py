@@ -15,6 +15,9 @@ from .buckets import OUTER, Elimination
 from .methods.quadrature import use_nodes
 from .planner import Plan
 
+# A sum over more Bernoulli latents than this is left as a sum: writing it out doubles the terms for each.
+_MOST_WRITTEN_OUT = 2
+
 
 class Posterior:
     """The interface between the E-step and everything that follows it."""
@@ -95,10 +98,12 @@ class Posterior:
 
     def _written_out(self, term: Product) -> list[Product]:
         """Write out a sum over a Bernoulli latent that is used as a number: Σ r(z) z f is r(1) f."""
-        for index in term.over:
-            if is_binary(index, self.joint.model.schema) and any(is_number_in(index, f) for f in term.factors):
-                rest = tuple(other for other in term.over if other != index)
-                both = [term.having([f.xreplace({index: S(n)}) for f in term.factors], rest) for n in (0, 1)]
+        binary = (index for index in term.over if is_binary(index, self.joint.model.schema))
+        numbers = [index for index in binary if any(is_number_in(index, f) for f in term.factors)]
+        for index in numbers:
+            rest = tuple(other for other in term.over if other != index)
+            both = [term.having([f.xreplace({index: S(n)}) for f in term.factors], rest) for n in (0, 1)]
+            if len(numbers) <= _MOST_WRITTEN_OUT or any(one.coefficient == 0 for one in both):
                 return [written for one in both if one.coefficient != 0 for written in self._written_out(one)]
         return [term] if term.coefficient != 0 else []
 

@@ -1,13 +1,14 @@
 """The sizes of the dims that a derivation adds to a model's own, the constants that go with them, and their limits."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from ..data.dataset import Dataset
 from ..errors import DataError, ModelError, OptionError
 from ..program import Outline
-from ..schema import TABLE, Arrays
+from ..schema import TABLE, Arrays, Schema
 from ..solvers.coupled.pattern import MOST_DENSE
 from ..solvers.quadrature import Method, Rule
 
@@ -66,8 +67,7 @@ def all_sizes(outline: Outline, data: Dataset, rule: Rule) -> dict[str, int]:
             latents = [
                 v for v in data.schema.having("latent") if {v.of, f"#states:{v.name}", f"#nodes:{v.name}"} & set(dims)
             ]
-            named = ", ".join(f"'{latent.name}' (line {latent.line})" for latent in latents)
-            raise ModelError(f"the E-step would sum over more than {MOST_JOINT_STATES:,} joint states of {named}")
+            raise too_many_states(data.schema, (latent.name for latent in latents))
     for dims in outline.coupled:
         own = [dim for dim in dims if dim not in data.schema.plates]
         if (count := math.prod(sizes[dim] for dim in own)) > MOST_DENSE:
@@ -76,6 +76,13 @@ def all_sizes(outline: Outline, data: Dataset, rule: Rule) -> dict[str, int]:
                 f"{' and '.join(own)}, but the limit is {MOST_DENSE:,}"
             )
     return sizes
+
+
+def too_many_states(schema: Schema, names: Iterable[str]) -> ModelError:
+    """The refusal of a clique of these variables."""
+    known = (schema.variables[name] for name in dict.fromkeys(names) if name in schema.variables)
+    named = ", ".join(f"'{variable.name}' (line {variable.line})" for variable in sorted(known, key=lambda v: v.line))
+    return ModelError(f"the E-step would sum over more than {MOST_JOINT_STATES:,} joint states of {named}")
 
 
 def known_arrays(outline: Outline, data: Dataset, sizes: dict[str, int]) -> Arrays:
