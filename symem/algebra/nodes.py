@@ -297,6 +297,10 @@ class LogDet(Node):
     """`LogDet(matrix)`, of a covariance. Build one with `matrices.log_det`."""
 
 
+class LogAbsDet(LogDet):
+    """`LogAbsDet(matrix)`: log |det|, of a symmetric matrix that need not be positive definite."""
+
+
 def total(body: Expr, *indices: Index) -> Expr:
     """Σ body over the indices, with directly nested sums joined."""
     body = sympify(body, strict=True)

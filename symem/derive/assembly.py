@@ -8,7 +8,7 @@ from functools import partial
 
 from sympy import Add, Dummy, Expr, Mul, S
 
-from ..algebra.calculus import tangent
+from ..algebra.calculus import gradient, tangent
 from ..algebra.functions import IMPOSSIBLE
 from ..algebra.logs import expand_logs
 from ..algebra.nodes import Both, Not, Var, Within, addends, total, variables
@@ -30,6 +30,7 @@ from .joint.support_bounds import walled_priors
 from .joint.terms import is_binary_dim, split
 from .mstep.maximisation import maximise
 from .mstep.signs import Signs
+from .mstep.systems import entry_of
 from .stage import Acceleration
 
 
@@ -58,7 +59,8 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     for prior, branch in walled_priors(model):
         barrier += total(stacked(branch.guard * log_slack(branch.support), stacks), *prior.plates)
         walled.add(stack_of.get(prior.var, prior.var))
-    _check_all_matter(model, q, estimated)
+    pinned = [var for var in estimated if any(term.constrains and var in variables(term.body) for term in terms)]
+    _check_all_matter(model, q, [var for var in estimated if var not in pinned])
 
     normalised = {
         ref.var: tuple(axis for axis, index in enumerate(ref.positions) if index in joint.states)
@@ -67,7 +69,10 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     }
     tidied = partial(tidy, normalised=normalised, is_binary=partial(is_binary_dim, schema=model.schema))
     partly_fixed = {stack_of.get(var, var) for var in (model.variables[fix.param] for fix in fixes)}
-    steps = maximise(q, needs, barrier, estimated, partly_fixed, walled, tidied, Signs(model.schema))
+    movable = [var for var in estimated if var not in pinned]
+    steps = maximise(q, needs, barrier, movable, partly_fixed, walled, tidied, Signs(model.schema))
+    if entries := tuple(map(entry_of, pinned)):
+        steps += (Update("likelihood", entries, tuple(gradient(scored, entry) for entry in entries)),)
     return Derivation(
         model=model,
         gaps=gaps,

@@ -45,7 +45,7 @@ class Updates:
 
     def _block(self, update: Update, moving: set[Var]) -> Block:
         profiled = tuple(self._block(inner, moving) for inner in update.profiled)
-        rule, outputs = _formulas(update)
+        rule, outputs = ("likelihood", []) if update.rule == "likelihood" else _formulas(update)
         try:
             outputs, late = self._from_sweep(update, outputs, moving), False
         except Inseparable:

@@ -32,9 +32,11 @@ from ..algebra.nodes import (
 )
 from ..syntax.source import Source
 from .checked import Argument, Branch, CheckedModel, Draw, Interval
+from .constraints import is_constraint, refuse_moving_deltas
 from .domains import DISCRETE
 from .draws import inputs_of, refs_in
 from .intervals import at_most, intersection, larger, smaller
+from .structure import is_sequential
 
 SizeOf = Callable[[str], int | None]  # a dim's size, if the model's text gives it
 _MOST_CASES = 64
@@ -45,6 +47,7 @@ def with_cuts(draws: Sequence[Draw], size_of: SizeOf, source: Source, by_pieces:
 
     With `by_pieces`, no event is taken into the intervals, so that each can still be asked for its probability.
     """
+    refuse_moving_deltas(draws, any(map(is_sequential, draws)), source)
     result = list(draws)
     for var in (draw.var for draw in draws if _is_continuous(draw.var) and not draw.intervals and draw.exact is None):
         result = _Cutting(var, result, size_of).draws(by_pieces)
@@ -266,7 +269,7 @@ def _exclude(a: Expr, b: Expr) -> bool:
 
 def _refuse_uncut(draw: Draw, source: Source) -> None:
     """Quadrature can follow a step in a density, but not the edge of an event."""
-    for branch in (branch for branch in draw.branches if branch.name == "Delta"):
+    for branch in (branch for branch in draw.branches if branch.name == "Delta" and not is_constraint(draw, branch)):
         for var in filter(_is_continuous, sorted(variables(S(branch.arguments[0].value)), key=str)):
             raise source.error(
                 f"the continuous latent '{var.name}' can be compared only with data and consts, by < or >, at a "

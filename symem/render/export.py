@@ -18,6 +18,7 @@ from ..algebra.nodes import (
     Inverse,
     Less,
     Level,
+    LogAbsDet,
     LogDet,
     LogSumExp,
     Matrix,
@@ -56,6 +57,7 @@ _FORMULAS = {
     Previous: lambda index: index - 1,
     Inverse: sympy.Function("inverse"),
     LogDet: sympy.Function("logdet"),
+    LogAbsDet: sympy.Function("logabsdet"),
 }
 
 

@@ -131,7 +131,7 @@ def _list(items: list[str]) -> str:
 def _numeric(scope: Scope, update: Update) -> Iterator[Statement]:
     """Q as a function of unconstrained values, with the closed forms made again inside it, and its maximum."""
     block, moved = [entry.var for entry in update.entries], _moved(update)
-    objective = update.objective
+    objective = scope.derivation.log_prior if update.rule == "likelihood" else update.objective
     if objective is None:
         objective = Add(*(term for term in addends(scope.derivation.q) if not variables(term).isdisjoint(block)))
     arguments, starts = [], []
@@ -145,7 +145,12 @@ def _numeric(scope: Scope, update: Update) -> Iterator[Statement]:
             body.append(Assign(name, value))
     body += [*_members(scope, block), *(line for inner in update.profiled for line in update_statements(scope, inner))]
     names = [scope.array(var) for var in moved]
-    body += [Assign(scope.own("value"), ArrayPrinter(scope).code(scope.printed.expression(objective)).text)]
+    value = ArrayPrinter(scope).code(scope.printed.expression(objective)).text
+    if update.rule == "likelihood":
+        params = (var for var in scope.derivation.model.variables.values() if var.role == "param")
+        given = ", ".join(f'"{var.name}": {scope.array(var)}' for var in params)
+        value = f"loglik(data, {{{given}}})" + f" + {value}" * (objective != 0)
+    body += [Assign(scope.own("value"), value)]
     body += [Assign("return", ", ".join([scope.own("value"), *names]))]
     # What it both reads and assigns comes in as a default, or Python would take it for a local with no value.
     body = needed(body)

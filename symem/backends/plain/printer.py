@@ -281,6 +281,10 @@ class ArrayPrinter(NumPyPrinter):
         text, batch = self._matrices(node.args[0])
         return self._placed(Code(f"log_det({text})", batch))
 
+    def _print_LogAbsDet(self, node: Expr) -> str:
+        text, batch = self._matrices(node.args[0])
+        return self._placed(Code(f"np.linalg.slogdet({text})[1]", batch))
+
     def _print_LogMass(self, node: LogMass) -> str:
         family, (_, orders, low, high, *arguments) = self.scope.derivation.families[node.family.name], node.args
         first, last = (end.xreplace(dict(zip(family.formals, arguments, strict=True))) for end in support_of(family))

@@ -72,6 +72,11 @@ class Latent:
         return self.var.of is not None
 
     @property
+    def is_multiplier(self) -> bool:
+        """Whether it is no latent of the model's, but the Lagrange multiplier of a `Delta`."""
+        return bool(self.var.role == "multiplier")
+
+    @property
     def numeric(self) -> bool:
         return self.var in self.choices.numeric
 

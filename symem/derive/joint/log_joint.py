@@ -27,6 +27,7 @@ from ...algebra.nodes import (
     total,
 )
 from ...model.checked import Branch, CheckedModel, Draw, Family, Interval
+from ...model.constraints import is_constraint
 from ...model.cuts import cut_draws
 from ...model.intervals import gaps_in_support
 from ...model.needs import for_all
@@ -35,6 +36,7 @@ from ..plates import Plates, array
 from ..stage import Definition
 from .barrier import log_slack
 from .censoring import Imputed, Intervals, at_recorded, confined, moment_in
+from .constraints import constraint_terms, multiplier_of
 from .latents import Choices, Latent, latent_of
 from .lists import among_lists
 from .stacking import stacked
@@ -65,6 +67,7 @@ class Joint:
         self.latents, self._known_places = among_lists(self.latents, model)
         self._stand_ins = {latent.var: latent.read for latent in self.latents}
         self.states = {state: latent for latent in self.latents for state in latent.states}
+        self.multipliers: list[Latent] = []
         self.terms: list[Term] = []
         self.needs: list[Term] = []  # 0 where the arguments are valid, and not a number elsewhere
         self.barriers: list[Term] = []
@@ -120,12 +123,21 @@ class Joint:
                 completed[draw.var] = partial(_completed_cell, draw.var, seen, unknown)
             else:
                 mask = seen.at(*draw.target.positions).xreplace(dict.fromkeys(draw.axes, S.Zero))
-        for branch in draw.branches:
+        constraints = [b for b in draw.branches if self.model.schema.sequential and is_constraint(draw, b)]
+        if constraints:
+            self._add_constraints(draw, multiplier_of(draw, choices, self.plates), mask)
+        for branch in (branch for branch in draw.branches if branch not in constraints):
             log_density = replace_entries(S(branch.log_density), dict(completed))
             self._add_branch(draw, at_recorded(draw, replace(branch, log_density=log_density)), mask)
         for latent in (latent for latent in self.latents if latent.draw is draw and latent.intervals):
             somewhere = for_all(either(*(interval.condition for interval in latent.intervals)), *latent.axes)
             self.terms += self._terms(draw, Not(somewhere), IMPOSSIBLE)
+
+    def _add_constraints(self, draw: Draw, multiplier: Latent, mask: Expr) -> None:
+        self.multipliers.append(multiplier)
+        self._stand_ins[multiplier.var] = multiplier.read
+        terms = (term for piece in constraint_terms(draw, multiplier, mask) for term in self._terms(draw, *piece))
+        self.terms += [replace(term, in_q=False, in_score=True, constrains=True) for term in terms]
 
     def _add_missing_cells(self, draw: Draw, seen: Var, choices: Choices) -> Var:
         """A Gaussian latent for how far each missing cell is from its filling.

@@ -46,6 +46,7 @@ class Term:
     in_likelihood: bool = True
     in_q: bool = True
     in_score: bool | None = None  # where it differs from `in_q`: lost draws are many, and would swamp the score
+    constrains: bool = False  # it stands for a `Delta`, so Q cannot move its parameters
 
     @property
     def expr(self) -> Expr:

@@ -71,6 +71,10 @@ class Account:
     def result(self) -> list[Line]:
         """The update's formula, or the equations that it solves."""
         update = self.update
+        if update.rule == "likelihood":
+            scores = (self._sides(*pair) for pair in zip(update.entries, update.gradients, strict=True))
+            loglik = row(_PARTIAL, self.writer.symbols.general["loglik"])
+            return [line(Fraction(loglik, row(_PARTIAL, name)), "=", slope) for name, slope in scores]
         if update.rescaled:
             name, formula = self._sides(update.entries[0], S(update.counts))
             return [line(name, "∝", formula)]
@@ -92,6 +96,7 @@ class Account:
     def blocks(self) -> Iterator[Block]:
         """The whole argument."""
         rules = {"simplex": self._simplex, "covariance": self._covariance, "newton": self._newton}
+        rules["likelihood"] = self._likelihood
         yield from rules.get(self.update.rule, self._root)()
         if self._partly_fixed:
             sharing = (
@@ -179,6 +184,17 @@ class Account:
             yield display(*self.result())
         yield from newton_blocks(self.theory, update, self._letters)
 
+    def _likelihood(self) -> Iterator[Block]:
+        yield say(
+            "A change in {} would change which values a Delta allows, so {} has its maximum where they are now. They "
+            "are updated last, by raising the log-likelihood itself (ECME). By Fisher's identity, with the moments of "
+            "the multipliers, its slope is",
+            self.subject,
+            self._objective,
+        )
+        yield display(*self.result())
+        yield say("The update is one Newton step, with the Hessian from differences, shortened until it goes uphill.")
+
     def _substitution(self) -> Paragraph:
         others = [Account(self.theory, update).subject for update in self.update.profiled]
         return (
@@ -192,6 +208,8 @@ class Account:
         lines = self.result()
         if self.update.rule == "newton":
             yield say("Solve for {} by Newton's method:", self.subject)
+        elif self.update.rule == "likelihood":
+            yield say("Repeat the E-step, and take a Newton step in {} along the slope", self.subject)
         elif self.update.value is None:
             yield say("Solve for {}:", self.subject)
         yield display(*lines)

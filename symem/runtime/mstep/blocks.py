@@ -13,6 +13,7 @@ from ..passes.runner import Given, Runner
 from ..program import Block, Outline
 from ..schema import Array, Arrays
 from .ascent import Ascent, bounded_step
+from .likelihood import likelihood_step
 from .newton import Newton, Point
 from .systems import System
 
@@ -65,7 +66,9 @@ class MStep:
 
     def _update(self, blocks: Sequence[Block]) -> None:
         for block in blocks:
-            {"formula": self._formula, "linear": self._linear, "newton": self._newton}[block.rule](block)
+            {"formula": self._formula, "linear": self._linear, "newton": self._newton, "likelihood": self._likelihood}[
+                block.rule
+            ](block)
 
     def _results(self, block: Block, shifted: bool = True) -> tuple[Array, ...]:
         if block.late:
@@ -124,6 +127,18 @@ class MStep:
         self.theta |= system.unpacked(vector)
         if self._far or ascent.whitened:
             self._statistics = None
+
+    def _likelihood(self, block: Block) -> None:
+        def results(name: str, theta: Arrays) -> tuple[Array, ...]:
+            theta = self._blocks.stacked(self._blocks.unstacked(theta))
+            return self._runner.run(name, as_params(theta), len(theta[block.unknowns[0].name]))[1]
+
+        def score(theta: Arrays) -> list[Array]:
+            slopes = dict(zip(self._blocks.outline.estimated, results("score", theta), strict=True))
+            return [slopes[unknown.name] for unknown in block.unknowns]
+
+        system, limit = self._blocks.systems[block.name], self._runner.batch_limit
+        self.theta |= likelihood_step(system, self.theta, lambda theta: results("loglik", theta)[0], score, limit)
 
     def _newton(self, block: Block) -> None:
         system = self._blocks.systems[block.name]

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..schema import Array
 from .chains import Chain, forward_backward, viterbi
+from .constrained import constrained_chain
 from .gaussian import gaussian_chain, gaussian_posterior, invert_covariance
 from .quadrature import Method, Rule, adaptive_nodes
 from .tails import log_tail
@@ -107,6 +109,15 @@ def gaussian_chain_blocks(
     shift[..., :-1] += members.shift[..., :size, 1:]
     mean, covariance, cross, volume = smoother(precision, members.precision[..., :size, size:, :], shift)
     return volume, *members.vectors(mean, count), *members.matrices(covariance, count), *members.matrices(cross, count)
+
+
+def constrained_chain_blocks(
+    arrays: Sequence[Array], states: int, in_order: int, each: int, *ranks: int
+) -> tuple[Array, ...]:
+    """The same, where all but the first `states` latents are Lagrange multipliers. See `constrained_chain`."""
+    size = sum(math.prod(_own_shape(shift, rank)) for shift, rank in zip(arrays[:states], ranks, strict=False))
+    smoother = partial(constrained_chain, states=size, in_order=bool(in_order))
+    return gaussian_chain_blocks(arrays, each, *ranks, smoother=smoother)
 
 
 def _joint_chain(arrays: Sequence[Array], count: int, varies: int) -> tuple[Array, Array, tuple[int, ...]]:

@@ -97,6 +97,7 @@ class Quadratic:
         self.now = [Slot(latent, False, tuple(fresh(axis.dim) for axis in latent.axes)) for latent in latents]
         self.before = [Slot(slot.latent, True, slot.twins) for slot in self.now] if bucket.sequential else []
         self._slots = self.before + self.now
+        self._missing = [slot for slot in self.now if slot.latent.var.role not in ("latent", "multiplier")]
         self._values = _information(bucket, self._slots)
         # Where no row has a precision of its own, one covariance serves them all.
         self._each = bucket.sequential or any(
@@ -162,7 +163,8 @@ class Quadratic:
         blocks = {key: self.information[key] for key in pairs_of(*sides)}
         whole = self._whole(name, blocks, notation)
         for key, ref in blocks.items():
-            self._given[ref] = self._slots.index(key[0]) <= self._slots.index(key[-1])
+            is_upper = self._slots.index(key[0]) <= self._slots.index(key[-1])
+            self._given[ref] = is_upper and not (self.in_blocks and self.bucket.sequential and self._values[key] == 0)
         if self.in_blocks:
             parts = (total(self._placed(key) * ref, *sum(_axes(key), ())) for key, ref in blocks.items())
             self._joining.append(Definition(whole.ref, Add(*parts)))
@@ -174,7 +176,7 @@ class Quadratic:
         for key, ref in blocks.items():
             if self.in_blocks:
                 self._parting.append(Definition(ref, total(self._placed(key) * whole.ref, *sum(whole.axes, ()))))
-            if any(slot.latent.var.role != "latent" for slot in self.now):
+            if self._missing or any(slot.latent.is_multiplier for slot in key):
                 continue
             if len(key) == 1:
                 self.notation[ref] = replace(self.notation[ref], mean_of=key[0].latent.own)
@@ -192,10 +194,10 @@ class Quadratic:
         """The entry (a, b) of the inverse, from that of the matrix."""
         return Inverse(Matrix.over(matrix, *self.a, *self.b), *self.a, *self.b) if self.a else 1 / matrix
 
-    def log_volume(self, covariance: Expr) -> Expr:
+    def log_volume(self, covariance: Expr, log_det: type[LogDet] = LogDet) -> Expr:
         """½ log |2πV|, from the entry (a, b) of V."""
         scaled = 2 * pi * covariance
-        return (LogDet(Matrix.over(scaled, *self.a, *self.b)) if self.a else log(scaled)) / 2
+        return (log_det(Matrix.over(scaled, *self.a, *self.b)) if self.a else log(scaled)) / 2
 
     def coefficients(self, sentence: Sentence) -> list[Step]:
         """The steps that define what has been `given`."""
@@ -207,11 +209,11 @@ class Quadratic:
         return [
             Step(sentence, tuple(shown)),
             Step(None, (*mirrored, *self._joining), silent=True),
-            *[Step(missing)] * any(slot.latent.var.role != "latent" for slot in self.now),
+            *[Step(missing)] * bool(self._missing),
         ]
 
     def elimination(
-        self, method: str, routine: str, steps: Iterable[Step], volume: Expr, **details: Any
+        self, method: str, routine: str, steps: Iterable[Step], volume: Expr, *options: int, **details: Any
     ) -> Elimination:
         """The stage in which some steps find the whole moments, and a routine finds the same faster."""
         bucket, filled = self.bucket, self._filled()
@@ -222,7 +224,7 @@ class Quadratic:
             routine,
             (self.volume, *moments),
             tuple(self.information.values()),
-            (int(self._each), *(len(slot.twins) for slot in self.now)),
+            (*options, int(self._each), *(len(slot.twins) for slot in self.now)),
             (*steps, parting, bucket.left_over(Definition(self.volume, volume))),
             tuple(Definition(ref, self._values[key]) for key, ref in self.information.items()),
         )
@@ -246,7 +248,7 @@ class Quadratic:
     def _filled(self) -> tuple[Definition, ...]:
         """The moments of each observed vector, from those of its missing cells."""
         equations = []
-        for slot in (slot for slot in self.now if slot.latent.var.role != "latent"):
+        for slot in self._missing:
             var, axes = slot.latent.var, slot.latent.axes
             mean, spread = self.means[(slot,)], self.covariances[slot, slot]
             cell = slot.latent.own
