@@ -31,7 +31,7 @@ def is_constraint(draw: Draw, branch: Branch) -> bool:
 
 def refuse_moving_deltas(draws: Sequence[Draw], in_chain: bool, source: Source) -> None:
     """Only a constraint in a chain can follow a parameter or a continuous latent."""
-    for draw, branch in ((draw, branch) for draw in draws for branch in draw.branches if branch.name == "Delta"):
+    for draw, branch in ((one, case) for one in draws for case in one.branches if case.name == "Delta"):
         value = S(branch.arguments[0].value)
         moving = continuous_latents(value) or [var for var in variables(value) if var.role == "param"]
         if moving and is_linear_in_latents(value, draw.var) and not (in_chain and is_constraint(draw, branch)):
