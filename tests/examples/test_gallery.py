@@ -13,6 +13,7 @@ from symem.cli import main
 # The log-likelihood at the optimum, and the independent program or formula that reaches it.
 REFERENCES = {
     "abo": (-511.571470, "VGAM 1.1-7, vglm(family = ABO), less the multinomial coefficient"),
+    "bradley_terry": (-248.097917, "R's glm, as a logistic regression on the logs of the skills"),
     "crossed_reml": (-165.430294, "lme4 1.1-31, lmer(diameter ~ (1 | plate) + (1 | sample))"),
     "dawid_skene": (-317.256837, "poLCA 1.6.0.1 with two classes, on the wide table"),
     "factor_analysis": (-3706.540533, "R 4.2.2, factanal(x, 3), converted from its discrepancy"),
@@ -26,6 +27,7 @@ REFERENCES = {
     "missing_cells": (-2326.697383, "norm 1.0-11.1, the density of the observed cells at em.norm's estimates"),
     "mixed_model": (-875.969672, "lme4 1.1-31, lmer(reaction ~ days + (days | subject), REML = FALSE)"),
     "multistate": (-1986.999223, "msm 1.7, msm(qmatrix, ematrix, initprobs = c(1, 0, 0, 0))"),
+    "nmf": (-287.841474, "R's nlminb on the Poisson likelihood, in the logs of both factors"),
     "old_faithful": (-1034.001750, "mclust 6.0.0, Mclust(G = 2, modelNames = 'V')"),
     "ordinal": (-80.931295, "ordinal 2022.11-16, clmm(link = 'probit', nAGQ = 25)"),
     "poisson_mixture": (-1989.945860, "SQUAREM 2021.1 on a separately written EM map"),
@@ -35,6 +37,7 @@ REFERENCES = {
     "survival": (-108.524050, "survival 3.5-3, survreg(dist = 'exponential')"),
     "three_coins": (6 * math.log(0.6) + 4 * math.log(0.4), "one Bernoulli, with 6 heads in 10"),
     "tobit": (-705.576223, "AER 1.2-10, tobit"),
+    "tomography": (-446.237842, "R's glm, with a Poisson family and the identity link"),
     "user_density": (-5102.336449, "mixtools 2.0.0, expRMM_EM on height^2 / 2, plus the Jacobian"),
     "zero_inflated": (-3351.652020, "pscl 1.5.5, zeroinfl(children ~ 1)"),
 }

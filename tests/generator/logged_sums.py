@@ -6,7 +6,7 @@ LAWS = {
     "additive hazard": "Exponential({effect}({a} + {b} * exp(t[i])))",
     "additive mean": "NegativeBinomial({a} + {b} * t[i]^2 + 0.5, 4)",
     "contest": "Binomial(8, {a} / ({a} + {b} * t[i]^2 + exp(t[i])))",
-    "ties": "Categorical([{a}, exp(t[i]), {b} * sqrt({a} * exp(t[i]))] / ({a} + exp(t[i]) + {b} * sqrt({a} * exp(t[i]))))",
+    "ties": "Categorical([{a}, t[i]^2, {b} * sqrt({a} * t[i]^2)] / ({a} + t[i]^2 + {b} * sqrt({a} * t[i]^2)))",
     "two sources": "Binomial(8, {p} * logistic(2 * t[i]) + (1 - {p}) * {q})",
 }
 
