@@ -24,6 +24,7 @@ from .checks import Fault, faults_of_data, faults_of_parameters
 from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
 from .meetings import meetings
+from .odds import without_logs
 from .passes import Output, PassBuilder, PassPlan
 from .stability import finite_slope
 from .statistics import Statistics
@@ -106,7 +107,7 @@ class Schedule:
     def _builder(self, name: str, given: bool = False) -> PassBuilder:
         derivation = self.derivation
         moves = derivation.acceleration.solve.definitions if derivation.acceleration else {}
-        return PassBuilder(name, self._names, {} if given else derivation.definitions | moves, derivation.families)
+        return PassBuilder(name, self._names, {} if given else without_logs(derivation) | moves, derivation.families)
 
     def _with_loglik(self, name: str) -> PassBuilder:
         builder, evidence = self._builder(name), self.derivation.evidence

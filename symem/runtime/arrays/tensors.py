@@ -189,7 +189,9 @@ def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: A
     lead = values.shape[: values.ndim - offsets.ndim]
     size, count = math.prod(shape[n] for n in indexing.flat), math.prod(lead)
     weights = np.broadcast_to(values, (*lead, *offsets.shape)).reshape(count, offsets.size)
-    if offsets.size >= 1024:
+    if count == 1:
+        sums = np.bincount(offsets.ravel(), weights[0], size)
+    elif offsets.size >= 1024:
         sums = np.stack([np.bincount(offsets.ravel(), row, size) for row in weights])
     else:
         sums = np.bincount((size * np.arange(count)[:, None] + offsets.ravel()).ravel(), weights.ravel(), count * size)

@@ -39,8 +39,12 @@ def rows_by_length(data: Dataset, rows: int) -> Iterator[Array]:
         else:
             merged.append(([members], own))
     items = rows * np.prod(list(usual_lengths(data).values()))
+    # Rows of one level read the same entries of a large table, so together they find them in the cache.
+    factors = [v for v in schema.having("input", "observed") if v.dims == (schema.rows,) and v.name in data.arrays]
+    keys = [data.arrays[v.name] for v in factors if v.of and v.of not in schema.lists]
     for parts, width in merged:
-        members = np.sort(np.concatenate(parts))
+        members = np.concatenate(parts)
+        members = members[np.lexsort([members, *(levels[members] for levels in keys)])]
         yield from np.array_split(members, min(len(members), -(-len(members) * width.prod() // items)))
 
 

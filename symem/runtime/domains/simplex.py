@@ -74,7 +74,7 @@ class Simplex(Domain):
         return value + strength / 2 * (self.project(rng.uniform(0.1, 0.9, value.shape)) - value)
 
     def project(self, value: Array) -> Array:
-        value = np.maximum(value, 0)
+        value = value if value.min(initial=0) >= 0 else np.maximum(value, 0)  # a large table is slow to copy
         return value / _row_sums(value)
 
     def directions(self, value: Array, moving: Array) -> tuple[Array, Array]:
