@@ -30,6 +30,8 @@ _PURPOSES = {
     "loglik": "The log-likelihood, and the objective, which adds the log prior.",
     "evidence": "Each unit's own log-likelihood.",
     "posterior": "The arrays of the E-step, for a pass that is made again within an M-step.",
+    "moved_sweep": "The pass of an iteration, in which the posterior is moved uphill before the sums are taken.",
+    "moved_posterior": "The arrays of the E-step, after that move.",
     "seed": "Those arrays, from a start's guess at each latent.",
     "statistics": "The sums that the updates need, from a given posterior.",
     "score": "The gradient of the objective, with which Newton's method finishes a climb and certifies a maximum.",
@@ -51,9 +53,9 @@ _AIDS = {"along": "The Jacobian of {}, times some directions.", "barrier": "The 
 _PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}
 # Where a name in the written functions and tables is looked for first.
 _HOMES = (
-    *dict.fromkeys(value.__module__ for value in NAMESPACE.values() if callable(value)),
     Program.__module__,
     Fix.__module__,
+    *dict.fromkeys(value.__module__ for value in NAMESPACE.values() if callable(value)),
 )
 
 _TEMPLATE = '''{docstring}

@@ -112,6 +112,9 @@ def _given(model: CheckedModel, saved: Mapping[str, tuple[Array, Arrays]]) -> tu
         proper = (replace(b, log_density=-(draw.target**2)) if b.name == "Flat" else b for b in draw.branches)
         return replace(draw, branches=tuple(proper)) if draw.var in stand_ins else draw
 
-    declared = schema.variables | {name: Variable(name, var.role, var.dims, "real") for name, var in added.items()}
+    declared = schema.variables | {
+        name: Variable(name, var.role, var.dims, "real", value=arrays[name].tolist() if var.role == "const" else None)
+        for name, var in added.items()
+    }
     changes = {"variables": model.variables | added, "draws": tuple(map(rewritten, model.draws)), "cache": {}}
     return replace(model, schema=replace(schema, variables=declared), **changes), arrays

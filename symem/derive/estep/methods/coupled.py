@@ -126,10 +126,9 @@ class Stacked:
     def _entries(self, block: Block) -> tuple[Expr, ...]:
         return self._at(block.a.own, block, 0), self._at(block.b.own, block, 1)
 
-    def _placed(self, block: Block) -> Expr:
-        """1 where an entry of a block is the entry (a, b) of the whole, and 0 elsewhere."""
-        first, second = self._at(self._places[block.a], block, 0), self._at(self._places[block.b], block, 1)
-        return first * self._at_b(second)
+    def _column(self, block: Block) -> Ref:
+        """1 where an entry of a block's second latent is the entry b of the whole, and 0 elsewhere."""
+        return self._at_b(self._at(self._places[block.b], block, 1))
 
     def _joining(self) -> Iterator[Definition]:
         coupling, a, b = self._coupling, self._a, self._b
@@ -138,17 +137,25 @@ class Stacked:
             yield Definition(place, Same(a, self._offsets[latent] + position))
         shifts = (total(self._places[u] * shift, *_indices(u)) for u, shift in coupling.shifts.items())
         yield Definition(self.shift, Add(*shifts))
-        parts = []
+        parts, given = [], coupling.bucket.given
         for block, ref in coupling.precisions.items():
-            part = total(self._placed(block) * ref, *ref.positions[len(coupling.bucket.given) :])
+            rest = ref.positions[len(given) + len(block.a.axes) :]
+            rows = array(f"rows_{ref.var.name}", *given, a, *rest)
+            yield Definition(rows, total(self._at(self._places[block.a], block, 0) * ref, *block.a.axes))
+            part = total(rows * self._column(block), *rest)
             parts += [part] if block.kind == "own" and block.a is block.b else [part, part.xreplace({a: b, b: a})]
         yield Definition(self.precision, Add(*parts))
 
     def _parting(self) -> Iterator[Definition]:
-        for latent, mean in self._coupling.means.items():
+        coupling, rows = self._coupling, {}
+        for latent, mean in coupling.means.items():
+            rows[latent] = array(
+                f"rows_covariance_{latent.var.name}", *coupling.bucket.given, self._b, *_indices(latent)
+            )
             yield Definition(mean, total(self._places[latent] * self.mean, self._a))
-        for block, covariance in self._coupling.covariances.items():
-            yield Definition(covariance, total(self._placed(block) * self.covariance, self._a, self._b))
+            yield Definition(rows[latent], total(self._places[latent] * self.covariance, self._a))
+        for block, covariance in coupling.covariances.items():
+            yield Definition(covariance, total(self._at(rows[block.a], block, 0) * self._column(block), self._b))
 
     def _log_volume(self) -> Expr:
         """½ log |2πV|. Where there are several units, each takes its own block of V, or if only the sum is of use, an
