@@ -4,6 +4,7 @@ Beside the model's own arrays, its expressions use `Var`s of these roles:
 
 - `posterior`: an array that the E-step defines. Its axes are the states that it is conditional on, any further plates,
   its own axes, and last the plate of rows or groups.
+- `carried`: such an array as the last E-step left it, where the objective is a bound and q is improved step by step.
 - `weight`: the frequency weight of the unit that a row or group lies in. It is 1 unless the data has weights.
 - `seen`: 1 where a cell of the variable with that name is filled. `label`: the known value of that latent.
 - `digits`: for a discrete latent whose entries are enumerated together, `digits[state, j]` is entry j in that state.
@@ -29,6 +30,7 @@ class Gaps:
 
     missing: frozenset[str] = frozenset()  # observed variables with an empty cell
     labelled: frozenset[str] = frozenset()  # discrete latents that are known in some rows
+    sizes: tuple[tuple[str, int], ...] = ()  # of some dims, where `estep.width.deciding_sizes` says that they matter
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,11 @@ class Derivation:
         """What `evidence` is: the `exact` log-likelihood, that by `quadrature`, or with `elbo` a lower bound on it."""
         kinds = {stage.approximation for stage in self.stages} - {""}
         return "exact" if not kinds else "quadrature" if kinds == {"quadrature"} else "elbo"
+
+    @property
+    def carried(self) -> tuple[Ref, ...]:
+        """The arrays that hold q from one iteration to the next."""
+        return tuple(ref for stage in self.stages for ref in stage.carried)
 
     @property
     def updates(self) -> dict[str, Update]:

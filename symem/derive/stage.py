@@ -15,6 +15,13 @@ from sympy import Expr, S
 from ..algebra.nodes import Index, Ref, Var
 from ..model.checked import Draw
 
+MEAN_FIELD = "mean field"  # the `approximation` of a stage that updates one factor of q
+
+
+def carried(ref: Ref) -> Ref:
+    """An array of the E-step, as the last E-step left it."""
+    return Var(ref.var.name, "carried", ref.var.dims, ref.var.domain).at(*ref.positions)
+
 
 @dataclass(frozen=True)
 class Densities:
@@ -36,6 +43,10 @@ class Definition:
     target: Ref
     value: Expr
     densities: Densities | None = field(default=None, compare=False, repr=False)
+
+    def at(self, *positions: Expr) -> Expr:
+        """The value at some positions."""
+        return S(self.value).xreplace(dict(zip(self.target.positions, positions, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -131,6 +142,7 @@ class Stage:
     coupled: bool = False  # its latents lie on several plates, or tie the members of one together
     family: str = ""  # of the posterior, where it has a name
     approximation: str = ""  # how the integral is taken, unless it is exact
+    carried: tuple[Ref, ...] = ()  # its arrays that the next E-step reads, as `carried(array)`, before it finds them
     summary: Sentence | None = None  # what the algorithm says before the equations, or in place of recursions
     sizes: Mapping[str, Expr] = field(default_factory=dict)  # of the dims that only its equations have
 
@@ -153,6 +165,12 @@ class Stage:
             else:
                 found |= {one.target.var: one for one in step.equations}
         return found
+
+    @property
+    def arrays(self) -> list[Ref]:
+        """Those that the fast fitter can compute."""
+        items = self.definitions.items()
+        return [next(r for r in i.results if r.var == v) if isinstance(i, Solve) else i.target for v, i in items]
 
     def substituted(self, old: Expr, new: Expr) -> Stage:
         """With one expression for another, in the steps outside any `Solve`."""

@@ -26,6 +26,7 @@ class Potential:
     expr: Expr
     states: frozenset[Index]
     origin: Draw | Ref  # a statement, or the message of an earlier stage
+    position: Expr | None = None  # the member of the bucket's plate that it belongs to, if a detour leads there
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Bucket:
     plates: Plates
     owners: Mapping[Index, Latent]  # of every index of states
     unit: Place = ()  # of latents that tie several members together: the least plate that holds them all
+    averaged: bool = False  # the potentials are means over the other latents, so what is found is a factor of q
 
     @property
     def is_coupled(self) -> bool:
@@ -70,10 +72,11 @@ class Bucket:
 
     def gathered(self, value: Callable[[Potential], Expr]) -> Expr:
         """The sum of a value over the potentials of one member of the place."""
-        by_place: dict[Place, list[Expr]] = {}
+        by_place: dict[tuple[Place, Expr | None], list[Expr]] = {}
         for potential in self.potentials:
-            by_place.setdefault(potential.place, []).append(value(potential))
-        return Add(*(self.plates.summed_up(Add(*values), place, self.place) for place, values in by_place.items()))
+            by_place.setdefault((potential.place, potential.position), []).append(value(potential))
+        sums = (self.plates.summed_up(Add(*values), place, self.place, at) for (place, at), values in by_place.items())
+        return Add(*sums)
 
     def densities(self, potentials: Iterable[Potential] | None = None) -> Densities:
         """The statements and messages that its potentials, or some of them, come from."""
@@ -87,7 +90,7 @@ class Bucket:
     def bayes_rule(self) -> list[Step]:
         """The posterior in named densities, if whole statements are all that holds the latents."""
         whole = not self.densities().messages and all(latent.var.role == "latent" for latent in self.latents)
-        return [Step(Sentence("By Bayes' rule,"), formula=self.densities())] * whole
+        return [Step(Sentence("By Bayes' rule,"), formula=self.densities())] * (whole and not self.averaged)
 
     def left_over(self, *equations: Definition) -> Step:
         """The step that defines the message of an integral, or a part of it."""
@@ -122,6 +125,8 @@ class Elimination:
     moments: Mapping[Var, tuple[Expr, Expr]] = field(default_factory=dict)  # each latent's mean and variance
     # Where it is the whole E-step: a faster one, as `methods.expansion.expansion` finds it.
     accelerate: Callable[[Sequence[Potential], Sequence[Var], Collection[Var]], Acceleration | None] | None = None
+    # Where detours reach its states: the probability of those among some states, at a place, and which they are.
+    chance: Callable[[frozenset[Index], Place], tuple[Expr, tuple[Index, ...]]] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ Latents are eliminated from the innermost plate outwards. In each place the cont
 of the rest; then a row's discrete ones, clique by clique; then those along a chain. Each bucket goes to the first
 of `METHODS` that does not decline it. Normal latents that are linked across plates go together, as one coupled bucket.
 A method may instead revise the `Choices`, as quadrature does, and the plan then begins again.
+
+Only where that fails, or needs quadrature in too many dimensions, do the same methods find the factors of a bound.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
@@ -17,7 +19,9 @@ from sympy import Expr, S
 
 from ...algebra.nodes import Ref, free_indices, variables
 from ...model.checked import CheckedModel, Draw
+from ...runtime.errors import ModelError
 from ...runtime.passes.extents import MOST_JOINT_STATES, too_many_states
+from ...syntax.source import Span
 from ..derivation import Gaps, Stack
 from ..groups import connected
 from ..joint.latents import Choices, Latent, Replan
@@ -25,6 +29,7 @@ from ..joint.log_joint import Joint
 from ..plates import Place, Plates
 from .buckets import Bucket, Declined, Elimination, Method, Potential
 from .cliques import next_to_sum
+from .mean_field.sweep import mean_field
 from .methods.conjugate import conjugate
 from .methods.coupled import coupled_gaussian
 from .methods.cut_normal import cut_normal
@@ -35,9 +40,11 @@ from .methods.kalman import kalman
 from .methods.quadratic import is_quadratic
 from .methods.quadrature import quadrature, use_nodes
 from .methods.truncation import truncation
+from .width import is_too_wide
 
 METHODS: tuple[Method, ...] = (coupled_gaussian, enumeration, forward_backward, gaussian, kalman, conjugate, quadrature)
 CUT_METHODS: tuple[Method, ...] = (cut_normal, quadrature)  # those that keep to the interval of a cut latent
+FACTOR_METHODS: tuple[Method, ...] = (coupled_gaussian, enumeration, forward_backward, gaussian, kalman, conjugate)
 
 Answer = TypeVar("Answer")
 
@@ -48,19 +55,52 @@ class Planner:
     def __init__(self, model: CheckedModel, gaps: Gaps, stacks: tuple[Stack, ...] = ()) -> None:
         self._model, self._gaps, self._stacks = model, gaps, stacks
         self.plates, self._choices = Plates(model), Choices()
+        self._is_bound: bool | None = None  # the first plan decides, whatever is asked of it
 
     def plan(self, ask: Callable[[Plan], Answer]) -> Answer:
         """What `ask` makes of the first plan that it does not revise. Raises `ModelError` where there is none."""
         while True:
             with suppress(Replan):
+                return ask(self._first_plan() if self._is_bound is None else self._plan(self._is_bound))
+
+    def _plan(self, is_bound: bool) -> Plan:
+        while True:
+            with suppress(Replan):
                 joint = Joint(self._model, self.plates, self._gaps, self._stacks, self._choices)
-                return ask(Plan(joint, self._choices))
+                return Plan(joint, self._choices, is_bound)
+
+    def _first_plan(self) -> Plan:
+        exact: Plan | NoPlan
+        try:
+            exact = self._plan(is_bound=False)
+            if not is_too_wide(exact.joint, [step.stage for step in exact.steps]):
+                self._is_bound = False
+                return exact
+        except NoPlan as refusal:
+            exact = refusal
+        choices, self._choices, self._is_bound = self._choices, Choices(), True
+        try:
+            return self._plan(is_bound=True)
+        except NoPlan as refusal:
+            self._choices, self._is_bound = choices, False
+            if isinstance(exact, Plan):  # it is refused once the data are bound, with their sizes
+                return exact
+            message = f"there is no exact E-step: {exact.cause}. Nor is there a variational one: {refusal.cause}"
+            raise self._model.source.error(message, *exact.spans) from None
+
+
+class NoPlan(ModelError):
+    """Why some latents cannot be eliminated, and the statements to blame."""
+
+    def __init__(self, cause: str, spans: Sequence[Span] = ()) -> None:
+        super().__init__(f"there is no exact E-step: {cause}")
+        self.cause, self.spans = cause, spans
 
 
 class Plan:
     """One try at eliminating every latent: its `steps`, and the `potentials` that are left, which hold no latent."""
 
-    def __init__(self, joint: Joint, choices: Choices) -> None:
+    def __init__(self, joint: Joint, choices: Choices, is_bound: bool = False) -> None:
         self.joint, self._choices = joint, choices
         self.steps: list[Elimination] = []
         self.potentials = [
@@ -77,10 +117,21 @@ class Plan:
         self._owners = {key: latent for latent in self._left for key in latent.states or latent.unknowns}
         for latent in self._left:
             self._check_support(latent)
-        self._place_parents_of_unread()
-        while self._left:
-            self._eliminate(self._next_bucket())
+        if is_bound:
+            self._factorise()
+        else:
+            self._place_parents_of_unread()
+            while self._left:
+                self._eliminate(self._next_bucket())
         self.steps += map(truncation, joint.truncations)
+
+    def _factorise(self) -> None:
+        for latent in (latent for latent in self.joint.latents if latent.intervals and not latent.unread):
+            raise NoPlan(f"'{latent.var.name}' is cut, censored or truncated")
+        sweep = mean_field(self.joint, FACTOR_METHODS)
+        if isinstance(sweep, Declined):
+            raise NoPlan(sweep.reason)
+        self.steps, self.potentials = sweep.steps, sweep.potentials
 
     def _place_parents_of_unread(self) -> None:
         """The moments of a latent in an interval are not linear in its arguments, so these go on nodes."""
@@ -216,7 +267,7 @@ class Plan:
         draws = [latent.draw for latent in (*bucket.latents, *others)]
         draws += [potential.origin for potential in bucket.potentials if isinstance(potential.origin, Draw)]
         spans = sorted({draw.span for draw in draws}, key=lambda span: span.start)
-        raise self.joint.model.source.error(f"there is no exact E-step: {cause}", *spans)
+        raise NoPlan(cause, spans)
 
 
 def _factors(*positions: Expr) -> list[str]:
