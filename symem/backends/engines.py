@@ -7,6 +7,7 @@ from functools import partial
 from threading import Lock
 
 from ..derive import Gaps, derive
+from ..derive.estep.width import deciding_sizes
 from ..lower.schedule import Schedule
 from ..lower.steps import Routine
 from ..model.checked import CheckedModel
@@ -19,6 +20,7 @@ from ..runtime.program import Program
 from ..runtime.schema import Array, Fix
 from ..runtime.solvers import primitives
 from ..runtime.solvers.quadrature import Rule
+from ..runtime.variational.engine import engine_of
 from .numpy_code import Compiled, numpy_routine
 from .programs import program_of
 from .threads import threaded
@@ -51,13 +53,13 @@ def build_engine(
         if len(programs) == _KEPT_PROGRAMS:
             programs.clear()
         programs[shape] = _native_program(schedule, sizes) if backend == "native" else program_of(schedule)
-    return Engine(programs[shape], data, fixes, nodes, threaded(threads, bool(schedule.outline.coupled)), backend)
+    return engine_of(programs[shape], data, fixes, nodes, threaded(threads, bool(schedule.outline.coupled)), backend)
 
 
 def gaps_of(data: Dataset) -> Gaps:
-    """Which variables have missing cells, and which latents have labels."""
+    """Which variables have missing cells, which latents have labels, and the sizes that choose the E-step."""
     labelled = {name for name in data.seen if data.schema.variables[name].role == "latent"}
-    return Gaps(frozenset(data.seen.keys() - labelled), frozenset(labelled))
+    return Gaps(frozenset(data.seen.keys() - labelled), frozenset(labelled), deciding_sizes(data.schema, data.sizes))
 
 
 def _chosen(backend: str, schedule: Schedule, data: Dataset, sizes: dict[str, int]) -> str:

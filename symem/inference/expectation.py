@@ -105,7 +105,10 @@ def expected_values(
         rules = [one for one in rules[:-1] if one >= rule] + rules[-1:]
 
     def under(rule: Rule) -> list[Array]:
-        return [value[0] for value in Runner(program, data, rule).run("expected", as_params(theta), 1)[0].values()]
+        return [
+            value[0]
+            for value in Runner(program, data, rule).run("expected", as_params(engine.settled(theta)), 1)[0].values()
+        ]
 
     values = under(rules[0])
     for finer in rules[1:]:

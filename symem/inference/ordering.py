@@ -170,7 +170,21 @@ class _Labeller:
 
     def _permute(self, components: Components, order: Array, kept: Collection[str]) -> bool:
         in_order = bool((np.diff(order) > 0).all())
-        return in_order or self._apply(permutations(self.model, self.layout, components, order), kept)
+        moves = permutations(self.model, self.layout, components, order)
+        dim = components.latents[0].of if components.latents else self._dim_of(components)
+        return in_order or self._apply((partial(self._with_q, move, str(dim), order) for move in moves), kept)
+
+    def _dim_of(self, components: Components) -> str:
+        name, axis = next(iter(components.axes))
+        return self.layout.dims[name][axis]
+
+    def _with_q(self, move: Move, dim: str, order: Array, theta: Arrays) -> Arrays:
+        """A move of the parameters, with any q that theta holds in the same new order."""
+        moved = theta | move(theta)
+        for array in (array for array in self.engine.outline.carried if array.key in theta):
+            for axis in (n for n, own in enumerate(array.dims, 1) if own == dim):
+                moved[array.key] = moved[array.key].take(order, axis)
+        return moved
 
     def _apply(self, moves: Iterable[Move], kept: Collection[str]) -> bool:
         """Make the first of the moves that is a symmetry, and say whether there was one."""
@@ -196,7 +210,9 @@ class _Labeller:
             return False
         estimate = self.estimate
         try:
-            self.layout.check_init({name: v[0] for name, v in trial.items() if (v != estimate[name]).any()})
+            self.layout.check_init(
+                {name: trial[name][0] for name in self.layout.shapes if (trial[name] != estimate[name]).any()}
+            )
         except OptionError:
             return False
         return True

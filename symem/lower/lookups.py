@@ -5,7 +5,7 @@ from sympy import Expr
 from ..algebra.nodes import Index, Ref, Total, free_indices, fresh, has_role, map_arguments, parts_of
 
 # The roles of arrays that differ from tile to tile.
-TILED = ("observed", "input", "posterior", "weight", "seen", "label", "first", "seed", "row")
+TILED = ("observed", "input", "posterior", "carried", "weight", "seen", "label", "first", "seed", "row")
 TABLES = ("param", "shift")
 
 Lookups = dict[tuple[Expr, str], Index]  # for a position on an axis of some dim, the table's index

@@ -15,9 +15,9 @@ from ..derive.derivation import Derivation, Probe
 from ..derive.joint.support_bounds import bounds_of, walled_priors
 from ..derive.mstep.systems import entry_of
 from ..derive.plates import array
-from ..derive.stage import Definition, Solve, Stage
+from ..derive.stage import Definition, Solve, Stage, carried
 from ..model.fixes import places_of
-from ..runtime.program import Nudge, Outline
+from ..runtime.program import Carried, Nudge, Outline
 from ..runtime.schema import Fix
 from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
@@ -25,7 +25,7 @@ from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
 from .meetings import meetings
 from .odds import without_logs
-from .passes import Output, PassBuilder, PassPlan
+from .passes import Output, PassBuilder, PassPlan, key_of
 from .stability import finite_slope
 from .statistics import Statistics
 from .steps import Step, written_by
@@ -67,6 +67,12 @@ class Schedule:
             )
         if quantities := [(S(each.value), each.axes) for each in derivation.model.derived.values()]:
             self.plans["derived"] = lambda: self._builder("derived").plan(quantities)
+        if derivation.carried:
+            self.plans["guessed_q"] = self._guessed_q
+            self.plans["held_q"] = lambda: self._with_q(self._builder("held_q", held=True)).plan()
+            self.plans["held_posterior"] = lambda: self._posterior(
+                "held_posterior", lambda r: Definition(r, r), held=True
+            )
         for item in self.updates.lowered:
             self.plans[item.block.name] = partial(self._update, item)
             if item.block.rule != "formula":
@@ -102,11 +108,18 @@ class Schedule:
             coefficients=derivation.acceleration and tuple(var.name for var in derivation.acceleration.coefficients),
             walls=tuple(Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._walls),
             meetings=meetings(derivation.model),
+            carried=tuple(
+                Carried(key_of(carried(ref).var), ref.var.dims, ref.var.domain == "probability")
+                for ref in derivation.carried
+            ),
         )
 
-    def _builder(self, name: str, given: bool = False) -> PassBuilder:
+    def _builder(self, name: str, given: bool = False, held: bool = False) -> PassBuilder:
+        """The E-step's arrays are inputs if `given`. With `held`, the probabilities of states are a start's guesses."""
         derivation = self.derivation
         moves = derivation.acceleration.solve.definitions if derivation.acceleration else {}
+        for stage in derivation.stages if held else ():
+            moves |= {ref.var: derivation.seeds[ref.var] for ref in (stage.posterior, stage.pairs) if ref is not None}
         return PassBuilder(name, self._names, {} if given else without_logs(derivation) | moves, derivation.families)
 
     def _with_loglik(self, name: str) -> PassBuilder:
@@ -117,7 +130,17 @@ class Schedule:
         counted = None if by_row else by_counts(weight * evidence.value, plate, self._names.plates)
         whole = counted or total(weight * builder.lowering.value(evidence.value), plate)
         builder.each(array("loglik", role="statistic"), whole, "add")
+        return self._with_q(builder)
+
+    def _with_q(self, builder: PassBuilder, defined: Callable[[Ref], Definition] | None = None) -> PassBuilder:
+        """It also gives the arrays that the next sweep is to read."""
+        for one in (defined(ref) if defined else Definition(ref, ref) for ref in self.derivation.carried):
+            is_joined = any(dim in self._names.plates for dim in one.target.var.dims)
+            builder.each(carried(one.target), one.value, "join" if is_joined else "same")
         return builder
+
+    def _guessed_q(self) -> PassPlan:
+        return self._with_q(self._builder("guessed_q"), lambda ref: self.derivation.seeds[ref.var]).plan()
 
     @property
     def _objective(self) -> list[Output]:
@@ -144,11 +167,11 @@ class Schedule:
         builder.each(self.derivation.evidence.target, self.derivation.evidence.value)
         return builder.plan()
 
-    def _posterior(self, name: str, defined: Callable[[Ref], Definition]) -> PassPlan:
+    def _posterior(self, name: str, defined: Callable[[Ref], Definition], held: bool = False) -> PassPlan:
         """Each array of the E-step that the M-step reads."""
         objectives = [update.objective for update in self.derivation.steps if update.objective is not None]
         read = frozenset().union(*map(variables, [self.derivation.q, *objectives]))
-        builder = self._builder(name)
+        builder = self._builder(name, held=held)
         for var, item in self.derivation.definitions.items():
             if var in read:
                 targets = item.results if isinstance(item, Solve) else (item.target,)

@@ -25,7 +25,7 @@ _BY_ROLE = {
     **dict.fromkeys(("const", "size", "level", "digits", "nudge"), Varies.NEVER),
     **dict.fromkeys(("param", "shift", "statistic", "direction", "spread"), Varies.THETA),
     **dict.fromkeys(("observed", "input", "weight", "seen", "label", "first", "row"), Varies.TILE),
-    **dict.fromkeys(("posterior", "seed", "hole"), Varies.BOTH),
+    **dict.fromkeys(("posterior", "carried", "seed", "hole"), Varies.BOTH),
 }
 
 

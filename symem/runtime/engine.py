@@ -56,6 +56,7 @@ class Engine:
         self.set_nodes, self.quadrature_error = None if isinstance(nodes, Rule) else nodes, 0.0
         self.runner = Runner(program, data, first_rule(self.outline, data, nodes), mapper, fused=backend == "native")
         self._blocks, self._mapper = Blocks(self.outline, self.layout), mapper
+        self.q: Arrays = {}  # where the objective is a bound, the fit's carried arrays, with S = 1
         if self.outline.supports:
             require_possible(data, self.outline.supports, self._pass("supports", self.layout.default(1))[0])
 
@@ -120,7 +121,8 @@ class Engine:
             arrays, count = as_params(part) | free, at.stop - at.start
             statistics, (objective, _) = self.runner.run(f"{prefix}sweep", arrays, count)
             given = Given(f"{prefix}posterior", arrays)
-            return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run()
+            q = {array.key: statistics[array.key] for array in self.outline.carried}
+            return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run() | q
 
         return self._in_batches(on_batch, theta)
 
@@ -128,6 +130,22 @@ class Engine:
         """The objective and the log-likelihood."""
         objective, loglik = self._pass("loglik", theta)[1]
         return objective, loglik
+
+    def glance(self, theta: Arrays) -> Array:
+        """The objective, or a value that is cheaper and is sound where that is."""
+        return self.evaluate(theta)[0]
+
+    def carrying(self) -> Engine:
+        """The same, with a layout that also has q where that is state. A search moves both."""
+        return self
+
+    def settled(self, theta: Arrays) -> Arrays:
+        """Theta with its q converged, where that is state."""
+        return theta
+
+    def started(self, theta: Arrays) -> Arrays:
+        """The same for S = 1, where no q near the best is known."""
+        return theta
 
     def for_seeding(self) -> tuple[Engine, bool]:
         """The engine whose `from_seeds` is to make the starts, and whether it has only a sample of the data."""
@@ -140,21 +158,23 @@ class Engine:
         `seeds` has, for each discrete latent, probabilities [S, state, *other axes, plate], and for each continuous
         one, values [S, *other axes, plate] inside its domain.
         """
-        schema, variables = self.data.schema, self.data.schema.variables
-        continuous = {name: seed for name, seed in seeds.items() if variables[name].of is None}
         # These passes are not fused, and on a kernel's long tiles their arrays would be large.
         runner = Runner(self.program, self.data, self.rule, self._mapper) if self.backend == "native" else self.runner
         runner.known = self.runner.known
 
         def on_batch(part: Arrays, at: slice) -> Arrays:
-            part = self._blocks.stacked(part)
-            # A guess at a continuous latent is given a little variance, or it could explain the data exactly.
-            spreads = {name: seed[at].reshape(len(seed[at]), -1).var(axis=1) / 10 for name, seed in continuous.items()}
-            cut = {f"seed:{name}": (schema.plate_of(variables[name]), seed[at]) for name, seed in seeds.items()}
-            given = Given("seed", as_params(spreads, "spread"), cut)
-            return MStep(runner, self._blocks, part, at.stop - at.start, given, None).run()
+            given = self._given_seeds({name: seed[at] for name, seed in seeds.items()})
+            return MStep(runner, self._blocks, self._blocks.stacked(part), at.stop - at.start, given, None).run()
 
         return self._in_batches(on_batch, theta)
+
+    def _given_seeds(self, seeds: Arrays) -> Given:
+        schema, variables = self.data.schema, self.data.schema.variables
+        continuous = {name: seed for name, seed in seeds.items() if variables[name].of is None}
+        # A guess at a continuous latent is given a little variance, or it could explain the data exactly.
+        spreads = {name: seed.reshape(len(seed), -1).var(axis=1) / 10 for name, seed in continuous.items()}
+        cut = {f"seed:{name}": (schema.plate_of(variables[name]), seed) for name, seed in seeds.items()}
+        return Given("seed", as_params(spreads, "spread"), cut)
 
     @cached_property
     def walls(self) -> list[tuple[str, Array, Array]]:

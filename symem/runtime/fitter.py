@@ -9,7 +9,6 @@ import numpy as np
 from .data.binding import bind_arrays
 from .data.dataset import Dataset
 from .derived import derived_values
-from .engine import Engine
 from .errors import DataError, OptionError
 from .posteriors import latent_posteriors
 from .program import Program
@@ -17,6 +16,7 @@ from .schema import Fix, Schema
 from .search.multistart import search
 from .search.options import SearchOptions
 from .search.outcome import result_dict
+from .variational.engine import engine_of
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Fitter:
         settings, labels = {**self.settings, **(settings or {})}, labels or {}
         dataset = bind_arrays(self.schema, {**data, **labels}, settings=settings, weights=weights, labelled=labels)
         program, bound = (self.general, self._with_masks(dataset)) if dataset.seen else (self.complete, dataset)
-        engine = Engine(program, bound, self.fixes, nodes)
+        engine = engine_of(program, bound, self.fixes, nodes)
         outcome = search(engine, options)
         result = result_dict(outcome, engine) | {"params": outcome.params, "trace": outcome.trace}
         if derived := derived_values(engine, {name: value[None] for name, value in outcome.params.items()}):

@@ -107,6 +107,15 @@ class Meeting:
 
 
 @dataclass(frozen=True)
+class Carried:
+    """An array of q that one sweep hands to the next. Every pass takes it, and `sweep` and `loglik` give it anew."""
+
+    key: str
+    dims: tuple[str, ...]
+    in_logs: bool  # it holds probabilities
+
+
+@dataclass(frozen=True)
 class Outline:
     """The plain data of a program."""
 
@@ -129,6 +138,7 @@ class Outline:
     coefficients: tuple[str, ...] | None
     walls: tuple[Fix, ...]  # the entries that each prior bounds. The pass "walls" gives their low and high values
     meetings: tuple[Meeting, ...]
+    carried: tuple[Carried, ...]
 
 
 @dataclass(frozen=True)

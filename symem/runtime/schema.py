@@ -166,6 +166,11 @@ class Schema:
 LOG_ZERO = -1e100
 
 
+def is_carried(name: str) -> bool:
+    """Whether a key of a theta is that of an array of q, and not a parameter's name."""
+    return name.startswith("carried:")
+
+
 def firsts_of(name: str) -> str:
     """The name of the implied input that is 1 where a list has a level for the first time in its row."""
     return f"#first in {name}"

@@ -9,6 +9,7 @@ from typing import Any
 from sympy import Add, Dummy, Expr, exp
 
 from ...algebra.nodes import Index, Ref, Var
+from ...algebra.products import Kronecker, contracted, products, summed
 from ...model.checked import Draw
 from ..joint.latents import Latent
 from ..plates import Place, Plates, array
@@ -76,7 +77,15 @@ class Bucket:
         for potential in self.potentials:
             by_place.setdefault((potential.place, potential.position), []).append(value(potential))
         sums = (self.plates.summed_up(Add(*values), place, self.place, at) for (place, at), values in by_place.items())
-        return Add(*sums)
+        return Add(*map(self._contracted, sums) if self.averaged else sums)
+
+    def _contracted(self, expr: Expr) -> Expr:
+        """Without the sums that a delta pins to one term, as it does the sum over a shared latent's own prior."""
+
+        def pins(part: Expr) -> bool:
+            return any(all(isinstance(side, Index) for side in delta.args) for delta in part.atoms(Kronecker))
+
+        return summed(map(contracted, products(expr, pins)))
 
     def densities(self, potentials: Iterable[Potential] | None = None) -> Densities:
         """The statements and messages that its potentials, or some of them, come from."""

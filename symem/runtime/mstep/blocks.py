@@ -11,7 +11,7 @@ from ..domains.registry import DOMAINS
 from ..parameters.layout import Layout
 from ..passes.runner import Given, Runner
 from ..program import Block, Outline
-from ..schema import Array, Arrays
+from ..schema import Array, Arrays, is_carried
 from .ascent import Ascent, bounded_step
 from .likelihood import likelihood_step
 from .newton import Newton, Point
@@ -47,7 +47,7 @@ class Blocks:
 
 def as_params(theta: Arrays, role: str = "param") -> Arrays:
     """Arrays under the names that generated code uses."""
-    return {f"{role}:{name}": value for name, value in theta.items()}
+    return {name if is_carried(name) else f"{role}:{name}": value for name, value in theta.items()}
 
 
 class MStep:

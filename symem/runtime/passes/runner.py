@@ -29,6 +29,8 @@ _KEPT_POSTERIOR_BYTES = 1 << 25
 # Once it has freed a block this large, glibc keeps smaller ones. Otherwise each pass gets its arrays as new pages.
 np.empty(24 << 20, np.uint8)
 
+ByMember = dict[str, tuple[str, Array]]  # arrays whose last axis is a plate, with that plate. Each tile takes its part
+
 
 @dataclass
 class Given:
@@ -36,7 +38,7 @@ class Given:
 
     name: str
     arrays: Arrays
-    by_member: dict[str, tuple[str, Array]] = field(default_factory=dict)  # arrays along a plate, to be cut with it
+    by_member: ByMember = field(default_factory=dict)
     kept: dict[int, Arrays] = field(default_factory=dict)
 
 
@@ -70,7 +72,13 @@ class Runner:
         self.batch_limit = max(1, _BATCH_NUMBERS // (width * (few or data).sizes[data.schema.rows] + entries))
 
     def run(
-        self, name: str, arrays: Arrays, count: int, given: Given | None = None, sizes: dict[str, int] | None = None
+        self,
+        name: str,
+        arrays: Arrays,
+        count: int,
+        given: Given | None = None,
+        sizes: dict[str, int] | None = None,
+        by_member: ByMember | None = None,
     ) -> tuple[Arrays, tuple[Array, ...]]:
         """What the tiles give, by name, and the results that the pass computes from it."""
         work, extra = self._pass(name), sizes or {}
@@ -78,9 +86,11 @@ class Runner:
         if work.collected:
             tiles = self._tiles_for(name, work, given)
             posterior = self._posterior(given, count) if given else None
+            along = self._along_plates(arrays) | (by_member or {})
 
             def on_tile(n: int) -> list[Array]:
-                return _on_tile(work, tiles[n], shared | posterior(n, tiles) if posterior else shared, extra)
+                own = shared | _cut(along, tiles[n]) if along else shared
+                return _on_tile(work, tiles[n], own | posterior(n, tiles) if posterior else own, extra)
 
             parts = self._map_reduce(on_tile, len(tiles), work.collected)
             for item, part in zip(work.collected, parts, strict=True):
@@ -109,6 +119,10 @@ class Runner:
             self._passes[name] = work
         return self._passes[name]
 
+    def _along_plates(self, arrays: Arrays) -> ByMember:
+        held = (one for one in self.program.outline.carried if one.key in arrays and one.dims)
+        return {one.key: (one.dims[-1], arrays[one.key]) for one in held if one.dims[-1] in self.data.schema.plates}
+
     def _tiles_for(self, name: str, work: Pass, given: Given | None) -> list[Tile]:
         only_sums = all(item.how != "join" for item in work.collected) and not (given and given.by_member)
         if only_sums and self._condensed:
@@ -133,8 +147,7 @@ class Runner:
         def of_tile(n: int, tiles: list[Tile]) -> Arrays:
             if n in given.kept:
                 return given.kept[n]
-            places, sizes = tiles[n].places, tiles[n].sizes
-            cut = {key: as_padded(a[..., places[plate]], sizes) for key, (plate, a) in given.by_member.items()}
+            cut = _cut(self._along_plates(given.arrays) | given.by_member, tiles[n])
             parts = zip(work.collected, _on_tile(work, tiles[n], shared | cut, {}), strict=True)
             posterior = {item.name: with_starts_axis(part, item.rank, count) for item, part in parts}
             if (
@@ -176,6 +189,10 @@ class Runner:
         for tile, part in zip(tiles, parts, strict=True):
             whole[..., tile.places[item.plate]] = part
         return whole
+
+
+def _cut(arrays: ByMember, tile: Tile) -> Arrays:
+    return {key: as_padded(array[..., tile.places[plate]], tile.sizes) for key, (plate, array) in arrays.items()}
 
 
 def _apply(function: Function, sizes: dict[str, int], arrays: Arrays, into: Arrays) -> None:

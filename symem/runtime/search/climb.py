@@ -85,7 +85,7 @@ class Climb:
         ids, points, heights = ids[room], points[room], heights[room]
         if len(ids):
             self._make_room(int(count.max()) + 1)
-            self._earlier[ids] = points
+            self._earlier[ids] = points = self.layout.flatten(self.engine.settled(self.layout.unflatten(points)))
             self._move(ids, points, heights, self._step(points)[1])
         return ids[self.status[ids] == Status.RUNNING]
 

@@ -21,6 +21,7 @@ _MOST_STEPS = 50  # before EM has another turn
 _RADIUS = 10.0  # how far a first step may go along each direction of the quadratic model
 _LONGEST_LOG_MOVE = 6.0
 _DENSE_WORK = 10_000_000
+_SWEEPS_OF_A_SCORE = 10  # about, where q must be converged for it
 _MOST_DENSE = 300  # coordinates
 _LEAST_ESCAPE = 1e-4  # a smaller gain that the score did not promise may be rounding
 _UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
@@ -32,8 +33,11 @@ class Finisher:
     def __init__(self, climb: Climb) -> None:
         self.climb, self.surface = climb, Surface(climb.engine)
         engine, self.width = climb.engine, self.surface.width
-        affordable = max(_DENSE_WORK // pass_work(engine), 40 if has_numeric_update(engine) else 3)
+        sweeps = _SWEEPS_OF_A_SCORE if engine.outline.carried else 1
+        affordable = max(_DENSE_WORK // (sweeps * pass_work(engine)), 40 if has_numeric_update(engine) else 3)
         self.is_dense = self.width <= min(affordable, _MOST_DENSE)
+        # Conjugate gradients take many scores in a row, and for a bound each must converge q.
+        self.is_affordable = self.is_dense or not engine.outline.carried
         self._radius = np.full(len(climb.value), _RADIUS)
         self._differences = np.full(climb.theta.shape if self.is_dense else 0, np.nan)
         self._maybe_flat = np.ones(len(climb.value), dtype=bool)  # false where the last Hessian bounded every entry

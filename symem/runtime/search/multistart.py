@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..errors import FitError
-from ..schema import Array, Arrays
+from ..schema import Array, Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
 from .climb import Status
 from .degeneracy import has_twin_states, state_sums
@@ -62,14 +62,16 @@ def _search(
     relabel: Relabel | None,
 ) -> Outcome:
     with np.errstate(all="ignore"):
-        state = _Search(engine, options, progress, checkpoint)
+        state = _Search(engine.carrying(), options, progress, checkpoint)
         try:
-            return state.run(relabel)
+            outcome: Outcome | None = state.run(relabel)
         except KeyboardInterrupt:
             outcome = state.unfinished("interrupted", "the fit was interrupted, and this is the best point so far")
             if outcome is None:
                 raise
-            return outcome
+    assert outcome is not None
+    engine.q = outcome.q
+    return outcome
 
 
 class _Search:
@@ -183,7 +185,7 @@ class _Search:
 
 def _first_starts(starter: Starter, options: SearchOptions) -> Array:
     layout = starter.layout
-    if all(fixed.all() for fixed in layout.fixed.values()):  # there is nothing to estimate
+    if all(fixed.all() for fixed in layout.fixed.values()) and not starter.engine.outline.carried:  # nothing can move
         return layout.flatten(layout.default(1) | layout.check_init(options.init or {}))
     if not options.init:
         return starter.draw(options.starts) if options.starts else starter.by_default()
@@ -207,11 +209,13 @@ def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings
     climb = pool.climb
     theta = climb.layout.unflatten(climb.theta[best, None].copy())
     objective, loglik = pool.engine.evaluate(theta)
+    theta = pool.engine.settled(theta)
     trace = climb.trace(best)
     if not np.isclose(trace[-1], objective[0], rtol=1e-9, atol=1e-9):  # an interrupt fell inside an iteration
         trace = np.append(trace, objective[0])
     return Outcome(
-        params={name: value[0, ...] for name, value in theta.items()},
+        params={name: value[0, ...] for name, value in theta.items() if not is_carried(name)},
+        q={name: value for name, value in theta.items() if is_carried(name)},
         loglik=float(loglik[0]),
         trace=trace,
         converged=bool(climb.status[best] == Status.CONVERGED),

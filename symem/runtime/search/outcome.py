@@ -13,6 +13,7 @@ class Outcome:
     """The winning run. `trace` ends with the objective at exactly these `params`."""
 
     params: Arrays  # with the axes as declared
+    q: Arrays  # as `Engine.q`
     loglik: float
     trace: Array
     converged: bool

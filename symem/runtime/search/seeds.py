@@ -55,6 +55,14 @@ class Seeder:
                     self._fill_probabilities(seed, latent, int(turn))
         return seeds
 
+    def soft(self, count: int) -> Arrays:
+        """Seeds in which each discrete latent's probabilities are drawn at random, and none is near 0 or 1."""
+        seeds = self.draw(np.arange(count))
+        for latent in (latent for latent in self._unlisted if latent.of):
+            odds = self.rng.uniform(0.2, 1.0, seeds[latent.name].shape)
+            seeds[latent.name] = odds / odds.sum(axis=1, keepdims=True)
+        return seeds
+
     @property
     def clusters(self) -> list[Variable]:
         """The discrete latents with three or more classes, and one value for each member of their plate."""

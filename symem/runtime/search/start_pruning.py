@@ -30,7 +30,7 @@ class StartPool:
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
         work, width = pass_work(engine), self.finisher.width
-        self._certifies = bool(options.gain_tol and options.iteration_limit and width)
+        self._certifies = bool(options.gain_tol and options.iteration_limit and width) and self.finisher.is_affordable
         self._finalists = max(500_000 // work, len(starts) // 4, 2) if options.gain_tol else len(starts)
         self._finishers = max(2, 3_000_000 // ((work + width**2) * max(width, 1)))
         is_mixture = any(latent.of for latent in engine.data.schema.having("latent"))

@@ -10,7 +10,7 @@ from ..data.list_tiles import usual_lengths
 from ..data.lists import Lists
 from ..engine import Engine
 from ..passes.extents import dense_entries
-from ..schema import Array, Arrays, Variable, is_sound
+from ..schema import Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
 from .partitions import is_random_turn
 from .seeds import Seeder
@@ -62,7 +62,7 @@ class Starter:
     def by_default(self) -> Array:
         """As many starts as the model needs and the size of the work allows."""
         latents, affordable = self._seeder.latents, 2_000_000 // pass_work(self.engine)
-        if any(latent.of for latent in latents):
+        if any(latent.of for latent in latents) or self.engine.outline.carried:
             return self.draw(min(max(affordable, 4), 32))
         if latents:  # a large linear mixed model seldom has a second maximum
             return self.draw(min(max(affordable, 1 if self.engine.outline.coupled else 3), 6))
@@ -78,7 +78,7 @@ class Starter:
         flat, wanted = np.empty((count, self.layout.size)), np.arange(count)
         for attempt in range(_START_ATTEMPTS):
             flat[wanted] = self._seeded(turns[wanted] + attempt, attempt)
-            wanted = wanted[~is_sound(self.engine.evaluate(self.layout.unflatten(flat[wanted]))[0])]
+            wanted = wanted[~is_sound(self.engine.glance(self.layout.unflatten(flat[wanted])))]
             if not len(wanted) or (attempt >= 3 and len(wanted) <= count // 2):
                 break
         return flat
@@ -102,8 +102,8 @@ class Starter:
         settle about the given values for a few steps, and the best is taken.
         """
         layout = self.layout
-        if given.keys() == layout.shapes.keys():
-            return layout.flatten(given)
+        if all(name in given or is_carried(name) for name in layout.shapes):
+            return layout.flatten(self.engine.started(given))
         usual = self.draw(min(max(500_000 // pass_work(self.engine), 2), 8))
         flat = np.concatenate([self._seeded(np.arange(1), 0, even=True), usual])
         best, height = flat[:1], -np.inf  # a view, so it takes the given values too

@@ -41,7 +41,12 @@ def factors_of(joint: Joint, latents: Sequence[Latent], potentials: Sequence[Pot
         chain = [one for one in linked if one.place[-1] == joint.plates.row and any(u.lagged for u in linked)]
         groups += filter(None, (chain, [one for one in linked if one not in chain]))
     buckets = [_bucket(joint, group, potentials, group[0] in reals) for group in groups]
-    return sorted(buckets, key=lambda one: (joint.plates.level(one.place), not one.latents[0].discrete))
+    return sorted(buckets, key=lambda one: (joint.plates.level(one.place), _kind(one.latents[0])))
+
+
+def _kind(latent: Latent) -> int:
+    """Classes, then locations, then the rest: a scale is better judged about a location that has been fitted."""
+    return 0 if latent.discrete else 1 if latent.var.domain == "real" else 2
 
 
 def _unknowns(latents: Sequence[Latent]) -> list[Var]:

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from sympy import Add, Expr, Mul, exp
+from sympy import Add, Expr, Mul, Tuple, exp
 
 from ....algebra.functions import log
 from ....algebra.logs import log_of
-from ....algebra.nodes import Index, LogSumExp, Ref, Total, addends, free_indices, has_role, total
+from ....algebra.nodes import Index, LogSumExp, Ref, Total, addends, free_indices, has_role, total, variables
 from ....algebra.products import monomials, products
 from ...joint.log_joint import Joint
 from ...joint.terms import Term
@@ -77,7 +77,7 @@ class Split:
 def split_sums(joint: Joint) -> tuple[list[Term], list[Split]]:
     """The terms of the log joint with each sum that can be split so, and those sums."""
     signs, splits, terms = Signs(joint.model.schema), dict[tuple[Expr, Place], Split](), []
-    for term in joint.terms:
+    for term in (part for whole in joint.terms for part in _with_unit_sums(whole, joint)):
         if not _has_logged_sum(term.body):
             terms.append(term)
             continue
@@ -96,6 +96,27 @@ def split_sums(joint: Joint) -> tuple[list[Term], list[Split]]:
                 entropy = -weight * total(part.share * (part.logit - split.log_normaliser), *part.over)
                 terms.append(replace(term, body=entropy, branch=None, in_q=False))
     return terms, list(splits.values())
+
+
+def _with_unit_sums(term: Term, joint: Joint) -> Iterator[Term]:
+    """Σ p[j] = 1 for a simplex p. So the total of some Poisson rates is free of how it is shared among them."""
+    if not any(var.domain == "simplex" for var in variables(term.body)):
+        yield term
+        return
+    held = variables(term.expr) | free_indices(term.expr)
+    own = {i for latent in joint.latents if held & {*latent.states, *latent.unknowns} for i in latent.place}
+    for product in monomials(term.body):
+        place = term.place
+        for p in (
+            f
+            for f in product.factors
+            if isinstance(f, Ref) and f.var.domain == "simplex" and has_role(f, "param", "unknown")
+        ):
+            j, rest = p.positions[-1], [factor for factor in product.factors if factor is not p]
+            if j in {*product.over, *place[:-1]} - own - free_indices(Tuple(*rest, *term.guards, *p.positions[:-1])):
+                product = product.having(rest, tuple(index for index in product.over if index != j))
+                place = tuple(index for index in place if index != j)
+        yield replace(term, place=place, body=product.expr)
 
 
 def _has_logged_sum(expr: Expr) -> bool:
