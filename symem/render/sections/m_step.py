@@ -75,7 +75,7 @@ class Account:
             scores = (self._sides(*pair) for pair in zip(update.entries, update.gradients, strict=True))
             loglik = row(_PARTIAL, self.writer.symbols.general["loglik"])
             return [line(Fraction(loglik, row(_PARTIAL, name)), "=", slope) for name, slope in scores]
-        if update.rescaled:
+        if update.rescaled or (update.bound and update.rule == "simplex"):
             name, formula = self._sides(update.entries[0], S(update.counts))
             return [line(name, "∝", formula)]
         if update.value is not None:
@@ -149,6 +149,10 @@ class Account:
             )
         )
         yield from notes(self.writer)
+        if update.bound:  # its multiplier is as long again as the update
+            yield say("The multiplier only makes the sum over {} equal 1, so", letters[ref.positions[-1]])
+            yield display(*self.result())
+            return
         yield say(
             "Multiplying by {} and summing over {} gives the multiplier, and so the update:",
             name,
