@@ -57,7 +57,7 @@ def draw_variables(
             "held, but not how the data in it come about. An observed condition, or 'censored between', says that too"
         )
     with np.errstate(all="ignore"):
-        run = _Run(model, like, Scene.of(like, theta), rng, total, exploring, theta)
+        run = _Run(model, like, Scene.of(like, theta, padded=True), rng, total, exploring, theta)
         for draws, cyclic in _stages(model):
             if draws[0].var.name in theta:
                 continue

@@ -23,6 +23,7 @@ from ..runtime.arrays import special
 from ..runtime.arrays.cholesky import cholesky_or_nan
 from ..runtime.arrays.markov import OF_A_MATRIX
 from ..runtime.data.dataset import Dataset
+from ..runtime.data.lists import Lists
 from ..runtime.schema import LOG_ZERO, Array, Arrays
 
 COPY = nodes.fresh("#copy")  # runs over the values that the `copied` arrays hold side by side
@@ -52,6 +53,17 @@ class At:
         return At({index: np.broadcast_to(value, mask.shape)[mask] for index, value in self.positions.items()}, 1)
 
 
+@dataclass(frozen=True)
+class _ListEntries:
+    """Reads lists at [rows, places], as if they were padded."""
+
+    lists: Lists
+
+    def __getitem__(self, at: tuple[Any, Any]) -> Any:
+        (rows, places), lists = at, self.lists
+        return lists.items[lists.starts[rows] + np.minimum(places, lists.lengths[rows] - 1)]
+
+
 @dataclass
 class Scene:
     """A value for each array, by name, with its axes as declared."""
@@ -63,9 +75,12 @@ class Scene:
     copied: frozenset[str] = frozenset()  # these have a further leading axis
 
     @classmethod
-    def of(cls, data: Dataset, theta: Arrays) -> Scene:
-        """The data, and the first of theta's values."""
-        arrays = {name: as_declared(data, name, array) for name, array in data.arrays.items()}
+    def of(cls, data: Dataset, theta: Arrays, padded: bool = False) -> Scene:
+        """The data, and the first of theta's values. Lists that are not `padded` into arrays can only be read."""
+        arrays: dict[str, Any] = {
+            name: _ListEntries(array) if isinstance(array, Lists) and not padded else as_declared(data, name, array)
+            for name, array in data.arrays.items()
+        }
         arrays |= {f"seen:{name}": as_declared(data, name, seen) for name, seen in data.seen.items()}
         first = np.ones(data.sizes[data.schema.rows], bool) if data.first is None else data.first > 0
         return cls(arrays | {name: value[0] for name, value in theta.items()}, dict(data.sizes), data.levels, first)

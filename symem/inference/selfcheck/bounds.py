@@ -26,7 +26,7 @@ _TRIES = 300
 
 def with_bounds_in_order(model: CheckedModel, like: Dataset, rng: np.random.Generator) -> Dataset:
     """With other inputs where a lower bound is above the upper, or where a value is censored on both sides."""
-    scene = Scene.of(like, {})
+    scene = Scene.of(like, {}, padded=True)
     for draw in (draw for draw in model.draws if draw.intervals or draw.truncation):
         needs = (S(need) for need, _ in draw.branches[0].needs)
         _meet(
@@ -42,7 +42,7 @@ def with_bounds_in_order(model: CheckedModel, like: Dataset, rng: np.random.Gene
 
 def with_events_holding(model: CheckedModel, like: Dataset, truth: Arrays, rng: np.random.Generator) -> Arrays:
     """The drawn values, with other inputs where a known condition fails, or a value is not between its bounds."""
-    scene = Scene.of(like, {})
+    scene = Scene.of(like, {}, padded=True)
     scene.arrays |= truth
     kept = {*model.schema.lists, *(ref.var.name for draw in model.draws for ref in refs_in(inputs_of(draw)))}
     for draw, condition in _events(model):

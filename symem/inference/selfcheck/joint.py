@@ -43,7 +43,7 @@ class Joint:
         self, model: CheckedModel, data: Dataset, completed: Collection[str] = (), restored: Collection[str] = ()
     ) -> None:
         self.model, self.data, self.units, self._completed = model, data, data.n_units, completed
-        self._base, self._restored, self._draws = Scene.of(data, {}), restored, cut_draws(model, data.seen)
+        self._base, self._restored, self._draws = Scene.of(data, {}, padded=True), restored, cut_draws(model, data.seen)
         self._seen = {name: as_declared(data, name, seen) > 0 for name, seen in data.seen.items()}
         self._discrete = [self._block(d, True) for d in self._draws if d.var.role == "latent" and d.var.of]
         unknown = [(draw, self._unknown_cells(draw)) for draw in self._draws if not draw.var.of]
