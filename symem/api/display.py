@@ -16,7 +16,7 @@ from ..runtime.errors import OptionError
 from ..runtime.schema import Schema
 from .estimates_table import estimate_tables, summary_lines
 from .result_file import Result
-from .selection_table import label_of, selection_columns
+from .selection_table import selection_columns, selection_note
 from .uncertainty import absent_of, intervals_of, labels_of, reported, stderr_of, value_of
 
 _FRAME_LIBRARIES = ("pandas", "polars")
@@ -34,7 +34,7 @@ def fit_fragment(result: Result, schema: Schema) -> str:
 
 def selection_fragment(table: list[dict[str, Any]], best: int, warnings: list[dict[str, str]]) -> str:
     headings, *rows = zip(*selection_columns(table), strict=True)
-    note = f"* marks the best in its column. By BIC the best is {label_of(table[best])}."
+    note = selection_note(table, best)
     rows = [tuple(cell.replace(" ", "\xa0") for cell in row) for row in rows]
     return fragment(tables_html([Grid(headings, rows, note=note)]), warnings_html(warnings))
 

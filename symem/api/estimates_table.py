@@ -39,15 +39,21 @@ def estimate_tables(result: Result, schema: Schema) -> Iterator[Table]:
     yield from (_error_tables if result.get("stderr") else _tables)(result, schema)
 
 
+def objective_words(result: Result, restricted: bool = False) -> str:
+    """What a result's `loglik` is."""
+    return "lower bound on the " * (result.get("objective") == "elbo") + "restricted " * restricted + "log-likelihood"
+
+
 def summary_lines(result: Result, schema: Schema) -> Iterator[str]:
     yield f"{result['name']}: " + ", ".join(f"{dim} = {size}" for dim, size in result["dims"].items())
     objective, count = result["trace"][-1], result["n_iter"]
     has_prior = not math.isclose(objective, result["loglik"], rel_tol=1e-8, abs_tol=1e-8)
-    kind = "restricted " * any(latent.family == "Flat" for latent in schema.having("latent"))
-    heights = kind + f"log-likelihood {result['loglik']:.4f}" + (f" ({objective:.4f} with the log prior)" * has_prior)
+    kind = objective_words(result, any(latent.family == "Flat" for latent in schema.having("latent")))
+    heights = f"{kind} {result['loglik']:.4f}" + (f" ({objective:.4f} with the log prior)" * has_prior)
     yield f"{heights}, {'converged' if result['converged'] else 'stopped'} after {count} iteration{'s' * (count != 1)}"
     count = result["n_params"]
-    yield f"{count} parameter{'s' * (count != 1)}, AIC {result['aic']:.4f}, BIC {result['bic']:.4f}"
+    rough = " (approximate: from the bound)" * (result.get("objective") == "elbo")
+    yield f"{count} parameter{'s' * (count != 1)}, AIC {result['aic']:.4f}, BIC {result['bic']:.4f}{rough}"
     if plate := result.get("weights_repeat"):
         yield f"a weight repeats its {'row within the groups' if plate == schema.rows else f'whole {plate}'}"
     starts = result["starts"]

@@ -20,6 +20,14 @@ if TYPE_CHECKING:
     from ..runtime.engine import Engine
     from ..runtime.search.multistart import Relabel
 
+_ON_A_BOUND = [
+    (
+        "stderr_of_bound",
+        "the estimates maximise a lower bound, which can bias them by more than these standard errors show. "
+        "With --bootstrap, intervals that lie to one side of the estimates reveal that",
+    )
+]
+
 
 @dataclass(frozen=True)
 class Finishing:
@@ -65,7 +73,7 @@ class Finishing:
                 found = from_bootstrap(self.model, engine, engine_on, flat, self.bootstrap, options)
             else:
                 found = from_information(self.model, engine, flat)
-            keys, notes = found.as_result(layout), found.warnings
+            keys, notes = found.as_result(layout), found.warnings + _ON_A_BOUND * (result.get("objective") == "elbo")
         except KeyboardInterrupt:
             keys, notes = {}, [("interrupted", "the standard errors were interrupted, but the fit is whole")]
         return keys | {"warnings": [*result["warnings"], *({"code": code, "message": text} for code, text in notes)]}

@@ -169,7 +169,8 @@ class Fit:
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"
-        return f"<Fit of {self.model.name}: loglik {self.loglik:.4f}, {state}>"
+        kind = "lower bound" if self._result.get("objective") == "elbo" else "loglik"
+        return f"<Fit of {self.model.name}: {kind} {self.loglik:.4f}, {state}>"
 
     def _read_options(self, given: Mapping[str, Any]) -> ReadOptions:
         """The options that were given, with those of the fit's own file behind them."""
@@ -204,6 +205,7 @@ class Fit:
         """The model on other data, coded as the fit's were, and the estimates. `scoring` needs the outcomes."""
         from ..backends import build_engine
         from ..data import load_dataset
+        from ..inference.saved_q import restore_q
 
         checked, result = self.model._checked, self._result
         dataset = load_dataset(
@@ -216,6 +218,9 @@ class Fit:
             known_levels=self.levels,
             known_sizes=self.dims,
             outcomes_optional=not scoring,
+            # Rows that a weight repeats within their groups all bear on those groups' posteriors.
+            saved_weights=result["weights"] if checked.schema.repeats_rows or checked.schema.is_one_unit else None,
+            keep_unweighted=True,
         )
         for _, message in dataset.cautions:
             warnings.warn(message, stacklevel=4)
@@ -223,4 +228,5 @@ class Fit:
         engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])
         theta = engine.layout.check_init(self.params)
         engine.refine(theta)
+        restore_q(engine, theta, result)
         return engine, theta

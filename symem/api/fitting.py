@@ -9,6 +9,7 @@ from ..backends import build_engine
 from ..inference.criteria import criteria
 from ..inference.group_posteriors import saved_groups
 from ..inference.saved_latents import saved_latents
+from ..inference.saved_q import loaded_q, saved_q
 from ..inference.soundness import require_unit_mass, unreached_parts
 from ..model import parse_fix
 from ..model.checked import CheckedModel
@@ -20,7 +21,7 @@ from ..runtime.search.outcome import Outcome, result_dict
 from .arguments import matched_by_level, require_mapping
 from .finishing import Finishing
 from .partitioned import opened
-from .result_file import FORMAT, Result
+from .result_file import FORMAT, Estimate, Result
 
 _BACKENDS = ("auto", "numpy", "native")
 
@@ -56,6 +57,8 @@ class FitRequest:
         opening = opened(model, data, self.reading, tuning, stream=stream, scheduler=scheduler, bootstrap=bootstrap)
         with opening as (engine, completed):
             options = replace(self.options, init=matched_by_level(self.options.init, engine.layout) or None)
+            for estimate in [one for one in (self.options.init or {}).values() if isinstance(one, Estimate)][:1]:
+                engine.q = loaded_q(estimate.q, engine)
             finishing = Finishing(model, engine, **self.finishing)
             require_unit_mass(model, engine.data, engine.layout.default(1), fitted=False)
             unreached = unreached_parts(model, engine)
@@ -66,7 +69,7 @@ class FitRequest:
                 return result
 
             def record(outcome: Outcome, identify: bool | None = False) -> Result:
-                found = result_dict(outcome, engine) | criteria(model, engine, outcome, identify)
+                found = result_dict(outcome, engine) | criteria(model, engine, outcome, identify) | saved_q(outcome.q)
                 found["warnings"] = [*unreached, *found["warnings"]]
                 return saved(completed(self._as_saved(engine) | found))
 

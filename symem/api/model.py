@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,17 +49,26 @@ class Model:
     def __init__(self, checked: CheckedModel, inputs: tuple[Path, ...] = ()) -> None:
         if not isinstance(checked, CheckedModel):
             raise ModelError("a Model comes from symem.load(path) or symem.parse(text)")
-        self._checked = checked
+        self._as_written = checked
         self._inputs = inputs  # the files that no output may replace
+
+    @cached_property
+    def _checked(self) -> CheckedModel:
+        """With what its weights repeat, which among nested groups depends on the kind of E-step."""
+        if not self._as_written.schema.groups or self._as_written.schema.repeats_rows:
+            return self._as_written
+        from ..derive.weights import with_weight_rule
+
+        return with_weight_rule(self._as_written)
 
     @property
     def name(self) -> str:
-        return self._checked.schema.name
+        return self._as_written.schema.name
 
     @property
     def source(self) -> str:
         """The model's text."""
-        return self._checked.source.text
+        return self._as_written.source.text
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {', '.join(param.name for param in self._checked.schema.having('param'))}>"
@@ -69,12 +79,13 @@ class Model:
         return model_fragment(self._checked)
 
     def derive(self, *, set: Mapping[str, Any] | None = None, fix: Fixes | None = None) -> Derivation:
-        """Work out the E-step and each update. They hold for every size, so `set` is only checked."""
-        from ..derive import derive
+        """Work out the E-step and each update. They hold for every size, but `set` may rule out quadrature."""
+        from ..derive import Gaps, derive
+        from ..derive.estep.width import deciding_sizes
         from .derivation import Derivation
 
-        self._settings(set)
-        return Derivation(derive(self._checked, fixes=self._fixes(fix_statements(fix))))
+        gaps = Gaps(sizes=deciding_sizes(self._checked.schema, self._settings(set)))
+        return Derivation(derive(self._checked, self._fixes(fix_statements(fix)), gaps))
 
     def compile(
         self,

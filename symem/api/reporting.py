@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backends import build_engine
+from ..backends.engines import gaps_of
 from ..data import ReadOptions, load_dataset
-from ..derive import derive
+from ..derive import Gaps, derive
+from ..inference.saved_q import restore_q
 from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..report import plots
@@ -22,7 +24,7 @@ from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Arrays, is_sound
 from ..runtime.search.options import SearchOptions
 from .display import estimate_grids
-from .estimates_table import summary_lines
+from .estimates_table import objective_words, summary_lines
 from .files import PathLike, check_writable, replacing
 from .finishing import Finishing
 from .result_file import Result
@@ -37,7 +39,7 @@ _IMAGE_FORMATS = ("png", "svg", "pdf")
 
 def report_html(result: Result, fitted: plots.Fitted) -> str:
     checked, result = fitted.model, result | _assessed(result, fitted)
-    derivation = derive(checked, fixes=fitted.engine.fixes)
+    derivation = derive(checked, fitted.engine.fixes, Gaps(sizes=gaps_of(fitted.engine.data).sizes))
     sizes, *rest = summary_lines(result, fitted.schema)
     summary = [sizes.removeprefix(f"{result['name']}: "), *rest]
     charts = plots.charts(plots.Estimates(checked, result), fitted)
@@ -90,6 +92,7 @@ def on_data(
     engine = engine_on(dataset)
     theta = engine.layout.check_init(params)
     engine.refine(theta)
+    restore_q(engine, theta, result)
     if not is_sound(engine.evaluate(theta)[1]).all():
         raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")
     return plots.Fitted(checked, engine, theta, partial(engine_on, backend="numpy"))
@@ -103,11 +106,11 @@ def _assessed(result: Result, fitted: plots.Fitted) -> Result:
         return {"warnings": [*result["warnings"], {"code": code, "message": message}]}
 
     loglik = np.ravel(fitted.engine.evaluate(fitted.theta)[1])[0]
-    if not math.isclose(loglik, result["loglik"], rel_tol=1e-8, abs_tol=1e-6):
+    if not math.isclose(loglik, result["loglik"], rel_tol=1e-7 if fitted.engine.q else 1e-8, abs_tol=1e-6):
         return warned(
             "other_data",
-            f"these data have the log-likelihood {loglik:.4f}, and the fit's had {result['loglik']:.4f}, so they or "
-            "their weights differ. The plots show these data, and no standard errors are taken from them",
+            f"these data have the {objective_words(result)} {loglik:.4f}, and the fit's had {result['loglik']:.4f}, "
+            "so they or their weights differ. The plots show these data, and no standard errors are taken from them",
         )
     if "stderr" in result:
         return {}

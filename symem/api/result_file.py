@@ -25,10 +25,12 @@ class Estimate:
 
     values: Any
     levels: Mapping[str, list[str]]
+    q: Mapping[str, Any]  # the result's, where its objective is a bound
 
 
 def estimates_of(result: Mapping[str, Any]) -> dict[str, Estimate]:
-    return {name: Estimate(values, result.get("levels", {})) for name, values in result["params"].items()}
+    levels, q = result.get("levels", {}), result.get("q", {})
+    return {name: Estimate(values, levels, q) for name, values in result["params"].items()}
 
 
 def result_json(result: Result) -> str:
@@ -82,6 +84,8 @@ def _checked(content: Result, name: str) -> Result:
             raise DataError(f"{name} is damaged: its {key!r} is not as symem writes it")
     if not isinstance(content.get("read", {}), dict) or content.get("read", {}).keys() - set(READ_KEYWORDS):
         raise DataError(f"{name} is damaged: its 'read' is not as symem writes it")
+    if not _map_of(_is_array)(content.get("q", {})):
+        raise DataError(f"{name} is damaged: its 'q' is not as symem writes it")
     traces = [start.get("trace", []) for start in content["starts"]]
     if not _list_of(_list_of(lambda point: _list_of(_is_number)(point) and len(point) == 2))(traces):
         raise DataError(f"{name} is damaged: the traces of its starts are not as symem writes them")

@@ -20,6 +20,7 @@ from ..data.table import READ_KEYWORDS
 from ..inference import comparison
 from ..inference.flat_parts import have_one_flat_part
 from ..inference.resampling import written_out
+from ..inference.saved_q import restore_q
 from ..runtime.errors import OptionError, SymemError
 from ..runtime.search.options import SearchOptions, require_whole
 from .arguments import fix_statements, require_mapping, starting_values
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CANDIDATES = 1000
+_REPORTED = ("objective", "loglik", "n_params", "aic", "bic", "converged", "warnings")
 Record = dict[str, Any]
 
 
@@ -211,8 +213,9 @@ def _fit(entry: _Entry, data: Any, folds: int | None, bootstrap: int | None) -> 
     engine_options = {key: options[key] for key in ("backend", "threads", "nodes") if key in options}
     engine_on = partial(build_engine, model._checked, fixes=model._fixes(options["fix"]), **engine_options)
     candidate = comparison.Candidate(model._checked, engine_on, dataset, fit.params, float(fit.loglik))
+    restore_q(candidate.engine, candidate.engine.layout.check_init(fit.params), fit._result)
     entropy, relative = comparison.entropies(candidate)
-    entry.record |= {key: fit._result[key] for key in ("loglik", "n_params", "aic", "bic", "converged", "warnings")}
+    entry.record |= {key: fit._result[key] for key in _REPORTED}
     entry.record |= {"icl": entry.record["bic"] + 2 * entropy, "entropy": entropy, "relative_entropy": relative}
     entry.fit, entry.candidate = fit, candidate
 
@@ -250,6 +253,13 @@ def _cautions(entries: list[_Entry]) -> Iterator[tuple[str, str]]:
             "not_comparable",
             "these models integrate out different Flat() latents, so their restricted likelihoods, AIC and BIC cannot "
             "be compared. To choose among coefficients, declare them as parameters",
+        )
+    bounds = [label_of(entry.record) for entry in entries if entry.record.get("objective") == "elbo"]
+    if 0 < len(bounds) < len(datasets):
+        yield (
+            "not_comparable",
+            f"for {', '.join(bounds)} there is only a lower bound on the log-likelihood, and the others have the value "
+            "itself. A bound that wins has won, but one that loses may be the better model",
         )
     of_the_data = dict.fromkeys(caution for data in datasets for caution in data.cautions)
     yield from of_the_data

@@ -43,10 +43,19 @@ def selection_columns(table: list[Record]) -> list[list[str]]:
 def selection_text(table: list[Record], best: int) -> str:
     columns = selection_columns(table)
     heading, *lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
-    ending = f"* marks the best in its column. By BIC the best is {printable(label_of(table[best]))}."
-    return "\n".join([heading, "─" * len(heading), *lines, "", ending])
+    return "\n".join([heading, "─" * len(heading), *lines, "", printable(selection_note(table, best))])
+
+
+def selection_note(table: list[Record], best: int) -> str:
+    """The words under the table."""
+    note = f"* marks the best in its column. By BIC the best is {label_of(table[best])}."
+    kinds = {record["objective"] == "elbo" for record in table if "objective" in record}
+    if True in kinds:
+        note += " For a fit marked 'lower bound', loglik is only that, so its criteria are approximate."
+    return note + " They count against it beside an exact fit." * (len(kinds) > 1)
 
 
 def _remarks(record: Record) -> str:
     codes = dict.fromkeys(warning["code"].replace("_", " ") for warning in record.get("warnings", ()))
-    return "no fit" if "error" in record else ", ".join(codes)
+    bound = ["lower bound"] * (record.get("objective") == "elbo")
+    return "no fit" if "error" in record else ", ".join([*bound, *codes])

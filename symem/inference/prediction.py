@@ -87,7 +87,8 @@ class Predictor:
         if not schema.is_one_unit:
             is_unit = plate == schema.plates[-1] and (plate != schema.rows or not schema.sequential)
             unit = self._sources(schema.nesting[-1])[0] if schema.nesting else "sequence"
-            yield "loglik" if is_unit else f"{unit}_loglik", self.unit_logliks[self._units[plate]]
+            name = "loglik_bound" if self._engine.outline.objective == "elbo" else "loglik"
+            yield name if is_unit else f"{unit}_{name}", self.unit_logliks[self._units[plate]]
         for variable in schema.having("observed"):
             if variable.name in data.seen and plate == schema.rows:
                 yield from self._filled(variable)

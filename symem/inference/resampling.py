@@ -44,7 +44,9 @@ def unit_weights(data: Dataset) -> Array:
 
 def reweighted(data: Dataset, weights: Array) -> Dataset:
     """With these weights for its units."""
-    units, old = member_units(data), data.weights
+    units, old, rows = member_units(data), data.weights, data.schema.rows
+    if data.schema.repeats_rows:  # a group cannot be repeated, so its weight is 0 or 1
+        return replace(data, weights=old | {rows: old[rows] * weights[units[rows]]})
     return replace(data, weights={plate: np.where(old[plate] > 0, weights[units[plate]], 0.0) for plate in old})
 
 

@@ -22,6 +22,7 @@ from ..runtime.data.cells import label_positions
 from ..runtime.engine import Engine
 from ..runtime.posteriors import latent_posteriors
 from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable
+from .saved_q import is_at_fit
 
 
 def lasting_latents(schema: Schema) -> list[Variable]:
@@ -59,7 +60,7 @@ class KnownLatents:
         self.model, self.engine, schema = model, engine, model.schema
         self._saved: dict[str, tuple[Array, Arrays]] = {}  # which members are known, and their marginals
         saved = loaded_latents(schema, result)
-        if not saved or np.isclose(engine.evaluate(theta)[1][0], result["loglik"], rtol=1e-10, atol=0):
+        if not saved or is_at_fit(engine, theta, result):
             return
         for name, parts in saved.items():
             plate = schema.plate_of(schema.variables[name])

@@ -64,13 +64,14 @@ class Uncertainty:
         return found
 
 
-def _has_few_units(engine: Engine) -> bool:
-    return bool(unit_weights(engine.data).sum() < FEWEST_UNITS)
+def _must_simulate(engine: Engine) -> bool:
+    """Resampling needs enough units, and would not show the bias of a bound."""
+    return bool(unit_weights(engine.data).sum() < FEWEST_UNITS) or engine.outline.objective == "elbo"
 
 
 def require_feasible(engine: Engine, bootstrap: bool) -> None:
     """Refuse what could not be done after the fit."""
-    if bootstrap and _has_few_units(engine):
+    if bootstrap and _must_simulate(engine):
         written_out(engine.data)
     if not bootstrap and (count := np.count_nonzero(own_entries(engine.layout))) > MOST_ENTRIES:
         raise OptionError(
@@ -122,7 +123,7 @@ def from_bootstrap(
 ) -> Uncertainty:
     """Percentile intervals, from `count` fits that start at the estimate, so that components keep their labels."""
     layout, own = engine.layout, own_entries(engine.layout)
-    simulated = _has_few_units(engine)
+    simulated = _must_simulate(engine)
     method = "parametric bootstrap" if simulated else "bootstrap"
     draws = _unwrapped(engine, flat, _replicates(model, engine, engine_on, flat, count, options, simulated))
     found = _obstacles(engine, flat)

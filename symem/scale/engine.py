@@ -16,6 +16,7 @@ from ..model.checked import CheckedModel
 from ..runtime.data.dataset import Dataset
 from ..runtime.diagnosis import impossible_unit
 from ..runtime.engine import Engine, over_parts
+from ..runtime.errors import OptionError
 from ..runtime.passes.runner import Given, Runner, with_starts_axis
 from ..runtime.schema import Array, Arrays, Fix
 from ..runtime.search.starts import pass_work
@@ -75,6 +76,11 @@ class PartitionedEngine(Engine):
     """Every sum is over the whole table. `data` is the sample, and so is what has an entry for each row or unit."""
 
     def __init__(self, sample: Engine, parts: Parts, whole: Whole, threads: int | None) -> None:
+        if sample.outline.carried:
+            raise OptionError(
+                "this model is fitted by a variational bound, which keeps a factor of q for every row or group. So it "
+                "needs the data in memory, without --stream or --scheduler"
+            )
         super().__init__(sample.program, sample.data, sample.fixes, sample.set_nodes, threaded(threads), sample.backend)
         rows = sample.data.schema.rows
         self.sample, self.parts, self.whole = sample, parts, whole

@@ -38,7 +38,8 @@ def traces(result: Record) -> Chart:
         top.set(title="Near the top", ylim=(best[-1] - depth, best[-1] + depth / 12))
         add_legend(whole)
 
-    caption = "The log-likelihood, with the log prior if there is one, after each iteration. A dot ends each start."
+    name = "lower bound on the log-likelihood" if result.get("objective") == "elbo" else "log-likelihood"
+    caption = f"The {name}, with the log prior if there is one, after each iteration. A dot ends each start."
     return Chart("The climb of each start", caption, draw, panels=2)
 
 
@@ -73,4 +74,5 @@ def criteria(table: Sequence[Record], labels: Sequence[str]) -> Chart:
             name_ticks(axes, "x", labels)
         add_legend(panels[0])
 
-    return Chart("Comparison of fits", "A ring marks the best by each criterion.", draw, 1 + held_out)
+    rough = " Those from a lower bound are approximate." * any(record.get("objective") == "elbo" for record in table)
+    return Chart("Comparison of fits", "A ring marks the best by each criterion." + rough, draw, 1 + held_out)
