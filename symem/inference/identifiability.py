@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise, product
 from typing import TYPE_CHECKING
 
@@ -22,8 +22,9 @@ from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import DataError, FitError
 from ..runtime.parameters.layout import Layout
-from ..runtime.passes.extents import all_sizes, first_rule, width_of
+from ..runtime.passes.extents import MOST_NODES, all_sizes, first_rule, quadrature_rules, width_of
 from ..runtime.schema import Array, Arrays, is_sound
+from ..runtime.solvers.quadrature import Method, Rule
 from ..simulation.ancestral import draw_variables, with_values
 from .coordinates import interior_directions, jittered
 from .designs import LONGEST_UNIT, covering_design, plain_design
@@ -39,6 +40,7 @@ _ABOVE_NOISE = 30.0
 _SHARE_OF_COARSE_ERROR = 0.15  # the finer quadrature is much nearer to the truth than to the coarser
 _SMALLEST_SINGULAR_VALUE = 1e-10
 _SMALLEST_WITH_NUMERIC_TAILS = 1e-6
+_SMALLEST_WITH_QUADRATURE = 1e-5
 _SMALLEST_LOADING = 1e-5
 _WEIGHT = 2.0**40  # so that nothing is lost when a prior's gradient is taken away
 _MOST_SCALES, _DECADES = 20, 24
@@ -105,9 +107,8 @@ class Probe:
         self.divisible = can_be_cut(data.schema)
         is_numpy = engine.backend == "numpy"
         self._program = (engine if is_numpy else build_engine(model, engine.data, engine.fixes, "numpy")).program
-        self._engines: dict[int | None, Engine] = {}
-        finer = 2 * max(engine.nodes, 11)
-        self.nodes = [finer, finer * 3 // 4] if engine.outline.nodes else [None]
+        self._engines: dict[Rule | None, Engine] = {}
+        self._rules = _rules_to_try(engine)
         cut = cut_draws(model, data.seen)
         families = (b.family for draw in cut if draw.intervals or draw.truncation for b in draw.branches)
         numeric_tails = any(family is not None and family.log_survival is None for family in families)
@@ -152,13 +153,24 @@ class Probe:
         flat = self.layout.flatten(point)
         nudge = 1 + self.rng.uniform(1, 2, basis.shape[0]) @ basis * 1e-15
         pair, batches = self.layout.unflatten(np.concatenate([flat, flat * nudge])), list(batches)
-        fine, *coarse = (
-            np.stack([(basis @ score.T).T for score in self._scores(batches, pair, nodes)]) for nodes in self.nodes
-        )
-        noise = fine[:, 1] - fine[:, 0] + sum(_SHARE_OF_COARSE_ERROR * (each[:, 0] - fine[:, 0]) for each in coarse)
-        if not np.isfinite(noise).all():
-            raise FitError("the scores of simulated data are not finite near the estimate")
-        return Scores(fine[:, 0], noise, basis, point, self.floor)
+
+        @cache
+        def under(rule: Rule | None) -> Array:
+            return np.stack([(basis @ score.T).T for score in self._scores(batches, pair, rule)])
+
+        while self._rules:
+            coarse, fine = map(under, self._rules[0])
+            rounding = fine[:, 1] - fine[:, 0]
+            noise = rounding + _SHARE_OF_COARSE_ERROR * (coarse[:, 0] - fine[:, 0])
+            if not np.isfinite(noise).all():
+                raise FitError("the scores of simulated data are not finite near the estimate")
+            found = Scores(fine[:, 0], noise, basis, point, self.floor)
+            # A direction that is only lost in the error of quadrature needs a finer rule to tell whether it is a ridge.
+            surely = replace(found, noise=rounding, floor=_SMALLEST_WITH_QUADRATURE)
+            if coarse is fine or not found.n_null() or found.n_null() <= surely.n_null():
+                return found
+            self._rules.pop(0)
+        raise FitError("no rule of quadrature is fine enough to tell a ridge from its own error")
 
     def drawn(self, design: Dataset, point: Arrays) -> Dataset:
         """Simulated units, with random weights."""
@@ -185,7 +197,7 @@ class Probe:
                 continue
         return self.theta
 
-    def _engine_on(self, data: Dataset, nodes: int | None = None) -> Engine:
+    def _engine_on(self, data: Dataset, nodes: Rule | None = None) -> Engine:
         if nodes not in self._engines:
             self._engines[nodes] = Engine(self._program, data, nodes=nodes)
         return self._engines[nodes].on(data)
@@ -217,7 +229,7 @@ class Probe:
             weights[inner] = weights[outer][data.arrays[factor]]
         return replace(data, weights=weights)
 
-    def _scores(self, batches: list[Dataset], theta: Arrays, nodes: int | None = None) -> Iterator[Array]:
+    def _scores(self, batches: list[Dataset], theta: Arrays, nodes: Rule | None = None) -> Iterator[Array]:
         """[S, size] for each batch, of the likelihood alone."""
 
         def score(data: Dataset) -> Array:
@@ -284,6 +296,18 @@ class Probe:
         except FitError:
             return False
         return True
+
+
+def _rules_to_try(engine: Engine) -> list[tuple[Rule | None, Rule | None]]:
+    """Pairs of a coarse and a fine rule of quadrature, from about the fit's own upwards."""
+    if not engine.outline.nodes:
+        return [(None, None)]
+    finer = [rule for rule in quadrature_rules(engine.outline, engine.data) if rule.method != Method.HERMITE]
+    pairs: list[tuple[Rule | None, Rule | None]] = [pair for pair in pairwise(finer) if pair[1] > engine.rule]
+    if engine.rule.method == Method.HERMITE:
+        nodes = min(2 * max(engine.nodes, 11), MOST_NODES)
+        return [(Rule(Method.HERMITE, nodes * 3 // 4), Rule(Method.HERMITE, nodes)), *pairs[1:]]
+    return pairs or [(finer[-2], finer[-1])]
 
 
 def has_one_kind_of_unit(data: Dataset) -> bool:

@@ -16,7 +16,6 @@ from ..algebra.functions import Ranked, log
 from ..algebra.logs import is_positive
 from ..algebra.nodes import (
     Both,
-    Choose,
     Indicator,
     Less,
     Not,
@@ -35,7 +34,7 @@ from .checked import Argument, Branch, CheckedModel, Draw, Interval
 from .constraints import is_constraint, refuse_moving_deltas
 from .domains import DISCRETE
 from .draws import inputs_of, refs_in
-from .intervals import at_most, intersection, larger, smaller
+from .intervals import intersection, larger, less, smaller
 from .structure import is_sequential
 
 SizeOf = Callable[[str], int | None]  # a dim's size, if the model's text gives it
@@ -195,32 +194,37 @@ class _Cutting:
     def _by_pieces(self) -> list[Draw]:
         own, name = self.own, self.var.name
         points = list(dict.fromkeys(p for test in self.tests for p in self._points(*self._sides(test)[:2])))
-        if all(point.is_number for point in points) or len(points) == 1:
-            cuts = sorted(points) if len(points) > 1 else points
-        elif len(points) == 2:
-            cuts = [smaller(*points), larger(*points)]
-        else:
-            cuts = [Ranked(n, *points) for n in range(len(points))]
-        var, last = Var(f"{name} piece", "latent", self.var.dims, "level", f"#pieces:{name}"), len(cuts)
-        piece = var.at(*own.target.positions)
-        cases = [Interval(Same(piece, 0), -oo, cuts[0]), Interval(Same(piece, last), cuts[-1], oo)]
-        if last > 1:  # the two outer pieces take any valid ends here
-            inner = [(cuts[n - 1], cuts[n]) for n in (1, *range(1, last), 1)]
-            between = Same(piece, 1) if last == 2 else Not(either(Same(piece, 0), Same(piece, last)))
-            cases.append(Interval(between, *(Choose(piece, *ends) for ends in zip(*inner, strict=True))))
+        label, last = f"piece_{name}", len(points)
+        while any(draw.var.name == label for draw in self.all):
+            label += "_"
+        piece = Var(label, "latent", self.var.dims, "level", f"#pieces:{name}").at(*own.target.positions)
+        ends = (_ranked(S.Zero, points), _ranked(S(last - 1), points))
+        cases = [Interval(Same(piece, 0), -oo, ends[0]), Interval(Same(piece, last), ends[1], oo)]
+        if last == 2:
+            cases.append(Interval(Same(piece, 1), *ends))
+        elif last > 2:
+            inner = Not(either(Same(piece, 0), Same(piece, last)))
+            cases.append(Interval(inner, _ranked(piece - 1, points), _ranked(piece, points)))
         answers = {}
-        for test in self.tests:
+        for test in self.tests:  # the piece is the number of points below the latent
             entry, cut, above = self._sides(test)
             there = dict(zip(own.target.positions, entry.positions, strict=True))
-            starts = (
-                Both(Same(piece, n + 1).xreplace(there), at_most(cut, low.xreplace(there)))
-                for n, low in enumerate(cuts)
-            )
-            answers[test] = either(*starts) if above else Not(either(*starts))
+            below = Add(*(less(point.xreplace(there), cut) for point in points))
+            beyond = Same(piece.xreplace(there), last) if below == last - 1 else Less(below, piece.xreplace(there))
+            answers[test] = beyond if above else Not(beyond)
         branch = Branch(S.One, "Delta", (Argument(S(last + 1)),), S.Zero, S.One)
         pieces = Draw(piece, (*own.plates, *own.axes), (), (branch,), own.span)
         draws = self._confined([draw.substituted(answers) for draw in self.all], cases)
         return [new for draw in draws for new in [pieces] * (draw.var == self.var) + [draw]]
+
+
+def _ranked(position: Expr, points: list[Expr]) -> Expr:
+    """The point at a position, once they are sorted."""
+    if position.is_Integer and all(point.is_number for point in points):
+        return sorted(points)[position]
+    if position in (0, len(points) - 1) and len(points) <= 2:
+        return (smaller if position == 0 else larger)(points[0], points[-1])
+    return Ranked(position, *points)
 
 
 def _below(expr: Expr, limit: Expr, entry: Ref) -> Expr | None:

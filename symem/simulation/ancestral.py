@@ -49,7 +49,7 @@ def draw_variables(
 
     A latent that is in theta keeps that value.
     With `exploring`, the aim is a variety of possible data, not their law: rare discrete outcomes are made common, and
-    no kind of censoring or event is refused: bounds stay as they are. An open bound is NaN.
+    no kind of censoring or event is refused. An open bound is NaN.
     """
     if model.events and not exploring:
         raise DataError(
@@ -153,7 +153,7 @@ class _Run:
         name, scene = draw.var.name, self.scene
         seen = as_declared(self.like, name, self.like.seen[name]) if name in self.like.seen else None
         if draw.censored is not None and self.exploring:
-            self.recorders[name] = lenient_recorder(draw, scene)
+            self.recorders[name] = lenient_recorder(self.model, draw, scene)
         elif draw.censored is not None:
             self.recorders[name] = recorder(self.model, draw, scene, seen, self.rng)
         if any(branch.name == "Multinomial" for branch in draw.branches):

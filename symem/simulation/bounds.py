@@ -15,10 +15,11 @@ from ..runtime.schema import Array
 from .evaluator import At, Scene
 
 
-def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Callable[[At], None]:
+def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene, keep_gaps: bool = False) -> Callable[[At], None]:
     """Put each new value between two of its row's old bounds. These were fixed before the draw, so tell nothing of it.
 
-    Where the data's intervals do not overlap, as in a table of classes, every row has all their bounds.
+    Where the data's intervals do not overlap, as in a table of classes, every row has all their bounds. With
+    `keep_gaps`, an input that has no open bound gets none: a row that would need one keeps its old bounds.
     """
     names = _bound_inputs(model, draw)
     step = 0.5 * all(not branch.continuous for branch in draw.branches)  # counts are parted between whole numbers
@@ -28,6 +29,7 @@ def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Callable[[
     )
     low, high = (np.ceil(low) - step, np.floor(high) + step) if step else (low, high)
     classes = _classes(low, high)
+    never_open = [keep_gaps and f"seen:{name}" not in scene.arrays for name in names]
     for name in names:
         seen = np.ones(low.shape) * scene.arrays.get(f"seen:{name}", 1)
         scene.arrays |= {name: scene.arrays[name].copy(), f"seen:{name}": seen}
@@ -41,6 +43,8 @@ def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Callable[[
         else:
             place = np.clip(np.searchsorted(classes, value), 1, len(classes) - 1)
             ends = classes[place - 1], classes[place]
+        stays = (np.isinf(ends[0]) & never_open[0]) | (np.isinf(ends[1]) & never_open[1])
+        ends = np.where(stays, first, ends[0]), np.where(stays, last, ends[1])
         unseen = np.isinf(first) & np.isinf(last)
         for name, end, side in zip(names, ends, (1, -1), strict=True):
             end = np.where(first == last, value, end + side * step)

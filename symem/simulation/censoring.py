@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -41,10 +42,14 @@ def recorder(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None, 
     return _at_threshold(draw, scene, limit, strict=True)
 
 
-def lenient_recorder(draw: Draw, scene: Scene) -> Recorder:
+def lenient_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Recorder:
     """For values that need only be possible: what cannot be cut at a threshold keeps its censored cells."""
-    if draw.exact is not None or len(draw.intervals) > 1:
-        return _in_turn([lenient_recorder(side, scene) for side in _sides(draw) if draw.exact is None])
+    if draw.exact is not None:
+        with suppress(DataError):
+            return bounds_recorder(model, draw, scene, keep_gaps=True)
+        return _in_turn([])
+    if len(draw.intervals) > 1:
+        return _in_turn([lenient_recorder(model, side, scene) for side in _sides(draw)])
     limit, name = _threshold(draw), draw.var.name
     if limit is not None:
         return _at_threshold(draw, scene, limit, strict=False)

@@ -233,6 +233,24 @@ class Composer:
     def gaps(self):
         return 0.1 if self.chance(0.25, "gaps") else 0.0
 
+    def intervals(self):
+        """Record the first response less exactly, or lose a part of its range; and rule out a class in some rows."""
+        variables = {variable.name: variable for variable in self.recipe.variables}
+        y, features = variables.get("y"), self.recipe.features
+        if self.recipe.gaussian or y is None or " if " in y.law or y.axis or y.law.startswith(("VonMises", "Ordered")):
+            return
+        if any("y[" in variable.law for variable in variables.values()):
+            return
+        is_count = y.law.startswith((*COUNTS, "Binomial"))
+        kind = self.feature(
+            ["censored between", "censored both", "truncation", "censored right" if is_count else "event"]
+        )
+        y.censored = y.censored if kind == "truncation" else kind.split()[-1]
+        y.gaps = 0.0 if y.censored == "between" else y.gaps
+        y.truncated = kind == "truncation" or self.chance(0.25, "truncation")
+        if "mixture" in features and "z" in variables:
+            variables["z"].known = self.chance(0.5, "known")
+
     def priors_and_fixes(self):
         free = [param for param in self.recipe.params.values() if param.fixed is None and param.domain != "covariance"]
         if free and self.chance(0.3, "prior"):
@@ -338,4 +356,6 @@ def random_recipe(seed):
     composer.priors_and_fixes()
     if "first(i)" in composer.recipe.source:
         composer.chance(0.4, "along")
+    if composer.chance(0.25):
+        composer.intervals()
     return composer.recipe

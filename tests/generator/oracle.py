@@ -131,16 +131,46 @@ def simulate(recipe, rng):
     scope, data = Scope(recipe, recipe.truth, {}), {}
     with np.errstate(all="ignore"):
         scope.draw({v.name: rng.normal(size=(recipe.sizes[v.plate], scope.width(v))) for v in recipe.variables})
+    for variable in (variable for variable in recipe.variables if variable.known):
+        states = scope[variable.name].values[:, 0]
+        data[f"{variable.name}_not"] = (states + rng.integers(1, variable.states + 1, len(states))) % (
+            variable.states + 1
+        )
     for variable in (variable for variable in recipe.variables if not variable.latent):
         values = scope[variable.name].values
+        if variable.truncated:
+            floor = data[f"{variable.name}_floor"] = np.quantile(
+                values, rng.uniform(0, 0.3, len(values)), method="lower"
+            )
+            law = scope.law(variable)
+            values = law.at_scores(-special.ndtri(rng.random(values.shape) * np.exp(law.log_above(floor[:, None]))))
         if variable.censored:
-            right = variable.censored == "right"
-            limits = np.quantile(values, rng.uniform(*((0.5, 1) if right else (0, 0.5)), values.shape))
-            cut = values > limits if right else values < limits
-            values, data[f"{variable.name}_cut"] = np.where(cut, limits, values), cut[:, 0].astype(int)
+            values, columns = _censored(variable.censored, values, rng)
+            data |= {f"{variable.name}_{kind}": column[:, 0] for kind, column in columns.items()}
         values = np.where(rng.random(values.shape) < variable.gaps, np.nan, values)
         data[variable.name] = values if variable.axis else values[:, 0]
     return data
+
+
+def _censored(kind, values, rng):
+    """What is recorded of some values, and the inputs that say how."""
+    method = "lower" if np.array_equal(values, np.round(values)) else "linear"
+
+    def limits(low, high):
+        return np.quantile(values, rng.uniform(low, high, values.shape), method=method)
+
+    if kind in ("left", "right"):
+        limit = limits(0.5, 1) if kind == "right" else limits(0, 0.5)
+        cut = values > limit if kind == "right" else values < limit
+        return np.where(cut, limit, values), {"cut": 1 * cut}
+    low, high = limits(0.05, 0.5), limits(0.5, 0.95)
+    if kind == "event":
+        return 1.0 * (values > low), {"low": low}
+    if kind == "both":
+        return np.clip(values, low, high), {"cut": (values > high) + 2 * (values < low)}
+    exact, sides = rng.random(values.shape) < 0.3, [values < low, values > high]
+    ends = np.select(sides, [np.nan, high], low), np.select(sides, [low, np.inf], high)
+    return values, dict(zip(("low", "high"), np.where(exact, values, ends), strict=True))
 
 
 def unit_logliks(recipe, theta, data, points=81):
@@ -175,9 +205,29 @@ def _log_observed(scope, variable):
     values = law.logpdf(y)
     if isinstance(law, MultivariateNormal):
         return values
-    if variable.censored:
-        tail = law.log_above(y) if variable.censored == "right" else law.log_below(y)
-        values = np.where(scope[f"{variable.name}_cut"].values == 1, tail, values)
+    column = {
+        kind: scope[name].values
+        for kind in ("cut", "low", "high", "floor")
+        if (name := f"{variable.name}_{kind}") in scope
+    }
+    floor = column.get("floor", -np.inf)
+
+    def between(low, high):
+        low = np.fmax(low, floor)
+        above, below = law.log_above(low), law.log_below(high)
+        from_above = above + np.log(-np.expm1(law.log_above(high + law.discrete) - above))
+        from_below = below + np.log(-np.expm1(law.log_below(low - law.discrete) - below))
+        return np.where(above < below, from_above, from_below)
+
+    if variable.censored == "event":
+        values = np.where(y == 1, between(column["low"], np.inf), between(-np.inf, column["low"]))
+    elif variable.censored == "between":
+        values = np.where(column["low"] == column["high"], values, between(column["low"], column["high"]))
+    elif variable.censored:
+        is_left = column["cut"] == (1 if variable.censored == "left" else 2)
+        values = np.select([is_left, column["cut"] == 1], [between(-np.inf, y), law.log_above(y)], values)
+    if variable.truncated:
+        values = values - law.log_above(floor)
     return np.where(np.isnan(y), 0, values).sum(axis=-1, keepdims=True)
 
 
@@ -195,6 +245,8 @@ def _summed_out(scope, points):
             states = np.arange(latent.states)
             scope[latent.name] = Column(along(axis, states), along(len(latents), states) if latent.lagged else None)
             log_mass = scope.law(latent).logpdf(along(axis, states))
+            if latent.known:
+                log_mass = log_mass + np.log(1.0 * (along(axis, states) != scope[f"{latent.name}_not"].values))
         else:
             scores = np.linspace(-8, 8, points)
             scope[latent.name] = Column(scope.law(latent).at_scores(along(axis, scores)))

@@ -59,7 +59,11 @@ class Variable:
     plate: str = "N"
     axis: str = ""  # such as "j in J", or "D" for a vector draw
     states: int = 0  # of a discrete latent
-    censored: str = ""  # left or right, where the input `<name>_cut` is 1
+    # left or right, where the input `<name>_cut` is 1; both, where it is 1 or 2; between `<name>_low` and
+    # `<name>_high`; or event, where all that is observed is whether a latent with this law is above `<name>_low`
+    censored: str = ""
+    truncated: bool = False  # below the input `<name>_floor`
+    known: bool = False  # a discrete latent is known not to be in the state `<name>_not`
     gaps: float = 0.0  # the share of cells that are missing
 
     @property
@@ -69,8 +73,23 @@ class Variable:
     @property
     def statement(self):
         axes = ", ".join(filter(None, [f"{'i' if self.plate == 'N' else 's'} in {self.plate}", self.axis]))
-        clause = f" censored {self.censored} if {self.name}_cut[i] == 1" if self.censored else ""
-        return f"{'latent' if self.latent else 'observed'} {self.name}[{axes}] ~ {self.law}{clause}"
+        name, law = self.name, self.law + f" truncated below {self.name}_floor[i]" * self.truncated
+        if self.censored == "event":
+            return f"latent {name}_true[{axes}] ~ {law}\nobserved {name}[{axes}] = {name}_true[i] > {name}_low[i]"
+        left, right = (f" censored {side} if {name}_cut[i] == " for side in ("left", "right"))
+        between = f" censored between {name}_low[i] and {name}_high[i]"
+        law += {"left": left + "1", "right": right + "1", "both": f"{left}2{right}1", "between": between, "": ""}[
+            self.censored
+        ]
+        known = f"\nknown {name}[i] != {name}_not[i] for i in N" * self.known
+        return f"{'latent' if self.latent else 'observed'} {name}{f'[{axes}]' * bool(axes)} ~ {law}{known}"
+
+    @property
+    def inputs(self):
+        """The declarations of the inputs that its clauses read."""
+        kinds = {"": [], "between": ["low", "high"], "event": ["low"]}.get(self.censored, ["cut"])
+        kinds = kinds + ["floor"] * self.truncated + ["not"] * self.known
+        return [f"input {self.name}_{kind}[N] : {'count' if kind in ('cut', 'not') else 'real'}" for kind in kinds]
 
 
 @dataclass
@@ -117,7 +136,7 @@ class Recipe:
                 lines.append(f"dim {dim} = {size}")
         lines += [f"input {name}[N] : {plate}" for name, plate in self.rivals.items()]
         lines += [f"input {name}[N] : real" for name in self.inputs]
-        lines += [f"input {variable.name}_cut[N] : count" for variable in self.variables if variable.censored]
+        lines += [line for variable in self.variables for line in variable.inputs]
         for name, param in self.params.items():
             lines.append(f"param {name}{_brackets(param.dims)} : {param.domain}")
             if param.prior:

@@ -167,7 +167,8 @@ def normal_variance_between(a, b):
 
 def ranked(n, *values):
     """The value at position n, once they are sorted."""
-    return np.sort(np.broadcast_arrays(*values), axis=0)[n]
+    n, *values = np.broadcast_arrays(np.clip(n, 0, len(values) - 1), *values)
+    return np.take_along_axis(np.sort(values, axis=0), n[None].astype(int), axis=0)[0]
 
 
 def log_integral(log_density, start, end, arguments):

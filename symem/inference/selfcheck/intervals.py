@@ -10,7 +10,7 @@ from ...runtime.schema import LOG_ZERO, Array
 from ...simulation.evaluator import At, Scene, log_sum_exp
 from ...simulation.grid import MASS_TOLERANCE
 
-_STEP = 1 / 12
+_STEP = 1 / 20
 _NODES = np.arange(-4, 4.01, _STEP)  # of the double-exponential rule
 _COUNTS = np.arange(600.0)
 

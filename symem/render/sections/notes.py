@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from ...algebra.nodes import Choose, Ref, Select, Var, fresh
+from ...model.cuts import is_piece
 from ..document import Block, Line, Paragraph, display, line, names, say
 from ..formulas.boxes import (
     EQUALS,
@@ -80,6 +81,10 @@ def _mask_clause(writer: Writer, ref: Ref) -> Paragraph | None:
         letters = writer.symbols.letters(ref.positions)
         state, latent = letters[ref.positions[0]], writer.symbols.user(ref.var.name)
         return say("{} runs over the joint values of {}, with entries {}", state, latent, writer.write(ref, letters))
+    if is_piece(ref.var):
+        latent = writer.symbols.user(str(ref.var.of).partition(":")[2])
+        words = "{} counts the points below {}, of those with which it is compared"
+        return say(words, writer.symbols.user(ref.var.name), latent)
     if ref.var.role == "lost":
         letters = writer.symbols.letters(ref.positions)
         *rows, each = letters.values()

@@ -45,8 +45,7 @@ class Setting:
 
     def member(self, var: Var, previous: bool = False) -> tuple[tuple[Expr, ...], tuple[str, ...]]:
         """A latent's position on its plate, unless all rows share it; and the dims of its other axes."""
-        schema = self.writer.schema
-        if schema.plate_of(schema.variables[var.name]) == TABLE:
+        if not var.dims or var.dims[0] not in self.writer.schema.plates:
             return (), var.dims
         position = self.position(var.dims[0])
         return (Previous(position) if previous else position,), var.dims[1:]

@@ -137,9 +137,10 @@ def smaller(a: ArrayLike, b: ArrayLike) -> Array:
     return np.minimum(a, b)
 
 
-def ranked(n: float, *values: ArrayLike) -> Array:
+def ranked(n: ArrayLike, *values: ArrayLike) -> Array:
     """The value at position n, once they are sorted."""
-    return np.sort(np.broadcast_arrays(*values), axis=0)[int(n)]
+    places, *arrays = np.broadcast_arrays(np.clip(n, 0, len(values) - 1), *values)
+    return np.take_along_axis(np.sort(arrays, axis=0), places[None].astype(int), axis=0)[0]
 
 
 @np.errstate(all="ignore")
