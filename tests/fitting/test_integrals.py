@@ -68,3 +68,12 @@ def test_two_dimensions_with_mirror_modes():
     fit = model.fit({"y": y}, init={"s": 0.3}, max_iter=0, identify=False)
     terms = stats.norm.logpdf(y[:, None], 0, np.hypot(U, 0.3)) + stats.norm.logpdf(U) + LOG_STEP
     assert fit.loglik == pytest.approx(special.logsumexp(terms, axis=1).sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("law", "more"), [("Normal(0, t)", {}), ("Normal(m, t); param m : real", {"m": 0.1})])
+def test_the_error_of_quadrature_is_no_ridge_and_hides_none(law, more):
+    model = parse(INTERCEPTS.format(law))
+    init = {"a": 0.3, "t": 12} | more
+    fit = model.fit({"g": GROUP, "y": BITS}, init=init, max_iter=0, nodes=5)
+    codes = {warning["code"] for warning in fit.warnings}
+    assert fit.n_params == 2 and ("not_identifiable" in codes) == bool(more)

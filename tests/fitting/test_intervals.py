@@ -45,7 +45,7 @@ def test_grouped_data_with_exact_and_open_bounds():
     assert table["y_mean"][~wide] == pytest.approx(low[~wide])
     drawn = fit.simulate(like=data, latents=True)
     assert not np.any(drawn["y"] < drawn["lo"]) and not np.any(drawn["y"] > drawn["hi"])
-    assert parse(GROUPED).check().ok
+    assert parse(GROUPED).check().passed
 
 
 def test_a_probit_step_is_least_squares_on_truncated_means():
