@@ -95,7 +95,8 @@ def improper_words(data: Dataset) -> str | None:
     names = [repr(latent.name) for latent in data.schema.having("latent") if latent.family == "Flat"]
     return (
         f"the data do not determine every entry of the flat {', '.join(names)}, so there is no posterior. Look for "
-        "collinear inputs, a level with no rows, or an intercept beside an effect for every level"
+        "inputs that are collinear or need centring, a level with no rows, or an intercept beside an effect for "
+        "every level"
         if names
         else None
     )

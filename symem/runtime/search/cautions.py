@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..diagnosis import improper_words
 from ..schema import is_sound
 from .boundaries import ends_of_scales
 from .climb import Status
@@ -18,6 +19,8 @@ _REMEDY = "A prior on the parameter that collapses, or fewer components (a small
 def no_fit(pool: StartPool) -> str:
     """Why every start was discarded."""
     count, reason = len(pool.reasons), _commonest(list(pool.reasons.values()))
+    if reason == improper_words(pool.engine.data):
+        return reason
     if pool.options.init and count == 1:
         if not is_sound(pool.climb.history[0, 0]):
             return f"the starting values cannot be used: {reason}"
