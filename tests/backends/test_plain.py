@@ -83,7 +83,7 @@ def test_a_step_is_that_of_the_fast_fitter(name):
     compare(specimen.source, specimen.data, specimen.params, **specimen.options)
 
 
-@pytest.mark.parametrize("seed", [2, 7, 8, 12])
+@pytest.mark.parametrize("seed", [2, 7, 8, 49])
 def test_a_step_of_a_generated_model(seed):
     trial = Trial(seed)
     compare(trial.recipe.source, trial.table, trial.recipe.truth)

@@ -5,6 +5,9 @@ import pytest
 from scipy import linalg, optimize, special, stats
 
 import symem
+from symem.backends.plain import plain_script
+from symem.derive import derive
+from symem.model import check_model
 
 RNG = np.random.default_rng(0)
 STATIONARY = """
@@ -73,6 +76,13 @@ def test_starts_do_not_lose_the_memory_of_a_hidden_chain():
     options = {"identify": False, "backend": "numpy"}
     best = model.fit(data, init={"Q": [[-0.3, 0.3], [0.6, -0.6]], "m": [0, 2]}, **options)
     assert model.fit(data, starts=2, **options).loglik == pytest.approx(best.loglik, abs=1e-4)
+
+
+def test_the_plain_fitter_reaches_the_same_rates():
+    data, init, script = panel(1), {"Q": np.array([[-1.0, 1], [1, -1]])}, {}
+    exec(plain_script(derive(check_model(PANEL)), {}), script)
+    plain, fast = script["fit"](data, init), symem.parse(PANEL).fit(data, init=init, identify=False)
+    np.testing.assert_allclose(plain["derived"]["stay"], fast.derived["stay"], rtol=1e-4)
 
 
 def test_a_rate_may_have_a_prior():

@@ -45,7 +45,9 @@ def model_section(writer: Writer) -> Iterator[Block]:
     for family in model.densities:
         yield say("The model defines the density {} by", Word(family.name))
         yield display(_density(writer, family))
-    for name in (name for name in ORDINAL if any(b.name == name for draw in model.draws for b in draw.branches)):
+    for name in (
+        name for name in ORDINAL if any(b.name == name and not b.family for draw in model.draws for b in draw.branches)
+    ):
         yield say(
             "If {} is {}, with the cuts {} in order, then",
             Letter("y"),

@@ -16,6 +16,8 @@ _BACKTRACKS = 25
 _LONGEST_STEP = 1e13  # relative to the value: the backtracks could not bring a longer one home
 _RESOLUTION = 1e-14  # of Q, relative to its size
 _STALLED_GAIN = 1e-6
+_SCORING_STEPS = 3
+_SCORING_SHARE = 1e-2  # of the first step's gain, below which an update of a generator stops
 _BARRIER_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
 
 
@@ -72,12 +74,15 @@ class Newton:
     def _climb(self, point: Point, active: Array, weight: float) -> tuple[Point, Array]:
         """Each of the S has its own step length, and stops when it has nothing left to gain."""
         system, stalled = self.system, np.zeros_like(active)
-        for _ in range(_NEWTON_STEPS):
+        enough = None
+        for _ in range(_SCORING_STEPS if system.has_rates else _NEWTON_STEPS):
             vector, height = system.packed(point.theta), point.height
             step, gain = self._step(point, vector, exact=not weight)
             noise = _RESOLUTION * (1 + np.abs(height))
-            stalled = np.where(active, ~(gain < _STALLED_GAIN + 1e4 * noise), stalled)
-            trying = active = active & (gain > noise)
+            # Scoring gains only a digit with each costly step, and the next E-step will move the maximum anyway.
+            enough = _SCORING_SHARE * system.has_rates * gain if enough is None else enough
+            stalled = np.where(active, ~(gain < _STALLED_GAIN + 1e4 * noise + enough), stalled)
+            trying = active = active & (gain > noise + enough)
             length = np.ones(len(step))
             for _ in range(_BACKTRACKS):
                 if not trying.any():

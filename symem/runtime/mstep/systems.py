@@ -37,6 +37,7 @@ class System:
             )
         self.free = ~self.packed({name: mask[None] for name, mask in fixed.items()})[0]
         self._domains = [DOMAINS[unknown.domain] for unknown in unknowns]
+        self.has_rates = any(domain.is_rate for domain in self._domains)
         self.is_real = all(domain.is_unconstrained for domain in self._domains)
         # For each unknown, its domain and its positions in the vector, as [blocks, *block].
         self._blocks = [
