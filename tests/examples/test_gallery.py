@@ -20,10 +20,12 @@ REFERENCES = {
     "gaussian_mixture": (-180.185477, "mclust 6.0.0, Mclust(G = 3, modelNames = 'VVV')"),
     "genetic_linkage": (-205.715887, "R's optimize on the likelihood of the four phenotypes"),
     "hidden_markov": (-328.527483, "depmixS4 1.5-1; Zucchini and MacDonald print -328.5275"),
+    "isoforms": (-6053.521724, "R's nlminb on the likelihood of the sets of reads"),
     "item_response": (-2658.805114, "mirt 1.41, mirt(data, 1, '2PL', quadpts = 101)"),
     "kalman": (-640.380540, "statsmodels 0.15.0, UnobservedComponents('llevel') with the first state's law given"),
     "latent_classes": (-504.467670, "poLCA 1.6.0.1 with two classes"),
     "logistic_mixed_model": (-91.983369, "BFGS on 151-point Gauss-Hermite; lme4's glmer has the same estimates"),
+    "masked_causes": (-984.692108, "R's nlminb, in the logs of the rates"),
     "missing_cells": (-2326.697383, "norm 1.0-11.1, the density of the observed cells at em.norm's estimates"),
     "mixed_model": (-875.969672, "lme4 1.1-31, lmer(reaction ~ days + (days | subject), REML = FALSE)"),
     "multistate": (-1986.999223, "msm 1.7, msm(qmatrix, ematrix, initprobs = c(1, 0, 0, 0))"),
@@ -41,6 +43,7 @@ REFERENCES = {
     "tomography": (-446.237842, "R's glm, with a Poisson family and the identity link"),
     "turnbull": (-58.060022, "self-consistency written separately in numpy, with the Kuhn-Tucker conditions checked"),
     "user_density": (-5102.336449, "mixtools 2.0.0, expRMM_EM on height^2 / 2, plus the Jacobian"),
+    "word_alignment": (-71.233377, "50,000 steps of an EM that was written separately in R"),
     "zero_inflated": (-3351.652020, "pscl 1.5.5, zeroinfl(children ~ 1)"),
 }
 # At a posterior mode the log-likelihood is not flat, so it is pinned less tightly than at its own maximum.

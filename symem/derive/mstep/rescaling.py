@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from sympy import Add, Expr
+from sympy import Add, Expr, Mul
 
 from ...algebra.calculus import tangent
-from ...algebra.nodes import Ref, Total, Var, addends, fresh, map_arguments, total
+from ...algebra.nodes import Ref, Total, Var, addends, free_indices, fresh, map_arguments, total
 from ...algebra.products import Product, monomials, summed
 from ..derivation import Update
 from .roots import Tidy, root_update
@@ -31,10 +31,9 @@ def _cancelled(expr: Expr) -> Expr:
 def rescaled_update(q: Expr, entry: Ref, tidy: Tidy) -> Update | None:
     """The root of ∂q/∂θ = 0, divided by its sum. `q` is a bound on an objective that `is_scale_free`."""
     update = root_update(q, entry, tidy)
-    if update is None or update.value is None:
+    if update is None or update.value is None or entry.positions[-1] not in free_indices(update.value):
         return None
-    other = fresh(entry.positions[-1].dim)
-    whole = total(update.value.xreplace({entry.positions[-1]: other}), other)
-    return replace(
-        update, rule="simplex", value=update.value / whole, counts=update.value, normaliser=whole, rescaled=True
-    )
+    level, other = entry.positions[-1], fresh(entry.positions[-1].dim)
+    value = Mul(*(factor for factor in Mul.make_args(update.value) if level in free_indices(factor)))
+    whole = total(value.xreplace({level: other}), other)
+    return replace(update, rule="simplex", value=value / whole, counts=value, normaliser=whole, rescaled=True)

@@ -97,7 +97,8 @@ class MStep:
                 (value,) = self._results(block)
         # 0 / 0: nothing bears on the entry, so any value is a maximum.
         value = domain.project(value)
-        value = np.where(np.isnan(value), self.theta[name], value)
+        if value.shape != self.theta[name].shape or not value.flags.owndata or np.isnan(value.sum()):
+            value = np.where(np.isnan(value), self.theta[name], value)
         if name in self._blocks.has_fixed:
             held = self._blocks.layout.hold({name: value})[name]
             value = np.where(self._blocks.fixed[name], self.theta[name], held)
