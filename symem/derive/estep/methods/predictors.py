@@ -1,0 +1,125 @@
+"""Terms that read normal latents only through one linear predictor η, and their means, which are integrals over η."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sympy import Abs, Add, Expr, Mul, S, exp, expand_mul
+
+from ....algebra.calculus import degree, tangent
+from ....algebra.functions import Sign
+from ....algebra.nodes import (
+    Binder,
+    Indicator,
+    Ref,
+    Size,
+    Var,
+    addends,
+    fresh,
+    map_arguments,
+    parts_of,
+    total,
+    variables,
+)
+from ....runtime.schema import PREDICTOR
+from ...plates import array
+from ...stage import Definition
+
+ETA = Var("eta", "predictor", ()).at()  # stands for the predictor in a function of it
+
+NODE = fresh(f"#nodes:{PREDICTOR}")
+ABSCISSAE, WEIGHTS = array("abscissae", NODE), array("node_weights", NODE)
+
+
+def standard_rule() -> tuple[Definition, Definition]:
+    """The trapezoid rule for a standard normal. Its error falls faster than Gauss-Hermite's where η is widely spread."""
+    count, other = Size(NODE.dim), fresh(NODE.dim)
+    density = exp(-(ABSCISSAE**2) / 2)
+    return (
+        Definition(ABSCISSAE, 7 * (2 * NODE + 1 - count) / (count + 2)),
+        Definition(WEIGHTS, density / total(density.xreplace({NODE: other}), other)),
+    )
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`value` is linear in the `unknowns`."""
+
+    value: Expr
+    unknowns: frozenset[Var]
+
+    @classmethod
+    def within(cls, expr: Expr, unknowns: Collection[Var]) -> Predictor | None:
+        """The first of the largest linear parts of an expression, without any factor."""
+        expr = _exponentials_joined(expr, unknowns)
+        while (expr.is_Mul or degree(expr, unknowns) > 1) and not isinstance(expr, Binder | Ref):
+            held = [arg for arg in expr.args if not variables(arg).isdisjoint(unknowns)]
+            expr = max(held, key=lambda arg: degree(arg, unknowns))
+        if degree(expr, unknowns) != 1:
+            return None
+        is_negated = all(term.could_extract_minus_sign() for term in addends(_held(expr, unknowns)))
+        return cls(-expr if is_negated else expr, frozenset(unknowns))
+
+    @property
+    def random(self) -> Expr:
+        """Without its offset."""
+        return _held(self.value, self.unknowns)
+
+    def function(self, expr: Expr) -> Expr | None:
+        """An expression as a smooth function of `ETA`, if it reads the unknowns in no other way."""
+        random = self.random
+
+        def visit(part: Expr) -> Expr:
+            if variables(part).isdisjoint(self.unknowns):
+                return part
+            if not part.is_Mul and degree(part, self.unknowns) == 1:
+                held = _held(part, self.unknowns)
+                for ratio in (addends(held)[0] / term for term in addends(random)):
+                    if variables(ratio).isdisjoint(self.unknowns) and expand_mul(held - ratio * random) == 0:
+                        return ratio * ETA + (part - held) - ratio * (self.value - random)
+            if isinstance(part, Binder | Ref):
+                return part
+            return map_arguments(_exponentials_joined(part, self.unknowns), visit)
+
+        found = visit(_exponentials_joined(expr, self.unknowns))
+        has_kink = any(isinstance(part, Indicator | Abs | Sign) and part.has(ETA) for part in parts_of(found))
+        return None if has_kink or not variables(found).isdisjoint(self.unknowns) else found
+
+
+def _held(expr: Expr, unknowns: Collection[Var]) -> Expr:
+    return Add(*(term for term in addends(expr) if not variables(term).isdisjoint(unknowns)))
+
+
+def _exponentials_joined(expr: Expr, unknowns: Collection[Var]) -> Expr:
+    """exp(u) exp(v) as exp(u + v)."""
+    powers = [part for part in Mul.make_args(expr) if isinstance(part, exp) and _held(part, unknowns) != 0]
+    if len(powers) < 2:
+        return expr
+    return Mul(exp(Add(*(part.args[0] for part in powers))), *(part for part in expr.args if part not in powers))
+
+
+def slope_of(function: Expr) -> Expr:
+    """The derivative by `ETA`."""
+    return tangent(function, [ETA.var], lambda _: S.One)
+
+
+def normal_mean(function: Expr, mean: Expr, variance: Expr) -> Expr:
+    """Of a function of a normal `ETA`: exactly for quadratics and exponentials, and otherwise by `standard_rule`."""
+    exact, rough = [], []
+    for term in addends(function):
+        power = Add(*(part.args[0] for part in Mul.make_args(term) if isinstance(part, exp) and part.has(ETA)))
+        rest = Mul(*(part for part in Mul.make_args(term) if not (isinstance(part, exp) and part.has(ETA))))
+        if degree(term, [ETA.var]) <= 2:
+            exact.append(term + variance * slope_of(slope_of(term)) / 2)
+        elif degree(power, [ETA.var]) == 1 and not rest.has(ETA):
+            exact.append(rest * exp(power + slope_of(power) ** 2 * variance / 2))
+        else:
+            rough.append(term)
+    at_nodes = (term.xreplace({ETA: mean + variance**S.Half * ABSCISSAE}) for term in rough)
+    return Add(Add(*exact).xreplace({ETA: mean}), *(_over_nodes(term) for term in at_nodes))
+
+
+def _over_nodes(term: Expr) -> Expr:
+    inside = Mul(*(part for part in Mul.make_args(term) if part.has(NODE)))
+    return Mul(*(part for part in Mul.make_args(term) if not part.has(NODE)), total(WEIGHTS * inside, NODE))
