@@ -21,7 +21,7 @@ from ..lower.deviations import with_deviations_unstored
 from ..lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, Step, read_by, written_by
 from ..runtime.arrays import deviations, incomplete, markov, special, tensors
 from ..runtime.schema import LOG_ZERO, Array
-from ..runtime.solvers import primitives, turns
+from ..runtime.solvers import primitives, sites, turns
 from ..runtime.solvers.coupled import blocks, expansion
 from .printer import Code, FormulaPrinter
 from .reuse import disposable_arrays
@@ -30,7 +30,7 @@ Compiled = Callable[..., tuple[Array, ...]]
 
 NAMESPACE: dict[str, Any] = {
     name: value
-    for module in (blocks, expansion, deviations, markov, incomplete, primitives, special, tensors, turns)
+    for module in (blocks, expansion, deviations, markov, incomplete, primitives, sites, special, tensors, turns)
     for name, value in vars(module).items()
     if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
 } | {"np": np, "LOG_ZERO": LOG_ZERO}

@@ -48,6 +48,7 @@ _RULES = {
     "simplex": "The expected counts for {}, which the runtime divides by their sum.",
     "linear": "The step to the new value of {}: taken here for one unknown, or else as equations and their Jacobian.",
     "newton": "The gradient, Hessian and value of Q, for Newton's method on {}.",
+    "likelihood": "The step for {} needs only the score and the log-likelihood.",
 }
 _AIDS = {"along": "The Jacobian of {}, times some directions.", "barrier": "The barrier that keeps {} valid."}
 _PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}

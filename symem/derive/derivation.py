@@ -85,6 +85,8 @@ class Update:
       one system for each value of `batch`. Where it has one unknown, `value` is its solution.
     - newton: Newton's method maximises `objective`, with the `profiled` updates made again at every trial. `hessian`
       and `gradients` also cover the entries of `companions`. `equations` have the closed forms substituted if possible.
+    - likelihood: the parameters stand in a `Delta`, so Q cannot move them. A Newton step on the log-likelihood itself
+      does, after all the other updates. The `gradients` are its score.
 
     `hessian[a][b]` is the derivative of the a-th gradient or equation by `twins[b]`: the b-th entry at other indices.
 
@@ -110,7 +112,7 @@ class Update:
 
     @property
     def method(self) -> str:
-        return "numeric" if self.rule == "newton" else "closed_form"
+        return "numeric" if self.rule in ("newton", "likelihood") else "closed_form"
 
 
 def made_at_once(steps: Iterable[Update]) -> list[tuple[Update, ...]]:
@@ -156,7 +158,8 @@ class Derivation:
     fixes: tuple[Fix, ...]  # the model's own, and any others
     held: tuple[Var, ...]  # the parameters that are wholly fixed
     acceleration: Acceleration | None = field(repr=False)
-    # Where Q restores lost draws, Q with log P in their place. Its gradient is the same score, with all its digits.
+    # What has the score as its gradient, unless Q does. It has the terms of any constraints, and where Q restores lost
+    # draws it has log P in their place, which keeps all the digits.
     scored: Expr | None = field(repr=False)
     quadratic: bool = field(repr=False)  # the log joint of each row is one quadratic in all its data and latents
     draws: tuple[Draw, ...] = field(repr=False)  # the model's, at the indices that the stages use

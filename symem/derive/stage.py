@@ -15,6 +15,7 @@ from sympy import Expr, S
 from ..algebra.nodes import Index, Ref, Var
 from ..model.checked import Draw
 
+NORMAL = "normal"  # the `approximation` of a stage that finds the best normal q
 MEAN_FIELD = "mean field"  # the `approximation` of a stage that updates one factor of q
 
 
@@ -95,7 +96,8 @@ class Solve:
     """Equations that a fast routine of the runtime solves: results = routine(arguments, *options).
 
     `prepared` defines the arguments, where no step outside it does. A routine that `searches` has no equations: it
-    takes its one argument as a function of its first result, and calls that at trial values.
+    takes its one argument as a function of its first result, and calls that at trial values. One that `settles`
+    takes all its arguments but the first as functions of its results, and repeats its equations until they hold.
     """
 
     routine: str
@@ -105,6 +107,7 @@ class Solve:
     steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)
     prepared: tuple[Definition, ...] = field(default=(), compare=False, repr=False)
     searches: bool = False
+    settles: bool = False
 
     @property
     def equations(self) -> tuple[Definition, ...]:

@@ -17,6 +17,7 @@ from ..derive.estep.planner import Plan, Planner
 from ..derive.estep.posterior import Posterior
 from ..derive.plates import Place, array
 from ..lower.passes import PassBuilder
+from ..lower.schedule import nodes_of
 from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
 from ..model.cuts import cut_draws
@@ -75,7 +76,7 @@ class Expectations:
             builder.each(target, value)
         outline = replace(
             self.engine.outline,
-            nodes={one.var.name: tuple(axis.dim for axis in one.axes) for one in joint.latents if one.numeric},
+            nodes=nodes_of(posterior.stages),
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in posterior.stages if s.states),
         )
         # The engine's own latents may be inputs here, and then have no nodes.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from sympy import Expr
 
 from ..algebra.markov import Exponential, ExponentialSlope, OfMatrix, time_of
-from ..algebra.nodes import LogDet, Var, free_indices
+from ..algebra.nodes import LogDet, Ref, Var, free_indices
 from ..derive.stage import Definition, Solve
 from .atoms import Atoms
 from .steps import Routine, read_by
@@ -40,30 +42,35 @@ def lower_solution(lowering: Atoms, solution: Solve) -> tuple[Var, ...]:
     """The arrays that a routine gives."""
     dims = [result.var.dims for result in solution.results]
     if solution.searches:
-        function = _integrand(lowering, solution)
+        function = _as_function(lowering, solution, solution.results[:1], solution.arguments, str(solution.options[0]))
         return lowering.tape.call(solution.routine, [], dims, function, *solution.options, *dims[0])
+    if solution.settles:
+        memory, *found = solution.arguments
+        function = _as_function(lowering, solution, solution.results, found)
+        return lowering.tape.call(solution.routine, [lowering.array(memory, ())], dims, function, *solution.options)
     arguments = [lowering.array(argument, argument.positions) for argument in solution.arguments]
     return lowering.tape.call(solution.routine, arguments, dims, *solution.options)
 
 
-def _integrand(lowering: Atoms, solution: Solve) -> Routine:
-    """The log integrand as a function of the nodes, for the search that places them."""
-    nodes, (integrand,) = solution.results[0].var, solution.arguments
-    hole = Var(nodes.name, "hole", nodes.dims)
+def _as_function(
+    lowering: Atoms, solution: Solve, points: Sequence[Ref], values: Sequence[Ref], resized: str = ""
+) -> Routine:
+    """Some arrays as functions of some results of a routine, which calls them at trial values."""
+    holes = [Var(point.var.name, "hole", point.var.dims) for point in points]
     definitions = {var: item for var, item in lowering.definitions.items() if item is not solution}
-    definitions[nodes] = Definition(solution.results[0], hole.at(*solution.results[0].positions))
+    definitions |= {ref.var: Definition(ref, hole.at(*ref.positions)) for ref, hole in zip(points, holes, strict=True)}
     inner = type(lowering)(lowering.tape, definitions, lowering.families)
     inner.reach = lowering.reach
-    output = inner.array(integrand, integrand.positions)
-    return function_of(lowering, f"integrand_of_{nodes.name}", [hole], output, str(solution.options[0]))
+    outputs = [inner.array(value, value.positions) for value in values]
+    return function_of(lowering, f"function_of_{holes[0].name}", holes, *outputs, resized=resized)
 
 
-def function_of(lowering: Atoms, name: str, holes: list[Var], output: Var, resized: str = "") -> Routine:
-    """The steps from the holes to the output. What needs neither a hole nor the resized dim is computed outside."""
+def function_of(lowering: Atoms, name: str, holes: list[Var], *outputs: Var, resized: str = "") -> Routine:
+    """The steps from the holes to the outputs. What needs neither a hole nor the resized dim is computed outside."""
     tape, inside = lowering.tape, set(holes)
     for var, step in tape.steps.items():
         if not inside.isdisjoint(read_by(step)) or resized in var.dims:
             inside.add(var)
-    steps, inputs = tape.needed([output], inside.__contains__)
-    name = f"{name}_{output.name}"  # two of a user's names may become one identifier in generated code
-    return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, [output], len(holes))
+    steps, inputs = tape.needed(outputs, inside.__contains__)
+    name = f"{name}_{outputs[0].name}"  # two of a user's names may become one identifier in generated code
+    return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, outputs, len(holes))

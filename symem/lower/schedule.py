@@ -15,10 +15,10 @@ from ..derive.derivation import Derivation, Probe
 from ..derive.joint.support_bounds import bounds_of, walled_priors
 from ..derive.mstep.systems import entry_of
 from ..derive.plates import array
-from ..derive.stage import Definition, Solve, Stage, carried
+from ..derive.stage import NORMAL, Definition, Solve, Stage, carried
 from ..model.fixes import places_of
 from ..runtime.program import Carried, Nudge, Outline
-from ..runtime.schema import Fix
+from ..runtime.schema import PREDICTOR, Fix
 from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
 from .counting import by_counts
@@ -75,7 +75,7 @@ class Schedule:
             )
         for item in self.updates.lowered:
             self.plans[item.block.name] = partial(self._update, item)
-            if item.block.rule != "formula":
+            if item.block.rule in ("linear", "newton"):
                 self._add_late(f"{item.block.name}_along", partial(along_directions, item.update))
             if item.block.barrier:
                 self._add_late(f"{item.block.name}_barrier", partial(barrier_formulas, item.update))
@@ -94,7 +94,7 @@ class Schedule:
             stacks={stack.var.name: tuple(var.name for var in stack.members) for stack in derivation.stacks},
             estimated=tuple(var.name for var in self._estimated),
             joint_states={var.name: var.dims[1:] for var in sorted(digits, key=str) if var.role == "digits"},
-            nodes={s.latents[0].name: _node_axes(s, s.nodes) for s in derivation.stages if s.nodes is not None},
+            nodes=nodes_of(derivation.stages),
             widths=_widths(tile.steps, tile.plates),
             stored_widths=_widths(stored, tile.plates),
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in derivation.stages if s.states),
@@ -237,6 +237,12 @@ class Schedule:
 def _widths(steps: Iterable[Step], plates: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
     arrays = (var for step in steps for var in written_by(step))
     return tuple(sorted({var.dims[:-1] for var in arrays if var.dims[-1:] and var.dims[-1] in plates}))
+
+
+def nodes_of(stages: Sequence[Stage]) -> dict[str, tuple[str, ...]]:
+    """For `Outline.nodes`."""
+    own = {stage.latents[0].name: _node_axes(stage, stage.nodes) for stage in stages if stage.nodes is not None}
+    return own | ({PREDICTOR: ()} if any(stage.approximation == NORMAL for stage in stages) else {})
 
 
 def _node_axes(stage: Stage, nodes: Ref) -> tuple[str, ...]:

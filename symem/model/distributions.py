@@ -26,6 +26,7 @@ from ..algebra.nodes import (
 from ..syntax import tree
 from .arithmetic import checked, substitute, sum_over
 from .checked import Argument, Branch, Family
+from .constraints import is_linear_in_latents
 from .domains import DISCRETE, assured
 from .expressions import Evaluator
 from .kinds import as_number, as_position
@@ -117,7 +118,9 @@ def make_branch(site: Site, guard: Expr, signature: Signature, call: tree.Call) 
             log_density, support, more = _FORMULAS[signature.name](site, *arguments)
         needs += _possible(site, signature, more, call)
         checked(log_density)
-    _refuse_moving_support(site, signature, support, call)
+    # Whether a linear Delta is a constraint in a chain is judged once all the statements are known.
+    if signature.name != "Delta" or not is_linear_in_latents(arguments[0].expr, site.target.var):
+        _refuse_moving_support(site, signature, support, call)
     continuous = signature.domain not in (*DISCRETE, "any")
     held = tuple(Argument(value.expr, value.axes) for value in arguments)
     return Branch(guard, signature.name, held, log_density, support, tuple(needs), signature.family, continuous)

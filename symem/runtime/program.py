@@ -60,7 +60,7 @@ class Block:
 
     By `rule`, that gives: for a formula, the value; for a linear system, each equation and then each block of the
     Jacobian, row by row; for Newton's method, the same and last the objective. For a system, the pass
-    `name + "_along"` gives the Jacobian times some directions.
+    `name + "_along"` gives the Jacobian times some directions. A step on the `likelihood` has no pass of its own.
     """
 
     name: str

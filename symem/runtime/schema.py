@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+PREDICTOR = "#predictor"  # among the latents on nodes, it stands for the linear predictors under a normal q
 TABLE = "#table"  # the plate of the latents that all rows share. Its one member is the whole table
 
 

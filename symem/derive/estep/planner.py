@@ -5,7 +5,8 @@ of the rest; then a row's discrete ones, clique by clique; then those along a ch
 of `METHODS` that does not decline it. Normal latents that are linked across plates go together, as one coupled bucket.
 A method may instead revise the `Choices`, as quadrature does, and the plan then begins again.
 
-Only where that fails, or needs quadrature in too many dimensions, do the same methods find the factors of a bound.
+Only where that fails, or needs quadrature in too many dimensions, is there a bound: by a normal q in place
+of quadrature if that serves, and else with factors that the same methods find.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from sympy import Expr, S
 
 from ...algebra.nodes import Ref, free_indices, variables
 from ...model.checked import CheckedModel, Draw
+from ...model.constraints import is_constraint
 from ...runtime.errors import ModelError
 from ...runtime.passes.extents import MOST_JOINT_STATES, too_many_states
 from ...syntax.source import Span
@@ -36,7 +38,8 @@ from .methods.cut_normal import cut_normal
 from .methods.enumeration import enumeration
 from .methods.forward_backward import forward_backward
 from .methods.gaussian import gaussian
-from .methods.kalman import kalman
+from .methods.kalman import constrained_kalman, kalman
+from .methods.normal_bound import normal_bound
 from .methods.quadratic import is_quadratic
 from .methods.quadrature import quadrature, use_nodes
 from .methods.truncation import truncation
@@ -78,7 +81,10 @@ class Planner:
                 return exact
         except NoPlan as refusal:
             exact = refusal
-        choices, self._choices, self._is_bound = self._choices, Choices(), True
+        choices, self._choices, self._is_bound = self._choices, Choices(normal=True), False
+        with suppress(NoPlan):
+            return self._plan(is_bound=False)
+        self._choices, self._is_bound = Choices(), True
         try:
             return self._plan(is_bound=True)
         except NoPlan as refusal:
@@ -113,7 +119,7 @@ class Plan:
             states = joint.states_in(*(term.expr for term in joint.terms if term.draw is draw))
             own = [latent.state() for latent in joint.latents if latent.draw is draw and latent.enumerated]
             self.potentials.append(Potential(draw.plates, S.Zero, frozenset([*states, *own]), draw))
-        self._left = sorted((latent for latent in joint.latents if not latent.unread), key=self._rank)
+        self._left = sorted((one for one in (*joint.latents, *joint.multipliers) if not one.unread), key=self._rank)
         self._owners = {key: latent for latent in self._left for key in latent.states or latent.unknowns}
         for latent in self._left:
             self._check_support(latent)
@@ -128,6 +134,8 @@ class Plan:
     def _factorise(self) -> None:
         for latent in (latent for latent in self.joint.latents if latent.intervals and not latent.unread):
             raise NoPlan(f"'{latent.var.name}' is cut, censored or truncated")
+        if self.joint.multipliers:
+            raise NoPlan("a Delta ties real latents together")
         sweep = mean_field(self.joint, FACTOR_METHODS)
         if isinstance(sweep, Declined):
             raise NoPlan(sweep.reason)
@@ -185,11 +193,20 @@ class Plan:
         unit = plates.indices[-1:] if self.joint.model.schema.is_crossed else latents[-1].place[-1:]
         bucket = self._bucket(latents, held, unit)
         owners = [bucket.owners[state] for state in bucket.given]
-        if bucket.sequential or not is_quadratic(bucket) or not all(plates.lies_in(unit, one.place) for one in owners):
+        if (
+            bucket.sequential
+            or not self._is_normal(bucket)
+            or not all(plates.lies_in(unit, one.place) for one in owners)
+        ):
             return None
         for latent in (one for one in (*latents, *owners) if len(one.place) > 1):
             self._join(latent)
         return bucket
+
+    def _is_normal(self, bucket: Bucket) -> bool:
+        """Whether its posterior is normal, or is to be taken as such."""
+        are_real = all(not latent.enumerated and latent.unknown().domain == "real" for latent in bucket.latents)
+        return are_real and (self._choices.normal or is_quadratic(bucket))
 
     def _check_neighbours(self, bucket: Bucket) -> None:
         """The other latents of a bucket must have one value for each of its members, and a finite list of them."""
@@ -204,7 +221,7 @@ class Plan:
                 if (
                     other.place[-1] == bucket.place[-1]
                     and len(bucket.place) > 1
-                    and is_quadratic(bucket)
+                    and self._is_normal(bucket)
                     and not head.intervals
                 ):
                     self._join(head)
@@ -236,7 +253,12 @@ class Plan:
 
     def _eliminate(self, bucket: Bucket) -> None:
         reasons = []
-        for method in CUT_METHODS if any(latent.intervals for latent in bucket.latents) else METHODS:
+        methods = CUT_METHODS if any(latent.intervals for latent in bucket.latents) else METHODS
+        if any(latent.is_multiplier for latent in bucket.latents):
+            methods = (constrained_kalman,)
+        if self._choices.normal and not any(latent.intervals for latent in bucket.latents):
+            methods += (normal_bound,)
+        for method in methods:
             step = method(bucket)
             if not isinstance(step, Declined):
                 self.steps.append(step)
@@ -255,6 +277,8 @@ class Plan:
 
     def _check_support(self, latent: Latent) -> None:
         branches = latent.draw.branches if latent.var.role == "latent" and not latent.discrete else ()
+        if any(one.draw is latent.draw for one in self.joint.multipliers):
+            branches = tuple(branch for branch in branches if not is_constraint(latent.draw, branch))
         if any(not branch.continuous or branch.support != 1 for branch in branches):
             raise self.joint.model.source.error(
                 f"there is no exact E-step: the continuous latent '{latent.var.name}' must come from a family "

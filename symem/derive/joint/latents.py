@@ -24,6 +24,7 @@ class Replan(Exception):
 class Choices:
     """What the planner has learnt about the latents on earlier tries."""
 
+    normal: bool = False  # none goes on nodes, and real ones take the best normal q instead
     joined: set[Var] = field(default_factory=set)  # their entries along further plates are to be treated together
     numeric: dict[Var, tuple[Index, ...]] = field(default_factory=dict)  # by quadrature, given these states
     indices: dict[tuple[Var, str, bool, Expr | None], Index] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..errors import DataError, ModelError, OptionError
 from ..program import Outline
-from ..schema import TABLE, Arrays, Schema
+from ..schema import PREDICTOR, TABLE, Arrays, Schema
 from ..solvers.coupled.pattern import MOST_DENSE
 from ..solvers.quadrature import Method, Rule
 
@@ -20,6 +20,7 @@ _NODES = {
     1: {Method.HERMITE: (21,), Method.TRAPEZOID: (31, 45, 65, 95, 141), Method.PANELS: (80, 140, 240, 480, 960)},
     2: {Method.HERMITE: (11,), Method.TRAPEZOID: (21, 29, 41, 57, 81, 115), Method.PANELS: (70, 110, 170, 260)},
 }
+_PREDICTOR_NODES = (13, 21, 31, 45, 95, 201, 401)
 
 
 def quadrature_dimensions(outline: Outline, data: Dataset) -> dict[str, int]:
@@ -29,6 +30,8 @@ def quadrature_dimensions(outline: Outline, data: Dataset) -> dict[str, int]:
 
 def quadrature_rules(outline: Outline, data: Dataset) -> list[Rule]:
     """The rules that a model can use, from the cheapest to the most exact."""
+    if PREDICTOR in outline.nodes:
+        return [Rule(Method.TRAPEZOID, nodes) for nodes in _PREDICTOR_NODES]
     dimensions = quadrature_dimensions(outline, data)
     deepest = 1
     for dims in outline.states:

@@ -40,7 +40,7 @@ def pass_work(engine: Engine) -> int:
 
 def has_numeric_update(engine: Engine) -> bool:
     """Whether an EM step takes several passes over the data, as Newton's method in the M-step does."""
-    return any(block.rule == "newton" and block.late for block in engine.outline.blocks)
+    return any(block.rule == "likelihood" or (block.rule == "newton" and block.late) for block in engine.outline.blocks)
 
 
 class Starter:

@@ -27,6 +27,10 @@ class Closure:
     def __call__(self, *holes: Array, resized: dict[str, int] | None = None) -> Array:
         return self.code(self.sizes | (resized or {}), *holes, *self.rest)[0]
 
+    def every(self, *holes: Array) -> tuple[Array, ...]:
+        """All its outputs."""
+        return self.code(self.sizes, *holes, *self.rest)
+
 
 def inverted(arrays: Sequence[Array], plates: int) -> tuple[Array, Array]:
     """The inverse and log-determinant of a covariance, which has a last axis of rows if `plates` is 1."""

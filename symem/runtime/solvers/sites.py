@@ -63,7 +63,7 @@ class Point:
         return Point(*(np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), b, a) for a, b in pairs))
 
     def step(self, damped: Array) -> Array:
-        """Towards the fixed point. A larger w lowers the variance, and so asks for less: the `damped` allow for that."""
+        """Towards the fixed point. The `damped` allow for a larger w lowering the variance, and so asking for less."""
         weight, change = self.sites[:, 1], self.excess
         feedback = self.variance**2 * np.abs(weight + change) / 2
         change = change / (1 + damped[:, None] * feedback)
@@ -102,7 +102,9 @@ def _start(visit: Callable[[Array], Point], memory: Memory, equations: Closure) 
     last = memory.last
     point = visit(memory.cold(1.0) if last is None else last[:1])
     for weight in (1e3, 1e6, 1e9) if last is None else (1.0, 1e3, 1e6, 1e9):
-        if (point.residual < (point.sites.shape[-1] if weight == 1 else np.inf)).all() and np.isfinite(point.bound).all():
+        if (point.residual < (point.sites.shape[-1] if weight == 1 else np.inf)).all() and np.isfinite(
+            point.bound
+        ).all():
             break
         cold = visit(memory.cold(weight))
         point = point.unless(cold.bound > point.bound, cold)

@@ -168,7 +168,9 @@ class _Bound:
             Step(Sentence(_REPLACED, (weights, shifts))),
             *(step for step in stage.steps if step is not self._message_step),
             Step(Sentence(_MOMENTS), (*self._means, *self._variances)),
-            Step(Sentence(_RULE, (ABSCISSAE, WEIGHTS)), rule, silent=not any(a.averaged(0).has(WEIGHTS) for a in arrays)),
+            Step(
+                Sentence(_RULE, (ABSCISSAE, WEIGHTS)), rule, silent=not any(a.averaged(0).has(WEIGHTS) for a in arrays)
+            ),
             *self._settling(Sentence(_SETTLED, (weights, shifts))),
             Step(Sentence(_BOUND, (weights, shifts)), (self._message(),)),
         )
@@ -179,7 +181,9 @@ class _Bound:
             notation=notation,
             densities=self._bucket.densities(),
             approximation=NORMAL,
-            summary=Sentence("Solve for {0}, {1} and the moments of q, by turns, until they settle.", (weights, shifts)),
+            summary=Sentence(
+                "Solve for {0}, {1} and the moments of q, by turns, until they settle.", (weights, shifts)
+            ),
             sizes={**stage.sizes, NODE.dim: S(_PLAIN_NODES)},
         )
         guesses = {ref.var: Definition(ref, guess).at for ref, guess in self._inner.seeds.items()}
@@ -233,8 +237,10 @@ class _Bound:
         return next(step for step in steps if any(one.target == self._bucket.message for one in step.equations))
 
     def _message(self) -> Definition:
-        """E[log joint] + entropy. The inner message is that with the surrogates, whose mean is wv/2 below their peak."""
+        """E[log joint] + entropy. The inner message has the surrogates, whose mean is wv/2 below their peak."""
         sites = {ref.var: lambda *_: S.Zero for one in self._arrays for ref in (one.shift, one.weight)}
         rest = replace_entries(self._message_step.equations[0].value, sites)
         terms = (replace(a.site.potentials[0], expr=a.averaged(0) + a.weight * a.variance / 2) for a in self._arrays)
-        return Definition(self._bucket.message, rest + replace(self._bucket, potentials=tuple(terms)).gathered(lambda p: p.expr))
+        return Definition(
+            self._bucket.message, rest + replace(self._bucket, potentials=tuple(terms)).gathered(lambda p: p.expr)
+        )

@@ -33,7 +33,7 @@ ABSCISSAE, WEIGHTS = array("abscissae", NODE), array("node_weights", NODE)
 
 
 def standard_rule() -> tuple[Definition, Definition]:
-    """The trapezoid rule for a standard normal. Its error falls faster than Gauss-Hermite's where η is widely spread."""
+    """The trapezoid rule for a standard normal. Where η is widely spread, it needs fewer nodes than Gauss's."""
     count, other = Size(NODE.dim), fresh(NODE.dim)
     density = exp(-(ABSCISSAE**2) / 2)
     return (

@@ -24,6 +24,8 @@ _NODES = (
 def use_nodes(latent: Latent) -> Declined:
     """Plan again with a latent on nodes, or else say why it cannot be."""
     name = latent.var.name
+    if latent.choices.normal:
+        return Declined()
     if latent.lagged:
         return Declined(f"the chain of '{name}' is continuous, but it is not linear and Gaussian")
     if latent.var.role != "latent":
