@@ -149,6 +149,11 @@ class Stage:
     summary: Sentence | None = None  # what the algorithm says before the equations, or in place of recursions
     sizes: Mapping[str, Expr] = field(default_factory=dict)  # of the dims that only its equations have
 
+    @property
+    def is_factor(self) -> bool:
+        """Whether it finds a factor of q, and not a posterior."""
+        return self.approximation not in ("", "quadrature")
+
     def parts(self) -> Iterator[Step]:
         """The steps, with those of each `Solve` in its place."""
         for step in self.steps:

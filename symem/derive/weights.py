@@ -14,5 +14,5 @@ def with_weight_rule(model: CheckedModel) -> CheckedModel:
         plan = Planner(model, Gaps()).plan(lambda plan: plan)
     except ModelError:
         return model
-    is_bound = any(step.stage.approximation not in ("", "quadrature") for step in plan.steps)
+    is_bound = any(step.stage.is_factor for step in plan.steps)
     return replace(model, schema=replace(model.schema, repeats_rows=True), cache={}) if is_bound else model

@@ -29,9 +29,11 @@ from ...algebra.nodes import (
     free_indices,
     fresh,
     has_role,
+    variables,
 )
 from ...algebra.tails import LogMass
 from ...model.lists import as_absence
+from ...runtime.schema import TABLE
 from .boxes import (
     MINUS,
     ONE,
@@ -193,8 +195,9 @@ class Atoms:
         """𝔼ₖ[statistic], where k is any state that the mean is conditional on."""
         own, statistic = self.symbols.expectations[ref.var]
         at = dict(zip(own.positions, ref.positions, strict=True))
-        states = [position for index, position in at.items() if index not in free_indices(statistic)]
-        if any(not free_indices(state).isdisjoint(axes) for state in states):
+        states = [at[index] for index in at if index not in free_indices(statistic) and index.dim != TABLE]
+        entrywise = bool(axes) and any(var.domain in ("positive", "probability") for var in variables(statistic))
+        if entrywise or any(not free_indices(state).isdisjoint(axes) for state in states):
             raise NoMatrixForm
         body = Fenced(self.inner(statistic.xreplace(at), letters, axes), "[]")
         self.glossary.mention(ref.var)

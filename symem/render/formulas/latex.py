@@ -43,7 +43,7 @@ _SIGNS = (
     | _commands("εᵀ′∂∇∞ℓ∫…×*#", "varepsilon top prime partial nabla infty ell int ldots times ast #")
     | _commands("←∼∝≠≤≥∈∉", "leftarrow sim propto ne le ge in notin")
     | _commands("⟨⟩‖|{}", "langle rangle Vert vert lbrace rbrace")
-    | _commands("ℤ𝔼𝟙𝒬ℱ", "mathbb{Z} mathbb{E} mathbf{1} mathcal{Q} mathcal{F}")
+    | _commands("ℤ𝔼𝟙𝒬ℱℒ", "mathbb{Z} mathbb{E} mathbf{1} mathcal{Q} mathcal{F} mathcal{L}")
     | {"−": "-"}
 )
 _IN_NAMES = (

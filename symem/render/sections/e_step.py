@@ -22,13 +22,17 @@ def e_step_section(theory: Theory) -> tuple[list[Block], list[Block]]:
     """The section, and its part of the algorithm."""
     stages = theory.writer.derivation.stages
     lead = say("Throughout this step the parameters are held at {}.", theory.old)
-    if len(stages) > 1:
+    if theory.is_bound:
+        lead = say("{} Each factor is found from the newest values of the others, which are kept between steps.", lead)
+    elif len(stages) > 1:
         lead = say("{} The hidden variables are removed in turn, each given those that remain.", lead)
     blocks: list[Block] = [heading(1, "E-step"), lead]
     summary: list[Block] = []
     for stage in stages:
         if len(stages) > 1:
-            blocks.append(heading(2, "The posterior of {}", names(theory.hidden_name(var) for var in stage.latents)))
+            latents = names(theory.hidden_name(var) for var in stage.latents)
+            title = "The factor of {}" if stage.is_factor else "The posterior of {}"
+            blocks.append(heading(2, title, latents) if stage.latents else heading(2, "The shares of a sum"))
         full, brief = stage_blocks(theory, stage)
         blocks += full
         summary += brief

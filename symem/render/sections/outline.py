@@ -11,16 +11,18 @@ from .e_step import e_step_section
 from .m_step import accounts, m_step_section
 from .statements import model_section
 from .theory import Theory
+from .variational import Variational
 
 
 def outline(theory: Theory, proof: bool) -> Iterator[Block]:
-    title = "EM for {}" if theory.is_em else "Estimates for {}"
+    title = "Variational EM for {}" if theory.is_bound else "EM for {}" if theory.is_em else "Estimates for {}"
     yield heading(0, title, Word(theory.writer.schema.name))
     yield from model_section(theory.writer)
     yield from theory.likelihood_section()
     e_step: list[Block] = []
+    argument = Variational(theory) if theory.is_bound else theory
     if theory.is_em:
-        yield from theory.bound_section()
+        yield from argument.bound_section()
         section, e_step = e_step_section(theory)
         yield from section
     yield from theory.objective_section()
@@ -31,11 +33,13 @@ def outline(theory: Theory, proof: bool) -> Iterator[Block]:
         if theory.writer.derivation.acceleration is not None:
             yield from acceleration_section(theory, theory.writer.derivation.acceleration)
     if proof:
-        yield from theory.proof_section()
+        yield from argument.proof_section()
 
 
 def _algorithm(theory: Theory, e_step: list[Block]) -> Iterator[Block]:
-    yield say("Choose a start for {}, and repeat until {} stops rising.", theory.now, theory.loglik(theory.now))
+    started = say("{} and {}", theory.now, theory.factor) if theory.is_bound else theory.now
+    height = say("the bound {}", theory.height()) if theory.is_bound else theory.height()
+    yield say("Choose a start for {}, and repeat until {} stops rising.", started, height)
     if theory.is_em:
         yield heading(3, "E-step")
         yield from e_step

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from string import Formatter
 
 from sympy import Add, Expr, Mul, S, exp
@@ -22,7 +22,7 @@ from ...algebra.nodes import (
     total,
     variables,
 )
-from ...derive.stage import Definition, Densities, Notation, Sentence, Stage, Step
+from ...derive.stage import Definition, Densities, Notation, Sentence, Stage, Step, carried
 from ..document import Block, Display, Inline, Line, Paragraph, display, line, names, say
 from ..formulas.boxes import EQUALS, ONE, Box, Fraction, Word, call, row
 from ..formulas.rewriting import Density, Each
@@ -40,6 +40,7 @@ class StagePrinter(Setting):
         self._equations = {one.target.var: one for one in stage.equations}
         self._notation = {ref.var: notation for ref, notation in stage.notation.items()}
         self._binary = stage.posterior is not None and self.symbols.array(stage.posterior.var).binary
+        self._as_now = {carried(ref).var: ref.var for ref in self.derivation.carried}
         self._needed = self._read_by_others()
         self._shown = {var for var in self._notation if not self._is_written_out(var)}
         self.blocks: list[Block] = []
@@ -52,6 +53,9 @@ class StagePrinter(Setting):
         """The arrays that Q and the later stages read, and all that those are made from."""
         messages = (ref.var for stage in self.derivation.stages for ref in stage.densities.messages)
         needed = {*variables(self.derivation.q), *messages}
+        for other in (other for other in self.derivation.stages if other.is_factor and other is not self.stage):
+            read = frozenset().union(*(variables(S(one.value)) for one in other.equations))
+            needed |= {self._as_now.get(var, var) for var in read}
         for equation in self.stage.equations[::-1]:
             if equation.target.var in needed:
                 needed |= variables(S(equation.value))
@@ -85,14 +89,17 @@ class StagePrinter(Setting):
 
     def _formula(self, formula: Expr | Densities) -> Line:
         if not isinstance(formula, Densities):
-            return line(None, self.write(formula))
+            return line(None, self.write(self.in_latents(formula)))
         posterior = self.posterior(*map(self.latent, self.stage.latents), given=self.events(self.stage.given))
         return line(posterior, "∝", self.write(self.product(formula)))
 
     def _value(self, equation: Definition) -> Expr:
         if equation.densities is not None and self.by_name:
             return log(self.product(equation.densities))
-        return self.in_latents(equation.value)
+        return self.in_latents(S(equation.value).xreplace(self._as_now))  # as a book does, it updates in place
+
+    def posterior(self, *of: Box, given: Iterable[Box] = ()) -> Box:
+        return call(self.theory.factor, *of) if self.stage.is_factor else super().posterior(*of, given=given)
 
     def _written_out(self, expr: Expr) -> Expr:
         """With the arrays that have no symbol replaced by their values, and with sums in place of log-sums."""
@@ -180,7 +187,7 @@ class StagePrinter(Setting):
             return call(Word(form), *(self.writer.form(ref, letters, whole) for ref in filling))
         if form == "meaning":
             return self._meaning(filling)
-        return self.name(filling) if isinstance(filling, Ref) else self.write(filling)
+        return self.name(filling) if isinstance(filling, Ref) else self.write(self.in_latents(filling))
 
     def _meaning(self, posterior: Ref) -> Box:
         """r = p(z = k | y, θ)."""

@@ -53,7 +53,10 @@ class Theory:
         self.hidden = self._collective([self.hidden_name(var) for var in self._hidden], "zZH", "all that is hidden")
         self.now = general["parameters"]
         step = general["iteration"]
-        self.old, self.new = (raised(self.now, Fenced(mark)) for mark in (step, row(step, PLUS, ONE)))
+        self.marks = step, row(step, PLUS, ONE)
+        self.old, self.new = (raised(self.now, Fenced(mark)) for mark in self.marks)
+        self.is_bound = derivation.objective == "elbo"
+        self.factor: Box = symbols.invent("qgϱ") if self.is_bound else ZERO  # what stands in for the posterior
         self.objective: Box = general["objective" if self.is_em else "loglik"]
 
     @cached_property
@@ -88,22 +91,30 @@ class Theory:
         return call(self.writer.symbols.general["density"], *of, given=given)
 
     def q(self, at: Box | None = None) -> Box:
-        """Q(θ, θ⁽ᵗ⁾), or with no latents ℓ(θ)."""
-        return call(self.objective, at or self.now, *[self.old] * self.is_em)
+        """Q(θ, θ⁽ᵗ⁾); for a bound Q(θ, q); or with no latents ℓ(θ)."""
+        return call(self.objective, at or self.now, *[self.factor if self.is_bound else self.old] * self.is_em)
+
+    def height(self, q: Box | None = None, at: Box | None = None) -> Box:
+        """What each iteration raises: ℓ(θ), or the bound ℒ(q, θ)."""
+        return call(self._elbo, q or self.factor, at or self.now) if self.is_bound else self.loglik(at or self.now)
+
+    @cached_property
+    def _elbo(self) -> Box:
+        return self.writer.symbols.invent("ℒFB")
 
     def loglik(self, at: Box) -> Box:
         return call(self.writer.symbols.general["loglik"], at)
 
-    def _joint(self, at: Box) -> Box:
+    def joint(self, at: Box) -> Box:
         return self.density(self.data, *[self.hidden] * self.is_em, given=(at,))
 
     def _posterior(self, at: Box) -> Box:
         return self.density(self.hidden, given=(self.data, at))
 
-    def _prior(self, at: Box) -> list[Box]:
+    def prior(self, at: Box) -> list[Box]:
         return [PLUS, applied("log", self.density(at))] if self.has_prior else []
 
-    def _over_hidden(self, *factors: Box) -> Box:
+    def over_hidden(self, *factors: Box) -> Box:
         """A sum over the hidden values, or an integral if any is continuous."""
         if all(var.of is not None and var.role == "latent" for var in self._hidden):
             return Row((*joined([Series("Σ", self.hidden), *factors], THIN),), Binding.SERIES)
@@ -115,7 +126,7 @@ class Theory:
         meanings = names([say("{} for the parameters", self.now), *self._abbreviations])
         lead = "If nothing were hidden, the log-likelihood would be" if self.is_em else "The log-likelihood is"
         yield say("Write {}. " + lead, meanings)
-        yield self._expansion(applied("log", self._joint(self.now)), derivation.draws)
+        yield self._expansion(applied("log", self.joint(self.now)), derivation.draws)
         yield from notes(writer)
         if self.has_prior:
             yield say("The log-density of the prior is")
@@ -136,8 +147,8 @@ class Theory:
 
     def bound_section(self) -> Iterator[Block]:
         now, old = self.now, self.old
-        posterior, ratio = self._posterior(old), Fraction(self._joint(now), self._posterior(old))
-        log_ratio, entropy = _log_ratio(self._joint(now), posterior), applied("log", posterior)
+        posterior, ratio = self._posterior(old), Fraction(self.joint(now), self._posterior(old))
+        log_ratio, entropy = _log_ratio(self.joint(now), posterior), applied("log", posterior)
         yield heading(1, "A lower bound")
         aim = "the log-likelihood of the observed data" + " plus the log prior" * self.has_prior
         yield say(
@@ -148,18 +159,18 @@ class Theory:
             old,
         )
         yield display(
-            line(self.loglik(now), "=", row(Word("log"), THIN, self._over_hidden(self._joint(now))), *self._prior(now)),
-            line(None, "=", row(Word("log"), THIN, self._over_hidden(posterior, ratio)), *self._prior(now)),
-            line(None, "≥", self._over_hidden(posterior, log_ratio), *self._prior(now)),
-            line(None, "=", self.q(), MINUS, self._over_hidden(posterior, entropy)),
+            line(self.loglik(now), "=", row(Word("log"), THIN, self.over_hidden(self.joint(now))), *self.prior(now)),
+            line(None, "=", row(Word("log"), THIN, self.over_hidden(posterior, ratio)), *self.prior(now)),
+            line(None, "≥", self.over_hidden(posterior, log_ratio), *self.prior(now)),
+            line(None, "=", self.q(), MINUS, self.over_hidden(posterior, entropy)),
         )
         yield say(
             "with equality at {}. The last term does not depend on {}, so to raise the bound is to raise",
             line(now, "=", old).inline,
             now,
         )
-        expected = self._over_hidden(posterior, applied("log", self._joint(now)))
-        yield display(line(self.q(), "=", expected, *self._prior(now)))
+        expected = self.over_hidden(posterior, applied("log", self.joint(now)))
+        yield display(line(self.q(), "=", expected, *self.prior(now)))
         if len({var.of is None for var in self._hidden}) > 1:
             yield say("Over the discrete latents, the integral is a sum.")
         yield say("The E-step finds the posterior {}, and the M-step maximises {}.", posterior, self.objective)
@@ -168,8 +179,9 @@ class Theory:
         writer = self.writer
         if self.is_em:
             yield heading(1, "The expected log-likelihood")
-            lead = "Take the expectation under that posterior" + ", add the log prior" * self.has_prior
-            yield say(lead + ", and drop the terms that are free of {}:", self.now)
+            lead = "Take the expectation under {}" + ", add the log prior" * self.has_prior
+            under = self.factor if self.is_bound else "that posterior"
+            yield say(lead + ", and drop the terms that are free of {}:", under, self.now)
         else:
             lead = "Nothing is hidden, so this is plain maximum " + ("a posteriori" if self.has_prior else "likelihood")
             yield say(lead + " estimation. Without the terms that are free of {}, the objective is", self.now)
@@ -181,29 +193,29 @@ class Theory:
         gain = row(self.loglik(new), MINUS, self.loglik(old))
         yield heading(1, "Why the likelihood rises")
         if not self.is_em:
-            yield say("{}, so {}.", self._ascent(), line(gain, "≥", ZERO).inline)
+            yield say("{}, so {}.", self.ascent(), line(gain, "≥", ZERO).inline)
             return
         yield say("By Bayes' rule, for every value of {},", self.hidden)
-        logs = [applied("log", self._joint(now)), MINUS, applied("log", self._posterior(now))]
-        yield display(line(self.loglik(now), "=", *logs, *self._prior(now)))
+        logs = [applied("log", self.joint(now)), MINUS, applied("log", self._posterior(now))]
+        yield display(line(self.loglik(now), "=", *logs, *self.prior(now)))
         yield say("Average both sides under {}, which leaves the left side as it is:", self._posterior(old))
         h = self.writer.symbols.invent("HGK")
         yield display(
             line(self.loglik(now), "=", self.q(), MINUS, call(h, now, old)),
-            line(call(h, now, old), "=", self._over_hidden(self._posterior(old), applied("log", self._posterior(now)))),
+            line(call(h, now, old), "=", self.over_hidden(self._posterior(old), applied("log", self._posterior(now)))),
         )
         yield say("By Jensen's inequality, no {} makes {} larger than {} does:", now, h, old)
         ratio = _log_ratio(self._posterior(now), self._posterior(old))
         yield display(
-            line(row(call(h, now, old), MINUS, call(h, old, old)), "=", self._over_hidden(self._posterior(old), ratio)),
-            line(None, "≤", Word("log"), THIN, self._over_hidden(self._posterior(now)), "=", ZERO),
+            line(row(call(h, now, old), MINUS, call(h, old, old)), "=", self.over_hidden(self._posterior(old), ratio)),
+            line(None, "≤", Word("log"), THIN, self.over_hidden(self._posterior(now)), "=", ZERO),
         )
-        yield say("{}. Therefore", self._ascent())
+        yield say("{}. Therefore", self.ascent())
         yield display(line(gain, "≥", self.q(new), MINUS, self.q(old), "≥", ZERO))
         for how in dict.fromkeys(filter(None, (stage.approximation for stage in self.writer.derivation.stages))):
             yield say("The integrals are taken by {}, so in practice this holds to within its error.", how)
 
-    def _ascent(self) -> Paragraph:
+    def ascent(self) -> Paragraph:
         user, updates = self.writer.symbols.user, self.writer.derivation.updates
         exact = [user(name) for name, update in updates.items() if update.method == "closed_form" and not update.bound]
         bounded = [user(name) for name, update in updates.items() if update.bound]

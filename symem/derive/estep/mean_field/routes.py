@@ -16,6 +16,7 @@ from ....algebra.functions import log
 from ....algebra.nodes import (
     Index,
     LogSumExp,
+    Not,
     Ref,
     Same,
     Select,
@@ -138,7 +139,7 @@ def in_turn(bucket: Bucket) -> Elimination | Declined:
     linking = plates.weight((n,)) * Add(*(_along(pair, plates) for pair in pairs))
 
     def pull(member: Expr, far: Expr, *states: Index) -> Expr:
-        return total(Kronecker(v, member) * (1 - Same(a, b)) * link.var.at(*states, n) * r.var.at(other, far), other, n)
+        return total(Kronecker(v, member) * Not(Same(a, b)) * link.var.at(*states, n) * r.var.at(other, far), other, n)
 
     loops = total(Kronecker(v, a) * Same(a, b) * link.var.at(k, k, n), n)
     update = (

@@ -28,6 +28,9 @@ from .routes import in_turn, is_tied, rerouted, with_detours
 _REWORDED = (
     ("By Bayes' rule, the responsibility", "The latent is discrete, so its factor is the table of"),
     ("} is given by", "}, with"),
+    ("under it, {Q} needs", "under it, {Q} and the other factors need"),
+    (", which are all that {Q} needs,", ""),
+    (", which are all that {Q} needs", ""),
     ("log joint", "averaged log joint"),
     ("posterior of each", "probability of each"),
     ("posterior", "factor"),
