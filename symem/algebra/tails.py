@@ -8,7 +8,7 @@ from .functions import LogGamma, LogGrowth, LogRising, Special, log
 class LogMass(Function):
     """`LogMass(family, orders, low, high, *arguments)`: log P(low ≤ X ≤ high), for the family that a symbol names.
 
-    An end is infinite, or else lies inside the support. `orders` lists the positions of the arguments by which the
+    An end is infinite, or else lies in the support. `orders` lists the positions of the arguments by which the
     logarithm is differentiated.
     """
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from sympy import Expr, S, Tuple, exp, oo, sqrt
 
@@ -30,9 +30,15 @@ def _student_odds(t: Expr, df: Expr) -> Expr:
     return Select(Less(t, 0), df / (radius - t) ** 2, (radius + t) ** 2 / df)
 
 
-def _counts(mass: Callable[[Expr, Expr, Expr], Expr], point: Expr, low: Expr, high: Expr) -> Expr:
+def _counts(mass: Callable[[Expr, Expr, Expr], Expr], point: Expr, low: Expr, high: Expr, last: Expr = oo) -> Expr:
     """P(X ≥ k) is mass(k, 0, point), and P(X < k) is the rest. An interval is a difference of the smaller tails."""
-    at_least, under = (lambda k: mass(k, S.Zero, point)), (lambda k: mass(k, point, oo))
+
+    def tail(k: Expr, ends: tuple[Expr, Expr], before: Expr, after: Expr) -> Expr:
+        within = mass(k, *ends) if last == oo else Select(Less(last, k), after, mass(k, *ends))
+        return Select(Less(0, k), within, before)
+
+    at_least = partial(tail, ends=(S.Zero, point), before=S.Zero, after=IMPOSSIBLE)
+    under = partial(tail, ends=(point, oo), before=IMPOSSIBLE, after=S.Zero)
     if low == -oo or high == oo:
         return at_least(low) if high == oo else under(high + 1)
     upper, lower = at_least(low), under(high + 1)
@@ -56,7 +62,7 @@ _INCOMPLETE: dict[str, Callable[..., Expr]] = {
         _beta(df / 2, df / 2), lambda x: _student_odds((x - location) / scale, df), *ends
     ),
     "Poisson": lambda rate, *ends: _counts(lambda *at: LogGammaMass(0, *at), rate, *ends),
-    "Binomial": lambda n, p, *ends: _counts(lambda k, *at: _beta(k, n - k + 1)(*at), p / (1 - p), *ends),
+    "Binomial": lambda n, p, *ends: _counts(lambda k, *at: _beta(k, n - k + 1)(*at), p / (1 - p), ends[0], ends[1], n),
     "Geometric": lambda p, *ends: _counts(lambda k, *at: _beta(k, S.One)(*at), (1 - p) / p, *ends),
     "NegativeBinomial": lambda mean, size, *ends: _counts(lambda k, *at: _beta(k, size)(*at), mean / size, *ends),
 }

@@ -106,15 +106,20 @@ def in_whole_numbers(interval: Interval, branch: Branch) -> Interval:
 def on_support(interval: Interval, branch: Branch) -> Iterator[Interval]:
     """The cases in which an interval holds some of a branch's mass, with open ends wherever the support ends first.
 
-    So each finite end lies strictly inside the support, where the formulas of the tails hold.
+    So each finite end of a density's interval lies strictly inside the support, where the formulas of the tails hold.
     """
     assert branch.family is not None
     first, last = (applied(end, branch, S.Zero) for end in support_of(branch.family))
     interval = in_whole_numbers(interval, branch)
     low, high, before = interval.low, interval.high, less if branch.continuous else at_most
     has_mass = Both(interval.condition, before(low, high), before(low, last), before(first, high))
+    if not branch.continuous:  # a sum may start at the first count and end at the last, so it needs no further cases
+        lower = -oo if at_most(low, first) == 1 else larger(low, first)
+        upper = oo if at_most(last, high) == 1 else smaller(high, last)
+        yield from [Interval(has_mass, lower, upper)] * (has_mass != 0)
+        return
     inside = less(first, low)
-    if branch.continuous and degree(branch.family.log_density, [branch.family.x.var]) == 1 and not low.is_number:
+    if degree(branch.family.log_density, [branch.family.x.var]) == 1 and not low.is_number:
         inside = S.One if at_most(first, low) == 1 else inside  # an exponential's formulas hold at 0 too
     for low_holds, lower in ((inside, low), (Not(inside), -oo)):
         for high_holds, upper in ((less(high, last), high), (at_most(last, high), oo)):
