@@ -26,6 +26,8 @@ def pass_work(engine: Engine) -> int:
     """A rough count of the arithmetic in one pass over the data, for one start."""
     data = engine.data
     cells = sum(data.arrays[variable.name].size for variable in data.schema.having("observed"))
+    for name in (name for name, domain in engine.layout.domains.items() if domain.is_rate):
+        cells += data.sizes[data.schema.rows] * engine.layout.shapes[name][-1] ** 4  # the slopes of its exponential
     sizes = data.sizes | usual_lengths(data)
     cells += sum(data.sizes[data.schema.rows] for _ in data.schema.lists)
     widths = [
@@ -159,7 +161,8 @@ class Starter:
 
     def _pivot_for(self, turn: int, attempt: int, boldness: int) -> Array:
         """Three pivots in four put the nonlinear parameters on the scale of the data that they meet."""
-        if not self.engine.outline.meetings or turn % 4 == 3:
+        has_rates = any(domain.is_rate for domain in self.layout.domains.values())
+        if not self.engine.outline.meetings or (turn % 4 == 3 and not has_rates):
             return self._pivot(boldness, {})
         return self._pivot(boldness if attempt > 1 else turn % 2, self._scales.draw())
 
