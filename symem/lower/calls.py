@@ -45,9 +45,9 @@ def lower_solution(lowering: Atoms, solution: Solve) -> tuple[Var, ...]:
         function = _as_function(lowering, solution, solution.results[:1], solution.arguments, str(solution.options[0]))
         return lowering.tape.call(solution.routine, [], dims, function, *solution.options, *dims[0])
     if solution.settles:
-        memory, *found = solution.arguments
-        function = _as_function(lowering, solution, solution.results, found)
-        return lowering.tape.call(solution.routine, [lowering.array(memory, ())], dims, function, *solution.options)
+        memory, height, *found = solution.arguments
+        functions = (_as_function(lowering, solution, solution.results, values) for values in (found, [height]))
+        return lowering.tape.call(solution.routine, [lowering.array(memory, ())], dims, *functions, *solution.options)
     arguments = [lowering.array(argument, argument.positions) for argument in solution.arguments]
     return lowering.tape.call(solution.routine, arguments, dims, *solution.options)
 

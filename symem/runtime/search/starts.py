@@ -10,7 +10,7 @@ from ..data.list_tiles import usual_lengths
 from ..data.lists import Lists
 from ..engine import Engine
 from ..passes.extents import dense_entries
-from ..schema import Array, Arrays, Variable, is_carried, is_sound
+from ..schema import PREDICTOR, Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
 from .partitions import is_random_turn
 from .seeds import Seeder
@@ -63,11 +63,12 @@ class Starter:
 
     def by_default(self) -> Array:
         """As many starts as the model needs and the size of the work allows."""
+        outline = self.engine.outline
         latents, affordable = self._seeder.latents, 2_000_000 // pass_work(self.engine)
         if any(latent.of for latent in latents) or self.engine.outline.carried:
             return self.draw(min(max(affordable, 4), 32))
         if latents:  # a large linear mixed model seldom has a second maximum
-            return self.draw(min(max(affordable, 1 if self.engine.outline.coupled else 3), 6))
+            return self.draw(min(max(affordable, 1 if outline.coupled or PREDICTOR in outline.nodes else 3), 6))
         pair = self.draw(2)
         if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.meetings:
             return pair[:1]  # the M-step does not depend on where it begins

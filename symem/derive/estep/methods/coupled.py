@@ -16,6 +16,7 @@ from ...stage import Definition, Notation, Sentence, Step
 from ..buckets import Bucket, Declined, Elimination
 from .coupling import Block, Coupling
 from .expansion import expansion
+from .quadratic import is_quadratic
 
 _QUADRATIC = (
     "The log joint is quadratic in {names}, so all their entries have one joint Gaussian posterior. Its precision {0} "
@@ -31,7 +32,7 @@ _PATTERN = (
 
 def coupled_gaussian(bucket: Bucket) -> Elimination | Declined:
     """V = Λ⁻¹ and m = Vh, over every member of every plate at once."""
-    if not bucket.is_coupled:
+    if not bucket.is_coupled or not is_quadratic(bucket):
         return Declined()
     coupling = Coupling(bucket)
     given = [Definition(ref, coupling.shift(latent, lambda p: p.expr)) for latent, ref in coupling.shifts.items()]

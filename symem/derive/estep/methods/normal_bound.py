@@ -21,7 +21,7 @@ from ..buckets import Bucket, Declined, Elimination, Potential
 from .coupled import coupled_gaussian
 from .gaussian import gaussian
 from .kalman import kalman
-from .predictors import ABSCISSAE, ETA, NODE, WEIGHTS, Predictor, normal_mean, slope_of, standard_rule
+from .predictors import ABSCISSAE, ETA, NODE, WEIGHTS, Predictor, collected, normal_mean, slope_of, standard_rule
 
 _PLAIN_NODES = 61  # for a script that cannot choose their number
 
@@ -78,7 +78,7 @@ class SiteArrays:
         """The mean of the site's function, or of a derivative of it."""
         function = self.site.function
         for _ in range(order):
-            function = slope_of(function)
+            function = collected(slope_of(function))
         return normal_mean(function, self.mean, self.variance)
 
     def notation(self, tag: str) -> dict[Ref, Notation]:
@@ -117,7 +117,7 @@ def _sites(bucket: Bucket) -> list[Site]:
             first = site.potentials[0]
             is_beside = first.origin is potential.origin and first.position == potential.position
             if is_beside and (function := site.predictor.function(potential.expr)) is not None:
-                sites[n] = Site(site.predictor, (*site.potentials, potential), site.function + function)
+                sites[n] = Site(site.predictor, (*site.potentials, potential), collected(site.function + function))
                 break
         else:
             if degree(potential.expr, unknowns) > 2:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sympy import Abs, Add, Expr, Mul, S, exp, expand_mul
+from sympy import Abs, Add, Expr, Mul, S, count_ops, exp, expand_mul
 
 from ....algebra.calculus import degree, tangent
-from ....algebra.functions import Sign
+from ....algebra.functions import Logistic, Sign, Softplus
 from ....algebra.nodes import (
     Binder,
     Indicator,
@@ -22,6 +22,7 @@ from ....algebra.nodes import (
     total,
     variables,
 )
+from ....algebra.products import products
 from ....runtime.schema import PREDICTOR
 from ...plates import array
 from ...stage import Definition
@@ -84,7 +85,7 @@ class Predictor:
 
         found = visit(_exponentials_joined(expr, self.unknowns))
         has_kink = any(isinstance(part, Indicator | Abs | Sign) and part.has(ETA) for part in parts_of(found))
-        return None if has_kink or not variables(found).isdisjoint(self.unknowns) else found
+        return None if has_kink or not variables(found).isdisjoint(self.unknowns) else collected(found)
 
 
 def _held(expr: Expr, unknowns: Collection[Var]) -> Expr:
@@ -102,6 +103,24 @@ def _exponentials_joined(expr: Expr, unknowns: Collection[Var]) -> Expr:
 def slope_of(function: Expr) -> Expr:
     """The derivative by `ETA`."""
     return tangent(function, [ETA.var], lambda _: S.One)
+
+
+def collected(function: Expr) -> Expr:
+    """With one term for each function of `ETA`. A function of −η is turned into one of η, so that the two share it."""
+
+    def turned(part: Expr) -> Expr:
+        if not part.has(ETA) or part == ETA:
+            return part
+        if isinstance(part, Softplus | Logistic) and slope_of(part.args[0]).could_extract_minus_sign():
+            mirror = part.func(-part.args[0])
+            return part.args[0] + mirror if isinstance(part, Softplus) else 1 - mirror
+        return map_arguments(part, turned) if part.is_Add or part.is_Mul else part
+
+    factors: dict[Expr, list[Expr]] = {}
+    for term in products(turned(function), lambda part: part.has(ETA) and (part.is_Add or part.is_Mul)):
+        held, others = term.split(lambda factor: factor.has(ETA))
+        factors.setdefault(Mul(*held), []).append(Mul(term.coefficient, *others))
+    return Add(*(held * min(Add(*rest), expand_mul(Add(*rest)), key=count_ops) for held, rest in factors.items()))
 
 
 def normal_mean(function: Expr, mean: Expr, variance: Expr) -> Expr:
