@@ -236,6 +236,8 @@ class _Run:
         drawn = np.array(values[cells])
         count = 2 if var.domain == "binary" else self.scene.sizes.get(var.of or "")
         others = self.rng.integers(count, size=at.shape) if count else abs(drawn + self.rng.integers(-3, 4, at.shape))
+        if var.of in self.model.schema.lists:
+            others %= self.scene.arrays[str(var.of)][at.positions[draw.plates[0]]].astype(np.intp)
         values[cells] = others
         possible = np.logical_and(
             self.scene.value(branch.support, at), self.scene.value(branch.log_density, at) > _RAREST_STRAY

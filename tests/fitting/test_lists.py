@@ -15,6 +15,7 @@ from symem.model import check_model
 from symem.runtime.errors import DataError, ModelError, OptionError
 from tests.backends.test_plain import module_of
 from tests.fitting.list_models import AMOUNTS, HEAD, KNOWN, LISTS, MODELS, PICK, ROWS, SHARES
+from tests.generator.trial import Trial
 
 ONE_STEP = {"max_iter": 1, "tol": 0, "accelerate": "none", "identify": False}
 ISOFORMS, CHOICES, CHOOSERS = (MODELS[name] for name in ("isoforms", "choice sets", "classes of choosers"))
@@ -74,6 +75,14 @@ def test_a_default_fit_has_the_maximum_and_the_errors_of_the_likelihood():
 
     information = -np.array([[bend(a, b) for a in 1e-4 * np.eye(4)] for b in 1e-4 * np.eye(4)])
     np.testing.assert_allclose(fit.to_dict()["stderr"]["rate"], np.diag(np.linalg.inv(information)) ** 0.5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [24, 83, 147])
+def test_a_generated_model_has_the_oracles_likelihood(seed):
+    trial = Trial(seed)
+    assert trial.recipe.lists
+    trial.check_loglik()
+    trial.check_n_params()
 
 
 def test_levels_that_are_always_listed_together_count_as_one_parameter():

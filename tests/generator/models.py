@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.generator import lists
 from tests.generator.recipe import Param, Recipe, Variable
 
 # Each family's law, from a linear predictor {eta}, and its other parameters with their usual values.
@@ -352,10 +353,14 @@ class Composer:
 def random_recipe(seed):
     composer = Composer(seed)
     is_coupled = np.random.default_rng([seed, 1]).random() < 0.1
-    composer.coupled() if is_coupled else composer.one_of([composer.summed] * 6 + [composer.gaussian])()
+    has_lists = np.random.default_rng([seed, 7]).random() < 0.08
+    if has_lists:
+        lists.compose(composer)
+    else:
+        composer.coupled() if is_coupled else composer.one_of([composer.summed] * 6 + [composer.gaussian])()
     composer.priors_and_fixes()
     if "first(i)" in composer.recipe.source:
         composer.chance(0.4, "along")
-    if composer.chance(0.25):
+    if composer.chance(0.25) and not has_lists:
         composer.intervals()
     return composer.recipe

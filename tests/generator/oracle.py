@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 from scipy import linalg, special, stats
 
+from tests.generator import lists
 from tests.generator.laws import LAWS, Either, MultivariateNormal
 
 
@@ -20,7 +21,7 @@ def _pick(array, *positions):
     """array[positions]. An axis that is left over becomes the axis of entries."""
     if isinstance(array, Column):
         return array.at(*positions)
-    positions = [np.asarray(position).astype(int) for position in positions]
+    positions = [np.nan_to_num(position).astype(int) for position in positions]
     if len(positions) < array.ndim:
         positions = [position[..., 0] if position.ndim else position for position in positions]
     return array[tuple(positions)]
@@ -45,7 +46,8 @@ FUNCTIONS = {
     **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "sin", "cos")},
     "logistic": special.expit,
     "normal_cdf": special.ndtr,
-    "softmax": lambda values: special.softmax(values, axis=-1),
+    "softmax": lambda values: special.softmax(np.where(np.isnan(values), -np.inf, values), axis=-1),
+    "_within": lambda values, places, lengths: np.where(places < lengths, values, 0),
     "sum": lambda values: np.sum(values, axis=-1, keepdims=True),
     "stationary": _stationary,
     "_after": _after,
@@ -62,6 +64,9 @@ class _ToNumpy(ast.NodeTransformer):
 
     def visit_IfExp(self, node):
         return self.call("_choose", node.test, node.body, node.orelse)
+
+    def visit_GeneratorExp(self, node):
+        return self.call("_within", node.elt, *(ast.Name(name, ast.Load()) for name in ("l", "Hit")))
 
     def visit_List(self, node):
         return self.call("_listed", *node.elts)
@@ -109,6 +114,9 @@ class Scope(dict):
     def law(self, variable, members=None):
         members = np.arange(self.recipe.sizes[variable.plate]) if members is None else members
         self["i"] = self["s"] = members[:, None]
+        if "items" in self.recipe.lists and variable.plate == "N":
+            is_listed = ~np.isnan(self.recipe.inputs["items"][members])
+            self["l"], self["Hit"] = np.arange(lists.LONGEST), is_listed.sum(axis=1, keepdims=True)
         return eval(_compiled(variable.law), self)
 
     def width(self, variable):
@@ -131,6 +139,8 @@ def simulate(recipe, rng):
     scope, data = Scope(recipe, recipe.truth, {}), {}
     with np.errstate(all="ignore"):
         scope.draw({v.name: rng.normal(size=(recipe.sizes[v.plate], scope.width(v))) for v in recipe.variables})
+    if "z_among" in recipe.lists:
+        data["z_among"] = lists.among(scope["z"].values[:, 0], recipe.sizes["K"], rng)
     for variable in (variable for variable in recipe.variables if variable.known):
         states = scope[variable.name].values[:, 0]
         data[f"{variable.name}_not"] = (states + rng.integers(1, variable.states + 1, len(states))) % (
@@ -245,6 +255,9 @@ def _summed_out(scope, points):
             states = np.arange(latent.states)
             scope[latent.name] = Column(along(axis, states), along(len(latents), states) if latent.lagged else None)
             log_mass = scope.law(latent).logpdf(along(axis, states))
+            if f"{latent.name}_among" in recipe.lists:
+                is_there = along(axis, states) == scope[f"{latent.name}_among"].values
+                log_mass = log_mass + np.log(1.0 * is_there.any(axis=-1, keepdims=True))
             if latent.known:
                 log_mass = log_mass + np.log(1.0 * (along(axis, states) != scope[f"{latent.name}_not"].values))
         else:

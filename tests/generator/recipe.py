@@ -101,6 +101,7 @@ class Recipe:
     within: dict[str, str] = field(default_factory=dict)  # the plate of each factor that is not declared on the rows
     rivals: dict[str, str] = field(default_factory=dict)  # the plate of each second factor into it
     inputs: dict[str, np.ndarray] = field(default_factory=dict)
+    lists: dict[str, tuple[str, str]] = field(default_factory=dict)  # the dim and domain of each column of lists
     params: dict[str, Param] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
     derived: dict[str, str] = field(default_factory=dict)  # the text of each
@@ -135,7 +136,10 @@ class Recipe:
             else:
                 lines.append(f"dim {dim} = {size}")
         lines += [f"input {name}[N] : {plate}" for name, plate in self.rivals.items()]
-        lines += [f"input {name}[N] : real" for name in self.inputs]
+        lines += [f"input {name}[N] : real" for name in self.inputs if name not in self.lists]
+        lines += [f"dim {dim} per N" for dim in dict(self.lists.values())]
+        lines += [f"input {name}[N, {dim}] : {domain}" for name, (dim, domain) in self.lists.items()]
+        lines += ["known z[i] in z_among[i] for i in N"] * ("z_among" in self.lists)
         lines += [line for variable in self.variables for line in variable.inputs]
         for name, param in self.params.items():
             lines.append(f"param {name}{_brackets(param.dims)} : {param.domain}")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 import symem
-from tests.generator import oracle
+from tests.generator import lists, oracle
 from tests.generator.models import random_recipe
 
 
@@ -24,6 +24,7 @@ class Trial:
         self.model = symem.parse(self.recipe.source)
         weights = self.recipe.weights
         self.table = self.recipe.factors | self.recipe.inputs | self.data
+        self.table |= {name: lists.ragged(self.table[name]) for name in self.recipe.lists}
         self.weights = None if weights is None else weights[self.recipe.unit]
         self.weight = 1.0 if weights is None else float(weights.mean())  # differences in loglik grow with it
         if "along" in self.recipe.features:  # the rows come in any order, with their dates
