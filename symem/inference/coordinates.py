@@ -113,7 +113,8 @@ def outside_domains(layout: Layout, flat: Array) -> Array:
 
 def with_forced_entries(layout: Layout, flat: Array, boundary: Array) -> Array:
     """With the entries that cannot move while those are held, such as the last of a simplex whose others are 0."""
-    forced = np.setdiff1d(*(_direction_entries(layout, flat, held) for held in (np.zeros_like(boundary), boundary)))
+    before, after = (np.hstack(_direction_entries(layout, flat, held)) for held in (np.zeros_like(boundary), boundary))
+    forced = np.setdiff1d(before, after)
     return boundary | np.isin(np.arange(layout.size), forced)
 
 

@@ -136,7 +136,8 @@ class _GivenGroups(Expectations):
                     refs.append(array(summary.var.name, *summary.indices, role=meaning))
                     yield refs[-1], value
 
-        program, centres = self.program(summaries), {}
+        program = self.program(summaries)
+        centres: dict[int, Array] = {}
         inner = self.data.schema.plates[: self.data.schema.plates.index(self.plate) + 1]
         kept = [n for n, ref in enumerate(refs) if ref.var.dims[-1] in inner]
 

@@ -148,7 +148,8 @@ def _multiplied(
     if count_free(small.layout) > MOST_AT_ALL:
         return None
     probe = Probe(model, engine, small.data, small.layout, small.theta)
-    scores, own = probe.fullest_scores(), {}
+    scores = probe.fullest_scores()
+    own: dict[frozenset[str], int] = {}
 
     def repeats(extents: Mapping[str, int], within: frozenset[str]) -> int:
         """The null directions of one choice of levels in these dims, by the counts that are known so far."""

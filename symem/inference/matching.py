@@ -61,7 +61,8 @@ class Matching:
 
     def solved(self) -> Substitution:
         unprimed = {new: old for old, new in self._primed.items()}
-        equations, found = list(dict.fromkeys(self._equations)), {}
+        equations = list(dict.fromkeys(self._equations))
+        found: dict[Symbol, Expr] = {}
         while equations:
             equations.sort(key=lambda equation: len(equation.free_symbols & unprimed.keys()))
             equation = equations.pop(0)

@@ -78,7 +78,8 @@ def after_times(arrays: Sequence[Array], name: str) -> tuple[Array]:
     else:
         count, identity = int(most + 8 * math.sqrt(most)) + 12 + size, np.eye(size)
         step, power = identity + rates / pace[..., None], np.broadcast_to(identity, rates.shape)
-        terms, weights = [], np.empty((*jumps.shape[:-1], count, jumps.shape[-1]))
+        terms: list[Array] = []
+        weights = np.empty((*jumps.shape[:-1], count, jumps.shape[-1]))
         weight = np.exp(-jumps)
         for n in range(count):
             term = power
@@ -90,7 +91,7 @@ def after_times(arrays: Sequence[Array], name: str) -> tuple[Array]:
             power, weight = power @ step, weight * (jumps / (n + 1))
         series = np.stack(terms, axis=-1).reshape(*rates.shape[:-2], -1, count)
         possible = series.reshape(-1, *series.shape[-2:]).any(axis=(0, 2))  # few are, if the chain only advances
-        value = np.zeros((*weights.shape[:-2], len(possible), weights.shape[-1]))
+        value = np.zeros((*weights.shape[:-2], series.shape[-2], weights.shape[-1]))
         value[..., possible, :] = series[..., possible, :] @ weights
         value = value.reshape(*value.shape[:-2], *[size] * (4 if slopes else 2), -1)
     return (value if slopes else np.where(times[..., None, None, :] < 0, np.nan, value),)
