@@ -27,6 +27,9 @@ from .table import Kind, ReadOptions, Request, Table
 
 _NO_DATES = (*MISSING_WORDS, "None", "NaT")
 
+# The ways to spell a bound that is open.
+_INFINITIES = tuple(sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "INF", "Infinity", "∞"))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -181,6 +184,7 @@ def plan_reading(
             place,
             column,
             _kind(schema, variables[name]),
+            missing=_INFINITIES * variables[name].bound,
             levels=listed_levels(schema, variables[name].of, known_levels),
         )
         for name in found
@@ -212,7 +216,9 @@ def _with_missing_codes(requests: list[Request], options: ReadOptions, header: H
     for column, _, code in (item.rpartition("=") for item in options.missing or ()):
         if fitting or not column or column in header:
             codes[header.find(column) if column else None].append(code)
-    return [replace(request, missing=(*codes[None], *codes[request.position])) for request in requests]
+    return [
+        replace(request, missing=(*request.missing, *codes[None], *codes[request.position])) for request in requests
+    ]
 
 
 def open_table(data: Any, options: ReadOptions) -> Table:

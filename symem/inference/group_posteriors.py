@@ -20,11 +20,13 @@ from sympy import Expr, S
 
 from ..algebra.nodes import Index, Ref, fresh, parts_of
 from ..backends.engines import gaps_of
+from ..derive.estep.methods.quadrature import use_nodes
 from ..derive.estep.posterior import Posterior
 from ..derive.joint.latents import Latent
 from ..derive.plates import array
 from ..model import check_model
 from ..model.checked import CheckedModel
+from ..model.cuts import is_piece
 from ..runtime.derived import with_nulls
 from ..runtime.engine import Engine, over_parts
 from ..runtime.schema import Array, Arrays, Schema
@@ -248,6 +250,8 @@ class _Targets:
         group = next(index for index in plates.indices if index.dim == self._plate)
         level = plates.level((group,))
         latents = [u for u in posterior.joint.latents if u.var.role == "latent" and plates.level(u.place) >= level]
+        for latent in (latent for latent in latents if latent.draw.is_cut and not latent.numeric):
+            use_nodes(latent)  # its posterior is of no family that can be saved
         further = tuple(dict.fromkeys(index for latent in latents for index in latent.place[:-1]))
         place, states = (*further, group), tuple(latent.state() for latent in latents if latent.enumerated)
         stages = [stage for stage in posterior.stages if stage.states and set(stage.states) <= set(states)]
@@ -267,6 +271,7 @@ class _Targets:
             yield target(f"both:{n}", posterior.marginal(stage.given + stage.states, place))
             yield target(f"given:{n}", posterior.marginal(stage.given, place))
         integrals = {var: step for step in posterior.plan.steps for var in step.moments}
+        latents = [latent for latent in latents if not is_piece(latent.var)]
         normal = [u for u in latents if not u.enumerated and u.var.domain == "real"]
         for latent in latents:
             name, value = latent.var.name, entry(latent, latent.axes)

@@ -200,3 +200,21 @@ def test_a_negative_binomial_of_huge_size_is_a_poisson(backend):
     model, y = parse("param m, s : positive; observed y[i in N] ~ NegativeBinomial(m, s)"), np.arange(9)
     fit = model.fit({"y": y}, init={"m": 3, "s": 1e12}, max_iter=0, identify=False, backend=backend)
     assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, 3).sum(), abs=1e-9)
+
+
+def test_open_bounds_in_a_file_are_kept_by_every_way_of_reading(tmp_path):
+    path = tmp_path / "bounds.csv"
+    path.write_text("x,lo,hi\n0,-Inf,1\n0,0,inf\n0,,2\n,1,2\n")
+    options = {"init": {"a": 0, "b": 0, "s": 1}, "max_iter": 0, "identify": False, "drop_incomplete": True}
+    for stream in (False, True):
+        assert parse(GROUPED).fit(path, stream=stream, **options).loglik == pytest.approx(
+            special.log_ndtr([1, 0, 2]).sum()
+        )
+
+
+def test_a_known_group_keeps_its_cut_effect():
+    text = """dim G; input g[N] : G; param m : real; latent v[j in G] ~ Normal(m, 1)
+    observed y[i in N] ~ Bernoulli(0.8 if v[g[i]] > 0 else 0.2)"""
+    fit = parse(text).fit({"g": [0, 0, 1], "y": [1, 1, 0]}, init={"m": 0}, max_iter=0, identify=False)
+    expected = [(0.8**3 + 0.2**3) / (0.8**2 + 0.2**2), 0.5]
+    assert fit.predict({"g": [0, 9]}, by_row=True)["y_imputed"] == pytest.approx(expected, abs=1e-3)

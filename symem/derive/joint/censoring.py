@@ -221,7 +221,7 @@ def confined(latents: list[Latent], draws: Sequence[Draw]) -> list[Latent]:
             parts = (Both(one.condition, less(one.low, one.high)), one.low, one.high)
             yield Interval(*(replace_entries(S(part).xreplace(own), discrete) for part in parts))
 
-    latents = [replace(one, unread=True) if is_unread(one.draw, draws) else one for one in latents]
+    latents = [replace(one, unread=True) if is_unread(one.draw, draws) and not one.numeric else one for one in latents]
     return [
         replace(one, intervals=tuple(intervals_of(one))) if one.draw.is_cut and not one.unread else one
         for one in latents

@@ -141,7 +141,10 @@ class Binder:
         """Whether each kept row has a gap in an input, or in an observation that another statement reads."""
         incomplete = np.zeros(len(self.weights), dtype=bool)
         for name, variable in self.variables.items():
-            if name in self.by_row and (variable.role == "input" or (variable.role == "observed" and variable.read)):
+            needed = (variable.role == "input" and not variable.bound) or (
+                variable.role == "observed" and variable.read
+            )
+            if name in self.by_row and needed:
                 gaps = self.coded[name].codes < 0 if name in self.coded else np.isnan(self._unchecked_numbers(name))
                 incomplete |= gaps.any(axis=tuple(range(gaps.ndim - 1)))
         for name in self.lists.columns:
