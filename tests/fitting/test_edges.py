@@ -142,7 +142,7 @@ def test_a_diagonal_can_be_fixed():
 
 
 def test_a_numeric_simplex_is_printed_with_its_multiplier():
-    model = parse("dim N, V; param p[V] : simplex; observed c[i in N, V] ~ Multinomial(0.7 * p + 0.3 / V)")
+    model = parse("dim N, V; param p[V] : simplex; observed c[i in N, V] ~ Multinomial(1.1 * p - 0.1 / V)")
     assert "= λ" in str(model.derive())
 
 

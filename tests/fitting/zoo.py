@@ -251,13 +251,13 @@ def conjugate_priors(y, w, m, S):
 
 
 @specimen(
-    "dim N; dim C = 3; param p[C] : simplex; param slip : probability; fix slip = 0.3;"
+    "dim N; dim C = 3; param p[C] : simplex; const slip = 0.3;"
     "let q[c in C] = (1 - slip) * p[c] + slip / C; observed c[i in N] ~ Categorical(q)",
     {"c": GROUP},
-    {"p": [0.2, 0.3, 0.5], "slip": 0.3},
+    {"p": [0.2, 0.3, 0.5]},
     numeric={"p"},
 )
-def numeric_simplex(c, p, slip):
+def numeric_simplex(c, p, slip=0.3):
     return ((1 - slip) * p + slip / 3)[c]
 
 
