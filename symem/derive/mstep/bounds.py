@@ -5,6 +5,7 @@ With c ≥ 0, and each u a product of nonnegative factors:
 - split: c log Σ uⱼ ≥ c Σ rⱼ log uⱼ + const, where rⱼ is uⱼ's share of the sum at the current parameters;
 - tangent: −c log s ≥ −c s / s⁽ᵗ⁾ + const;
 - mean: −c Π xⱼ^aⱼ ≥ −c Π xⱼ⁽ᵗ⁾^aⱼ Σ (aⱼ / a) (xⱼ / xⱼ⁽ᵗ⁾)^a, with a = Σ aⱼ. It parts entries of one parameter.
+  Where a < 1, a constant makes up the rest, so that a root gives way to its tangent.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from sympy import Add, Expr, Mul, Tuple
+from sympy import Add, Expr, Mul, S, Tuple
 
 from ...algebra.functions import LogGrowth, log
 from ...algebra.logs import log_of
@@ -184,7 +185,7 @@ class _Minorant:
             yield (term / sums[0] * body if sums else term), over
 
     def parted(self, term: Product) -> list[Product]:
-        """With the mean inequality applied to each product that holds several entries of one parameter."""
+        """With the mean inequality applied to each product that holds several entries of one parameter, or a root."""
         opened = products(Mul(*term.factors), self.holds)
         parts = [Product(term.coefficient, (), term.over) * product for product in opened]
         lower = [self._below_product(part) for part in parts]
@@ -197,14 +198,14 @@ class _Minorant:
         powers = [pair for factor in inner for pair in _powers(factor)]
         moving = [(base, power) for base, power in powers if self.holds(base)]
         is_monomial = all(isinstance(base, Ref) and power.is_Rational and power > 0 for base, power in moving)
-        if len(moving) < 2 or not is_monomial or len({base.var for base, _ in moving}) > 1:
+        if not is_monomial or len({base.var for base, _ in moving}) != 1 or (len(moving) == 1 and moving[0][1] >= 1):
             return []
         if self._signs.of(term.coefficient, [*weights, *(base for base, _ in powers)]) >= 0:
             return []
-        product, degree = Mul(*(base**power for base, power in moving)), sum(power for _, power in moving)
-        old = self._at_old(product)
+        product, whole = Mul(*(base**power for base, power in moving)), sum(power for _, power in moving)
+        old, degree = self._at_old(product), max(whole, S.One)
         above = [power / degree * old * base**degree / self._at_old(base) ** degree for base, power in moving]
-        self._note("mean", product, Add(*above))
+        self._note("mean", product, Add(*above, (1 - whole / degree) * old))
         rest = [*weights, *(base**power for base, power in powers if not self.holds(base))]
         return [term.having([*rest, piece]) for piece in above]
 

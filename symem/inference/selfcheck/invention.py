@@ -161,7 +161,7 @@ def _input(
         return rng.integers(sizes[variable.of], size=shape)
     if variable.domain == "count":
         values = rng.integers(1, 2 if tame and rng.random() < 0.5 else 6, shape).astype(float)
-    elif tame:
+    elif tame or variable.domain == "probability":
         values = rng.uniform(0.1, 0.9, shape)
     else:
         values = (

@@ -14,7 +14,6 @@ from .boundaries import diverging, unbounded
 from .climb import Climb, Status
 from .conjugate_gradients import conjugate_quadratic
 from .hessian import dense_quadratic, first_differences
-from .quasi_newton import climb_in_roots, suits_roots
 from .starts import has_numeric_update, pass_work
 from .surface import Quadratic, Sites, Surface
 
@@ -65,9 +64,6 @@ class Finisher:
     def run(self, ids: Array, tick: Callable[[], None]) -> None:
         """Take Newton steps until each start is certified, or has stalled, or is left running for EM to go on with."""
         climb, last = self.climb, None
-        if not self.is_dense and climb.options.accelerate != "none" and suits_roots(self.surface):
-            self._quasi_newton(ids[climb.status[ids] == Status.RUNNING], tick)
-            ids = ids[climb.status[ids] < Status.UNSOUND]
         pace, earlier = self._pace_of_em(ids), np.full(len(ids), np.inf)
         for _ in range(_MOST_STEPS):
             if not len(ids):
@@ -90,13 +86,6 @@ class Finisher:
             last = model.of(going) if self.is_dense and as_promised[going].all() else None
             ids, pace, earlier = ids[going], pace[going], gained[going]
             tick()
-
-    def _quasi_newton(self, ids: Array, tick: Callable[[], None]) -> None:
-        climb = self.climb
-        for start, tol in zip(ids, climb.tolerance(ids), strict=True):
-            point, height = climb_in_roots(self.surface, climb.theta[start], climb.mapped[start], tol, tick)
-            if height > climb.value[start] + tol:
-                climb.go_on(np.array([start]), point[None], np.array([height]))
 
     def _pace_of_em(self, ids: Array) -> Array:
         """The gain of a recent iteration, but no less than makes a step worth its passes."""
