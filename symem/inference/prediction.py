@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 
 from ..runtime.data.cells import nearest_name_hint, some_names
-from ..runtime.data.lists import list_cell, lists_in
+from ..runtime.data.lists import Lists, list_cell, lists_in
 from ..runtime.errors import ModelError, OptionError
-from ..runtime.posteriors import likeliest
+from ..runtime.posteriors import items_of, likeliest
 from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable, is_sound
 from .expectation import Expectations
 from .group_posteriors import GroupPosteriors
@@ -108,7 +108,9 @@ class Predictor:
     def _pick(self, latent: Variable) -> Columns:
         """For a latent that picks from its row's list: the likeliest item, its probability, and those of all."""
         chances = lists_in(self._marginals[latent.name], "probability")[0]
-        values, tops = likeliest(self._data, latent, chances), chances.across_items(np.fmax, chances.flat())
+        values = self._paths[latent.name] if latent.name in self._paths else likeliest(self._data, latent, chances)
+        is_chosen = items_of(self._data, latent, chances) == np.repeat(values, chances.lengths)
+        tops = chances.across_items(np.add, chances.flat() * is_chosen)
         yield latent.name, self._named(self._blanked(values, latent), str(latent.of))
         yield f"{latent.name}_prob", self._blanked(tops, latent)
         cells = np.array([list_cell(row.tolist()) for row in chances.split()], dtype=object)
@@ -162,7 +164,9 @@ class Predictor:
     def _paths(self) -> Arrays:
         paths, known = self._engine.best_paths(self._theta) if self._engine.outline.chains else {}, self._known.rows
         for name in paths if known.any() else ():  # no observation shapes their paths
-            paths[name] = np.where(known, self._marginals[name]["probability"][0].argmax(axis=0), paths[name])
+            chances, latent = self._marginals[name]["probability"][0], self._schema.variables[name]
+            best = likeliest(self._data, latent, chances) if isinstance(chances, Lists) else chances.argmax(axis=0)
+            paths[name] = np.where(known, best, paths[name])
         return paths
 
     def _entries(self, variable: Variable) -> Iterator[tuple[tuple[int, ...], str]]:

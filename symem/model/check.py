@@ -77,7 +77,7 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
         factors=factors,
     )
     schema = replace(schema, repeats_rows=schema.is_crossed)
-    schema = with_list_inputs(schema, confining_lists(scope, draws, events))
+    schema = with_list_inputs(schema, confining_lists(scope, events))
     scope.variables |= {v.name: Var(v.name, v.role, v.dims, v.domain) for v in schema.variables.values() if v.implied}
     _check_sequences(scope, schema, draws + events)
     _check_events(scope, schema, events)

@@ -17,7 +17,6 @@ from ..algebra.nodes import (
     Less,
     Matrix,
     Not,
-    Previous,
     Ref,
     Same,
     Select,
@@ -36,9 +35,7 @@ from ..algebra.nodes import (
 from ..runtime.schema import Schema, Variable, firsts_of
 from ..syntax import tree
 from .checked import Argument, Branch, Draw
-from .reading import refs_in
 from .scope import Scope
-from .structure import all_read
 
 
 def check_list_dims(scope: Scope, dims: list[tree.DimStatement], targets: dict[str, tree.Target]) -> None:
@@ -150,17 +147,11 @@ def as_absence(test: Expr) -> tuple[Expr, Var, Expr] | None:
     return None
 
 
-def confining_lists(scope: Scope, draws: list[Draw], events: list[Draw]) -> dict[str, str]:
-    """For each latent of a row that is known to be one of the levels in a list, that list.
-
-    Its states are then the places in the list. A chain's are not, as it moves between levels.
-    """
+def confining_lists(scope: Scope, events: list[Draw]) -> dict[str, str]:
+    """For each latent of a row that is known to be one of the levels in a list, that list."""
     found: dict[str, str] = {}
     columns = [var for var in scope.variables.values() if len(var.dims) == 2 and scope.dims[var.dims[1]].per]
     latents = [var for var in scope.variables.values() if var.role == "latent" and var.dims == (scope.rows,)]
-    read = refs_in([expr for draw in draws + events for expr in all_read(draw)])
-    lagged = {ref.var for ref in read if any(isinstance(at, Previous) for at in ref.positions)}
-    latents = [var for var in latents if var not in lagged]
     for event in events:
         row, conditions = event.plates[0], conjuncts(S(event.branches[0].support))
         for latent in latents if row.dim == scope.rows else ():

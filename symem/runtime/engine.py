@@ -12,6 +12,7 @@ import numpy as np
 
 from .arrays.sharing import Mapper
 from .data.dataset import Dataset
+from .data.lists import lists_in
 from .data.sampling import sample_of
 from .data.tiles import can_be_cut
 from .diagnosis import (
@@ -229,6 +230,9 @@ class Engine:
                 states = states.reshape(*further, rows).astype(np.intp)
                 digits = self.runner.known.get(f"digits:{name}")
                 paths[name] = states if digits is None else np.moveaxis(digits[states], len(further), -1)
+                if among := self.data.schema.variables[name].among:  # its states are the places in that list
+                    lists = lists_in(self.data.arrays, among)
+                    paths[name] = lists.items[lists.starts + np.minimum(states, lists.lengths - 1)]
         return paths
 
     def score(self, theta: Arrays) -> Arrays:

@@ -27,8 +27,15 @@ def likeliest(data: Dataset, latent: Variable, chances: Lists) -> Array:
     flat = chances.flat()
     is_lower = flat < np.repeat(chances.across_items(np.fmax, flat), chances.lengths)
     best = chances.across_items(np.minimum, np.where(is_lower, len(flat), np.arange(len(flat))))
-    starts = np.cumsum(chances.lengths) - chances.lengths
-    return np.asarray(lists_in(data.arrays, latent.among).flat()[best] if latent.among else best - starts)
+    return np.asarray(items_of(data, latent, chances)[best])
+
+
+def items_of(data: Dataset, latent: Variable, chances: Lists) -> Array:
+    """The value of the latent that each of `chances.flat()` is for."""
+    if latent.among:
+        return lists_in(data.arrays, latent.among).flat()
+    ends = np.cumsum(chances.lengths)
+    return np.asarray(np.arange(ends[-1]) - np.repeat(ends - chances.lengths, chances.lengths))
 
 
 def latent_posteriors(engine: Engine, theta: Arrays, amended: Amendment = dict) -> dict[str, Array | Arrays]:

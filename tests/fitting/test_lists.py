@@ -1,6 +1,8 @@
 """Lists in a cell: the models against loops over the lists, the ways to give lists, and what is refused."""
 
 import tracemalloc
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from symem.data import load_dataset
 from symem.model import check_model
 from symem.runtime.errors import DataError, ModelError, OptionError
 from tests.backends.test_plain import module_of
-from tests.fitting.list_models import AMOUNTS, HEAD, KNOWN, LISTS, MODELS, PICK, ROWS, SHARES
+from tests.fitting.list_models import AMOUNTS, HEAD, KNOWN, LISTS, MODELS, PICK, ROWS, SHARES, Y
 from tests.generator.trial import Trial
 
 ONE_STEP = {"max_iter": 1, "tol": 0, "accelerate": "none", "identify": False}
@@ -104,6 +106,19 @@ def test_predictions_are_in_the_order_of_each_list():
     assert columns["z_prob"] == pytest.approx([0.4, 1])
     assert list(map(float, columns["z_probs"][0].split())) == pytest.approx([0.4, 0.1, 0, 0.2, 0.3, 0, 0])
     assert fit.posterior(rows)["z"][1] == pytest.approx([1])
+
+
+def test_a_chain_among_lists_has_the_best_path_of_all():
+    case = MODELS["tagging with a dictionary"]
+    start, moves, mu = case.params.values()
+    fit = symem.parse(case.source).fit(case.data, init=case.params, max_iter=0, identify=False)
+
+    def height(first, path):
+        misfit = ((Y[first : first + 3] - mu[list(path)]) ** 2).sum() / 2
+        return np.log(start[path[0]] * moves[path[:2]] * moves[path[1:]]) - misfit
+
+    best = [max(product(*LISTS[first : first + 3]), key=partial(height, first)) for first in range(0, ROWS, 3)]
+    assert list(map(int, fit.predict(case.data)["z"])) == list(np.ravel(best))
 
 
 def test_simulated_picks_lie_in_their_lists_with_the_models_chances():

@@ -170,9 +170,10 @@ class Latent:
         """A start's guess at the probability of its state."""
         if is_piece(self.var):
             return 1 / Size(self.state().dim)
-        if self.among:
-            return array(self.var.name, self.state(), self.place[-1], domain="probability", role="seed")
         plate = Previous(self.place[-1]) if previous else self.place[-1]
+        if self.among:
+            seeds = Var(self.var.name, "seed", (self.state().dim, self.place[-1].dim), "probability")
+            return seeds.at(self.state(previous), plate)
         each = self.seed(self.stand_in(plate, *self.entry)).xreplace({self.place[-1]: plate})
         return exp(total(log(each), *self.axes)) if self.axes else each
 

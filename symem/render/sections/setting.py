@@ -84,13 +84,11 @@ class Setting:
                 plate = self.member(var)[0]
                 own = var.at(*plate, *own.positions[len(plate) :])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
-            if (
-                among := self.writer.schema.variables[var.name].among
-                if var.name in self.writer.schema.variables
-                else None
-            ):
-                value = self.write(self.derivation.model.variables[among].at(self.plate, state))
             previous = any(state in stage.previous for stage in self.derivation.stages)
+            if (declared := self.writer.schema.variables.get(var.name)) and declared.among:
+                value = self.write(
+                    self.derivation.model.variables[declared.among].at(*self.member(var, previous)[0], state)
+                )
             events.append(row(self.latent(var, previous), EQUALS, value))
         return events
 

@@ -1,5 +1,6 @@
 """Tiles for a table with lists. A tile is as wide as its longest list, so rows of like lengths are put together."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,8 +20,10 @@ def tile_widths(lengths: Array) -> Array:
 
 
 def usual_lengths(data: Dataset) -> dict[str, int]:
-    """For each dim of lists, their mean length."""
-    return {dim: int(np.ceil(data.arrays[dim].sum() / max(1, len(data.arrays[dim])))) or 1 for dim in data.schema.lists}
+    """For each dim of lists, its usual size in a tile: the mean, unless units keep unlike rows together."""
+    if data.unit_starts is not None:
+        return {dim: data.sizes[dim] for dim in data.schema.lists}
+    return {dim: math.ceil(data.arrays[dim].sum() / max(1, len(data.arrays[dim]))) or 1 for dim in data.schema.lists}
 
 
 def rows_by_length(data: Dataset, rows: int) -> Iterator[Array]:
