@@ -124,7 +124,10 @@ class Tasks:
         return self.client.submit(partial(_checked_task, _version(), function), *arguments, pure=False)
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-        return self.client.map(partial(_checked_task, _version(), function), *arguments, pure=False)
+        from dask.utils import funcname
+
+        checked = partial(_checked_task, _version(), function)
+        return self.client.map(checked, *arguments, key=funcname(function), pure=False)
 
     def gather(self, futures: Any) -> Any:
         try:

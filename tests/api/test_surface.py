@@ -19,7 +19,7 @@ NAMES = {
     "Derivation": "updates render latex",
     "Update": "param method equation",
     "Fit": "model params loglik trace n_iter converged starts warnings dims levels backend n_params aic bic "
-    "stderr intervals covariance posterior predict paths unit_logliks simulate report plot "
+    "objective derived stderr intervals covariance posterior predict paths unit_logliks simulate report plot "
     "to_frame to_dict to_json save",
     "Moments": "mean sd",
     "Covariance": "labels matrix",
@@ -33,7 +33,7 @@ ARGUMENTS = {
     symem.load_fit: "path",
     symem.select: "models data over folds bootstrap progress options",
     symem.Model.derive: "set fix",
-    symem.Model.compile: "output set fix",
+    symem.Model.compile: "output set fix plain gaps",
     symem.Model.check: "set fix seed gaps",
     symem.Model.fit: "data set weights init fix starts seed max_iter tol param_tol accelerate backend threads nodes "
     "identify order_by stderr bootstrap stream scheduler output progress bind read_options",

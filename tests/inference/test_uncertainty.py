@@ -112,14 +112,28 @@ def test_a_covariance_has_the_errors_of_normal_theory():
     assert (np.diag(fit.intervals["S"][0]) > 0).all()
 
 
-def test_weights_a_fixed_share_and_a_share_on_the_boundary(tmp_path):
+def test_weights_a_fixed_share_and_an_answer_that_is_never_given(tmp_path):
     fit = shares.fit({"y": [0, 1, 3]}, weights=[1, 19, 5], fix={"p[3]": 0.2}, stderr=True, output=tmp_path / "fit.json")
     error = 0.8 * np.sqrt(0.05 * 0.95 / 20)
-    np.testing.assert_allclose(fit.stderr["p"], [error, error, np.nan, 0], rtol=1e-5)
+    np.testing.assert_allclose(fit.stderr["p"], [error, error, 0, 0], rtol=1e-5)
     lower, upper = fit.intervals["p"]
     assert 0 < lower[0] < 0.04 < upper[0] and upper[1] < 0.8
+    assert str(symem.load_fit(tmp_path / "fit.json")) == str(fit) and "fixed" in str(fit) and "p[2]" not in str(fit)
+
+
+def test_a_share_on_the_boundary(tmp_path):
+    model = symem.parse("""
+        dim N
+        dim K = 3
+        param p[K] : simplex
+        latent z[i in N] ~ Categorical(p)
+        observed y[i in N] ~ Normal(20 * z[i], 1)
+    """)
+    fit = model.fit({"y": [0, 20]}, weights=[1, 19], stderr=True, output=tmp_path / "fit.json")
+    error = np.sqrt(0.05 * 0.95 / 20)
+    np.testing.assert_allclose(fit.stderr["p"], [error, error, np.nan], rtol=1e-5)
     assert json.loads(fit.to_json())["stderr"]["p"][2] is None and "no_stderr" in codes(fit)
-    assert str(symem.load_fit(tmp_path / "fit.json")) == str(fit) and "fixed" in str(fit)
+    assert str(symem.load_fit(tmp_path / "fit.json")) == str(fit)
 
 
 def test_a_variance_that_vanishes_is_on_the_boundary():

@@ -23,6 +23,8 @@ FUNCTIONS = {
     "cos": math.cos,
     "Abs": abs,
     "LogGamma": special.gammaln,
+    "LogRising": lambda order, a, d: math.lgamma(a + d) - math.lgamma(a),
+    "LogGrowth": lambda a, d: math.log1p(d / a),
     "Logistic": special.expit,
     "Softplus": lambda x: np.logaddexp(0, x),
     "LogNormalCdf": special.log_ndtr,

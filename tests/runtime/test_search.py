@@ -1,5 +1,6 @@
 """The search, on a normal mixture written by hand so that nothing here depends on the compiler."""
 
+from dataclasses import fields
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from scipy import optimize, special, stats
 
 from symem.runtime.data.dataset import Dataset
+from symem.runtime.engine import Engine
 from symem.runtime.errors import FitError, OptionError
 from symem.runtime.parameters.layout import Layout
+from symem.runtime.program import Outline
 from symem.runtime.schema import Dim, Schema, Variable
 from symem.runtime.search import multistart as search_module
 from symem.runtime.search.multistart import search
@@ -24,13 +27,13 @@ VARIABLES = [
 SCHEMA = Schema("mixture", "N", {"N": Dim("N"), "K": Dim("K")}, {variable.name: variable for variable in VARIABLES})
 
 
-class Mixture:
+class Mixture(Engine):
     batch_limit = 100
     walls = ()
-    outline = SimpleNamespace(blocks=(), meetings=())
+    outline = SimpleNamespace(**{field.name: () for field in fields(Outline)})
 
     def __init__(self, x, components=2):
-        self.x, self.steps = x, 0
+        self.x, self.steps, self.q, self.quadrature_error = x, 0, {}, 0.0
         self.data = Dataset(
             schema=SCHEMA,
             sizes={"N": len(x), "K": components},
@@ -58,7 +61,7 @@ class Mixture:
         sigma = np.where(mass > 0, np.sqrt((r * (self.x - mu[..., None]) ** 2).sum(axis=2) / mass), theta["sigma"])
         return {"w": mass / len(self.x), "mu": mu, "sigma": sigma}
 
-    def step(self, theta):
+    def step(self, theta, accelerated=False):
         self.steps += 1
         value, r = self.posterior(theta)
         return value, self.from_seeds(theta, {"z": r})
@@ -86,14 +89,6 @@ class Mixture:
 
     def for_seeding(self):
         return self, False
-
-    def stalled(self, theta):
-        return []
-
-    quadrature_error = 0.0
-
-    def refine(self, theta):
-        return False
 
 
 def sample(gap, count=300, seed=1):
@@ -227,7 +222,7 @@ def test_a_stranded_component_is_reported():
 
 def test_a_real_fall_ends_the_run_before_it():
     class Faulty(Mixture):
-        def step(self, theta):
+        def step(self, theta, accelerated=False):
             value, mapped = super().step(theta)
             return value, mapped | {"mu": mapped["mu"] + 3 * (self.steps == 4)}
 
@@ -238,7 +233,7 @@ def test_a_real_fall_ends_the_run_before_it():
 
 def test_a_noisy_objective_does_not_run_for_ever():
     class Noisy(Mixture):
-        def step(self, theta):
+        def step(self, theta, accelerated=False):
             value, mapped = super().step(theta)
             return value + 1e-5 * np.sin(self.steps), mapped
 

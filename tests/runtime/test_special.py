@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from symem.algebra.functions import Special
-from symem.runtime.arrays import special
+from symem.runtime.arrays import incomplete, special
 from symem.runtime.schema import LOG_ZERO
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -23,7 +23,8 @@ def exactly(function, points):
 
 
 def test_every_symbolic_function_can_be_evaluated():
-    assert all(callable(getattr(special, function.runtime)) for function in Special.__subclasses__())
+    functions = [leaf for function in Special.__subclasses__() for leaf in function.__subclasses__() or [function]]
+    assert {function.runtime for function in functions} <= vars(special).keys() | vars(incomplete).keys()
 
 
 @pytest.mark.parametrize(
