@@ -221,4 +221,5 @@ def _with_inputs(model: CheckedModel, latents: set[str]) -> CheckedModel:
     }
     draws = tuple(draw.substituted(inputs) for draw in model.draws if draw.var not in inputs)
     variables = {name: inputs.get(var, var) for name, var in model.variables.items()}
-    return replace(model, schema=replace(model.schema, variables=declared), variables=variables, draws=draws, cache={})
+    schema, events = replace(model.schema, variables=declared), tuple(one.substituted(inputs) for one in model.events)
+    return replace(model, schema=schema, variables=variables, draws=draws, events=events, cache={})

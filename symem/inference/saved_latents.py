@@ -117,5 +117,7 @@ def _given(model: CheckedModel, saved: Mapping[str, tuple[Array, Arrays]]) -> tu
         name: Variable(name, var.role, var.dims, "real", value=arrays[name].tolist() if var.role == "const" else None)
         for name, var in added.items()
     }
-    changes = {"variables": model.variables | added, "draws": tuple(map(rewritten, model.draws)), "cache": {}}
-    return replace(model, schema=replace(schema, variables=declared), **changes), arrays
+    draws = tuple(map(rewritten, model.draws))
+    events = tuple(rewritten(event) if event.plates[0].dim == schema.rows else event for event in model.events)
+    schema, variables = replace(schema, variables=declared), model.variables | added
+    return replace(model, schema=schema, variables=variables, draws=draws, events=events, cache={}), arrays

@@ -73,7 +73,8 @@ def _one_sided(site: Site, clauses: list[tree.Clause], draw: Draw) -> Draw:
         refuse_reading(site.scope, [condition], ("latent", "param"), clause, "whether a value is censored")
         # A limit in the condition, as in y <= 0, is among the censored values. So is a recorded count.
         closed = condition.has(y) or y.var.domain in DISCRETE
-        intervals.append(Interval(condition, *((y, oo) if clause.kind.text == "right" else (-oo, y)), closed))
+        low, high = (y, oo) if clause.kind.text == "right" else (-oo, y)
+        intervals.append(Interval(condition, low, high, closed))
     if len(intervals) == 2:
         both = Both(*(interval.condition for interval in intervals))
         draw = _needing(site, clauses[1], draw, Not(both), "a value cannot be censored both left and right")

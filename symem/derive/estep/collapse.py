@@ -50,8 +50,8 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
 
 def _as_recorded(draw: Draw) -> Draw:
     """An exact value of a variable that is censored between bounds is recorded as its lower bound."""
-    is_column = isinstance(draw.exact, Ref) and draw.exact.positions == draw.target.positions
-    return replace(draw, target=draw.exact) if is_column else draw
+    value = draw.recorded
+    return replace(draw, target=value) if isinstance(value, Ref) and value.positions == draw.target.positions else draw
 
 
 def _change(draw: Draw, branch: Branch, body: Expr, columns: tuple[Index, ...]) -> Expr:

@@ -207,7 +207,7 @@ class Joint:
                 key: (Select(interval.condition, one, 0), S.Zero) for key, one in given.items() if one is not None
             }
             count, *moments = self._imputed(intervals, values, interval)
-            body = count * intervals.expected_log_density(*moments or [mass.mean])
+            body = count * intervals.expected_log_density(*moments if moments else [S(mass.mean)])
             self._add_to_q(draw, guard, body, mask, in_score=False)
 
     def _imputed(
