@@ -44,6 +44,7 @@ _SMALLEST_WITH_QUADRATURE = 1e-5
 _SMALLEST_LOADING = 1e-5
 _WEIGHT = 2.0**40  # so that nothing is lost when a prior's gradient is taken away
 _MOST_SCALES, _DECADES = 20, 24
+_FAINT = 1e-3  # a score in logs, as a share of the largest in its parameter
 _STEP_LENGTHS = 0.3 * 3.0 ** -np.arange(14)
 
 
@@ -275,8 +276,10 @@ class Probe:
         layout, flat = self.layout, self.layout.flatten(scores.point)
         lost = (scores.null[0].any(axis=0) @ abs(scores.basis) > 0) & layout.mask_of(lambda d: d.is_scale)
         lost &= ~layout.mask_of(lambda domain: domain.rank > 0)
-        if not 0 < lost.sum() <= _MOST_SCALES:
+        if not lost.any():
             return None
+        if lost.sum() > _MOST_SCALES:
+            return self._like_siblings(scores, lost)
         sample = self._simulated(design.take(0, 64) if self.divisible else design, scores.point)
         engine, moved = self._engine_on(sample), flat
         for entry, direction in product(np.flatnonzero(lost), (1, -1)):
@@ -286,7 +289,16 @@ class Probe:
             seen = np.argmin(np.abs(logliks - logliks[0]).mean(axis=1) < 0.3)  # 0 if no trial is detected
             if seen > 2:
                 moved = trials[seen - 1 : seen]
-        return None if moved is flat else layout.unflatten(moved)
+        return self._like_siblings(scores, lost) if moved is flat else layout.unflatten(moved)
+
+    def _like_siblings(self, scores: Scores, lost: Array) -> Arrays | None:
+        """The point, with the faint entries of each scale that has some `lost` [size] near its best detected one."""
+        flat = self.layout.flatten(scores.point)[0]
+        strength, moved = _lengths(scores.values) @ abs(scores.basis) * flat, flat.copy()
+        for part in (part for part in self.layout.slices.values() if lost[part].any()):
+            faint = (strength[part] < _FAINT * strength[part].max()) & self.layout.mask_of()[part]
+            moved[part][faint] = flat[part][strength[part].argmax()] * self.rng.uniform(0.5, 2, faint.sum())
+        return None if np.array_equal(moved, flat) else self.layout.unflatten(moved[None])
 
     def _is_valid(self, data: Dataset, point: Arrays) -> bool:
         if not any(branch.needs for draw in self.model.draws for branch in draw.branches):

@@ -93,3 +93,30 @@ def test_streaming_is_refused_with_the_reason(fit, tmp_path):
 def test_too_many_dense_entries_are_refused():
     with pytest.raises(symem.DataError, match="8,001 entries .* limit is 8,000"):
         symem.parse(CASES["sparse"].model).fit({"w": np.eye(3, 8001), "y": np.arange(3.0)})
+
+
+def test_an_interaction_too_large_to_hold_is_refused():
+    model = """dim N, G, H
+    input g[N] : G, h[N] : H
+    param p, s : positive
+    latent v[k in H] ~ Normal(0, p)
+    latent u[j in G, k in H] ~ Normal(0, p)
+    observed y[i in N] ~ Normal(v[h[i]] + u[g[i], h[i]], s)
+    """
+    rows = np.arange(1000)
+    with pytest.raises(symem.DataError, match="for each of 500 groups, but the limit is 357"):
+        symem.parse(model).fit({"g": rows // 2, "h": rows % 500, "y": np.sin(rows)})
+
+
+def test_many_pruned_weights_are_still_identifiable():
+    rng = np.random.default_rng(0)
+    x, scales = rng.normal(size=(60, 30)), np.where(np.arange(30) < 3, 1.0, 1e-9)
+    model = """dim N, P
+    input x[N, P] : real
+    param t[P], s : positive
+    latent w[j in P] ~ Normal(0, t[j])
+    observed y[i in N] ~ Normal(x[i] @ w, s)
+    """
+    data = {"x": x, "y": x[:, :3].sum(axis=1) + rng.normal(size=60)}
+    fit = symem.parse(model).fit(data, init={"t": scales, "s": 1.0}, max_iter=0)
+    assert fit.n_params == 31

@@ -213,7 +213,9 @@ class Plan:
         head = bucket.latents[0]
         others = [o for p in bucket.potentials for o in self._held_by(p) if o not in bucket.latents]
         if cause := self._tie(bucket, others):
-            self._refuse(f"{cause}, and the latents that this ties together are not jointly normal", bucket, *others)
+            is_chain = any(latent.lagged for latent in (*bucket.latents, *others))
+            fault = "include a chain" if is_chain else "are not jointly normal"
+            self._refuse(f"{cause}, and the latents that this ties together {fault}", bucket, *others)
         for other in others:
             if not set(other.place[:-1]) <= set(bucket.place):
                 self._join(other)

@@ -73,10 +73,13 @@ def all_sizes(outline: Outline, data: Dataset, rule: Rule) -> dict[str, int]:
             raise too_many_states(data.schema, (latent.name for latent in latents))
     for dims in outline.coupled:
         own = [dim for dim in dims if dim not in data.schema.plates]
-        if (count := math.prod(sizes[dim] for dim in own)) > MOST_DENSE:
+        count, members = (math.prod(sizes[dim] for dim in part) for part in (own, set(dims) - set(own)))
+        if count > (limit := math.isqrt(MOST_DENSE**2 // max(members, 1))):
+            each = f" for each of {members:,} groups" if members > 1 else ""
             raise DataError(
                 f"the exact E-step would invert a dense matrix over the {count:,} entries that a latent has along "
-                f"{' and '.join(own)}, but the limit is {MOST_DENSE:,}"
+                f"{' and '.join(own)}{each}, but the limit is {limit:,}"
+                + (". For an interaction, give the pairs a factor of their own" if each else "")
             )
     return sizes
 

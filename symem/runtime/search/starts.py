@@ -67,8 +67,10 @@ class Starter:
         latents, affordable = self._seeder.latents, 2_000_000 // pass_work(self.engine)
         if any(latent.of for latent in latents) or self.engine.outline.carried:
             return self.draw(min(max(affordable, 4), 32))
-        if latents:  # a large linear mixed model seldom has a second maximum
-            return self.draw(min(max(affordable, 1 if outline.coupled or PREDICTOR in outline.nodes else 3), 6))
+        if outline.coupled or PREDICTOR in outline.nodes:  # a large mixed model seldom has a second maximum
+            return self.draw(min(max(affordable // (20 if outline.coupled else 1), 1), 6))
+        if latents:
+            return self.draw(min(max(affordable, 3), 6))
         pair = self.draw(2)
         if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.meetings:
             return pair[:1]  # the M-step does not depend on where it begins
