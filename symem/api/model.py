@@ -101,12 +101,11 @@ class Model:
         `plain` gives the printed algorithm as a short script, and `gaps` lets that take empty cells and known latents.
         """
         from ..backends.plain import plain_script
-        from ..backends.standalone import derived_with_gaps, standalone_module
-        from ..derive import derive
+        from ..backends.standalone import derived_for, standalone_module
 
         settings, fixes = self._settings(set), self._fixes(fix_statements(fix))
         if plain:
-            source = plain_script((derived_with_gaps if gaps else derive)(self._checked, fixes), settings)
+            source = plain_script(derived_for(self._checked, settings, fixes, gaps), settings)
         else:
             source = standalone_module(self._checked, settings, fixes)
         if output is not None:

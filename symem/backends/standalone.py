@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..derive import Derivation, Gaps, derive
+from ..derive.estep.width import deciding_sizes
 from ..lower.schedule import Schedule
 from ..lower.steps import Routine
 from ..model.checked import CheckedModel
@@ -32,6 +33,9 @@ _PURPOSES = {
     "posterior": "The arrays of the E-step, for a pass that is made again within an M-step.",
     "moved_sweep": "The pass of an iteration, in which the posterior is moved uphill before the sums are taken.",
     "moved_posterior": "The arrays of the E-step, after that move.",
+    "guessed_q": "The arrays of q that a sweep reads, from a start's guess at each latent.",
+    "held_q": "The same after a sweep in which the guesses at the discrete latents are held.",
+    "held_posterior": "The arrays that the M-step reads, after such a sweep.",
     "seed": "Those arrays, from a start's guess at each latent.",
     "statistics": "The sums that the updates need, from a given posterior.",
     "score": "The gradient of the objective, with which Newton's method finishes a climb and certifies a maximum.",
@@ -121,7 +125,7 @@ class _Named:
 def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes: Iterable[Fix]) -> str:
     """The module's text."""
     fixes = tuple(fixes)
-    complete, general = derive(model, fixes), derived_with_gaps(model, fixes)
+    complete, general = (derived_for(model, settings, fixes, gaps) for gaps in (False, True))
     masked = tuple(sorted(general.gaps.missing | general.gaps.labelled))
     functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
     rules: set[str] = set()
@@ -145,14 +149,17 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
     )
 
 
-def derived_with_gaps(model: CheckedModel, fixes: tuple[Fix, ...]) -> Derivation:
-    """The derivation with as many kinds of gap as have an E-step."""
+def derived_for(model: CheckedModel, settings: Mapping[str, float], fixes: tuple[Fix, ...], gaps: bool) -> Derivation:
+    """The derivation for complete data, or with as many kinds of gap as have an E-step."""
+    sizes = deciding_sizes(model.schema, settings)
+    if not gaps:
+        return derive(model, fixes, Gaps(sizes=sizes))
     labelled = frozenset(latent.name for latent in model.schema.having("latent") if latent.of is not None)
     unread = [v for v in model.schema.having("observed", "input") if v.bound or (v.role == "observed" and not v.read)]
     try:
-        return derive(model, fixes, Gaps(frozenset(variable.name for variable in unread), labelled))
+        return derive(model, fixes, Gaps(frozenset(variable.name for variable in unread), labelled, sizes))
     except ModelError:
-        return derive(model, fixes, Gaps(frozenset(v.name for v in unread if not v.joint), labelled))
+        return derive(model, fixes, Gaps(frozenset(v.name for v in unread if not v.joint), labelled, sizes))
 
 
 def _program(prefix: str, schedule: Schedule) -> tuple[list[str], str]:

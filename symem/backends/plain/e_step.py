@@ -1,7 +1,7 @@
 """The E-step's equations as statements, each after those that it reads.
 
-Equations that read each other form a loop. It runs over the rows if they read the row before or after, and else until
-they settle.
+Equations that read each other form a loop. It runs over the rows if they read the row before or after, over the
+members if they are updated in turn, and else until they settle.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import replace
 from sympy import Expr, S
 
 from ...algebra.nodes import Choose, Index, LogSumExp, Next, Previous, Ref, Var, has_role, parts_of, variables
-from ...derive.stage import Definition, Solve, Stage, Step
+from ...derive.stage import Definition, Solve, Stage, Step, carried
 from .arrays import Code, shape_text, tuple_text
 from .layout import Assign, Statement, Suite, joined
 from .library import function_name
@@ -32,6 +32,7 @@ class Equations:
         self._originals: dict[Var, Definition] = {}
         self._steps: dict[Var, Step] = {}
         self._searches: dict[Var, Solve] = {}  # by the array that each searches
+        self._in_turn: dict[Var, Ref] = {}  # each array that is updated member by member, and where it starts
         sums: dict[Expr, Expr] = {}  # a sum that has a name is not taken again
         for step in (step for stage in stages for step in stage.steps):
             for part in step.steps if isinstance(step, Solve) else [step]:
@@ -41,6 +42,8 @@ class Equations:
                     self._sources[var] = replace(one, value=value)
                     self._originals[var], self._steps[var] = one, part
                     sums |= {one.value: one.target} if isinstance(one.value, LogSumExp) else {}
+            if isinstance(step, Solve) and carried(step.results[0]) in step.arguments:
+                self._in_turn[step.results[0].var] = carried(step.results[0])
             if isinstance(step, Solve) and step.searches:
                 self._sources |= {ref.var: step for ref in step.results}
                 self._searches[step.arguments[0].var] = step
@@ -60,7 +63,7 @@ class Equations:
         """Among the wanted arrays and those that they read, the ones that the data alone give, as design vectors."""
         used = {*wanted, *(read for var in wanted for read in self._reached(var))}
         named = (one for var, one in self._scope.printed.named.items() if var in used)
-        return [one.target.var for one in named if not has_role(one.value, "posterior", "shown", "param")]
+        return [one.target.var for one in named if not has_role(one.value, "posterior", "carried", "shown", "param")]
 
     def statements(self, wanted: Iterable[Var], known: Collection[Var] = ()) -> list[Statement]:
         """What defines the wanted arrays, given the known ones."""
@@ -166,7 +169,11 @@ class Equations:
         filling = ["ones" if var.domain == "positive" else "zeros" for var in cycle]
         starts = (f"np.{fill}({shape_text(scope.shape(var))})" for fill, var in zip(filling, cycle, strict=True))
         yield Suite(f"{names} = {', '.join(starts)}")  # as it stands, so that no two of them become one array
-        if steps:
+        if turning := next((var for var in cycle if var in self._in_turn), None):
+            yield Assign(scope.array(turning), f"{scope.array(self._in_turn[turning].var)}.copy()")
+            turns = [self._assignment(var, self._definition(var).target.positions[-1]) for var in cycle]
+            yield Suite(f"for {scope.own('t')} in range({scope.size(turning.dims[-1])}):", [*turns])
+        elif steps:
             dim = steps[0].args[0].dim
             rows = f"range({scope.size(dim)})" if scope.in_file_order else scope.own("order")
             body: list[Statement] = [

@@ -32,6 +32,11 @@ def filled(data, name, spare):
     return {name: np.where(np.isnan(a), np.nan_to_num(np.fmin.reduce(a), nan=spare), a)}
 
 
+def guess(shape, centre, spread=0.1):
+    """A start for an array of q. Its entries differ, since components that start alike would stay so."""
+    return centre + spread * np.random.default_rng(shape).uniform(-1, 1, shape)
+
+
 def open_ends(data, name):
     """The data with NaN for each infinite bound."""
     a = np.asarray(data[name], dtype=float)

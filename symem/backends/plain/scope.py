@@ -31,6 +31,8 @@ class Scope:
     def array(self, var: Var) -> str:
         if var.role in ("seen", "label", "digits"):
             return self.names.of((var.role, var.name), f"{var.role}_{var.name}")
+        if var.role == "carried":
+            return self.names.of(var, "old_" + self.array(Var(var.name, "posterior", var.dims, var.domain)))
         if var.role == "posterior" or var.name not in self.schema.variables:
             return self.names.of(var, self.printed.name(var))
         return self.names.user(var.name)
@@ -67,7 +69,7 @@ class Scope:
 
     def laid_out(self, var: Var, items: Sequence[Item]) -> tuple[Item, ...]:
         """One item for each axis of an array, in the script's order, which has the rows or groups first."""
-        if var.role == "posterior" and var.dims and var.dims[-1] in self.schema.plates:
+        if var.role in ("posterior", "carried") and var.dims and var.dims[-1] in self.schema.plates:
             return (items[-1], *items[:-1])
         return tuple(items)
 

@@ -11,6 +11,7 @@ from ...derive import Derivation
 from ...model.cuts import is_piece
 from ...runtime.schema import TABLE
 from ..quoting import docstring
+from .carrying import CONVERGED_BOUND, old_q
 from .e_step import Equations
 from .layout import WIDTH, Assign, Statement, Suite, dict_lines, lines_of, names_assigned, names_read, needed
 from .library import library_names, preamble
@@ -20,7 +21,8 @@ from .reading import Reader
 from .scope import Scope
 
 _OWN_NAMES = (
-    "data params stats init max_iter tol trace converged posterior derived name level unpack e_step m_step loglik fit"
+    "data old params stats init max_iter tol trace converged posterior derived name level "
+    "unpack e_step m_step loglik fit"
 )
 _EVIDENCE = "with the terms left out above"
 _QUIET = '@np.errstate(all="ignore")'
@@ -30,7 +32,9 @@ _UNSOUND = 'raise ValueError(f"the log-likelihood is not finite after {len(trace
 def plain_script(derivation: Derivation, settings: Mapping[str, float]) -> str:
     """The script's text. `settings` are the sizes and consts that replace the model's own."""
     functions = "\n\n\n".join(_Script(derivation, settings).functions())
-    heading = docstring(f"EM for the model {derivation.model.schema.name}, written by symem. Call fit(data, init).")
+    kind, name = "Variational EM" if derivation.objective == "elbo" else "EM", derivation.model.schema.name
+    bound = " Its loglik is a lower bound." * (derivation.objective == "elbo")
+    heading = docstring(f"{kind} for the model {name}, written by symem. Call fit(data, init).{bound}")
     return f"{heading}\n\n{preamble(functions)}\n\n\n{functions}\n"
 
 
@@ -52,14 +56,16 @@ class _Script:
         evidence = scope.printed.expression(total(derivation.evidence.value, *derivation.evidence.target.positions))
 
         equations, later = Equations(scope, derivation.stages), {*names_read(self._updates), *self._fit_reads}
-        wanted = [var for var in equations.arrays if var in variables(evidence) or scope.is_named(var, later)]
+        kept = variables(evidence) | {ref.var for ref in derivation.carried}
+        wanted = [var for var in equations.arrays if var in kept or scope.is_named(var, later)]
         designs = equations.of_data(wanted)
         self._reading = [*Reader(scope, settings).statements(), *equations.statements(designs)]
-        self._expectations = equations.statements(wanted, designs)
+        self._expectations = [*old_q(scope), *equations.statements(wanted, designs)]
         self._expectations.append(Assign("loglik", self._printer.code(evidence).text, _EVIDENCE))
         # A size that the E-step finds for itself, such as a number of nodes, is passed on with its arrays.
         found = names_assigned(self._expectations)
         self._stats = [name for name in (*names_read(self._updates), *self._fit_reads) if name in found]
+        self._stats += [scope.array(ref.var) for ref in derivation.carried]
 
         read = {*names_read(self._expectations), *names_read(self._updates), *self._fit_reads}
         read |= set(map(scope.array, self._params))
@@ -86,15 +92,17 @@ class _Script:
                 yield summary.var.name, f"dict(mean={mean}, sd={sd})"
 
     def functions(self) -> Iterator[str]:
+        is_bound = bool(self._derivation.carried)
         arrays = {name: name for name in ("loglik", *self._stats)}
         params = {var.name: self._scope.array(var) for var in self._params}
         checks = needed(self._reading, self._unpacked)
         yield self._function("unpack(data, params)", [*checks, Assign("return", _targets(self._unpacked))])
         e_step = [self._unpacking, *self._expectations, *dict_lines("return", arrays)]
-        yield f"{_QUIET}\n" + self._function("e_step(data, params)", e_step)
+        yield f"{_QUIET}\n" + self._function(f"e_step(data, params{', old=None' * is_bound})", e_step)
         m_step = [self._unpacking, *self._taken(names_read(self._updates)), *self._updates]
         yield f"{_QUIET}\n" + self._function("m_step(data, params, stats)", [*m_step, *dict_lines("return", params)])
-        yield self._function("loglik(data, params)", [Assign("return", 'e_step(data, params)["loglik"]')])
+        plainly = [Assign("return", 'e_step(data, params)["loglik"]')]
+        yield self._function("loglik(data, params)", CONVERGED_BOUND if is_bound else plainly)
         may_warn = any("/" in text or "np.log" in text for text in (self._prior, *self._summaries.values()))
         yield f"{_QUIET}\n" * may_warn + self._function("fit(data, init, max_iter=10000, tol=1e-9)", self._fit(params))
 
@@ -107,7 +115,8 @@ class _Script:
 
     def _fit(self, params: Mapping[str, str]) -> list[Statement]:
         has_prior, has_fixes = self._derivation.log_prior != 0, bool(self._derivation.fixes)
-        loop: list[Statement] = [Assign("stats", "e_step(data, params)")]
+        is_bound = bool(self._derivation.carried)
+        loop: list[Statement] = [Assign("stats", f"e_step(data, params{', stats' * is_bound})")]
         if has_prior:
             loop += [self._unpacking, Assign(self._scope.own("log_prior"), self._prior)]
         loop += [
@@ -130,7 +139,8 @@ class _Script:
         if self._derived:
             ending += dict_lines("derived", self._derived)
             result["derived"] = "derived"
-        return [Assign("params, trace", "init, []"), Suite("while True:", loop), *ending, *dict_lines("return", result)]
+        start = Assign("params, trace, stats", "init, [], None") if is_bound else Assign("params, trace", "init, []")
+        return [start, Suite("while True:", loop), *ending, *dict_lines("return", result)]
 
     def _function(self, signature: str, body: Sequence[Statement]) -> str:
         lines = lines_of([Suite(f"def {signature}:", list(body))], self._scope.names.local().new)
