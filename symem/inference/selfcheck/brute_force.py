@@ -12,6 +12,7 @@ from ...simulation.evaluator import log_sum_exp
 from .joint import Joint
 
 MOST_POINTS = 6000  # for each unit
+_MOST_SAMPLED_STATES, _SAMPLED = 100, 100_000  # the second is of points, over all states and units
 _FINEST = (96, 40)  # nodes, along one dimension and along each of several
 _STEP = 0.05  # of a finite difference, in standard deviations
 _NEGLIGIBLE = 1e-18
@@ -67,6 +68,28 @@ def _normal_points(joint: Joint, theta: Arrays, start: Array) -> tuple[Points, P
         for axes in (np.eye(size), turned)
     )
     return first, second
+
+
+def can_be_sampled(joint: Joint) -> bool:
+    """Whether `sampled_points` can be afforded."""
+    return joint.n_states <= (_MOST_SAMPLED_STATES if joint.dimensions else MOST_POINTS) and joint.dimensions <= 12
+
+
+def sampled_points(joint: Joint, theta: Arrays, start: Array) -> list[Points]:
+    """Several rules for more dimensions than a grid can have: Sobol points, from a t about each state's peak."""
+    from scipy.stats import qmc, t
+
+    states = joint.states()
+    centre, scale = _peaks(joint, theta, states, start)
+    if not joint.dimensions:
+        return [_points(joint, theta, states, centre, scale, 2)] * 2
+    power = int(np.clip(np.log2(_SAMPLED / (len(states) * joint.units)), 8, 13))
+    rules, wide = [], t(4, scale=1.2)
+    for seed in range(4):
+        offsets = wide.ppf(qmc.Sobol(joint.dimensions, seed=seed).random_base2(power).clip(1e-9, 1 - 1e-9))
+        log_widths = -wide.logpdf(offsets).sum(axis=1) - np.log(len(offsets))
+        rules.append(_weighted(joint, theta, states, centre, scale, offsets, log_widths))
+    return rules
 
 
 def posterior_points(joint: Joint, theta: Arrays, start: Array) -> tuple[Points, Points]:

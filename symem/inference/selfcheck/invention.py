@@ -22,7 +22,7 @@ from ...runtime.schema import Array, Arrays, Fix, Schema, Variable
 from ..coordinates import jittered
 
 _USUAL_SIZE = 3
-_ROWS = 60
+_ROWS, _FEW_ROWS = 60, 12
 _SEQUENCE = "the sequence"  # a column, whose name no variable can take
 
 
@@ -34,11 +34,15 @@ def invented_inputs(
     *,
     small: bool,
     tame: bool,
+    few: bool = False,
 ) -> Dataset:
-    """A dataset with no observations yet. `small` shrinks all that can be; `tame` keeps inputs between 0 and 1."""
+    """A dataset with no observations yet. `small` shrinks all that can be; `tame` keeps inputs between 0 and 1.
+
+    With `few`, there are so few rows that brute force can take their latents together with those that they share.
+    """
     schema = model.schema
     sizes, levels = _sizes(schema, settings, fixes, 2 if small else _USUAL_SIZE)
-    members, count = _groups(schema, settings, sizes, 2 if small else 3)
+    members, count = _groups(schema, settings, sizes, 2 if small else 3, few)
     cells: Arrays = {}
     lengths = {dim: _lengths(schema, dim, sizes[dim], count, rng) for dim in schema.lists}
     for dim, factor in leading_factors(schema).items():
@@ -125,10 +129,13 @@ def _sizes(
     return sizes, levels
 
 
-def _groups(schema: Schema, settings: Mapping[str, float], sizes: dict[str, int], each: int) -> tuple[Arrays, int]:
+def _groups(
+    schema: Schema, settings: Mapping[str, float], sizes: dict[str, int], each: int, few: bool
+) -> tuple[Arrays, int]:
     """Each row's member of every plate, and its sequence; and the row count. The sizes of the groups' dims are set."""
+    length = _FEW_ROWS if few else _ROWS
     if schema.is_one_unit:  # the groups keep their usual sizes, and are dealt to the rows at random
-        rows = np.arange(_ROWS if not schema.sequential else 2 * each)
+        rows = np.arange(each + 1 if few else _ROWS if not schema.sequential else 2 * each)
         return {schema.rows: rows, _SEQUENCE: rows // each}, len(rows)
     tiers = list(schema.groups)
     own = schema.variables[schema.by].of if schema.by in schema.variables else None
@@ -138,8 +145,8 @@ def _groups(schema: Schema, settings: Mapping[str, float], sizes: dict[str, int]
     given = {dim for dim in tiers if schema.dims[dim].levels or dim in settings or dim in tabled}
     held = [each if schema.sequential or len(tiers) == 1 else 2, *[2] * (len(tiers) - 1)]
     if not (tiers or schema.sequential):
-        return {schema.rows: np.arange(_ROWS)}, _ROWS
-    count = -(-_ROWS // math.prod(held))
+        return {schema.rows: np.arange(length)}, length
+    count = -(-length // math.prod(held))
     for depth, dim in enumerate(reversed(tiers)):
         if dim in given and depth and sizes[dim] % count:
             raise OptionError(f"the check needs groups of one size, so {dim} must have a multiple of {count} levels")

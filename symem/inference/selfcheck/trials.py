@@ -19,12 +19,13 @@ from ...simulation.ancestral import draw_variables, with_values
 from ...simulation.evaluator import Scene, as_stored
 from ...simulation.grid import ImproperDensity
 from .bounds import with_bounds_in_order, with_events_holding, with_lists_of
-from .brute_force import MOST_POINTS, is_within_reach
+from .brute_force import MOST_POINTS, can_be_sampled, is_within_reach
 from .densities import density_findings
 from .identities import Identities
 from .invention import invented_inputs, invented_theta, random_move
 from .joint import Joint, is_filled_in
 from .report import CheckReport, Finding
+from .variational import BoundIdentities
 
 _ATTEMPTS = 300
 _MULTINOMIAL_TOTAL = 6
@@ -47,12 +48,12 @@ def check_derivation(
     rng, derivation = np.random.default_rng(seed), derive(model, fixes)
     for small in (False, True):
         try:
-            trial = _trial(model, settings, fixes, rng, small, gaps)
+            trial = _trial(model, settings, fixes, rng, small, gaps, derivation.objective == "elbo")
         except ImproperDensity as error:
             return CheckReport(
                 model.schema.name, {}, (Finding("density", "each density has mass 1", 1, 0, str(error)),)
             )
-        derivation = derive(model, fixes, gaps_of(trial.data)) if gaps else derivation
+        derivation = derivation if derivation.gaps == gaps_of(trial.data) else derive(model, fixes, gaps_of(trial.data))
         hidden = [
             {var.name for stage in derivation.stages if stage.method == method for var in stage.latents}
             for method in ("truncation", "lost_draws")
@@ -61,9 +62,11 @@ def check_derivation(
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
         integrals = (s for s in derivation.stages if any(v.role == "latent" and v.of is None for v in s.latents))
         gaussian = all(stage.family == "Normal" for stage in integrals)
-        if is_within_reach(joint, gaussian) and (gaussian or joint.dimensions < 3):
+        is_bound = derivation.objective == "elbo"
+        in_reach = can_be_sampled(joint) if is_bound else is_within_reach(joint, gaussian)
+        if in_reach and (is_bound or gaussian or joint.dimensions < 3):
             break
-    if not is_within_reach(joint, gaussian):
+    if not in_reach:
         raise OptionError(
             f"a unit has {joint.n_states:,} joint states and {joint.dimensions} continuous unknowns, too many for "
             f"brute force on {MOST_POINTS:,} points. One derivation serves every size: try smaller ones, with --set"
@@ -74,9 +77,10 @@ def check_derivation(
             build_engine(model, trial.data, fixes, "numpy", threads=1, nodes=engine.nodes * n // 2) for n in (3, 4)
         )
     scene = Scene.of(trial.data, trial.drawn_at)
+    at = (joint, trial.theta, trial.truth, rng)
     findings = (
         *density_findings(model, replace(scene, arrays=scene.arrays | trial.truth)),
-        *Identities(engine, rougher, joint, trial.theta, trial.truth, rng).findings(derivation),
+        *(BoundIdentities(engine, *at) if is_bound else Identities(engine, rougher, *at)).findings(derivation),
     )
     return CheckReport(model.schema.name, {d: n for d, n in trial.data.sizes.items() if d[0] != "#"}, findings)
 
@@ -88,11 +92,12 @@ def _trial(
     rng: np.random.Generator,
     small: bool,
     gaps: bool,
+    few: bool,
 ) -> _Trial:
     """The first made-up inputs and parameters at which every distribution has valid arguments."""
     failure = DataError("the data or the priors have no probability")
     for attempt in range(_ATTEMPTS):
-        like = invented_inputs(model, settings, fixes, rng, small=small, tame=attempt > 0 and attempt % 2 == 0)
+        like = invented_inputs(model, settings, fixes, rng, small=small, tame=attempt > 0 and attempt % 2 == 0, few=few)
         layout = Layout(like, fixes)
         drawn_at = invented_theta(layout, rng, attempt)
         theta = {name: value + random_move(layout, drawn_at, name, rng) / 2 for name, value in drawn_at.items()}
@@ -119,8 +124,8 @@ def _trial(
 
 
 def _weights(data: Dataset, plate: str) -> Array:
-    """Every third unit counts twice, unless it is the whole table."""
-    if data.schema.is_one_unit:
+    """Every third unit counts twice, unless it is the whole table or weights repeat the rows within it."""
+    if data.schema.is_one_unit or data.schema.repeats_rows:
         return data.weights[plate]
     return np.repeat(1.0 + (np.arange(data.n_units) % 3 == 0), data.sizes[plate] // data.n_units)
 
