@@ -1,0 +1,166 @@
+"""The Gaussian variational bound, against its maximum over one dense normal q by scipy's BFGS."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+from scipy.linalg import block_diag
+
+import symem
+from symem.backends import build_engine
+from symem.model import check_model
+from symem.runtime.data.binding import bind_arrays
+from symem.runtime.posteriors import latent_posteriors
+from tests.fitting.support import single, slope_along
+
+ROWS = 24
+RNG = np.random.default_rng(8)
+G, H, AWAY = (RNG.permutation(ROWS) % size for size in (4, 3, 4))
+X, COUNTS = RNG.normal(size=ROWS), RNG.poisson(np.exp(1 + RNG.normal(size=4)[G]))
+ZG, ZH, LAGS = np.eye(4)[G], np.eye(3)[H], np.subtract.outer(np.arange(6), np.arange(6))
+NODES, WEIGHTS = special.roots_hermitenorm(60)
+CROSSED = """dim N, G, H; input g[N] : G, h[N] : H, x[N] : real; param a, b : real; param s, t : positive;
+    latent u[k in G] ~ Normal(0, s); latent v[l in H] ~ Normal(0, t); let eta[i in N] = a + b * x[i] + u[g[i]] + v[h[i]];"""
+SIGMA = np.array([[2, 0.5, -0.3], [0.5, 1, 0.2], [-0.3, 0.2, 1.5]])
+
+
+@dataclass(frozen=True)
+class Case:
+    """η = offset + Z u. `parts` gives the offset, Z, the covariance of u, and the log-density of y given η."""
+
+    text: str
+    data: dict
+    theta: dict
+    parts: Any
+
+    @property
+    def source(self):
+        return "\n".join(line.strip() for line in self.text.split(";"))
+
+    def dense(self, **theta):
+        """The highest bound, and the means and standard deviations of the q that gives it."""
+        offset, z, prior, log_density = self.parts(**theta)
+        size, precision, y = len(prior), np.linalg.inv(prior), np.ravel(self.data["y"])
+        seen, lower = ~np.isnan(y), np.tril_indices(size)
+
+        def parted(free):
+            root = np.zeros((size, size))
+            root[lower] = free[size:]
+            return free[:size], root
+
+        def loss(free):
+            mean, root = parted(free)
+            sd = np.linalg.norm(z @ root, axis=1)
+            eta = offset + z @ mean + sd * NODES[:, None]
+            values, ahead, behind = (np.where(seen, log_density(y, eta + h), 0) for h in (0, 1e-5, -1e-5))
+            shares, logs = WEIGHTS / WEIGHTS.sum(), np.log(np.abs(root.diagonal()))
+            slopes = (ahead - behind) / 2e-5
+            spread = mean @ precision @ mean + np.sum(root * (precision @ root)) - size + np.linalg.slogdet(prior)[1]
+            by_root = z.T * np.nan_to_num(shares * NODES @ slopes / sd) @ z @ root - precision @ root
+            slope = [*(z.T @ (shares @ slopes) - precision @ mean), *(by_root + np.diag(1 / root.diagonal()))[lower]]
+            return spread / 2 - logs.sum() - (shares @ values).sum(), -np.array(slope)
+
+        with np.errstate(all="ignore"):
+            best = optimize.minimize(loss, np.append(np.zeros(size), 0.2 * np.eye(size)[lower]), jac=True, tol=1e-7)
+        mean, root = parted(best.x)
+        return -best.fun, mean, np.linalg.norm(root, axis=1)
+
+
+def bernoulli(y, eta):
+    return y * eta - np.logaddexp(0, eta)
+
+
+def poisson(y, eta):
+    return y * eta - np.exp(eta) - special.gammaln(y + 1)
+
+
+def crossed(law, y, more="", extra=None, log_density=None):
+    def parts(a, b, s, t, **others):
+        prior = np.diag([s**2] * 4 + [t**2] * 3)
+        return a + b * X, np.hstack([ZG, ZH]), prior, lambda y, eta: log_density(y, eta, **others)
+
+    theta = {"a": 0.3, "b": 0.2, "s": 1.1, "t": 0.6, **(extra or {})}
+    return Case(f"{CROSSED}{more}; observed y[i in N] ~ {law}", {"g": G, "h": H, "x": X, "y": y}, theta, parts)
+
+
+CASES = {
+    "logistic": crossed(
+        "Bernoulli(logistic(eta[i]))", np.where(np.arange(ROWS) == 3, np.nan, COUNTS > 2), log_density=bernoulli
+    ),
+    "negative binomial": crossed(
+        "NegativeBinomial(exp(eta[i]), k)",
+        COUNTS,
+        "param k : positive",
+        {"k": 3.0},
+        lambda y, eta, k: stats.nbinom.logpmf(y, k, k / (k + np.exp(eta))),
+    ),
+    "league": Case(
+        """dim N, G; input g[N] : G, away[N] : G; param a : real; param s : positive; latent u[k in G] ~ Normal(0, s);
+        observed y[i in N] ~ Poisson(exp(a + u[g[i]] - u[away[i]]))""",
+        {"g": G, "away": AWAY, "y": COUNTS},
+        {"a": 1.0, "s": 0.7},
+        lambda a, s: (a, ZG - np.eye(4)[AWAY], s**2 * np.eye(4), poisson),
+    ),
+    "Poisson log-normal": Case(
+        """dim N, J; param mu[J] : real; param S[J, J] : covariance; latent u[i in N, J] ~ MultivariateNormal([0, 0, 0], S);
+        observed y[i in N, j in J] ~ Poisson(exp(mu[j] + u[i, j]))""",
+        {"y": np.array([[0, 3, 140], [0, 0, 9], [7, 1, 0]])},
+        {"mu": [-1, 0.5, 2], "S": 3 * SIGMA},
+        lambda mu, S: (np.tile(mu, 3), np.eye(9), block_diag(S, S, S), poisson),
+    ),
+    "loadings": Case(
+        """dim N, J; dim D = 3; param d[J], w[J, D] : real; latent u[i in N, k in D] ~ Normal(0, 1);
+        observed y[i in N, j in J] ~ Bernoulli(logistic(d[j] + w[j] @ u[i]))""",
+        {"y": np.array([[0, 1, 1, 0], [1, 1, 0, 1]])},
+        {"d": [-1, 0.5, 0, 1], "w": RNG.normal(size=(4, 3))},
+        lambda d, w: (np.tile(d, 2), block_diag(w, w), np.eye(6), bernoulli),
+    ),
+    "chain": Case(
+        """dim T; param a : real; param s : positive; latent u[t in T] ~ Normal(0 if first(t) else 0.8 * u[t-1], s);
+        observed y[t in T] ~ Poisson(exp(a + u[t]))""",
+        {"y": COUNTS[:6]},
+        {"a": 0.5, "s": 0.6},
+        lambda a, s: (a, np.eye(6), s**2 * np.tril(0.8**LAGS) @ np.tril(0.8**LAGS).T, poisson),
+    ),
+}
+
+
+@cache
+def engine_of(name, backend="numpy"):
+    model = check_model(CASES[name].source)
+    return build_engine(model, bind_arrays(model.schema, CASES[name].data), backend=backend, nodes=45)
+
+
+def theta_of(name):
+    return {key: np.array([value], float) for key, value in CASES[name].theta.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_bound_posterior_score_and_step(name):
+    engine, theta = engine_of(name), theta_of(name)
+    bound, mean, sd = CASES[name].dense(**single(theta))
+    assert engine.outline.objective == "elbo"
+    assert_allclose(engine.evaluate(theta)[1], bound, atol=1e-6)
+    found = latent_posteriors(engine, theta).values()
+    assert_allclose(np.concatenate([np.ravel(one["mean"]) for one in found]), mean, atol=1e-4)
+    assert_allclose(np.concatenate([np.ravel(one["sd"]) for one in found]), sd, atol=1e-4)
+
+    slope, change = slope_along(lambda at: engine.evaluate(at)[0][0], engine.layout, theta, 0)
+    assert_allclose(sum(np.sum(value * change[key]) for key, value in engine.score(theta).items()), slope, rtol=1e-5)
+    assert engine.evaluate(engine.step(theta)[1])[1] > bound
+
+
+def test_the_back_ends_agree():
+    numpy, native = (engine_of("league", backend).step(theta_of("league")) for backend in ("numpy", "native"))
+    assert_allclose([native[0], *native[1].values()], [numpy[0], *numpy[1].values()], rtol=1e-7)
+
+
+def test_quadrature_is_kept_where_it_serves():
+    case = CASES["Poisson log-normal"]
+    model = symem.parse(case.source.replace("[0, 0, 0]", "0 * mu"))
+    fits = (model.fit({"y": case.data["y"][:, :size]}, max_iter=0, starts=1, identify=False) for size in (2, 3))
+    assert [fit.objective for fit in fits] == ["quadrature", "elbo"]
