@@ -2,13 +2,16 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from threading import Lock, get_ident
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from ..runtime.arrays.sharing import Mapper
 
@@ -23,15 +26,66 @@ def threaded(threads: int | None, lapack: bool = False) -> Mapper:
     count = threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
     def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        with _blas("scipy.linalg" in sys.modules).limit(limits=1):
-            return list(map(function, items) if count == 1 else _pool(count, os.getpid()).map(function, items))
+        limit = _limit(os.getpid())
+        with limit.held():
+            return list(
+                map(function, items) if count == 1 else _pool(count, os.getpid()).map(limit.held()(function), items)
+            )
 
     return mapper
+
+
+class _BlasLimit:
+    """The first to hold a limit sets it, and the last to let go restores it, in whatever order passes end."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = Lock(), Counter[tuple[str, int]]()
+        self._before: dict[tuple[str, int], int] = {}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        libraries = {_scope(library): library for library in _blas("scipy.linalg" in sys.modules).lib_controllers}
+        with self._lock:
+            for scope, library in libraries.items():
+                if not self._holders[scope]:
+                    self._before[scope] = library.num_threads
+                    _set_threads(library, 1)
+                self._holders[scope] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                for scope, library in libraries.items():
+                    self._holders[scope] -= 1
+                    if not self._holders[scope]:
+                        _set_threads(library, self._before.pop(scope))
+
+
+def _scope(library: LibController) -> tuple[str, int]:
+    """MKL and OpenMP have a limit for each thread. Other libraries have one for the process."""
+    is_local = library.internal_api == "mkl" or getattr(library, "threading_layer", None) == "openmp"
+    return library.filepath, get_ident() if is_local else 0
+
+
+def _set_threads(library: LibController, count: int) -> None:
+    # Unless it does so within a limit, here an empty one, a thread keeps the sole right to set OpenBLAS's threads.
+    with _no_libraries().limit(limits={}):
+        library.set_num_threads(count)
 
 
 @cache
 def _blas(with_scipy: bool) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _no_libraries() -> ThreadpoolController:
+    return _blas(False).select(user_api=[])
+
+
+@cache
+def _limit(process: int) -> _BlasLimit:
+    return _BlasLimit()
 
 
 @cache
