@@ -100,8 +100,8 @@ class Node(Expr):
 class Ref(Node):
     """`Ref(var, *positions)`, with a position for every axis.
 
-    A position is an `Index`, an integer, a `Level`, `Previous(index)`, a `Ref` to a discrete array, or a `Select` or
-    `Choose` among these.
+    A position is an `Index`, an integer, a `Level`, `Previous(index)`, a `Ref` to a discrete array, arithmetic on
+    those, or a `Select` or `Choose` among them. A computed one is on its axis wherever its guards hold.
     """
 
     @classmethod
@@ -126,11 +126,19 @@ class Ref(Node):
 
 
 class Previous(Node):
-    """`Previous(t)`: the row before `t` in its sequence."""
+    """`Previous(t)`: the row before `t` in its sequence. `Previous(t, n)` is n rows before, for n above 1."""
 
     @classmethod
     def reduce(cls, *args: Any) -> Expr | None:
-        return args[0].args[0] if isinstance(args[0], Next) else None
+        row, lag = (*args, S.One)[:2]
+        if isinstance(row, Previous | Next):
+            return cls(row.args[0], lag + (lag_of(row) or -1))
+        return None if lag > 1 or len(args) == 1 else cls(row) if lag else row
+
+
+def lag_of(position: Expr) -> int:
+    """How many rows back a position is."""
+    return int((*position.args, 1)[1]) if isinstance(position, Previous) else 0
 
 
 class Next(Node):
@@ -146,6 +154,14 @@ class Indicator(Node):
 
 class First(Indicator):
     """`First(t)`: `t` is the first row of its sequence."""
+
+
+class Early(Indicator):
+    """`Early(First(t), t, m)`: `t` is among the first m rows of its sequence. It is 1 once `First(t)` is set to 1."""
+
+    @classmethod
+    def reduce(cls, *args: Any) -> Expr | None:
+        return args[0] if args[0] == 1 or args[2] == 1 else None
 
 
 class Last(Indicator):
@@ -374,6 +390,13 @@ def is_number_in(index: Index, expr: Expr) -> bool:
     if index not in free_indices(expr):
         return False
     return expr == index or any(index in part.args for part in parts_of(expr) if not isinstance(part, Ref))
+
+
+def is_arithmetic(position: Expr) -> bool:
+    """Whether a position, or one of its options, is computed."""
+    if isinstance(position, Select | Choose):
+        return any(map(is_arithmetic, position.args[1:]))
+    return isinstance(position, Add | Mul | Total | Size)
 
 
 def addends(expr: Expr) -> tuple[Expr, ...]:

@@ -17,7 +17,7 @@ from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
 from ..runtime.passes.extents import all_sizes, first_rule, width_of
 from ..runtime.program import Program
-from ..runtime.schema import Array, Fix
+from ..runtime.schema import COUNTS, Array, Fix
 from ..runtime.solvers import primitives
 from ..runtime.solvers.quadrature import Rule
 from ..runtime.variational.engine import engine_of
@@ -58,7 +58,8 @@ def build_engine(
 
 def gaps_of(data: Dataset) -> Gaps:
     """Which variables have missing cells, which latents have labels, and the sizes that choose the E-step."""
-    labelled = {name for name in data.seen if data.schema.variables[name].role == "latent"}
+    variables = data.schema.variables
+    labelled = {name for name in data.seen if variables[name].role == "latent" or variables[name].states}
     return Gaps(frozenset(data.seen.keys() - labelled), frozenset(labelled), deciding_sizes(data.schema, data.sizes))
 
 
@@ -87,10 +88,11 @@ def _native_program(schedule: Schedule, sizes: dict[str, int]) -> Program:
     }
     fallback = partial(numpy_routine, overrides=recursions)
     node_dims, lock = [f"#nodes:{name}" for name in schedule.outline.nodes], Lock()
+    node_dims += [dim for name in schedule.outline.counts for dim in (COUNTS + name, f"#states:{name}") if dim in sizes]
     node_dims += schedule.derivation.model.schema.lists
 
     def for_each_rule(routine: Routine) -> Compiled:
-        """A kernel is compiled for its sizes, so a finer rule of quadrature needs another, as do longer lists."""
+        """A kernel is compiled for its sizes, so a finer rule of quadrature needs another, as do longer sums."""
         kernels: dict[tuple[int, ...], Compiled] = {}
 
         def run(now: dict[str, int], *inputs: Array) -> tuple[Array, ...]:

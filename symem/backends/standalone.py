@@ -9,6 +9,7 @@ import ast
 import pprint
 import textwrap
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -125,17 +126,22 @@ class _Named:
 def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes: Iterable[Fix]) -> str:
     """The module's text."""
     fixes = tuple(fixes)
-    complete, general = (derived_for(model, settings, fixes, gaps) for gaps in (False, True))
-    masked = tuple(sorted(general.gaps.missing | general.gaps.labelled))
+    kinds = [
+        ("em", derived_for(model, settings, fixes, gaps=False), "complete data"),
+        ("gaps", derived_for(model, settings, fixes, gaps=True, parents=False), "missing cells or labels"),
+    ]
+    if any(variable.states for variable in model.schema.having("observed")):
+        kinds.append(("parents", derived_for(model, settings, fixes, gaps=True), "gaps in what others read, too"))
+    masked = [f"({name.upper()}, {tuple(sorted(d.gaps.missing | d.gaps.labelled))!r})" for name, d, _ in kinds[1:]]
     functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
     rules: set[str] = set()
-    for name, derivation, data in (("em", complete, "complete data"), ("gaps", general, "missing cells or labels")):
+    for name, derivation, data in kinds:
         schedule = Schedule(derivation)
         written, table = _program(name, schedule)
         rules |= {item.block.rule for item in schedule.updates.lowered}
         functions += [f"# ======== EM for {data} ========", *written]
         tables.append(f"{name.upper()} = {table}")
-    tables.append(f"FITTER = Fitter(SCHEMA, {dict(settings)!r}, {_literal(fixes)}, EM, GAPS, {masked!r})")
+    tables.append(f"FITTER = Fitter(SCHEMA, {dict(settings)!r}, {_literal(fixes)}, EM, ({', '.join(masked)},))")
     about = f"EM for the model {model.schema.name}, written by symem. It needs numpy and scipy: call `fit`."
     written_with = partial(
         _TEMPLATE.format,
@@ -149,17 +155,23 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
     )
 
 
-def derived_for(model: CheckedModel, settings: Mapping[str, float], fixes: tuple[Fix, ...], gaps: bool) -> Derivation:
-    """The derivation for complete data, or with as many kinds of gap as have an E-step."""
+def derived_for(
+    model: CheckedModel, settings: Mapping[str, float], fixes: tuple[Fix, ...], gaps: bool, parents: bool = True
+) -> Derivation:
+    """For complete data, or with as many kinds of gap as have an E-step. `parents` are the observations read."""
     sizes = deciding_sizes(model.schema, settings)
     if not gaps:
         return derive(model, fixes, Gaps(sizes=sizes))
     labelled = frozenset(latent.name for latent in model.schema.having("latent") if latent.of is not None)
     unread = [v for v in model.schema.having("observed", "input") if v.bound or (v.role == "observed" and not v.read)]
-    try:
-        return derive(model, fixes, Gaps(frozenset(variable.name for variable in unread), labelled, sizes))
-    except ModelError:
-        return derive(model, fixes, Gaps(frozenset(v.name for v in unread if not v.joint), labelled, sizes))
+    read = frozenset(variable.name for variable in model.schema.having("observed") if variable.states and parents)
+    missing = [frozenset(v.name for v in unread), frozenset(v.name for v in unread if not v.joint)]
+    kinds = (Gaps(names, labelled | more, sizes) for more in (read, frozenset()) for names in missing)
+    *hopes, last = dict.fromkeys(kinds)
+    for hope in hopes:
+        with suppress(ModelError):
+            return derive(model, fixes, hope)
+    return derive(model, fixes, last)
 
 
 def _program(prefix: str, schedule: Schedule) -> tuple[list[str], str]:

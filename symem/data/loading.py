@@ -192,7 +192,7 @@ def plan_reading(
     ]
     dates = _date_requests(table) if schema.sequential and not schema.along and requests else []
     requests = _with_missing_codes([*requests, *weight_requests, *dates], options, header, known_levels is None)
-    needs_a_cell = bool(weight_requests) or any(v.role == "input" or v.read for v in variables.values())
+    needs_a_cell = bool(weight_requests) or any(v.must_be_filled for v in variables.values())
     columns = {name: [column for column, _ in found[name]] for name in found}
     names, drop = [request.name for request in dates], bool(options.drop_incomplete)
     return Reading(requests, needs_a_cell, columns, labelled, weights, names, drop, cautions)
@@ -244,7 +244,7 @@ def _absent_outcomes(schema: Schema, header: Header, resolved: Bind, asked: Bind
     absent = [
         name
         for name, variable in variables.items()
-        if variable.role == "observed" and not variable.read and name not in asked
+        if variable.role == "observed" and not variable.must_be_filled and name not in asked
         if not any(column in header or get_close_matches(column, unused, cutoff=0.85) for column in columns[name])
     ]
     return absent if len(absent) < len(variables) else []

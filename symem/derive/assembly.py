@@ -15,10 +15,12 @@ from ..algebra.nodes import Both, Not, Var, Within, addends, total, variables
 from ..algebra.products import Product, contracted, monomials, summed
 from ..algebra.tidy import tidy
 from ..model.checked import CheckedModel, Draw, Family
+from ..model.states import with_states_listed
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Fix
 from .derivation import Derivation, Gaps, Stack, Update
 from .estep.collapse import probes
+from .estep.methods.counts import log_prior_masses
 from .estep.planner import Planner
 from .estep.posterior import Posterior
 from .joint.barrier import log_slack
@@ -37,6 +39,7 @@ from .stage import Acceleration
 def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = None) -> Derivation:
     """EM for a model, with `fixes` beside its own, for data that have these `gaps`."""
     gaps = gaps or Gaps()
+    model = with_states_listed(model, gaps.labelled)
     fixes = (*model.schema.fixes, *fixes)
     held = tuple(dict.fromkeys(model.variables[fix.param] for fix in fixes if all(at is None for at in fix.at)))
     declared = [var for var in model.variables.values() if var.role == "param" and var not in held]
@@ -95,6 +98,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         summaries=tuple(map(posterior.summary, joint.latents)),
         probes=tuple(probes(posterior, estimated)),
         families=joint.families,
+        counts={one.var.name: log_prior_masses(joint, one) for one in joint.latents if one.is_count},
     )
 
 

@@ -29,7 +29,7 @@ class Gaps:
     """What the data lack or add, where that changes the derivation."""
 
     missing: frozenset[str] = frozenset()  # observed variables with an empty cell
-    labelled: frozenset[str] = frozenset()  # discrete latents that are known in some rows
+    labelled: frozenset[str] = frozenset()  # discrete latents that are known in some rows, and parents with gaps
     sizes: tuple[tuple[str, int], ...] = ()  # of some dims, where `estep.width.deciding_sizes` says that they matter
 
 
@@ -168,6 +168,7 @@ class Derivation:
     summaries: tuple[Summary, ...] = field(repr=False)
     probes: tuple[Probe, ...] = field(repr=False)
     families: dict[str, Family] = field(repr=False)  # those whose tails are integrated numerically
+    counts: dict[str, Definition] = field(repr=False)  # for each endless sum, the log of the prior's mass in its terms
 
     def is_hidden(self, var: Var) -> bool:
         """Whether a stage finds the posterior of a variable, or of its missing or censored values."""

@@ -21,6 +21,7 @@ from ..lower.schedule import nodes_of
 from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
 from ..model.cuts import cut_draws
+from ..model.states import with_states_listed
 from ..runtime.engine import Engine
 from ..runtime.mstep.blocks import as_params
 from ..runtime.passes.extents import quadrature_rules
@@ -39,7 +40,7 @@ class Expectations:
     def __init__(self, model: CheckedModel, engine: Engine) -> None:
         self.model, self.engine, self.data = model, engine, engine.data
         gaps = gaps_of(engine.data)
-        draws = tuple(cut_draws(model, gaps.missing, by_pieces=True))
+        draws = tuple(cut_draws(with_states_listed(model, gaps.labelled), gaps.missing, by_pieces=True))
         self._planner = Planner(replace(model, draws=draws, events=()), gaps)
         self.draws = [self._planner.plates.standard(draw) for draw in draws]
         self.families: dict[str, Family] = {}
@@ -96,7 +97,7 @@ def expected_values(
     A quadrature rule for the posterior may not suit what is averaged, so with `refine` finer ones are tried.
     """
     outline, data = program.outline, replace(engine.data, sizes={**engine.data.sizes, **(sizes or {})})
-    rule, rules = engine.rule, quadrature_rules(outline, data)
+    rule, rules = engine.rule, quadrature_rules(outline, data, engine.rule)
     if not outline.nodes or not refine or (outline.nodes == engine.outline.nodes and engine.set_nodes):
         rules = [rule]
     elif rule.method == Method.PANELS:

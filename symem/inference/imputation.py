@@ -1,8 +1,9 @@
 """The posterior mean of each missing cell, or its most likely level."""
 
 import numpy as np
+from sympy import S
 
-from ..algebra.nodes import fresh
+from ..algebra.nodes import Same, fresh
 from ..model.checked import Draw
 from ..runtime.schema import Array, Arrays
 from .expectation import Expectations
@@ -21,9 +22,13 @@ def imputed(expectations: Expectations, theta: Arrays, name: str) -> Array:
 
 def _best_guess(expectations: Expectations, draw: Draw, theta: Arrays) -> Array:
     """[*draw.axes, *draw.plates]."""
+    is_latent = draw.var.role == "latent"  # a parent with gaps, of which its children tell too
+    if is_latent and draw.var.domain != "level":
+        return expectations.compiled(draw.plates, [[(S.One, draw.target)]], ())(theta)[0]
     if draw.var.domain == "level":
         level = fresh(str(draw.var.of))
         cases = [(branch.guard, probability_of(draw, branch, level)) for branch in draw.branches]
+        cases = [(Same(draw.target, level), S.One)] if is_latent else cases
         (chances,) = expectations.compiled(draw.plates, [cases], (level, *draw.axes))(theta)
         return np.where(np.isnan(chances).any(axis=0), np.nan, chances.argmax(axis=0))
     resultants = [resultant_of(draw, branch) for branch in draw.branches]

@@ -147,7 +147,7 @@ class Predictor:
             yield f"{sources[n] if len(sources) == len(entries) else entry}_imputed", column
 
     def _guesses(self, name: str) -> Array:
-        if name in self._marginals:  # the E-step itself completes a normal vector
+        if name in self._marginals and self._schema.variables[name].joint:  # the E-step completes a normal vector
             return np.asarray(self._data.arrays[name] + self._marginals[name]["mean"][0])
         return self._known.imputed(name, imputed(Expectations(self._model, self._engine), self._theta, name))
 

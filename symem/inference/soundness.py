@@ -35,7 +35,7 @@ def require_unit_mass(model: CheckedModel, data: Dataset, theta: Arrays, fitted:
     scene = Scene.of(data, theta)
     for latent in data.schema.having("latent"):  # any value will do
         shape = [data.sizes[dim] for dim in latent.dims]
-        scene.arrays[latent.name] = np.broadcast_to(0 if latent.of else 0.5, shape)
+        scene.arrays[latent.name] = np.broadcast_to(0 if latent.of else 1 if latent.states else 0.5, shape)
     for draw, branch in ((one, each) for one in model.draws for each in one.branches):
         if branch.family is None or branch.family.built_in:
             continue

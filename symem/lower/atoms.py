@@ -18,6 +18,7 @@ from ..algebra.nodes import (
     Size,
     Total,
     Var,
+    lag_of,
 )
 from ..derive.stage import Definition, Solve
 from ..model.checked import Family
@@ -60,12 +61,15 @@ class Atoms(ABC):
         if isinstance(expr, Index) or expr.is_Integer:
             return expr
         if isinstance(expr, Previous):
-            return self.value(Var("previous", "row", (dim,), "level").at(*expr.args))
+            atom = self.value(Var("previous", "row", (dim,), "level").at(expr.args[0]))
+            back = lag_of(expr) - 1
+            return self.tape.map(Select(Less(atom, back), 0, atom - back), domain="level") if back else atom
         atom = self.value(expr)
         if isinstance(atom, Ref) and atom.var.domain == "level":
             return atom
-        # A count that is too large has probability 0 by another term, but it must not be used to read memory.
-        return self.tape.map(Select(Less(atom, self.value(Size(dim))), atom, 0), domain="level")
+        # Off its axis, a position is masked by a guard or has probability 0, but it must not be used to read memory.
+        inside = Select(Less(atom, self.value(Size(dim))), Select(Less(atom, 0), 0, atom), 0)
+        return self.tape.map(inside, domain="level")
 
     def posterior_factors(self, factor: Expr, over: tuple[Index, ...]) -> list[Expr]:
         """A posterior as the factors that make it, so that a weight can join the smallest of them first."""

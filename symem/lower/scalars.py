@@ -9,10 +9,12 @@ from sympy import Add, Expr, Mul, S, exp
 from ..algebra.functions import IMPOSSIBLE, log
 from ..algebra.markov import OfMatrix
 from ..algebra.nodes import (
+    Early,
     First,
     Index,
     Inverse,
     Largest,
+    Less,
     Level,
     LogDet,
     LogSumExp,
@@ -86,6 +88,9 @@ class Lowering(Atoms):
             return Var(expr.dim, "size", ()).at()
         if isinstance(expr, Level):
             return Var(expr.name, "level", (), "level").at()
+        if isinstance(expr, Early):
+            _, row, count = expr.args
+            return self.value(Less(Var("elapsed", "row", (row.dim,)).at(row), count))
         if isinstance(expr, First):
             return self.value(Var("first", "first", self.tape.names.plates[:1], "binary").at(*expr.args))
         return None

@@ -67,6 +67,8 @@ class Schedule:
             )
         if quantities := [(S(each.value), each.axes) for each in derivation.model.derived.values()]:
             self.plans["derived"] = lambda: self._builder("derived").plan(quantities)
+        if derivation.counts:
+            self.plans["counts"] = self._counts
         if derivation.carried:
             self.plans["guessed_q"] = self._guessed_q
             self.plans["held_q"] = lambda: self._with_q(self._builder("held_q", held=True)).plan()
@@ -95,6 +97,7 @@ class Schedule:
             estimated=tuple(var.name for var in self._estimated),
             joint_states={var.name: var.dims[1:] for var in sorted(digits, key=str) if var.role == "digits"},
             nodes=nodes_of(derivation.stages),
+            counts=tuple(derivation.counts),
             widths=_widths(tile.steps, tile.plates),
             stored_widths=_widths(stored, tile.plates),
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in derivation.stages if s.states),
@@ -165,6 +168,12 @@ class Schedule:
     def _evidence(self) -> PassPlan:
         builder = self._builder("evidence")
         builder.each(self.derivation.evidence.target, self.derivation.evidence.value)
+        return builder.plan()
+
+    def _counts(self) -> PassPlan:
+        builder = self._builder("counts")
+        for mass in self.derivation.counts.values():
+            builder.each(mass.target, mass.value)
         return builder.plan()
 
     def _posterior(self, name: str, defined: Callable[[Ref], Definition], held: bool = False) -> PassPlan:

@@ -107,7 +107,7 @@ def _with_pair_totals(
         *axes, row = pairs.positions
         leading = axes[: len(lowering.definitions[recursions.var].results[0].positions) - 1]  # type: ignore[union-attr]
         weight = [factor for factor in factors if factor is not pairs and row in free_indices(factor)]
-        plain = all(isinstance(axis, Index) for axis in axes) and len(set(axes)) == len(axes) and row in over
+        plain = all(isinstance(axis, Index) for axis in axes) and row in over
         if plain and free_indices(Mul(*weight)) <= {*leading, row}:
             arguments = [lowering.value(recursions).var, lowering.array(Mul(*weight), (*leading, row))]
             (totals,) = lowering.tape.call("chain_pair_totals", arguments, [pairs.var.dims[:-1]])

@@ -6,7 +6,9 @@ from dataclasses import replace
 from sympy import Expr, S, nan, zoo
 
 from ..algebra.nodes import Both, Less, Not, Ref, conjuncts, free_indices, fresh, has_role, parts_of, total
+from ..runtime.schema import COUNTS
 from .checked import Branch
+from .domains import DISCRETE
 
 
 def off_atoms(branch: Branch, branches: tuple[Branch, ...], target: Ref) -> Branch:
@@ -28,7 +30,9 @@ def vanishing_argument(branch: Branch, domains: Iterable[str]) -> int | None:
     """The place of a positive argument that a discrete latent, as a factor, makes 0 or infinite."""
     for n, domain in enumerate(domains):
         value = S(branch.arguments[n].value)
-        for latent in (ref for ref in _latents(value) if ref.var.of and domain in ("positive", "covariance")):
+        for latent in (
+            ref for ref in _latents(value) if ref.var.domain in DISCRETE and domain in ("positive", "covariance")
+        ):
             at_zero = value.xreplace({latent: S.Zero})
             if S(branch.guard).xreplace({latent: S.Zero}) != 0 and (at_zero == 0 or at_zero.has(zoo, nan)):
                 return n
@@ -40,10 +44,10 @@ def _latents(expr: Expr) -> list[Ref]:
 
 
 def _is_discrete(condition: Expr) -> bool:
-    return all(ref.var.of for ref in _latents(condition))
+    return all(ref.var.domain in DISCRETE for ref in _latents(condition))
 
 
 def _for_some_states(condition: Expr) -> Expr:
-    states = {ref: fresh(str(ref.var.of)) for ref in _latents(condition)}
+    states = {ref: fresh(ref.var.of or COUNTS + ref.var.name) for ref in _latents(condition)}
     chosen = condition.xreplace(states)
     return Less(0, total(chosen, *(state for state in states.values() if state in free_indices(chosen))))

@@ -18,12 +18,14 @@ from .draws import Case, cases_of, draw_of, inputs_of
 from .events import event_of, rows_of_events
 from .families import family_of
 from .fixes import fix_of
+from .indices import within_axes
 from .lists import check_list_dims, confining_lists, with_list_inputs, within_lists
 from .markov import stationary_params
 from .needs import for_all
 from .ordinal import ORDINAL
 from .ranges import settle
 from .scope import Scope
+from .states import states_dim
 
 _RANDOM = ("latent", "observed")
 
@@ -52,6 +54,8 @@ def check_model(text: str, name: str = "<model>", stem: str = "model") -> Checke
     events = [event_of(scope, node) for node in nodes if isinstance(node, tree.Known)]
     draws, events = ([within_lists(scope, draw) for draw in each] for each in (draws, events))
     priors = tuple(within_lists(scope, prior) for prior in priors)
+    draws, events = ([within_axes(scope, draw) for draw in each] for each in (draws, events))
+    priors = tuple(within_axes(scope, prior) for prior in priors)
     read = structure.variables_read(draws + events)
     draws = [_without_column(scope, _within_indexed_axes(scope, draw), read) for draw in draws]
 
@@ -283,6 +287,7 @@ def _describe(scope: Scope, statement: tree.Statement, draw: Draw | None, read: 
         joint=bool(draw and draw.axes),
         read=var.role in ("input", "observed") and var in read,
         value=value,
+        states=states_dim(scope, draw, var in read) if draw else None,
     )
 
 

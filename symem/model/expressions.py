@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, S, pi
 
-from ..algebra.nodes import Both, Choose, Index, Level, Not, Previous, Same, Select, Size, either, fresh
+from ..algebra.nodes import Both, Choose, Level, Not, Previous, Same, Select, Size, either, fresh
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean
 from .arithmetic import added, checked, literal, multiplied, power, sum_over
@@ -176,10 +176,10 @@ class Evaluator:
         return Value(added([-term if sign == "-" else term for sign, term in zip(signs, entries, strict=True)]), axes)
 
     def _row_before(self, node: tree.Operation, entries: list[Expr]) -> Expr:
-        if node.operators != ("-",) or entries[1] != 1 or not isinstance(entries[0], Index):
-            message = f"'{self.scope.text_of(node)}' is out of reach: a row sees only itself and the row before"
-            raise self.scope.error(message, node, hint="give an earlier observation as an input column")
-        return Previous(entries[0])
+        if node.operators != ("-",) or not (entries[1].is_Integer and entries[1] >= 0):
+            message = f"'{self.scope.text_of(node)}' is out of reach: a row sees only itself and the rows before"
+            raise self.scope.error(message, node, hint="write an earlier row with a whole number, as in t-2")
+        return Previous(*entries)
 
     def _product(self, node: tree.Operation) -> Value:
         """Factors are multiplied all at once where they can be, so that sympy does not spread a number over a sum."""

@@ -7,7 +7,7 @@ from sympy import Expr, S, cos, exp, sin
 
 from ..algebra.functions import LogBesselI, LogGamma, Logistic, LogNormalCdf
 from ..algebra.markov import Exponential, OfMatrix, Stationary
-from ..algebra.nodes import First, Index, LogSumExp, Matrix, Same, Size, fresh
+from ..algebra.nodes import Early, First, Index, LogSumExp, Matrix, Same, Size, fresh
 from ..syntax import tree
 from .arithmetic import absolute, exponential, logarithm, power, sum_over
 from .kinds import as_number
@@ -54,12 +54,12 @@ def matrix_product(scope: Scope, a: Value, b: Value, node: tree.Node) -> Value:
 def apply_function(scope: Scope, call: tree.Call, values: list[Value]) -> Value:
     """A built-in function of these values."""
     name, nodes = call.function.text, call.arguments
-    wanted = 2 if name == "besseli" else 1
+    wanted = 2 if name == "besseli" or (name == "first" and len(values) > 1) else 1
     if len(values) != wanted:
-        takes = "2 arguments, the order and x" if wanted == 2 else "1 argument"
+        takes = {"besseli": "2 arguments, the order and x", "first": "1 or 2 arguments"}.get(name, "1 argument")
         raise scope.error(f"{name} takes {takes}, but is given {len(values)}", call)
     if name == "first":
-        return _first(scope, values[0], nodes[0])
+        return _first(scope, values, nodes)
     if name != "transpose":
         for value, node in zip(values, nodes, strict=True):
             as_number(scope, value.expr, node)
@@ -72,12 +72,15 @@ def apply_function(scope: Scope, call: tree.Call, values: list[Value]) -> Value:
     return function(scope, values[0], nodes[0])
 
 
-def _first(scope: Scope, row: Value, node: tree.Node) -> Value:
+def _first(scope: Scope, values: list[Value], nodes: Sequence[tree.Node]) -> Value:
+    row, node, count = values[0], nodes[0], values[1].expr if values[1:] else S.One
+    if not (count.is_Integer and count > 0):
+        raise scope.error("the number of rows in first must be written as a whole number, 1 or more", nodes[1])
     if not (isinstance(row.expr, Index) and scope.is_rows(row.expr.dim)):
         raise scope.error(
             "first needs the index of the rows", node, hint=f"as in first(t), with t in {scope.rows or 'T'}"
         )
-    return Value(First(row.expr))
+    return Value(Early(First(row.expr), row.expr, count))
 
 
 def _softmax(scope: Scope, value: Value, node: tree.Node) -> Value:

@@ -6,7 +6,7 @@ on any other dim, or on none, is shared by all the rows.
 
 from graphlib import CycleError, TopologicalSorter
 
-from ..algebra.nodes import Index, Previous, Ref, Var
+from ..algebra.nodes import Index, Previous, Ref, Var, lag_of
 from ..syntax import tree
 from .checked import Draw
 from .draws import inputs_of, refs_in
@@ -96,7 +96,11 @@ def _route(latent: Ref, own: Index | None, declared: list[Var]) -> list[Var] | N
     while isinstance(position, Ref) and position.var in declared and position.var.of == dim:
         factors.append(position.var)
         position, dim = position.positions[0], position.var.dims[0]
-    if own is not None and own.dim == dim and (position == own or (position == Previous(own) and not factors)):
+    if (
+        own is not None
+        and own.dim == dim
+        and (position == own or (position == Previous(own, lag_of(position)) and not factors))
+    ):
         return factors
     return None
 

@@ -2,9 +2,10 @@
 
 from sympy import Expr
 
-from ..algebra.nodes import Indicator, Less, Level, Not, Ref, Same
+from ..algebra.nodes import Indicator, Less, Level, Not, Ref, Same, variables
 from ..syntax import tree
 from .arithmetic import substitute
+from .indices import is_computed
 from .scope import Scope
 from .values import PENDING, UNPLACED, dim_of, domain_of, is_made_up, options_of
 
@@ -75,6 +76,14 @@ def _check_foreign_position(scope: Scope, option: Expr, dim: str, node: tree.Nod
     elif domain_of(option) == "count" and option.var.role == "observed":
         scope.require_size(dim, ">", 0, node, f"'{text}' is an index {{}}")
         scope.indexing_counts[option.var, dim] = None
+    elif any(var.domain == PENDING for var in variables(option)):
+        return
+    elif is_computed(scope, option):
+        if scope.dims[dim].per or dim == scope.rows:
+            raise scope.error(f"a position along '{dim}' cannot be computed, as its size is not fixed", node)
+    elif counts := [var for var in variables(option) if var.role == "latent" and var.domain == "count" and not var.of]:
+        message = f"the count '{min(counts, key=str).name}' has no largest value, so it cannot be an index"
+        raise scope.error(message, node, hint="compare it, as in 'a if n == 0 else b', or draw it from a Binomial")
     else:
         hint = "an index is a bound name, a whole number from 0, a quoted level, a factor or a discrete variable"
         if isinstance(option, Ref) and option.var.role == "input" and not is_made_up(dim):

@@ -32,6 +32,7 @@ class Range:
     case: Case
     of: str | None = None  # the dim of a level
     top: int | str | None = None  # the largest count, or the const or input that holds it
+    endless: bool = False  # it is a count with no largest value
 
 
 def settle(scope: Scope, statement: tree.Statement, cases: list[Case], insist: bool) -> Var | None:
@@ -59,7 +60,8 @@ def _drawn(site: Site, case: Case) -> Range:
         if domain == "level":
             return Range(domain, case, of=_categories(site, case.call.arguments[0]))
         if domain == "count" and site.target.var.role == "latent":
-            return Range(domain, case, top=_largest_count(site, case))
+            top = _largest_count(site, case)
+            return Range(domain, case, top=top, endless=top is None)
     return Range(domain, case, top=1 if domain == "binary" else None)
 
 
@@ -92,9 +94,17 @@ def _largest_count(site: Site, case: Case) -> int | str | None:
             continue
         if (top := _largest(site.scope, bound)) is not None:
             return top
+        if _reads_count(bound):
+            return None
         message = f"the largest value of the latent '{site.target.var.name}' must be known before the fit"
         raise site.scope.error(message, case.call, hint="give it as a whole number, a const or an input")
     return None
+
+
+def _reads_count(expr: Expr) -> bool:
+    """Whether a value depends on a count that is drawn, and that has no largest value or has none as yet."""
+    drawn = (var for var in variables(expr) if var.role in ("latent", "observed"))
+    return any(var.domain in ("count", PENDING) and var.of is None for var in drawn)
 
 
 def _largest(scope: Scope, count: Expr) -> int | str | None:
@@ -131,7 +141,9 @@ def _certain(scope: Scope, option: Expr, case: Case) -> Range:
         return Range("level", case, of=dim)
     if is_count(option):
         top = _largest(scope, option)
-        return Range("binary" if top in (0, 1) else "count", case, top=top)
+        return Range(
+            "binary" if top in (0, 1) else "count", case, top=top, endless=top is None and _reads_count(option)
+        )
     if option.is_number and option > 1:
         return Range("positive", case)
     return Range("probability" if is_probability(option) else "nonnegative" if is_nonnegative(option) else "real", case)
@@ -155,6 +167,8 @@ def _variable(scope: Scope, statement: tree.Statement, drawn: list[Range], range
         domain = "nonnegative"  # a time may be censored at 0
     if var.role == "observed" or (drawn and all(held.domain not in DISCRETE for held in drawn)):
         return Var(var.name, var.role, var.dims, domain)
+    if domain == "count" and any(held.endless for held in ranges):
+        return Var(var.name, var.role, var.dims, domain)
     scope.dims[own] = _states(scope, statement, ranges)
     return Var(var.name, var.role, var.dims, domain, own)
 
@@ -164,14 +178,11 @@ def _states(scope: Scope, statement: tree.Statement, ranges: list[Range]) -> Dim
     name = statement.name
     for held in ranges:
         family, call = held.case.signature.name, held.case.call
-        if held.top is None and family == "Delta":
+        if held.top is None and not held.endless and family == "Delta":
             message = f"the latent '{name}' must have finitely many whole values, or be continuous"
             raise scope.error(message, call, hint="a 'let' statement names any expression")
         if held.domain not in DISCRETE:
             raise scope.error(f"the latent '{name}' cannot be both discrete and continuous", call.function)
-        if held.top is None:
-            message = f"a discrete latent needs finitely many values, and {family} gives '{name}' infinitely many"
-            raise scope.error(message, call.function, hint="use Categorical, Bernoulli or Binomial")
     tops = {held.top for held in ranges} - {0}
     named = [top for top in tops if isinstance(top, str)]
     if named and len(tops) > 1:

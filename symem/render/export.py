@@ -12,6 +12,7 @@ from ..algebra.nodes import (
     Binder,
     Both,
     Choose,
+    Early,
     First,
     Index,
     Indicator,
@@ -54,7 +55,7 @@ _FORMULAS = {
     ),
     functions.LogBesselI: lambda order, x: sympy.log(sympy.besseli(order, x)),
     functions.FallingRoot: lambda a, b, c: (-b - sympy.sqrt(b**2 - 4 * a * c)) / (2 * a),
-    Previous: lambda index: index - 1,
+    Previous: lambda index, lag=1: index - lag,
     Inverse: sympy.Function("inverse"),
     LogDet: sympy.Function("logdet"),
     LogAbsDet: sympy.Function("logabsdet"),
@@ -136,6 +137,8 @@ class _Export:
     def _selection(self, expr: Expr, letters: Letters) -> Expr:
         if isinstance(expr, Same):
             return sympy.KroneckerDelta(*(self.value(side, letters) for side in expr.args))
+        if isinstance(expr, Early):
+            return sympy.Function("first")(*(self.value(arg, letters) for arg in expr.args[1:]))
         if isinstance(expr, First):
             row = self.value(expr.args[0], letters)
             by = self._writer.schema.by

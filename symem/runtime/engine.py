@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .arrays.sharing import Mapper
+from .counts import sufficient_terms, terms_for_data
 from .data.dataset import Dataset
 from .data.lists import lists_in
 from .data.sampling import sample_of
@@ -84,22 +85,33 @@ class Engine:
 
     def finer_rule(self) -> Rule:
         """A rule that is much more exact than the one in use."""
-        rules = [rule for rule in quadrature_rules(self.outline, self.data) if rule.method != Method.HERMITE]
+        rules = [rule for rule in quadrature_rules(self.outline, self.data, self.rule) if rule.method != Method.HERMITE]
         finer = (rule for rule in rules if rule > self.rule and (rule.nodes > self.rule.nodes or self.rule in rules))
         return next(finer, rules[-1])
+
+    def cover_counts(self) -> None:
+        """Before a search, take enough terms of each sum over a count for the data to be possible."""
+        if self.outline.counts:
+            self._use(self.rule._replace(terms=terms_for_data(self, partial(over_parts, self), self.layout.default(1))))
 
     def refine(self, theta: Arrays) -> bool:
         """With S = 1, move on to a rule under which the log-likelihood at theta is right. True if the rule changed.
 
         `quadrature_error` is then the error that is left, which is large only at the finest rule or with set `nodes`.
         """
+        parts, changed = partial(over_parts, self), False
+        if self.outline.counts:
+            changed = self._use(self.rule._replace(terms=sufficient_terms(self, parts, theta)))
         if not self.outline.nodes:
-            return False
-        parts, rules = partial(over_parts, self), quadrature_rules(self.outline, self.data)
+            return changed
+        rules = quadrature_rules(self.outline, self.data, self.rule)
         if self.rule not in rules[:-1] or self.set_nodes:
             self.quadrature_error = rule_error(parts, self.rule, self.finer_rule(), theta)
-            return False
+            return changed
         rule, self.quadrature_error = sufficient_rule(parts, rules[rules.index(self.rule) :], theta)
+        return self._use(rule) or changed
+
+    def _use(self, rule: Rule) -> bool:
         changed, self.runner = rule != self.rule, self.with_rule(rule).runner
         return changed
 
@@ -205,6 +217,10 @@ class Engine:
         """Each term of the log-likelihood, unweighted: [S, outermost plate]. `survey` is that of `adaptive_nodes`."""
         (evidence,) = self._pass("evidence", theta, sizes={"#survey": 1} if survey else None)[0].values()
         return evidence
+
+    def log_prior_masses(self, theta: Arrays) -> list[Array]:
+        """For each count, the log of its prior's mass in the terms that are summed: [S, its plate]."""
+        return list(self._pass("counts", theta)[0].values())
 
     def unit_logliks(self, theta: Arrays) -> Array:
         """log p(each unit's observed data), unweighted: [S, unit]."""

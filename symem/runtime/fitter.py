@@ -21,14 +21,13 @@ from .variational.engine import engine_of
 
 @dataclass(frozen=True)
 class Fitter:
-    """`complete` is for data with every cell filled. `general` allows for missing cells and labels in the `masked`."""
+    """`complete` is for data with every cell filled. Each of `general` allows for gaps or labels in its variables."""
 
     schema: Schema
     settings: dict[str, float]
     fixes: tuple[Fix, ...]
     complete: Program
-    general: Program
-    masked: tuple[str, ...]
+    general: tuple[tuple[Program, tuple[str, ...]], ...]
 
     def fit(
         self,
@@ -49,7 +48,7 @@ class Fitter:
             weights = data[weights]
         settings, labels = {**self.settings, **(settings or {})}, labels or {}
         dataset = bind_arrays(self.schema, {**data, **labels}, settings=settings, weights=weights, labelled=labels)
-        program, bound = (self.general, self._with_masks(dataset)) if dataset.seen else (self.complete, dataset)
+        program, bound = self._with_masks(dataset) if dataset.seen else (self.complete, dataset)
         engine = engine_of(program, bound, self.fixes, nodes)
         outcome = search(engine, options)
         result = result_dict(outcome, engine) | {"params": outcome.params, "trace": outcome.trace}
@@ -61,15 +60,16 @@ class Fitter:
             )
         return result
 
-    def _with_masks(self, dataset: Dataset) -> Dataset:
-        if beyond := dataset.seen.keys() - set(self.masked):
+    def _with_masks(self, dataset: Dataset) -> tuple[Program, Dataset]:
+        program, masked = min(self.general, key=lambda one: len(dataset.seen.keys() - set(one[1])))
+        if beyond := dataset.seen.keys() - set(masked):
             raise DataError(
                 f"this model has no exact E-step with missing cells in {', '.join(map(repr, sorted(beyond)))}"
             )
         arrays, seen = dict(dataset.arrays), dict(dataset.seen)
-        for name in set(self.masked) - seen.keys():
+        for name in set(masked) - seen.keys():
             plate, *others = self.schema.variables[name].dims
             shape = tuple(dataset.sizes[dim] for dim in (*others, plate))
             seen[name] = np.full(shape, float(name in arrays))
             arrays.setdefault(name, np.zeros(shape, dtype=np.intp))
-        return replace(dataset, arrays=arrays, seen=seen)
+        return program, replace(dataset, arrays=arrays, seen=seen)

@@ -124,6 +124,7 @@ class Outline:
     estimated: tuple[str, ...]  # in the order of the score
     joint_states: dict[str, tuple[str, ...]]  # a discrete latent's axes that are enumerated together
     nodes: dict[str, tuple[str, ...]]  # the axes of each latent that is integrated by quadrature
+    counts: tuple[str, ...]  # the variables whose sums over their values are endless
     widths: tuple[tuple[str, ...], ...]  # the dims that the arrays of a sweep have beside their plate
     stored_widths: tuple[tuple[str, ...], ...]  # those of the arrays that numpy stores unless digits would be lost
     states: tuple[tuple[str, ...], ...]  # the dims of each stage's joint states

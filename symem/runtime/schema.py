@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+COUNTS = "#counts:"  # with a name after it, the dim of the terms that are kept of an endless sum over that count
 PREDICTOR = "#predictor"  # among the latents on nodes, it stands for the linear predictors under a normal q
 TABLE = "#table"  # the plate of the latents that all rows share. Its one member is the whole table
 
@@ -49,11 +50,18 @@ class Variable:
     line: int = 0
     family: str | None = None  # the name of its distribution, where it has just one
     joint: bool = False  # its last axis is one vector-valued draw
-    read: bool = False  # another statement reads it, so none of its cells may be missing
+    read: bool = False  # another statement reads it
     value: Any = None  # of a const: a number or nested lists, with levels as positions
     bound: bool = False  # an input that only bounds read, where a blank or infinite cell is an open end
     among: str | None = None  # of a latent: the input that lists, for each row, the levels that it is known to be among
     implied: bool = False  # an input that no statement declares, and that binding works out from the lists
+    # The dim of the values over which it is summed: of an endless count latent, or at the gaps of a discrete parent.
+    states: str | None = None
+
+    @property
+    def must_be_filled(self) -> bool:
+        """Whether a missing cell could not be integrated out."""
+        return self.role == "input" or (self.read and not self.states)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from ..runtime.arrays.cholesky import cholesky_or_nan
 from ..runtime.arrays.markov import OF_A_MATRIX
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.lists import Lists
+from ..runtime.data.tiles import rows_elapsed
 from ..runtime.schema import LOG_ZERO, Array, Arrays
 
 COPY = nodes.fresh("#copy")  # runs over the values that the `copied` arrays hold side by side
@@ -84,6 +85,11 @@ class Scene:
         arrays |= {f"seen:{name}": as_declared(data, name, seen) for name, seen in data.seen.items()}
         first = np.ones(data.sizes[data.schema.rows], bool) if data.first is None else data.first > 0
         return cls(arrays | {name: value[0] for name, value in theta.items()}, dict(data.sizes), data.levels, first)
+
+    @cached_property
+    def elapsed(self) -> Array:
+        assert self.first is not None
+        return rows_elapsed(self.first)
 
     def value(self, expr: Expr, at: At) -> Any:
         """An array that broadcasts to the shape of `at`. A condition's is boolean."""
@@ -149,7 +155,7 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
     sympy.Pow: np.float_power,
     sympy.Max: lambda *values: reduce(np.maximum, values),
     sympy.Min: lambda *values: reduce(np.minimum, values),
-    nodes.Previous: lambda row: row - 1,
+    nodes.Previous: lambda row, lag=1: np.maximum(row - int(lag), 0),
     nodes.Same: np.equal,
     nodes.Less: np.less,
     nodes.Whole: lambda x: x == np.floor(x),
@@ -194,6 +200,8 @@ def _reader(expr: Expr) -> Reader:
 
 def _operation(expr: Expr) -> Reader:
     parts = [_reader(arg) for arg in expr.args]
+    if isinstance(expr, nodes.Early):
+        return lambda scene, at: scene.elapsed[parts[1](scene, at)] < parts[2](scene, at)
     if isinstance(expr, nodes.First):
         return lambda scene, at: scene.first[parts[0](scene, at)]  # type: ignore[index]
     if type(expr) in _OPERATIONS:
@@ -203,14 +211,16 @@ def _operation(expr: Expr) -> Reader:
     return lambda scene, at: function(*[1.0 * part(scene, at) for part in parts])
 
 
-def _position(expr: Expr) -> Reader:
+def _position(expr: Expr, dim: str = "") -> Reader:
     read = _reader(expr)
+    if dim and nodes.is_arithmetic(expr):  # where it is off its axis, a guard discards what is read
+        return lambda scene, at: np.clip(read(scene, at), 0, scene.sizes[dim] - 1).astype(np.intp)
     is_whole = isinstance(expr, Index | nodes.Previous) or (isinstance(expr, Ref) and expr.var.domain == "level")
     return read if is_whole else lambda scene, at: np.asarray(read(scene, at)).astype(np.intp, copy=False)
 
 
 def _entry(ref: Ref) -> Reader:
-    name, positions = ref.var.name, [_position(position) for position in ref.positions]
+    name, positions = ref.var.name, list(map(_position, ref.positions, ref.var.dims))
     name = f"seen:{name}" if ref.var.role == "seen" else name
 
     def read(scene: Scene, at: At) -> Any:

@@ -223,6 +223,28 @@ def neighbours(sequence, time):
     return order, before == rows, after == rows, before, after
 
 
+def rows_back(before, lag):
+    """For each row, the one that is `lag` before it, or else the first of its sequence."""
+    return before if lag == 1 else before[rows_back(before, lag - 1)]
+
+
+def is_early(first, before, count):
+    """Whether each row is among the first `count` of its sequence."""
+    return first[rows_back(before, count - 1)]
+
+
+def enough_terms(e_step_with, data, params):
+    """The E-step, with the terms of each sum over a count doubled until that changes nothing."""
+    fewer = e_step_with(data, params, 32)
+    while fewer["terms"] < 65536:
+        more = e_step_with(data, params, 2 * fewer["terms"])
+        is_same = np.isclose(more["loglik"], fewer["loglik"], rtol=1e-13, atol=1e-11) and more["loglik"] > -1e60
+        if is_same and more["prior_mass"] < fewer["prior_mass"] + 1e-3:
+            return more
+        fewer = more
+    raise ValueError("the data are impossible, or the sum over a count needs more than 65,536 terms")
+
+
 def has_settled(new, old):
     return all(np.allclose(a, b, rtol=1e-10, atol=1e-12) for a, b in zip(new, old, strict=True))
 

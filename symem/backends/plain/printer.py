@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sympy import Expr, Mul, S
+from sympy import Expr, Mod, Mul, S
 from sympy.printing.numpy import NumPyPrinter
 from sympy.printing.str import StrPrinter
 
@@ -15,6 +15,7 @@ from ...algebra.markov import OfMatrix
 from ...algebra.nodes import (
     Binder,
     Both,
+    Early,
     First,
     Index,
     Indicator,
@@ -31,6 +32,8 @@ from ...algebra.nodes import (
     conjuncts,
     free_indices,
     has_role,
+    is_arithmetic,
+    lag_of,
     parts_of,
 )
 from ...algebra.tails import LogMass
@@ -165,6 +168,9 @@ class ArrayPrinter(NumPyPrinter):
     def _print_log(self, call: Expr) -> str:
         return f"np.log({self._listed(call.args)})" + ("" if is_positive(call.args[0]) else ".clip(LOG_ZERO)")
 
+    def _print_Mod(self, call: Expr) -> str:
+        return "(({}) % {})".format(*map(self._print, call.args))
+
     def _print_Abs(self, call: Expr) -> str:
         return f"np.abs({self._listed(call.args)})"
 
@@ -181,6 +187,9 @@ class ArrayPrinter(NumPyPrinter):
         if isinstance(test, Both):
             joint = (" | ", " & ") if self._is_array(test) else (" or ", " and ")
             return f"({joint[holds].join(self._condition(part, holds) for part in test.args)})"
+        if isinstance(test, Early):
+            flags = Code(f"is_early({self.scope.own('first')}, {self.scope.own('before')}, {test.args[2]})")
+            return f"({'' if holds else '~'}{self._placed(self.at(flags, test.args[1:2]))})"
         if isinstance(test, First | Last):
             return self._end(test, holds)
         if isinstance(test, Less):
@@ -220,6 +229,7 @@ class ArrayPrinter(NumPyPrinter):
         var, positions = ref.var, ref.positions
         if var in self.scope.stacks and positions[-1].is_Integer:
             var, positions = self.scope.stacks[var][positions[-1]], positions[:-1]
+        positions = tuple(map(_on_axis, positions, var.dims))
         dims = self.scope.laid_out(var, var.dims)
         symmetric = var.domain in ("symmetric", "covariance") and dims[-1] == dims[-2]
         return self.at(Code(self.scope.array(var), symmetric=symmetric), self.scope.laid_out(var, positions))
@@ -233,6 +243,8 @@ class ArrayPrinter(NumPyPrinter):
         return self._placed(self.at(Code(self.scope.own(rows)), [row]))
 
     def _print_Previous(self, node: Expr) -> str:
+        if lag_of(node) > 1:
+            return self._placed(self.at(Code(f"rows_back({self.scope.own('before')}, {lag_of(node)})"), node.args[:1]))
         return self._neighbour(node.args[0], "before", "- 1")
 
     def _print_Next(self, node: Expr) -> str:
@@ -297,6 +309,11 @@ class ArrayPrinter(NumPyPrinter):
             return f"slope_of({rule}, {orders[0]}, {given})"
         defective = high.is_infinite and last.is_infinite and not (family.built_in or family.weighted)
         return f"log_survival({rule}, {self._print(first)}, {given})" if defective else f"{rule}({given})"
+
+
+def _on_axis(position: Expr, dim: str) -> Expr:
+    """Where a computed position is off its axis, a guard discards what is read."""
+    return Mod(position, Size(dim), evaluate=False) if is_arithmetic(position) else position
 
 
 def _is_negated(term: Expr) -> bool:

@@ -11,7 +11,7 @@ from ...algebra.nodes import Var
 from ...runtime.data.dimensions import const_arrays
 from ...runtime.domains.registry import DOMAINS, entry_bounds
 from ...runtime.errors import OptionError
-from ...runtime.schema import Fix, Variable, firsts_of
+from ...runtime.schema import COUNTS, Fix, Variable, firsts_of
 from .arrays import shape_text, tuple_text
 from .layout import Assign, Statement, Suite
 from .printer import ArrayPrinter
@@ -137,6 +137,8 @@ class Reader:
     def _state_sizes(self) -> Iterator[Statement]:
         """The dims that the derivation adds."""
         scope, printer = self._scope, ArrayPrinter(self._scope)
+        for name in scope.derivation.counts:
+            yield Assign(scope.size(COUNTS + name), "terms")
         for var in scope.derivation_arrays("digits"):
             count, shape = scope.size(str(var.of)), scope.shape(var)[1:]
             entries = " * ".join(shape)
@@ -160,8 +162,8 @@ class Reader:
         var, source = scope.derivation.model.variables[name], "data"
         target, shape = scope.array(var), [scope.size(dim) for dim in variable.dims]
         if name in gaps.labelled:
-            rows = tuple_text([scope.size(self._schema.rows), *shape[1:]])
-            target, source = scope.array(Var(name, "label", var.dims)), f'or_unknown(data, "{name}", {rows})'
+            target, rows = scope.array(Var(name, "label", var.dims)), [scope.size(self._schema.rows), *shape[1:]]
+            source = f'or_unknown(data, "{name}", {tuple_text(rows)})' if variable.role == "latent" else source
         variables = scope.derivation.model.variables
         if self._schema.is_list(variable):
             source = f'padded(data, "{name}", {scope.array(variables[variable.dims[1]])})'

@@ -42,7 +42,8 @@ class _Script:
     """Each function's statements are written first, since `unpack` and `e_step` return only what the others read."""
 
     def __init__(self, derivation: Derivation, settings: Mapping[str, float]) -> None:
-        self._scope = scope = Scope(derivation, [*_OWN_NAMES.split(), *library_names()])
+        counting = ("terms", "prior_mass", "e_step_with") if derivation.counts else ()
+        self._scope = scope = Scope(derivation, [*_OWN_NAMES.split(), *counting, *library_names()])
         self._derivation, self._printer = derivation, ArrayPrinter(scope)
         self._params = [var for var in derivation.model.variables.values() if var.role == "param"]
         self._updates = [line for update in scope.printed.steps for line in update_statements(scope, update)]
@@ -62,6 +63,10 @@ class _Script:
         self._reading = [*Reader(scope, settings).statements(), *equations.statements(designs)]
         self._expectations = [*old_q(scope), *equations.statements(wanted, designs)]
         self._expectations.append(Assign("loglik", self._printer.code(evidence).text, _EVIDENCE))
+        if derivation.counts:
+            masses = sum(total(one.value, *one.target.positions) for one in derivation.counts.values())
+            code = self._printer.code(scope.printed.expression(masses))
+            self._expectations.append(Assign("prior_mass", code.text, "the log of the priors' share in these terms"))
         # A size that the E-step finds for itself, such as a number of nodes, is passed on with its arrays.
         found = names_assigned(self._expectations)
         self._stats = [name for name in (*names_read(self._updates), *self._fit_reads) if name in found]
@@ -70,7 +75,10 @@ class _Script:
         read = {*names_read(self._expectations), *names_read(self._updates), *self._fit_reads}
         read |= set(map(scope.array, self._params))
         self._unpacked = [name for name in names_assigned(self._reading) if name in read]
-        self._unpacking = Assign(_targets(self._unpacked), "unpack(data, params)")
+        self._unpacking = self._unpack('stats["terms"]')
+
+    def _unpack(self, terms: str) -> Statement:
+        return Assign(_targets(self._unpacked), f"unpack(data, params{f', {terms}' * bool(self._derivation.counts)})")
 
     def _posterior(self) -> Iterator[tuple[str, str]]:
         """For each latent: its probabilities with the states last, or its mean and standard deviation."""
@@ -92,13 +100,15 @@ class _Script:
                 yield summary.var.name, f"dict(mean={mean}, sd={sd})"
 
     def functions(self) -> Iterator[str]:
-        is_bound = bool(self._derivation.carried)
-        arrays = {name: name for name in ("loglik", *self._stats)}
+        is_bound, counts = bool(self._derivation.carried), bool(self._derivation.counts)
+        arrays = {name: name for name in ("loglik", *("terms", "prior_mass") * counts, *self._stats)}
         params = {var.name: self._scope.array(var) for var in self._params}
-        checks = needed(self._reading, self._unpacked)
-        yield self._function("unpack(data, params)", [*checks, Assign("return", _targets(self._unpacked))])
-        e_step = [self._unpacking, *self._expectations, *dict_lines("return", arrays)]
-        yield f"{_QUIET}\n" + self._function(f"e_step(data, params{', old=None' * is_bound})", e_step)
+        checks, given = needed(self._reading, self._unpacked), f"data, params{', terms' * counts}"
+        yield self._function(f"unpack({given})", [*checks, Assign("return", _targets(self._unpacked))])
+        e_step = [self._unpack("terms"), *self._expectations, *dict_lines("return", arrays)]
+        yield f"{_QUIET}\n" + self._function(f"e_step{'_with' * counts}({given}{', old=None' * is_bound})", e_step)
+        if counts:
+            yield self._function("e_step(data, params)", [Assign("return", "enough_terms(e_step_with, data, params)")])
         m_step = [self._unpacking, *self._taken(names_read(self._updates)), *self._updates]
         yield f"{_QUIET}\n" + self._function("m_step(data, params, stats)", [*m_step, *dict_lines("return", params)])
         plainly = [Assign("return", 'e_step(data, params)["loglik"]')]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from ...algebra.nodes import Index
+from ...runtime.schema import COUNTS
 from ..joint.latents import Latent
 
 
@@ -21,8 +22,9 @@ def next_to_sum(latents: Sequence[Latent], scopes: Iterable[frozenset[Index]]) -
             neighbours.setdefault(state, set()).update(scope)
     cliques = {latent: neighbours[latent.state()] for latent in latents}
 
-    def cost(clique: set[Index]) -> tuple[int, int]:
-        return sum(b not in neighbours[a] for a, b in combinations(clique, 2)), len(clique)
+    def cost(clique: set[Index]) -> tuple[int, int, int]:
+        fill = sum(b not in neighbours[a] for a, b in combinations(clique, 2))
+        return fill, sum(state.dim.startswith(COUNTS) for state in clique), len(clique)
 
     chosen = min(cliques.values(), key=cost)
     return [latent for latent in latents if cliques[latent] <= chosen]

@@ -32,10 +32,12 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
         columns = (*draw.plates[:-1], *(fresh(axis.dim) for axis in draw.axes))
         changes = [Mul(*term.guards, _change(draw, branch, term.body, columns)) for term in terms]
         guard = Mul(*conjuncts(posterior.joint.local(branch.guard)))
-        # Nodes are no components: one far in a tail may have almost no mass.
+        # Nodes and counts are no components: one far in a tail may have almost no mass.
         owners = posterior.joint.states
         states = tuple(
-            s for s in posterior.joint.states_in(guard, *changes) if owners[s].discrete and not is_piece(owners[s].var)
+            s
+            for s in posterior.joint.states_in(guard, *changes)
+            if owners[s].discrete and not (owners[s].is_count or is_piece(owners[s].var))
         )
         # Nor are the places in a list, but the levels that it holds there are.
         levels = {fresh(str(owners[s].var.of)): owners[s] for s in states if owners[s].among}

@@ -33,6 +33,7 @@ from .buckets import Bucket, Declined, Elimination, Method, Potential
 from .cliques import next_to_sum
 from .mean_field.sweep import mean_field
 from .methods.conjugate import conjugate
+from .methods.counts import count_sum
 from .methods.coupled import coupled_gaussian
 from .methods.cut_normal import cut_normal
 from .methods.enumeration import enumeration
@@ -45,7 +46,16 @@ from .methods.quadrature import quadrature, use_nodes
 from .methods.truncation import truncation
 from .width import is_too_wide
 
-METHODS: tuple[Method, ...] = (coupled_gaussian, enumeration, forward_backward, gaussian, kalman, conjugate, quadrature)
+METHODS: tuple[Method, ...] = (
+    coupled_gaussian,
+    count_sum,
+    enumeration,
+    forward_backward,
+    gaussian,
+    kalman,
+    conjugate,
+    quadrature,
+)
 CUT_METHODS: tuple[Method, ...] = (cut_normal, quadrature)  # those that keep to the interval of a cut latent
 FACTOR_METHODS: tuple[Method, ...] = (coupled_gaussian, enumeration, forward_backward, gaussian, kalman, conjugate)
 
@@ -149,7 +159,7 @@ class Plan:
                 use_nodes(other)
 
     def _rank(self, latent: Latent) -> tuple[int, int, int]:
-        kind = 2 + latent.lagged if latent.discrete else int(latent.numeric)
+        kind = 2 + bool(latent.lagged) if latent.discrete else int(latent.numeric)
         return self.joint.plates.level(latent.place), -len(latent.place), kind
 
     def _held_by(self, potential: Potential) -> list[Latent]:

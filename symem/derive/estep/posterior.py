@@ -73,11 +73,11 @@ class Posterior(Averaging):
     def summary(self, latent: Latent) -> Summary:
         """A latent's marginal posterior."""
         place, entry = latent.place, (*latent.entry, latent.place[-1])
-        if latent.discrete:
+        if latent.discrete and not latent.is_count:
             value = fresh(latent.state().dim if latent.among else str(latent.var.of))
             is_value = Same(latent.state() if latent.among else self.joint.local(latent.own), value)
             return Summary(latent.var, (value, *entry), {"probability": summed(self.expected(is_value, place))})
-        if latent.numeric:
+        if latent.enumerated:
             centre, spread = self.joint.local(latent.own), S.Zero
         elif latent.unread:
             centre, spread = self.joint.moments(latent)

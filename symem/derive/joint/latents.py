@@ -9,10 +9,10 @@ from functools import cached_property
 from sympy import Expr, S, exp, oo
 
 from ...algebra.functions import Logistic, Softplus, log
-from ...algebra.nodes import Index, Previous, Ref, Select, Size, Var, fresh, total
+from ...algebra.nodes import Index, LogSumExp, Previous, Ref, Same, Select, Size, Var, fresh, lag_of, total
 from ...model.checked import Draw, Interval
 from ...model.cuts import is_piece
-from ...runtime.schema import TABLE
+from ...runtime.schema import COUNTS, TABLE
 from ..plates import Place, Plates, array
 
 
@@ -27,9 +27,9 @@ class Choices:
     normal: bool = False  # none goes on nodes, and real ones take the best normal q instead
     joined: set[Var] = field(default_factory=set)  # their entries along further plates are to be treated together
     numeric: dict[Var, tuple[Index, ...]] = field(default_factory=dict)  # by quadrature, given these states
-    indices: dict[tuple[Var, str, bool, Expr | None], Index] = field(default_factory=dict)
+    indices: dict[tuple[Var, str, int, Expr | None], Index] = field(default_factory=dict)
 
-    def state(self, var: Var, dim: str, previous: bool = False, via: Expr | None = None) -> Index:
+    def state(self, var: Var, dim: str, previous: int = 0, via: Expr | None = None) -> Index:
         """The index of a latent's states, which is the same on every try."""
         return self.indices.setdefault((var, dim, previous, via), fresh(dim))
 
@@ -38,7 +38,7 @@ class Choices:
 class Latent:
     """A latent, or the missing cells of a vector observation. One is eliminated for each member of `place`.
 
-    Its stand-ins do not say which member they are of. So there is one for the member that a term lies in, one for the
+    Its stand-ins do not say which member they are of. So there is one for the member that a term lies in, one for each
     `previous` row, and one `via` each of its `detours`.
     """
 
@@ -46,12 +46,13 @@ class Latent:
     draw: Draw
     place: Place
     entry: tuple[Index, ...]  # an index for each of its axes but its plate: the place's, or else one of `axes`
-    lagged: bool
+    lagged: int  # how many rows back it is read
     choices: Choices
     detours: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
     intervals: tuple[Interval, ...] = ()  # to which it is confined, at `place` and `entry` and in the stand-ins
     unread: bool = False  # no statement reads it, so it is integrated as a censored value is, with no bucket
     among: Var | None = None  # the input that lists its possible levels. Its states are then the places in that list
+    recorded: bool = False  # it is an observation with gaps, whose filled cells are its labels
 
     @property
     def shared(self) -> bool:
@@ -78,6 +79,11 @@ class Latent:
         return bool(self.var.role == "multiplier")
 
     @property
+    def is_count(self) -> bool:
+        """Whether its states are the first terms of an endless sum."""
+        return str(self.var.of).startswith(COUNTS)
+
+    @property
     def numeric(self) -> bool:
         return self.var in self.choices.numeric
 
@@ -86,7 +92,7 @@ class Latent:
         """Whether it stands in the terms as an index."""
         return self.discrete or self.numeric
 
-    def state(self, previous: bool = False, via: Expr | None = None) -> Index:
+    def state(self, previous: int = 0, via: Expr | None = None) -> Index:
         """The index of its values, of the joint values of its entries, or of its nodes."""
         if self.numeric:
             return self.choices.state(self.var, f"#nodes:{self.var.name}")
@@ -98,9 +104,13 @@ class Latent:
         """Every index that stands for it."""
         if not self.enumerated:
             return ()
-        return (*[self.state(previous=True)] * self.lagged, self.state(), *(self.state(via=v) for v in self.detours))
+        return (*map(self.state, range(self.lagged, -1, -1)), *(self.state(via=v) for v in self.detours))
 
-    def unknown(self, previous: bool = False, via: Expr | None = None) -> Var:
+    def lag_of(self, state: Index) -> int:
+        """How many rows back one of its `states` is."""
+        return max(0, self.lagged - self.states.index(state))
+
+    def unknown(self, previous: int = 0, via: Expr | None = None) -> Var:
         """The stand-in for a continuous latent that is to be integrated out exactly."""
         domain = self.var.domain if self.var.role == "latent" else "real"
         name = self.var.name if via is None else f"{self.var.name} via {self.detours.index(via)}"
@@ -118,7 +128,7 @@ class Latent:
     def stand_in(self, plate: Expr, *positions: Expr) -> Expr:
         """What replaces one entry of one member in a term."""
         along = [position for position, index in zip(positions, self.entry, strict=True) if index in self.axes]
-        previous, via = isinstance(plate, Previous), plate if plate in self.detours else None
+        previous, via = lag_of(plate), plate if plate in self.detours else None
         if self.numeric:
             return self._at_nodes[0].xreplace({**dict(zip(self.axes, along, strict=True)), self.place[-1]: plate})
         if not self.discrete:
@@ -166,16 +176,28 @@ class Latent:
             seed if self.var.domain == "real" else log(seed / (1 - seed) if self.var.domain == "probability" else seed)
         )
 
-    def seed_probability(self, previous: bool = False) -> Expr:
+    def seed_probability(self, previous: int = 0) -> Expr:
         """A start's guess at the probability of its state."""
         if is_piece(self.var):
             return 1 / Size(self.state().dim)
-        plate = Previous(self.place[-1]) if previous else self.place[-1]
+        plate = Previous(self.place[-1], previous)
         if self.among:
             seeds = Var(self.var.name, "seed", (self.state().dim, self.place[-1].dim), "probability")
             return seeds.at(self.state(previous), plate)
-        each = self.seed(self.stand_in(plate, *self.entry)).xreplace({self.place[-1]: plate})
+        each = self._seed_of(self.stand_in(plate, *self.entry)).xreplace({self.place[-1]: plate})
         return exp(total(log(each), *self.axes)) if self.axes else each
+
+    def _seed_of(self, value: Expr) -> Expr:
+        """The guess at the probability that one entry has a value. A count's is spread widely about its seed."""
+        if not (self.recorded or self.is_count):
+            return self.seed(value)
+        label, seen = (Var(self.var.name, role, self.var.dims).at(*self.own.positions) for role in ("label", "seen"))
+        guess = 1 / Size(str(self.var.of))
+        if self.is_count:
+            n, centre = fresh(str(self.var.of)), label if self.recorded else self.seed()
+            kernel = 3 * log(n + 1) - 4 * n / (centre + 1)
+            guess = exp(kernel.xreplace({n: value}) - LogSumExp.over(kernel, n))
+        return seen * Same(value, label) + (1 - seen) * guess if self.recorded else guess
 
 
 def ends_of(var: Var) -> tuple[Expr, Expr]:
@@ -202,6 +224,6 @@ def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates)
         entry.append(index if apart and draw.var not in choices.joined else fresh(index.dim))
     place = (*(index for index in entry if index in draw.plates), draw.plates[-1])
     members = dict.fromkeys(position for use in uses for position in use.positions[:first])
-    lagged = any(isinstance(member, Previous) for member in members)
+    lagged = max(map(lag_of, members), default=0)
     detours = tuple(filter(plates.is_detour, members))
     return Latent(draw.var, draw, place, tuple(entry), lagged, choices, detours)

@@ -31,6 +31,7 @@ from ...model.constraints import is_constraint
 from ...model.cuts import cut_draws
 from ...model.intervals import gaps_in_support
 from ...model.needs import for_all
+from ...model.states import listed_variables, with_states_listed
 from ..derivation import Gaps, Stack
 from ..plates import Plates, array
 from ..stage import Definition
@@ -59,13 +60,18 @@ class Joint:
     def __init__(
         self, model: CheckedModel, plates: Plates, gaps: Gaps, stacks: tuple[Stack, ...], choices: Choices
     ) -> None:
+        model = with_states_listed(model, gaps.labelled)
         self.model, self.plates, self.gaps, self.stacks = model, plates, gaps, stacks
         self.draws = [plates.standard(draw) for draw in cut_draws(model, gaps.missing)]
         uses = [part for d in self.draws for e in expressions_of(d) for part in parts_of(e) if isinstance(part, Ref)]
         self.latents = [latent_of(draw, uses, choices, plates) for draw in self.draws if draw.var.role == "latent"]
         self.latents = confined(self.latents, self.draws)
         self.latents, self._known_places = among_lists(self.latents, model)
+        listed = listed_variables(model, gaps.labelled)
+        recorded = {new for old, new in listed.items() if old.role == "observed"}
+        self.latents = [replace(one, recorded=True) if one.var in recorded else one for one in self.latents]
         self._stand_ins = {latent.var: latent.read for latent in self.latents}
+        self._stand_ins |= {old: self._stand_ins[new] for old, new in listed.items() if new in self._stand_ins}
         self.states = {state: latent for latent in self.latents for state in latent.states}
         self.multipliers: list[Latent] = []
         self.terms: list[Term] = []

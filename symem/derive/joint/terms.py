@@ -54,8 +54,9 @@ class Term:
 
 
 def is_binary_dim(name: str, schema: Schema) -> bool:
-    """Whether a dim is the 0 and 1 of a Bernoulli latent."""
-    return any(latent.of == name and latent.domain == "binary" for latent in schema.having("latent"))
+    """Whether a dim is the 0 and 1 of a Bernoulli latent, or of a Bernoulli parent's gaps."""
+    variable = schema.variables.get(name.removeprefix("#"))
+    return variable is not None and variable.domain == "binary" and name in (variable.of, variable.states)
 
 
 def is_binary(index: Expr, schema: Schema) -> bool:

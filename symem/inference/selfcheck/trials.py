@@ -14,7 +14,7 @@ from ...model.checked import CheckedModel
 from ...runtime.data.dataset import Dataset
 from ...runtime.errors import DataError, OptionError
 from ...runtime.parameters.layout import Layout
-from ...runtime.schema import Array, Arrays, Fix
+from ...runtime.schema import COUNTS, Array, Arrays, Fix
 from ...simulation.ancestral import draw_variables, with_values
 from ...simulation.evaluator import Scene, as_stored
 from ...simulation.grid import ImproperDensity
@@ -30,6 +30,8 @@ from .variational import BoundIdentities
 _ATTEMPTS = 300
 _MULTINOMIAL_TOTAL = 6
 _LARGEST_VALUE = 1e7
+# Of a count's sum, at the usual size and the small one. The identities hold wherever both sides stop at the same term.
+_TERMS = (32, 12)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def check_derivation(
         rougher, engine = (
             build_engine(model, trial.data, fixes, "numpy", threads=1, nodes=engine.nodes * n // 2) for n in (3, 4)
         )
+    engine, rougher = (one.with_rule(one.rule._replace(terms=_TERMS[small])) for one in (engine, rougher))
     scene = Scene.of(trial.data, trial.drawn_at)
     at = (joint, trial.theta, trial.truth, rng)
     findings = (
@@ -98,6 +101,8 @@ def _trial(
     failure = DataError("the data or the priors have no probability")
     for attempt in range(_ATTEMPTS):
         like = invented_inputs(model, settings, fixes, rng, small=small, tame=attempt > 0 and attempt % 2 == 0, few=few)
+        counts = [v for v in model.schema.having("latent", "observed") if v.states == COUNTS + v.name]
+        like = replace(like, sizes=like.sizes | {COUNTS + v.name: _TERMS[small] for v in counts})
         layout = Layout(like, fixes)
         drawn_at = invented_theta(layout, rng, attempt)
         theta = {name: value + random_move(layout, drawn_at, name, rng) / 2 for name, value in drawn_at.items()}
@@ -116,6 +121,7 @@ def _trial(
         data = with_values(replace(like, weights=weights, seen=_seen(model, like, truth, rng) if gaps else {}), truth)
         joint = Joint(model, data)
         moderate = all(np.abs(truth[draw.var.name]).max() < _LARGEST_VALUE for draw in model.draws)
+        moderate &= all(truth[v.name].max() < _TERMS[small] for v in counts if v.role == "latent" or gaps)
         if moderate and np.isfinite(joint.log_prior(theta) + joint.log_prior(drawn_at)):
             return _Trial(data, truth, drawn_at, theta)
     if isinstance(failure, ImproperDensity):
@@ -137,6 +143,8 @@ def _seen(model: CheckedModel, like: Dataset, truth: Arrays, rng: np.random.Gene
         variable, shape = like.schema.variables[draw.var.name], truth[draw.var.name].shape
         if variable.role == "latent" and variable.of:
             seen[variable.name] = rng.random(shape) < 0.2
+        elif variable.role == "observed" and variable.states:
+            seen[variable.name] = rng.random(shape) < 0.7
         elif variable.role == "observed" and not variable.read and draw.censored is None:
             lost = np.zeros(shape, bool).reshape(like.n_units, -1, shape[-1] if draw.axes else 1)
             # One draw, or one cell of it, in every other unit: each costs brute force a dimension.

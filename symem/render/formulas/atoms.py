@@ -11,6 +11,7 @@ from ...algebra.markov import OfMatrix
 from ...algebra.nodes import (
     Both,
     Choose,
+    Early,
     First,
     Index,
     Indicator,
@@ -29,6 +30,7 @@ from ...algebra.nodes import (
     free_indices,
     fresh,
     has_role,
+    lag_of,
     variables,
 )
 from ...algebra.tails import LogMass
@@ -123,7 +125,8 @@ class Atoms:
         if isinstance(expr, Index):
             return letters[expr]
         if isinstance(expr, Previous | Next):
-            return Row((self.inner(expr.args[0], letters), PLUS if isinstance(expr, Next) else MINUS, ONE), Binding.SUM)
+            step = (PLUS, ONE) if isinstance(expr, Next) else (MINUS, Glyph(str(lag_of(expr))))
+            return Row((self.inner(expr.args[0], letters), *step), Binding.SUM)
         if isinstance(expr, Level):
             return Word(expr.label, quoted=True)
         if isinstance(expr, Size):
@@ -269,6 +272,11 @@ class Atoms:
             if self.symbols.schema.by is None:
                 return row(index, Operator("=" if holds else ">"), ONE)
             return row(index, Operator("∈" if holds else "∉"), self.glossary.symbol("firsts"))
+        if isinstance(test, Early):
+            index, count = (self.inner(arg, letters) for arg in test.args[1:])
+            if self.symbols.schema.by is None:
+                return row(index, Operator("≤" if holds else ">"), count)
+            return row(index, Operator("∈" if holds else "∉"), indexed(self.glossary.symbol("firsts"), count))
         if isinstance(test, Last):
             index = self.inner(test.args[0], letters)
             if self.symbols.schema.by is None:

@@ -7,7 +7,20 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, Mul, S
 
-from ...algebra.nodes import Choose, First, Index, Indicator, Inverse, Largest, Not, Ref, Same, Total, free_indices
+from ...algebra.nodes import (
+    Choose,
+    Early,
+    First,
+    Index,
+    Indicator,
+    Inverse,
+    Largest,
+    Not,
+    Ref,
+    Same,
+    Total,
+    free_indices,
+)
 from .atoms import Atoms, Axes
 from .boxes import (
     ONE,
@@ -147,7 +160,9 @@ class Formulas:
     def _sign(self, series: Expr, index: Index, limits: list[Expr], letters: Letters) -> Box:
         if isinstance(series, Largest):
             return Script(Word("max"), (letters[index], *(self.atoms.condition(limit, letters) for limit in limits)))
-        start = [limit for limit in limits if limit in (First(index), Not(First(index)))]
+        later = [limit for limit in limits if isinstance(Not(limit), Early) and Not(limit).args[1] == index]
+        start = sorted(later, key=lambda limit: -Not(limit).args[2])  # the strictest says what the others do
+        start += [limit for limit in limits if limit in (First(index), Not(First(index)))]
         others = sorted((limit for limit in limits if limit not in start), key=self._order.factor)
         over = self.atoms.condition(start[0], letters) if start else letters[index]
         conditions = tuple(self.atoms.condition(limit, letters) for limit in others)

@@ -66,7 +66,7 @@ def check_gaps(variable: Variable, missing: Array, origin: Origin, *, fitting: b
     """Refuse the missing cells that cannot be integrated out."""
     if variable.role == "latent" or variable.bound or not missing.any():
         return
-    if variable.role == "input" or variable.read:
+    if variable.must_be_filled:
         why = "is an input" if variable.role == "input" else "is read by another statement"
         raise DataError(
             f"{origin.cell(origin.earliest(missing))} is missing. '{variable.name}' {why}, so it can have no gaps. "

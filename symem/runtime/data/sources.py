@@ -19,9 +19,10 @@ def data_variables(schema: Schema, labelled: Collection[str] = (), *, observed: 
         if latent is None or latent.role != "latent":
             raise OptionError(f"labels were given for '{name}', which is not a latent of the model")
         if latent.of is None:
-            raise OptionError(
-                f"labels were given for '{name}', which is continuous. Only a discrete latent takes labels."
-            )
+            why = "is continuous. Only a discrete latent takes labels."
+            if latent.states:
+                why = "is a count with no largest value. Declare it as observed, and leave its unknown cells empty."
+            raise OptionError(f"labels were given for '{name}', which {why}")
     roles = ("input", "observed") if observed else ("input",)
     variables = {name: v for name, v in schema.variables.items() if v in schema.having(*roles) or name in labelled}
     for column in filter(None, (schema.by, schema.along)):

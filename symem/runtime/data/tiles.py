@@ -54,6 +54,12 @@ def can_be_renumbered(schema: Schema) -> bool:
     return not any(dim in plates for dim, _ in schema.quoted)
 
 
+def rows_elapsed(first: Array) -> Array:
+    """How many rows of its sequence come before each one."""
+    rows = np.arange(len(first))
+    return rows - np.maximum.accumulate(np.where(first, rows, 0))
+
+
 def _contiguous(weights: Array) -> Array:
     """Weights that are all 1 come as a view of one number, which is slow to read. Tiles share one array of ones."""
     if len(weights) and weights.strides == (0,) and weights[0] == 1:
@@ -74,8 +80,10 @@ def _tile(data: Dataset, sizes: dict[str, int], places: dict[str, slice | Array]
             array.astype(float) if role == "latent" else array
         )
     arrays |= {f"seen:{name}": seen for name, seen in data.seen.items()}
+    arrays |= {f"label:{name}": data.arrays[name].astype(float) for name in data.seen if schema.variables[name].states}
     for plate in schema.plates:
         arrays |= {f"weight:{plate}": _contiguous(data.weights[plate]), f"place {plate}": data.members[plate]}
     if data.first is not None:
         arrays |= {"first:first": data.first, "previous": np.maximum(np.arange(len(data.first)) - 1, 0)}
+        arrays["elapsed"] = rows_elapsed(data.first).astype(float)
     return Tile(sizes | {plate: data.sizes[plate] for plate in schema.plates}, places, arrays)

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..errors import DataError, ModelError, OptionError
 from ..program import Outline
-from ..schema import PREDICTOR, TABLE, Arrays, Schema
+from ..schema import COUNTS, PREDICTOR, TABLE, Arrays, Schema
 from ..solvers.coupled.pattern import MOST_DENSE
 from ..solvers.quadrature import Method, Rule
 
@@ -28,10 +28,11 @@ def quadrature_dimensions(outline: Outline, data: Dataset) -> dict[str, int]:
     return {name: math.prod(data.sizes[dim] for dim in dims) for name, dims in outline.nodes.items()}
 
 
-def quadrature_rules(outline: Outline, data: Dataset) -> list[Rule]:
-    """The rules that a model can use, from the cheapest to the most exact."""
+def quadrature_rules(outline: Outline, data: Dataset, like: Rule | None = None) -> list[Rule]:
+    """The rules that a model can use, from the cheapest to the most exact. Each has as many terms as `like`."""
+    terms = like[2:] if like else ()
     if PREDICTOR in outline.nodes:
-        return [Rule(Method.TRAPEZOID, nodes) for nodes in _PREDICTOR_NODES]
+        return [Rule(Method.TRAPEZOID, nodes, *terms) for nodes in _PREDICTOR_NODES]
     dimensions = quadrature_dimensions(outline, data)
     deepest = 1
     for dims in outline.states:
@@ -43,7 +44,7 @@ def quadrature_rules(outline: Outline, data: Dataset) -> list[Rule]:
                 f"there is no exact E-step: the posterior of {latents} is not conjugate and has {deepest} dimensions, "
                 f"but quadrature covers at most {max(_NODES)}"
             )
-    return [Rule(method, nodes) for method, counts in _NODES[deepest].items() for nodes in counts]
+    return [Rule(method, nodes, *terms) for method, counts in _NODES[deepest].items() for nodes in counts]
 
 
 def first_rule(outline: Outline, data: Dataset, asked: int | Rule | None) -> Rule:
@@ -62,14 +63,14 @@ def all_sizes(outline: Outline, data: Dataset, rule: Rule) -> dict[str, int]:
     sizes |= {name: len(members) for name, members in outline.stacks.items()}
     sizes |= {f"#nodes:{name}": rule.nodes**count for name, count in quadrature_dimensions(outline, data).items()}
     sizes |= {"#method": int(rule.method)} if outline.nodes else {}
+    sizes |= {COUNTS + name: rule.terms for name in outline.counts}
     for name, dims in outline.joint_states.items():
         entries = min(math.prod(sizes[dim] for dim in dims), 64)
-        sizes[f"#states:{name}"] = sizes[str(variables[name].of)] ** entries
+        sizes[f"#states:{name}"] = sizes[str(variables[name].of or variables[name].states)] ** entries
     for dims in outline.states:
         if math.prod(sizes[dim] for dim in dims) > MOST_JOINT_STATES:
-            latents = [
-                v for v in data.schema.having("latent") if {v.of, f"#states:{v.name}", f"#nodes:{v.name}"} & set(dims)
-            ]
+            hidden = (v for v in variables.values() if v.role == "latent" or (v.states and v.name in data.seen))
+            latents = [v for v in hidden if {v.of, v.states, f"#states:{v.name}", f"#nodes:{v.name}"} & set(dims)]
             raise too_many_states(data.schema, (latent.name for latent in latents))
     for dims in outline.coupled:
         own = [dim for dim in dims if dim not in data.schema.plates]
@@ -100,9 +101,8 @@ def known_arrays(outline: Outline, data: Dataset, sizes: dict[str, int]) -> Arra
         known[f"level:{dim}={label}"] = np.array(data.levels[dim].index(label) if dim in data.levels else int(label))
     for name, dims in outline.joint_states.items():
         shape = tuple(sizes[dim] for dim in dims)
-        digits = np.unravel_index(
-            np.arange(sizes[f"#states:{name}"]), (sizes[str(schema.variables[name].of)],) * math.prod(shape)
-        )
+        values = sizes[str(schema.variables[name].of or schema.variables[name].states)]
+        digits = np.unravel_index(np.arange(sizes[f"#states:{name}"]), (values,) * math.prod(shape))
         known[f"digits:{name}"] = np.stack(digits, axis=-1).reshape(-1, *shape)
     return known
 

@@ -15,6 +15,7 @@ _SLIGHT_ERROR = 0.5
 
 def with_refinement(engine: Engine, options: SearchOptions, search: Callable[[SearchOptions], Outcome]) -> Outcome:
     """The outcome of `search` under a rule that is fine enough. A whole trace is under one rule, so it cannot fall."""
+    engine.cover_counts()
     try:
         outcome = search(options)
     except FitError:

@@ -38,6 +38,7 @@ class Rule(NamedTuple):
 
     method: Method
     nodes: int
+    terms: int = 32  # of the sum over each count latent
 
 
 @np.errstate(all="ignore")

@@ -50,7 +50,7 @@ def guesses(bucket: Bucket, *posteriors: Ref) -> dict[Ref, Expr]:
     each = {
         state: 1 / Size(state.dim)
         if latent.numeric
-        else bucket.plates.seen_from(latent.seed_probability(state != latent.state()), latent.place, bucket.place)
+        else bucket.plates.seen_from(latent.seed_probability(latent.lag_of(state)), latent.place, bucket.place)
         for state, latent in bucket.owners.items()
         if any(state in ref.positions for ref in posteriors)
     }
