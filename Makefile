@@ -16,8 +16,10 @@ test: $(VENV)/.installed-test
 
 # Random models against brute force. The tests try only a few dozen.
 SEEDS ?= 0..999
+JOBS ?= 2
+LIMIT ?= 60
 generated: $(VENV)/.installed-test
-	$(BIN)/python -m tests.generator $(SEEDS) --jobs 2
+	$(BIN)/python -m tests.generator $(SEEDS) --jobs $(JOBS) --limit $(LIMIT)
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-test
 	$(BIN)/ruff check .

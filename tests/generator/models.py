@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generator import lists
+from tests.generator import lists, logged_sums
 from tests.generator.recipe import Param, Recipe, Variable
 
 # Each family's law, from a linear predictor {eta}, and its other parameters with their usual values.
@@ -356,6 +356,8 @@ def random_recipe(seed):
     has_lists = np.random.default_rng([seed, 7]).random() < 0.08
     if has_lists:
         lists.compose(composer)
+    elif np.random.default_rng([seed, 8]).random() < 0.08:
+        logged_sums.compose(composer)
     else:
         composer.coupled() if is_coupled else composer.one_of([composer.summed] * 6 + [composer.gaussian])()
     composer.priors_and_fixes()

@@ -1,0 +1,21 @@
+"""The first generated models that are quick to fit. `make generated` tries a thousand of every kind."""
+
+from itertools import count, islice
+
+import pytest
+
+from tests.generator.models import random_recipe
+from tests.generator.trial import Trial
+
+
+def is_quick(seed):
+    """Quadrature is slow within classes, and under the tails of a count."""
+    recipe = random_recipe(seed)
+    latents = [variable for variable in recipe.variables if variable.latent]
+    has_nodes = not recipe.gaussian and not all(latent.states for latent in latents)
+    return not has_nodes or (len(latents) == 1 and not any(v.censored or v.truncated for v in recipe.variables))
+
+
+@pytest.mark.parametrize("seed", list(islice(filter(is_quick, count()), 24)))
+def test_a_generated_model_agrees_with_brute_force(seed):
+    Trial(seed).run()
