@@ -49,5 +49,12 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f".api.{_HOMES[name]}", __name__), name)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext symem` calls. It registers the `%%symem` magic."""
+    from .editor.magic import SymemMagics
+
+    shell.register_magics(SymemMagics)
+
+
 def __dir__() -> list[str]:
     return sorted({*(name for name in globals() if name.startswith("__")), *__all__})

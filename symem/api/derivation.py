@@ -5,8 +5,9 @@ from functools import cached_property
 import sympy
 
 from ..derive import derivation as derived
-from ..render import equation, render
+from ..render import equation, render, variable_text
 from ..runtime.errors import OptionError
+from ..syntax.mistakes import did_you_mean
 
 FORMATS = ("text", "latex", "markdown", "json")
 
@@ -46,6 +47,15 @@ class Derivation:
     def latex(self, standalone: bool = False) -> str:
         """As LaTeX: a fragment, or with `standalone` a whole document."""
         return self.render("latex", standalone)
+
+    def explain(self, name: str) -> str:
+        """The part of the text on one variable: a parameter's update, or a latent's posterior. Data has none."""
+        variables = self._derivation.model.variables
+        if not isinstance(name, str) or name not in variables:
+            raise OptionError(f"the model has no variable {name!r}. {did_you_mean(str(name), variables)}".rstrip(". "))
+        if variables[name] in self._derivation.held:
+            return f"{name} is fixed, so it has no update."
+        return variable_text(self._derivation, name)
 
     def __str__(self) -> str:
         return self.render()

@@ -15,7 +15,7 @@ from .domains import DISCRETE
 from .intervals import at_most, less
 from .reading import refs_in, refuse_reading
 
-_FORMS = {
+CLAUSE_FORMS = {
     "censored": {"left": "left if CONDITION", "right": "right if CONDITION", "between": "between LOW and HIGH"},
     "truncated": {"below": "below LOW", "above": "above HIGH", "between": "between LOW and HIGH"},
 }
@@ -42,7 +42,7 @@ def with_clauses(site: Site, statement: tree.Statement, draw: Draw) -> Draw:
 
 
 def _check_form(site: Site, clause: tree.Clause, earlier: tuple[tree.Clause, ...]) -> None:
-    forms, kind, noun = _FORMS[clause.keyword], clause.kind.text, _NOUNS[clause.keyword]
+    forms, kind, noun = CLAUSE_FORMS[clause.keyword], clause.kind.text, _NOUNS[clause.keyword]
     if kind not in forms:
         hint = did_you_mean(kind, forms, "write " + joined(f"'{clause.keyword} {each}'" for each in forms))
         raise site.scope.error(f"unknown kind of {noun} '{kind}'", clause.kind, hint=hint)

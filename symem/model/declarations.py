@@ -16,7 +16,7 @@ from .scope import Bound, Scope
 from .values import PENDING, Value
 
 MAX_SIZE = 1_000_000
-_INPUT_DOMAINS = ("real", "positive", "count", "nonnegative", "probability")
+INPUT_DOMAINS = ("real", "positive", "count", "nonnegative", "probability")
 
 
 def refuse_duplicates(scope: Scope, names: list[tree.Name], kind: str = "") -> None:
@@ -89,7 +89,7 @@ def variable_of(scope: Scope, statement: tree.Statement) -> Var:
     if role == "param":
         domain = declared_domain(scope, statement, tuple(DOMAINS))
     elif role == "input":
-        domain = declared_domain(scope, statement, (*_INPUT_DOMAINS, *scope.dims))
+        domain = declared_domain(scope, statement, (*INPUT_DOMAINS, *scope.dims))
         domain, of = ("level", domain) if domain in scope.dims else (domain, None)
     elif role == "const":
         typed = statement.domain is not None and (statement.domain.text != "real" or "real" in scope.dims)

@@ -25,7 +25,7 @@ from .sections.notes import notes
 from .sections.outline import outline
 from .sections.theory import Theory
 
-__all__ = ["equation", "formula_text", "render", "stage_text", "update_text"]
+__all__ = ["equation", "formula_text", "render", "stage_text", "update_text", "variable_text"]
 
 _DOCSTRING_COLUMNS = 100
 
@@ -57,6 +57,16 @@ def update_text(derivation: Derivation, update: Update) -> str:
 def stage_text(derivation: Derivation, stage: Stage) -> str:
     """One stage of the E-step as plain text, which must be escaped in the same way."""
     return _plain(stage_blocks(Theory(Writer(derivation)), stage)[0])
+
+
+def variable_text(derivation: Derivation, name: str) -> str:
+    """A parameter's update, or the stages that find a hidden variable's posterior. It is empty for anything else."""
+    theory = Theory(Writer(derivation))
+    own = (account for account in accounts(theory) if any(var.name == name for var in account.params))
+    if blocks := [block for account in own for block in account.summary()]:
+        return _plain([*blocks, *notes(theory.writer)])
+    stages = (stage for stage in derivation.stages if any(var.name == name for var in stage.latents))
+    return _plain(block for stage in stages for block in stage_blocks(theory, stage)[0])
 
 
 def formula_text(derivation: Derivation, expr: sympy.Expr) -> str:

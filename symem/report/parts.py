@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
+from pygments.token import STANDARD_TYPES, Name, Whitespace
+
 from ..model.checked import CheckedModel
 from .diagram import KEY, plate_diagram
+from .lexer import SymemLexer
 from .markup import Child, stylesheet, tag, written
-
-# A line's first word, or its comment. A string is matched too, as it may hold a #.
-_MARKED = re.compile(r"""(?P<word>^[a-z]+\b)|(?P<level>"[^"\n]*"|'[^'\n]*')|(?P<comment>\#.*)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,11 @@ def model_html(model: CheckedModel) -> Element:
 
 
 def _source(text: str) -> Element:
-    text, done = "\n".join(text.splitlines()).rstrip(), 0
-    pieces: list[Child] = []
-    for match in _MARKED.finditer(text):
-        pieces += [text[done : match.start()], tag("span", match[0], class_=str(match.lastgroup))]
-        done = match.end()
-    return tag("pre", tag("code", pieces, text[done:]))
+    tokens = SymemLexer(ensurenl=False).get_tokens("\n".join(text.splitlines()).rstrip())
+    pieces = (
+        word if kind in (Name, Whitespace) else tag("span", word, class_=STANDARD_TYPES[kind]) for kind, word in tokens
+    )
+    return tag("pre", tag("code", pieces))
 
 
 def tables_html(grids: Iterable[Grid]) -> Element:

@@ -8,6 +8,9 @@ class SymemError(Exception):
 class ModelError(SymemError):
     """The model has a mistake, or no E-step can be derived for it."""
 
+    places: tuple[tuple[int, int], ...] = ()  # the start and end, in the model's text, of each excerpt in the message
+    brief = ""  # the message without those excerpts
+
 
 class DataError(SymemError, ValueError):
     """The data cannot be read, or do not suit the model."""

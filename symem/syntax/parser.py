@@ -28,9 +28,9 @@ def parse(source: Source) -> list[tree.Node]:
     if len(source.text) > MAX_CHARACTERS:
         raise ModelError(f"{source.name} has {len(source.text):,} characters; a model may have {MAX_CHARACTERS:,}")
     try:
-        statements: Any = _parser().parse(source.text + "\n")
+        statements: Any = lark_parser().parse(source.text + "\n")
     except UnexpectedInput as failure:
-        raise explain(source, failure, _parser()) from None
+        raise explain(source, failure, lark_parser()) from None
     _limit_nesting(source, statements)
     return statements
 
@@ -44,7 +44,7 @@ def _limit_nesting(source: Source, nodes: list[tree.Node]) -> None:
 
 
 @cache
-def _parser() -> Lark:
+def lark_parser() -> Lark:
     package = Path(__file__).parent.parent
     folder = package / "grammars" if (package / "grammars").is_dir() else package.parent / "grammars"
     grammar = (folder / "symem.lark").read_text(encoding="utf-8")

@@ -27,7 +27,9 @@ class Source:
     def error(self, message: str, *spans: Span, hint: str = "") -> ModelError:
         """An error with an excerpt and carets for each span. The hint follows the last carets."""
         excerpts = [self._excerpt(span) for span in spans]
-        return ModelError(("\n".join([message, *excerpts]) + " " + hint).rstrip())
+        error = ModelError(("\n".join([message, *excerpts]) + " " + hint).rstrip())
+        error.places, error.brief = tuple((span.start, span.end) for span in spans), f"{message}\n{hint}".rstrip()
+        return error
 
     def _excerpt(self, span: Span) -> str:
         number = self.line_of(span)
