@@ -11,6 +11,7 @@ from .check import check_command
 from .compile import compile_command
 from .derive import derive_command
 from .fit import fit_command
+from .lsp import lsp_command
 from .new import new_command
 from .predict import predict_command
 from .report import report_command
@@ -55,6 +56,7 @@ class _Commands(click.Group):
         report_command,
         check_command,
         new_command,
+        lsp_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

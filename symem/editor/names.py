@@ -47,7 +47,10 @@ class Names:
                 self._statements.append([token])
             elif self._statements and token.kind not in Comment and token.kind is not Whitespace:
                 self._statements[-1].append(token)
-        self._declarations = [each for tokens in self._statements for each in self._declared_by(tokens)]
+        ends = [*(tokens[0].start for tokens in self._statements[1:]), len(text)]
+        self._declarations = [
+            each for pair in zip(self._statements, ends, strict=False) for each in self._declared(*pair)
+        ]
 
     def name_at(self, offset: int) -> Token | None:
         """The name that holds or touches an offset."""
@@ -70,10 +73,12 @@ class Names:
         alike = (d for d in self.visible(token.start) if (d.role == "density") == token.is_called)
         return next((d for d in alike if d.token.text == token.text), None)
 
-    def _declared_by(self, tokens: list[Token]) -> list[Declaration]:
+    def _declared(self, tokens: list[Token], end: int) -> list[Declaration]:
         keyword, line_end = tokens[0].text, self.text.find("\n", tokens[-1].start)
-        whole = Span(tokens[0].start, len(self.text) if line_end < 0 else line_end)
-        statement = self.text[whole.start : whole.end].rstrip()
+        whole, statement = (
+            Span(tokens[0].start, end),
+            self.text[tokens[0].start : end if line_end < 0 else line_end].rstrip(),
+        )
         found: list[Declaration] = []
         # The statement and each open bracket: where it starts, and once it has a `for`, the indices that it binds.
         starts: list[int] = [whole.start]
