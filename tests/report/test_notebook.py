@@ -14,7 +14,7 @@ def test_the_example_notebook_runs_and_shows_its_objects():
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": EXAMPLES}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert {output.output_type for output in outputs} == {"execute_result"}
-    model, derivation, fit, frame, plots, selection, criteria = (output.data for output in outputs)
+    derivation, model, fit, frame, plots, selection, criteria = (output.data for output in outputs)
     assert "<svg" in model["text/html"] and r"\leftarrow" in derivation["text/markdown"]
     assert "-1034.00" in fit["text/html"] and "stderr" in frame["text/html"]
     assert "best is old_faithful K=2" in selection["text/html"]
