@@ -13,8 +13,9 @@ from .api.arguments import Fixes, Init
 from .api.files import PathLike
 from .api.fit import Fit
 from .api.model import Model, load
+from .api.raised_warnings import quietly
 from .data import ReadOptions
-from .runtime.errors import OptionError
+from .runtime.errors import OptionError, SymemWarning
 from .runtime.schema import Array, Schema, Variable, is_sound
 
 try:
@@ -26,6 +27,10 @@ except ImportError as error:
     raise ImportError("symem.sklearn needs scikit-learn 1.6 or later: pip install 'scikit-learn>=1.6'") from error
 
 __all__ = ["Estimator"]
+
+
+class _NotConverged(SymemWarning, ConvergenceWarning):
+    """Either kind of filter catches it."""
 
 
 class Estimator(DensityMixin, BaseEstimator):
@@ -81,11 +86,12 @@ class Estimator(DensityMixin, BaseEstimator):
         del options["latent"]
         model = _as_model(options.pop("model"))
         data, bind = self._table(X, model._checked.schema, reset=True)
-        self.result_ = model.fit(data, bind=bind, **options)
+        with quietly():
+            self.result_ = model.fit(data, bind=bind, **options)
         self.params_, self.n_iter_, self.converged_ = self.result_.params, self.result_.n_iter, self.result_.converged
         for warning in self.result_.warnings:
-            category = ConvergenceWarning if warning["code"] == "not_converged" else UserWarning
-            warnings.warn(f"{warning['message']} [{warning['code']}]", category, stacklevel=2)
+            category = _NotConverged if warning["code"] == "not_converged" else SymemWarning
+            warnings.warn(category(f"{warning['message']} [{warning['code']}]", warning["code"]), stacklevel=2)
         return self
 
     def predict_proba(self, X: Any) -> Array:

@@ -17,7 +17,7 @@ from ..runtime.schema import Schema
 from .estimates_table import estimate_tables, summary_lines
 from .result_file import Result
 from .selection_table import selection_columns, selection_note
-from .uncertainty import absent_of, intervals_of, labels_of, reported, stderr_of, value_of
+from .uncertainty import absent_of, arrays_of, intervals_of, labels_of, reported, stderr_of, value_of
 
 _FRAME_LIBRARIES = ("pandas", "polars")
 
@@ -39,7 +39,7 @@ def selection_fragment(table: list[dict[str, Any]], best: int, warnings: list[di
     return fragment(tables_html([Grid(headings, rows, note=note)]), warnings_html(warnings))
 
 
-def estimate_grids(result: Result, schema: Schema) -> list[Grid]:
+def estimate_grids(result: Result, schema: Schema, whole: bool = False) -> list[Grid]:
     """The tables that the terminal shows."""
     return [
         Grid(
@@ -49,7 +49,7 @@ def estimate_grids(result: Result, schema: Schema) -> list[Grid]:
             title=str(table.title or ""),
             note=str(table.caption or ""),
         )
-        for table in estimate_tables(result, schema)
+        for table in estimate_tables(result, schema, whole)
     ]
 
 
@@ -70,6 +70,7 @@ def estimates_frame(result: Result, schema: Schema, library: str) -> Any:
     if stderr is not None and intervals is not None:
         lower, upper = ({name: ends[side] for name, ends in intervals.items()} for side in (0, 1))
         arrays |= {"stderr": stderr, "lower": lower, "upper": upper}
+        arrays |= {"z": arrays_of(result, "z") or {}, "p": arrays_of(result, "p_values") or {}}
     numbers = {
         key: np.concatenate([[], *(values[name][at] for name, at in present.items())]) for key, values in arrays.items()
     }

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..runtime.errors import SymemWarning
 from ..runtime.schema import Array, Arrays
 from .files import PathLike, check_writable, input_files, write_text
 from .posterior import Moments, posteriors
 from .result_file import Result, result_json
-from .uncertainty import covariance_of, intervals_of, stderr_of
+from .uncertainty import arrays_of, covariance_of, intervals_of, stderr_of
+from .wald import wald_tests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +37,7 @@ class Fit:
     def __init__(
         self, result: Result, model: Model, inputs: tuple[Path, ...] = (), saved_at: Path | None = None
     ) -> None:
-        self._result = result
+        self._result = result = result | wald_tests(model._checked, result)
         self._inputs, self._saved_at = inputs, saved_at  # no output replaces these, but a fit may be saved again
         self.model = model
         self.params: Arrays = {name: np.array(value, dtype=float) for name, value in result["params"].items()}
@@ -51,8 +53,11 @@ class Fit:
         self.backend: str = result["backend"]
         self.n_params: int = result["n_params"]
         self.aic, self.bic = np.float64(result["aic"]), np.float64(result["bic"])
+        self.bic_units: float | None = result.get("bic_units")
+        self.adjusted_bic: float | None = result.get("adjusted_bic")
         # None unless they were asked for. Each interval is a pair of arrays, and NaN stands for null.
         self.stderr, self.intervals, self.covariance = stderr_of(result), intervals_of(result), covariance_of(result)
+        self.z, self.p_values = arrays_of(result, "z"), arrays_of(result, "p_values")
 
     @property
     def objective(self) -> str:
@@ -119,13 +124,15 @@ class Fit:
     def report(self, data: Any, output: PathLike | None = None, **reading: Any) -> str:
         """The HTML that `symem report` writes, from the fit's own data. With `output`, it is also written there.
 
-        `reading` takes `weights` and the options of `posterior`.
+        An `output` whose name ends in .tex gets just the estimates, as LaTeX. `reading` takes `weights` and the
+        options of `posterior`.
         """
-        from .reporting import on_data, report_html
+        from .reporting import on_data, report_html, report_latex
 
         if output is not None:
             check_writable(output, (*self._inputs, *input_files(data, self._saved_at)))
-        page = report_html(self._result, on_data(self.model._checked, self._result, self.params, data, **reading))
+        write = report_latex if output is not None and Path(output).suffix.lower() == ".tex" else report_html
+        page = write(self._result, on_data(self.model._checked, self._result, self.params, data, **reading))
         if output is not None:
             write_text(output, page)
         return page
@@ -144,6 +151,13 @@ class Fit:
         from .display import estimates_frame
 
         return estimates_frame(self._result | {"params": self.params}, self.model._checked.schema, library)
+
+    def to_latex(self) -> str:
+        """The tables that the fit prints, with all their rows, as `tabular`s."""
+        from .display import estimate_grids
+        from .latex_table import latex_tables
+
+        return latex_tables(estimate_grids(self._result, self.model._checked.schema, whole=True))
 
     def to_dict(self) -> Result:
         """The result as plain data."""
@@ -187,7 +201,7 @@ class Fit:
         engine, theta = self._engine_on(data, bind, self._read_options(read), scoring)
         groups = {} if scoring else self._groups_for(engine, stacklevel=4)
         latents = KnownLatents(self.model._checked, engine, theta, {} if scoring else self._result)
-        return Predictor(latents, theta, groups, lambda note: warnings.warn(note, stacklevel=4))
+        return Predictor(latents, theta, groups, lambda note: warnings.warn(note, SymemWarning, stacklevel=4))
 
     def _groups_for(self, engine: Engine, stacklevel: int) -> dict[str, GroupPosteriors]:
         """The saved posteriors of the groups, with a warning if these data need some that the fit lacks."""
@@ -196,7 +210,7 @@ class Fit:
 
         groups = loaded_groups(self._result.get("groups", {}))
         if note := lost_groups_note(engine.data, self.levels, groups):
-            warnings.warn(note, stacklevel=stacklevel)
+            warnings.warn(note, SymemWarning, stacklevel=stacklevel)
         return groups
 
     def _engine_on(
@@ -222,8 +236,8 @@ class Fit:
             saved_weights=result["weights"] if checked.schema.repeats_rows or checked.schema.is_one_unit else None,
             keep_unweighted=True,
         )
-        for _, message in dataset.cautions:
-            warnings.warn(message, stacklevel=4)
+        for code, message in dataset.cautions:
+            warnings.warn(SymemWarning(message, code), stacklevel=4)
         fixes = self.model._fixes(result["fix"])
         engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])
         theta = engine.layout.check_init(self.params)

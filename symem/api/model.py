@@ -17,6 +17,7 @@ from ..runtime.search.options import SearchOptions, require_whole
 from .arguments import Fixes, Init, fix_statements, require_mapping, starting_values
 from .files import PathLike, check_writable, input_files, read_text, write_text
 from .fit import Fit
+from .raised_warnings import raise_warnings
 from .result_file import is_fit_of
 
 if TYPE_CHECKING:
@@ -187,7 +188,9 @@ class Model:
         if output is not None:
             check_writable(output, inputs)
         save = None if output is None else lambda result: Fit(result, self, inputs).save(output)
-        return Fit(request.run(data, stream, scheduler, save), self, inputs)
+        fit = Fit(request.run(data, stream, scheduler, save), self, inputs)
+        raise_warnings(fit.warnings)
+        return fit
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
         require_mapping("set", given, "{'K': 3}")

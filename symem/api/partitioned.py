@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 
 from ..backends import build_engine
 from ..data import load_dataset
-from ..inference.criteria import observed_weight
+from ..inference.criteria import bic_values, observed_weights
 from ..model.checked import CheckedModel
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
@@ -41,13 +40,14 @@ def opened(
     from ..scale import partitioned_engine
 
     with partitioned_engine(model, data, scheduler, **reading, **tuning) as engine:
-        yield engine, partial(_of_whole_table, engine.dims_and_levels(), sum(over_parts(engine, _observed_weight)))
+        rows, units = map(sum, zip(*over_parts(engine, _observed_weights), strict=True))
+        yield engine, partial(_of_whole_table, engine.dims_and_levels(), rows, units)
 
 
-def _observed_weight(engine: Engine) -> float:
-    return observed_weight(engine.data)
+def _observed_weights(engine: Engine) -> tuple[float, float]:
+    return observed_weights(engine.data)
 
 
-def _of_whole_table(extent: Result, rows: float, result: Result) -> Result:
+def _of_whole_table(extent: Result, rows: float, units: float, result: Result) -> Result:
     """A partitioned engine's `data` is only a sample, so what was counted from that is replaced."""
-    return result | extent | {"bic": result["n_params"] * math.log(rows) - 2 * result["loglik"]}
+    return result | extent | bic_values(result["n_params"], result["loglik"], rows, units)

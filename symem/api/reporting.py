@@ -20,15 +20,17 @@ from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..report import plots
 from ..report.page import report_page
-from ..runtime.errors import DataError, OptionError
+from ..runtime.errors import DataError, OptionError, SymemWarning
 from ..runtime.schema import Arrays, is_sound
 from ..runtime.search.options import SearchOptions
 from .display import estimate_grids
 from .estimates_table import objective_words, summary_lines
 from .files import PathLike, check_writable, replacing
 from .finishing import Finishing
+from .latex_table import latex_tables
 from .result_file import Result
 from .selection_table import label_of
+from .wald import wald_tests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,11 +41,18 @@ _IMAGE_FORMATS = ("png", "svg", "pdf")
 
 def report_html(result: Result, fitted: plots.Fitted) -> str:
     checked, result = fitted.model, result | _assessed(result, fitted)
+    result |= wald_tests(checked, result)
     derivation = derive(checked, fitted.engine.fixes, Gaps(sizes=gaps_of(fitted.engine.data).sizes))
     sizes, *rest = summary_lines(result, fitted.schema)
     summary = [sizes.removeprefix(f"{result['name']}: "), *rest]
     charts = plots.charts(plots.Estimates(checked, result), fitted)
     return report_page(derivation, result, summary, estimate_grids(result, checked.schema), charts)
+
+
+def report_latex(result: Result, fitted: plots.Fitted) -> str:
+    """The report's estimates alone."""
+    result = result | _assessed(result, fitted)
+    return latex_tables(estimate_grids(result | wald_tests(fitted.model, result), fitted.schema, whole=True))
 
 
 def fit_figure(model: CheckedModel, result: Result, fitted: plots.Fitted | None) -> Figure:
@@ -102,7 +111,7 @@ def _assessed(result: Result, fitted: plots.Fitted) -> Result:
     """The keys that a report adds or changes. Standard errors can come only from the data that were fitted."""
 
     def warned(code: str, message: str) -> Result:
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(SymemWarning(message, code), stacklevel=5)
         return {"warnings": [*result["warnings"], {"code": code, "message": message}]}
 
     loglik = np.ravel(fitted.engine.evaluate(fitted.theta)[1])[0]

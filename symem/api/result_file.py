@@ -86,6 +86,9 @@ def _checked(content: Result, name: str) -> Result:
         raise DataError(f"{name} is damaged: its 'read' is not as symem writes it")
     if not _map_of(_is_array)(content.get("q", {})):
         raise DataError(f"{name} is damaged: its 'q' is not as symem writes it")
+    for key, test in _LATER.items():
+        if content.get(key) is not None and not test(content[key]):
+            raise DataError(f"{name} is damaged: its {key!r} is not as symem writes it")
     traces = [start.get("trace", []) for start in content["starts"]]
     if not _list_of(_list_of(lambda point: _list_of(_is_number)(point) and len(point) == 2))(traces):
         raise DataError(f"{name} is damaged: the traces of its starts are not as symem writes them")
@@ -124,6 +127,7 @@ def _record_of(**tests: Test) -> Test:
 
 
 _is_text = _of_type(str)
+_LATER: dict[str, Test] = dict.fromkeys(("n_rows", "n_units", "bic_units", "adjusted_bic"), _is_number)
 _REQUIRED: dict[str, Test] = {
     "name": _is_text,
     "model": _is_text,

@@ -27,6 +27,7 @@ from .arguments import fix_statements, require_mapping, starting_values
 from .files import PathLike, input_files, write_text
 from .fit import Fit
 from .model import Model, load
+from .raised_warnings import quietly, raise_warnings
 from .result_file import FORMAT, result_json
 from .selection_table import label_of, selection_text
 
@@ -139,6 +140,7 @@ def select(
     inputs = (*{file for entry in entries for file in entry.model._inputs}, *input_files(data, options.get("init")))
     for fit in filter(None, (entry.fit for entry in entries)):
         fit._inputs = inputs
+    raise_warnings(warnings)
     return Selection([entry.record for entry in entries], [entry.fit for entry in entries], warnings, inputs)
 
 
@@ -200,7 +202,8 @@ def _fit(entry: _Entry, data: Any, folds: int | None, bootstrap: int | None) -> 
         read = ReadOptions.of({name: options.get(name) for name in READ_KEYWORDS})
         given = {"settings": options["set"], "bind": options["bind"], "weights": options.get("weights")}
         dataset = load_dataset(model._checked.schema, data, read=read, **given)
-        fit = model.fit(data, **options)
+        with quietly():
+            fit = model.fit(data, **options)
     except SymemError as refusal:
         entry.record["error"] = str(refusal)
         entry.refusals.append(refusal)

@@ -18,7 +18,7 @@ from ..runtime.data.cells import some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.grouping import leading_factors
 from ..runtime.data.lists import list_cell
-from ..runtime.errors import OptionError
+from ..runtime.errors import OptionError, SymemWarning
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import TABLE, Array, Arrays, Dim, Fix, Schema, Variable
 from ..runtime.search.options import require_whole
@@ -63,7 +63,7 @@ def template(
         **known,
     )
     for _, message in data.cautions:
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, SymemWarning, stacklevel=3)
     # A copy of a sequence needs a name of its own, which a dim that has parameters cannot give.
     tied = {dim for variable in schema.having("param", "const") for dim in (*variable.dims, variable.of)}
     return data if tied & _unit_dims(schema) else unweighted(data)

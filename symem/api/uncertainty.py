@@ -9,6 +9,8 @@ from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Array, Arrays, Schema, Variable
 from .result_file import Result
 
+_NO_SHARE = 1e-12
+
 
 @dataclass(frozen=True)
 class Covariance:
@@ -18,8 +20,12 @@ class Covariance:
     matrix: Array
 
 
+def arrays_of(result: Result, key: str) -> Arrays | None:
+    return _arrays(result[key]) if key in result else None
+
+
 def stderr_of(result: Result) -> Arrays | None:
-    return _arrays(result["stderr"]) if "stderr" in result else None
+    return arrays_of(result, "stderr")
 
 
 def intervals_of(result: Result) -> dict[str, tuple[Array, Array]] | None:
@@ -48,6 +54,29 @@ def reported(schema: Schema) -> list[Variable]:
 def value_of(result: Result, name: str) -> Array:
     """Of a parameter or a derived quantity."""
     return np.array(result["params" if name in result["params"] else "derived"][name], dtype=float)
+
+
+def shown_value(result: Result, variable: Variable) -> Array:
+    """With 0 for the entries that lie on that boundary, which EM only approaches.
+
+    A positive entry has units, so its size does not tell. The fit's warning does.
+    """
+    values, domain = value_of(result, variable.name), DOMAINS[variable.domain]
+    errors = np.array(result.get("stderr", {}).get(variable.name, np.nan), dtype=float)
+    zero = (values < _NO_SHARE) & domain.is_share
+    if domain.low == 0 and not domain.is_share:
+        told = [note["message"].partition(" heading for zero") for note in result["warnings"]]
+        if subjects := " ".join(f" {subject}" for subject, found, _ in told if found):
+            levels = labels_of(result, variable)
+            zero = np.array(values < _NO_SHARE * values.max())
+            for at in np.ndindex(values.shape):
+                zero[at] |= any(f" {_entry(variable, levels, at)}{end}" in subjects for end in ", ")
+    return np.where(zero & np.isnan(errors), 0.0, values)
+
+
+def _entry(variable: Variable, levels: list[list[str]], at: tuple[int, ...]) -> str:
+    label = ", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True))
+    return f"{variable.name}[{label}]" if at else variable.name
 
 
 def labels_of(result: Result, variable: Variable) -> list[list[str]]:
@@ -79,23 +108,23 @@ def has_sound_uncertainty(result: Result) -> bool:
 
 
 def error_rows(result: Result, param: Variable, most: int) -> tuple[list[str], Array]:
-    """The first entries' names, and a row for each entry, which for those has its estimate, error and interval."""
+    """The first entries' names, and a row for each entry, which for those has the numbers of its line."""
     name, stderr, intervals = param.name, stderr_of(result) or {}, intervals_of(result) or {}
-    columns = (value_of(result, name), stderr[name], *intervals[name])
+    tests = (np.array(result[key][name], dtype=float) for key in ("z", "p_values"))
+    columns = (shown_value(result, param), stderr[name], *intervals[name], *tests)
     places = [at for at in np.ndindex(columns[0].shape) if not DOMAINS[param.domain].is_symmetric or at[-1] <= at[-2]]
     absent = absent_of(result, name)
     places = [at for at in places if not absent[at]]
     levels = labels_of(result, param)
-    labels = [", ".join(str(axis[n]) for axis, n in zip(levels, at, strict=True)) for at in places[:most]]
     rows = [_row(*(float(column[at]) for column in columns)) for at in places[:most]]
     cells = np.array(rows + [[""] * len(columns)] * (len(places) - len(rows)))
-    return [f"{name}[{label}]" if param.dims else name for label in labels], cells
+    return [_entry(param, levels, at) for at in places[:most]], cells
 
 
-def _row(value: float, error: float, lower: float, upper: float) -> list[str]:
+def _row(value: float, error: float, lower: float, upper: float, z: float, p: float) -> list[str]:
     """To the digits that the error leaves meaningful."""
     if not error > 0:
-        return ["undefined" if np.isnan(value) else f"{value:.6g}", "fixed" if error == 0 else "-", "", ""]
+        return ["undefined" if np.isnan(value) else f"{value:.6g}", "fixed" if error == 0 else "-", *[""] * 4]
     decimals = 3 - int(np.floor(np.log10(error)))
 
     def shown(number: float) -> str:
@@ -103,7 +132,12 @@ def _row(value: float, error: float, lower: float, upper: float) -> list[str]:
             return f"{number:.{decimals}f}"
         return f"{number:.{int(np.clip(np.log10(max(abs(number), error) / error) + 4, 4, 15))}g}"
 
-    return [shown(number) for number in (value, error, lower, upper)]
+    test = ["", ""] if np.isnan(z) else [f"{z:.2f}" if abs(z) < 1e5 else f"{z:.3g}", p_words(p)]
+    return [*map(shown, (value, error, lower, upper)), *test]
+
+
+def p_words(p: float) -> str:
+    return "<0.0001" if p < 1e-4 else f"{p:.4f}"
 
 
 def _arrays(values: dict[str, Any]) -> Arrays:

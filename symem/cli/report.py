@@ -13,11 +13,12 @@ from .terminal import check_output, showing_warnings
 @click.argument("data")
 @data_options
 @click.option("--weights", metavar="COLUMN", help="A column of frequency weights, if not the fit's own.")
-@click.option("-o", "--output", metavar="FILE", required=True, help="Write to this file, such as report.html.")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Such as report.html, or table.tex.")
 def report_command(fit: str, data: str, output: str, **options: Any) -> None:
     """Write one page of HTML: the model, estimates, plots and derivation.
 
     FIT is a result saved by `symem fit -o`, and DATA are the data that it was fitted to. The page needs no network.
+    A file whose name ends in .tex gets just the table of estimates, as LaTeX.
     """
     from ..api.saved_fits import load_fit
 

@@ -66,6 +66,7 @@ def select_command(
 
     Several --over options give every combination. A fit that fails is reported, and the rest go on.
     """
+    from ..api.raised_warnings import quietly
     from ..api.selection import select
 
     outputs = [path for path in (output, save_best, plot) if path is not None]
@@ -77,7 +78,7 @@ def select_command(
         from ..api.reporting import image_format, save_figure
 
         image_format(plot)
-    with _status_line() as progress:
+    with _status_line() as progress, quietly():
         selection = select(models, data, progress=progress, **options)
     if output is not None:
         selection.save(output)

@@ -15,13 +15,14 @@ from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
 from ..runtime.errors import FitError, SymemError
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Arrays
+from ..runtime.schema import Array, Arrays
 from ..runtime.search.outcome import Outcome
 from ..runtime.search.starts import pass_work
 from .absent_answers import absent_answers
 from .coordinates import HeldLayout, count_free
 from .identifiability import Identifiability, has_one_kind_of_unit, identify
 from .many_levels import MOST_AT_ALL, identify_large, most_direct
+from .resampling import member_units, unit_weights
 from .subtables import growing_subtables
 
 _MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
@@ -32,7 +33,7 @@ Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
 
 
 def criteria(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool | None = None) -> dict[str, Any]:
-    """A result's n_params, aic and bic, and all its warnings; and `absent`, if some items lack some answers.
+    """A result's n_params, aic and BICs, and all its warnings; and `absent`, if some items lack some answers.
 
     With `check` None, the count is checked unless that would take far longer than the fit.
     """
@@ -44,23 +45,43 @@ def criteria(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool 
     else:
         warnings = outcome.warnings + warnings
     warnings = [{"code": code, "message": message} for code, message in engine.data.cautions] + warnings
-    rows = observed_weight(engine.data)
     return {
         "n_params": n_params,
         "aic": 2 * n_params - 2 * outcome.loglik,
-        "bic": (n_params * math.log(rows) if rows > 0 else 0.0) - 2 * outcome.loglik,
+        **bic_values(n_params, outcome.loglik, *observed_weights(engine.data)),
         "warnings": [dict(warning) for warning in warnings],
     } | ({"absent": {name: mask.astype(int).tolist() for name, mask in absent.items()}} if absent else {})
 
 
-def observed_weight(data: Dataset) -> float:
-    """BIC's n: the summed weight of the rows that hold an observation."""
+def bic_values(n_params: int, loglik: float, rows: float, units: float) -> dict[str, Any]:
+    """BIC with each n: the rows; the independent units; and Sclove's (n + 2) / 24, on the units if there are several.
+
+    The last two are None where their penalty would not be positive.
+    """
+
+    def bic(n: float) -> float | None:
+        return n_params * math.log(n) - 2 * loglik if n > 1 else None
+
+    return {
+        "bic": (n_params * math.log(rows) if rows > 0 else 0.0) - 2 * loglik,
+        "bic_units": bic(units),
+        "adjusted_bic": bic(((units if units > 1 else rows) + 2) / 24),
+        "n_rows": rows,
+        "n_units": units,
+    }
+
+
+def observed_weights(data: Dataset) -> tuple[float, float]:
+    """The summed weights of the rows that hold an observation, and of the independent units that do."""
     weights, observed = data.weights[data.schema.rows], data.schema.having("observed")
     observed += [variable for variable in data.schema.having("input") if variable.bound and not observed]
-    if not observed or any(variable.name not in data.seen for variable in observed):
-        return float(weights.sum())
-    filled = [data.seen[variable.name].reshape(-1, len(weights)).any(axis=0) for variable in observed]
-    return float(weights[np.any(filled, axis=0)].sum())
+    filled: Array | slice = slice(None)
+    if observed and all(variable.name in data.seen for variable in observed):
+        filled = np.any([data.seen[v.name].reshape(-1, len(weights)).any(axis=0) for v in observed], axis=0)
+    rows = float(weights[filled].sum())
+    if data.unit_starts is None:
+        return rows, rows
+    return rows, float(unit_weights(data)[np.unique(member_units(data)[data.schema.rows][filled])].sum())
 
 
 def _count(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, check: bool | None) -> Count:

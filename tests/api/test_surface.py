@@ -14,13 +14,13 @@ from symem.cli import main
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
 NAMES = {
     "symem": "Model Derivation Fit Selection load parse load_fit select "
-    "SymemError ModelError DataError OptionError FitError",
+    "SymemError SymemWarning ModelError DataError OptionError FitError",
     "Model": "name source derive fit compile check",
     "Derivation": "updates render latex",
     "Update": "param method equation",
     "Fit": "model params loglik trace n_iter converged starts warnings dims levels backend n_params aic bic "
     "objective derived stderr intervals covariance posterior predict paths unit_logliks simulate report plot "
-    "to_frame to_dict to_json save",
+    "to_frame to_dict to_json save to_latex z p_values bic_units adjusted_bic",
     "Moments": "mean sd",
     "Covariance": "labels matrix",
     "Selection": "table fits best warnings plot to_dict to_json save",
