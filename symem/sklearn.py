@@ -13,9 +13,9 @@ from .api.arguments import Fixes, Init
 from .api.files import PathLike
 from .api.fit import Fit
 from .api.model import Model, load
-from .api.raised_warnings import quietly
+from .api.raised_warnings import SymemWarning, quietly
 from .data import ReadOptions
-from .runtime.errors import OptionError, SymemWarning
+from .runtime.errors import OptionError
 from .runtime.schema import Array, Schema, Variable, is_sound
 
 try:

@@ -12,7 +12,7 @@ import numpy as np
 from ..runtime.errors import OptionError
 from ..runtime.search.options import SearchOptions, require_whole
 from .result_file import Result
-from .uncertainty import absent_of
+from .uncertainty import Covariance, absent_of
 
 if TYPE_CHECKING:
     from ..inference.resampling import EngineMaker
@@ -38,11 +38,17 @@ class Finishing:
     order_by: str | None
     stderr: bool
     bootstrap: int | None
+    threads: int | None = None
+    first_step: Covariance | None = None  # of the held estimates, in a two-step fit
 
     def __post_init__(self) -> None:
         require_whole("bootstrap", self.bootstrap, least=2, most=1_000_000)
         if self.stderr not in (True, False):
             raise OptionError(f"stderr must be True or False, not {self.stderr!r}")
+        if self.first_step and self.bootstrap:
+            raise OptionError(
+                "--bootstrap would not repeat the first step, so its errors would be too small. Use --stderr"
+            )
         if self.order_by is not None:
             from ..inference.ordering import component_dim
 
@@ -63,6 +69,8 @@ class Finishing:
         if not (self.stderr or self.bootstrap) or any(w["code"] == "interrupted" for w in result["warnings"]):
             return {}
         from ..inference.coordinates import HeldLayout
+        from ..inference.information import inverse_information
+        from ..inference.two_step import with_first_step
         from ..inference.uncertainty import from_bootstrap, from_information
 
         params, engine = {name: np.array(v, dtype=float) for name, v in result["params"].items()}, copy(self.engine)
@@ -70,10 +78,17 @@ class Finishing:
         flat = layout.flatten({name: value[None] for name, value in params.items()})[0]
         try:
             if self.bootstrap:
-                found = from_bootstrap(self.model, engine, engine_on, flat, self.bootstrap, options)
+                found = from_bootstrap(self.model, engine, engine_on, flat, self.bootstrap, options, self.threads)
+            elif first := self.first_step:
+                second = inverse_information(engine, flat)
+                engine, both = with_first_step(engine, flat, second, first.labels, first.matrix)
+                found = from_information(self.model, engine, flat, both)
             else:
                 found = from_information(self.model, engine, flat)
-            keys, notes = found.as_result(layout), found.warnings + _ON_A_BOUND * (result.get("objective") == "elbo")
+            keys, notes = (
+                found.as_result(engine.layout),
+                found.warnings + _ON_A_BOUND * (result.get("objective") == "elbo"),
+            )
         except KeyboardInterrupt:
             keys, notes = {}, [("interrupted", "the standard errors were interrupted, but the fit is whole")]
         return keys | {"warnings": [*result["warnings"], *({"code": code, "message": text} for code, text in notes)]}

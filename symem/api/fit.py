@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..runtime.errors import SymemWarning
 from ..runtime.schema import Array, Arrays
 from .files import PathLike, check_writable, input_files, write_text
 from .posterior import Moments, posteriors
+from .raised_warnings import SymemWarning
 from .result_file import Result, result_json
 from .uncertainty import arrays_of, covariance_of, intervals_of, stderr_of
 from .wald import wald_tests

@@ -20,6 +20,7 @@ from ..runtime.search.options import SearchOptions, require_whole
 from ..runtime.search.outcome import Outcome, result_dict
 from .arguments import matched_by_level, require_mapping
 from .finishing import Finishing
+from .first_step import FirstStep
 from .partitioned import opened
 from .result_file import FORMAT, Estimate, Result
 
@@ -38,6 +39,7 @@ class FitRequest:
     fix: list[str]
     identify: bool | None
     progress: Callable[[Progress], None] | None
+    first_step: FirstStep | None = None
 
     def __post_init__(self) -> None:
         require_mapping("bind", self.reading["bind"], "{'x': 'waiting'}")
@@ -52,14 +54,19 @@ class FitRequest:
 
     def run(self, data: Any, stream: bool, scheduler: Any, save: Callable[[Result], None] | None) -> Result:
         """The result. `save` is given it at the end, and what there is of it at intervals before."""
-        model, bootstrap = self.model, self.finishing["bootstrap"]
+        model, first = self.model, self.first_step
         tuning = {**self.tuning, "fixes": tuple(parse_fix(statement, model) for statement in self.fix)}
-        opening = opened(model, data, self.reading, tuning, stream=stream, scheduler=scheduler, bootstrap=bootstrap)
+        opening = opened(model, data, self.reading, tuning, stream=stream, scheduler=scheduler)
         with opening as (engine, completed):
             options = replace(self.options, init=matched_by_level(self.options.init, engine.layout) or None)
             for estimate in [one for one in (self.options.init or {}).values() if isinstance(one, Estimate)][:1]:
                 engine.q = loaded_q(estimate.q, engine)
-            finishing = Finishing(model, engine, **self.finishing)
+            if first:
+                first.require_match(engine.data)
+            earlier = (
+                first.covariance() if first and any(v for k, v in self.finishing.items() if k != "order_by") else None
+            )
+            finishing = Finishing(model, engine, **self.finishing, threads=self.tuning["threads"], first_step=earlier)
             require_unit_mass(model, engine.data, engine.layout.default(1), fitted=False)
             unreached = unreached_parts(model, engine)
 
@@ -97,4 +104,4 @@ class FitRequest:
             "read": self.reading["read"].as_saved(),
             "nodes": None if nodes is None else int(nodes),
             "backend": engine.backend,
-        }
+        } | ({"first_step": self.first_step.held} if self.first_step else {})

@@ -149,6 +149,7 @@ class Model:
         order_by: str | None = None,
         stderr: bool = False,
         bootstrap: int | None = None,
+        first_step: Fit | None = None,
         stream: bool = False,
         scheduler: Any = None,
         output: PathLike | None = None,
@@ -160,31 +161,39 @@ class Model:
         `weights` is a column's name or an array. `init` is a dict of values, a fit, or the path of either as JSON.
         `fix` is a dict such as {"A[1, 0]": 0}, or statements. The result is saved to `output`, at the end and at
         intervals before it. `progress` is called as the iterations go by. Ctrl-C returns the best fit so far.
+        `first_step` is a fit of another model, at whose estimates the parameters of the same names are held.
         `stream` reads a path in chunks. `scheduler` is an address, "local", or a Dask client or cluster, which then
         holds the partitions of a path or a Dask frame. `read_options` are `sep`, `decimal`, `encoding`, `skip_rows`,
         `sheet`, `names`, `missing` and `drop_incomplete`.
         """
         from ..data import ReadOptions
+        from .first_step import FirstStep
         from .fitting import FitRequest
 
+        settings, fixes, first, saved = self._settings(set), fix_statements(fix), None, {}
+        if first_step is not None:
+            require_mapping("bind", bind, "{'x': 'waiting'}")
+            first, saved = FirstStep(first_step, self._checked.schema), first_step._result
+            settings, bind, fixes = first.settings(settings), first.bindings(bind), first.fixes(fixes)
         request = FitRequest(
             self._checked,
             SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate),
             reading={
-                "settings": self._settings(set),
+                "settings": settings,
                 "bind": bind,
-                "weights": weights,
-                "read": ReadOptions.of(read_options),
+                "weights": saved.get("weights") if weights is None else weights,
+                "read": ReadOptions.of(read_options, saved.get("read")),
             },
             tuning={"backend": backend, "threads": threads, "nodes": nodes},
             finishing={"order_by": order_by, "stderr": stderr, "bootstrap": bootstrap},
-            fix=fix_statements(fix),
+            fix=fixes,
             identify=identify,
             progress=progress,
+            first_step=first,
         )
         # An earlier fit of this model may be both the start and the output.
         starting = [file for file in input_files(init) if file.is_file() and not is_fit_of(file, self.source)]
-        inputs = (*self._inputs, *input_files(data), *starting)
+        inputs = (*self._inputs, *input_files(data, first_step and first_step._saved_at), *starting)
         if output is not None:
             check_writable(output, inputs)
         save = None if output is None else lambda result: Fit(result, self, inputs).save(output)

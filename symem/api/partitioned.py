@@ -12,9 +12,15 @@ from ..backends import build_engine
 from ..data import load_dataset
 from ..inference.criteria import bic_values, observed_weights
 from ..model.checked import CheckedModel
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
 from .result_file import Result
+
+
+def is_partitioned(data: Any, stream: Any, scheduler: Any) -> bool:
+    is_dask_frame = isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+    return bool(stream) or scheduler is not None or is_dask_frame
 
 
 @contextmanager
@@ -26,17 +32,14 @@ def opened(
     *,
     stream: bool,
     scheduler: Any,
-    bootstrap: int | None,
 ) -> Iterator[tuple[Engine, Callable[[Result], Result]]]:
     """The engine, and a function that completes its results. The maps are for `load_dataset` and `build_engine`."""
     if stream not in (True, False):
         raise OptionError(f"stream must be True or False, not {stream!r}")
-    is_dask_frame = isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
-    if not stream and scheduler is None and not is_dask_frame:
-        yield build_engine(model, load_dataset(model.schema, data, **reading), **tuning), lambda result: result
+    if not is_partitioned(data, stream, scheduler):
+        dataset = data if isinstance(data, Dataset) else load_dataset(model.schema, data, **reading)
+        yield build_engine(model, dataset, **tuning), lambda result: result
         return
-    if bootstrap:
-        raise OptionError("--bootstrap needs the data in memory. With --stream or --scheduler, use --stderr.")
     from ..scale import partitioned_engine
 
     with partitioned_engine(model, data, scheduler, **reading, **tuning) as engine:

@@ -5,9 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..runtime.errors import SymemWarning
-
 _quiet = ContextVar("quiet", default=False)
+
+
+class SymemWarning(UserWarning):
+    """There is a result, but with something to know. `code` is as in a result's warnings, where it has one."""
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 def raise_warnings(notes: Iterable[Mapping[str, str]]) -> None:

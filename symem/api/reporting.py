@@ -20,7 +20,7 @@ from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..report import plots
 from ..report.page import report_page
-from ..runtime.errors import DataError, OptionError, SymemWarning
+from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Arrays, is_sound
 from ..runtime.search.options import SearchOptions
 from .display import estimate_grids
@@ -28,6 +28,7 @@ from .estimates_table import objective_words, summary_lines
 from .files import PathLike, check_writable, replacing
 from .finishing import Finishing
 from .latex_table import latex_tables
+from .raised_warnings import SymemWarning
 from .result_file import Result
 from .selection_table import label_of
 from .wald import wald_tests
@@ -123,6 +124,8 @@ def _assessed(result: Result, fitted: plots.Fitted) -> Result:
         )
     if "stderr" in result:
         return {}
+    if result.get("first_step"):
+        return warned("no_stderr", "the standard errors of a two-step fit need its first step. Fit it with --stderr")
     if fitted.engine.layout.size > _MOST_ENTRIES:
         limit = f"a report computes standard errors for at most {_MOST_ENTRIES:,} parameter entries"
         return warned("no_stderr", f"{limit}. To have them, fit with --stderr or --bootstrap")

@@ -11,13 +11,17 @@ _COLUMNS = {
     "loglik": ("loglik", ".3f"),
     "aic": ("AIC", ".2f"),
     "bic": ("BIC", ".2f"),
+    "bic_units": ("BIC (units)", ".2f"),
+    "adjusted_bic": ("adj. BIC", ".2f"),
     "icl": ("ICL", ".2f"),
     "relative_entropy": ("rel. entropy", ".3f"),
     "held_out_loglik": ("held out", ".2f"),
     "statistic": ("LR", ".2f"),
+    "df": ("df", "d"),
+    "chi2_p": ("χ² p", ".3g"),
     "p_value": ("p", ".3g"),
 }
-_BEST = {"aic": min, "bic": min, "icl": min, "held_out_loglik": max}
+_BEST = dict.fromkeys(("aic", "bic", "bic_units", "adjusted_bic", "icl"), min) | {"held_out_loglik": max}
 
 
 def label_of(record: Record) -> str:
@@ -27,17 +31,24 @@ def label_of(record: Record) -> str:
 
 def selection_columns(table: list[Record]) -> list[list[str]]:
     """Each column's heading and cells, padded to one width."""
-    records = [record | (record.get("lr_test") or {}) for record in table]
+    records, counts = list(map(_flattened, table)), {(r["n_rows"], r["n_units"]) for r in table if "n_units" in r}
+    # Criteria on the units compare only models that have the same units.
+    hidden = {"bic_units", "adjusted_bic"} if len(counts) > 1 else {"bic_units" for a, b in counts if a == b}
     labels = ["model", *(printable(label_of(record)) for record in records)]
     columns = [[label.ljust(max(map(len, labels))) for label in labels]]
     for key, (heading, style) in _COLUMNS.items():
-        values = [record.get(key) for record in records]
+        values = [None if key in hidden else record.get(key) for record in records]
         if known := [value for value in values if value is not None]:
             starred = _BEST[key](known) if key in _BEST else None
             cells = [f"{heading} "]
             cells += ["- " if v is None else format(v, style) + ("*" if v == starred else " ") for v in values]
             columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
     return [*columns, ["", *(_remarks(record) for record in records)]]
+
+
+def _flattened(record: Record) -> Record:
+    test = record.get("chi2_test") or {}
+    return record | test | {"chi2_p": test.get("p_value"), "p_value": None} | (record.get("lr_test") or {})
 
 
 def selection_text(table: list[Record], best: int) -> str:
@@ -58,4 +69,5 @@ def selection_note(table: list[Record], best: int) -> str:
 def _remarks(record: Record) -> str:
     codes = dict.fromkeys(warning["code"].replace("_", " ") for warning in record.get("warnings", ()))
     bound = ["lower bound"] * (record.get("objective") == "elbo")
+    bound += ["null on a boundary"] * bool((record.get("chi2_test") or {}).get("on_boundary"))
     return "no fit" if "error" in record else ", ".join([*bound, *codes])

@@ -18,7 +18,7 @@ from ..runtime.data.cells import some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.grouping import leading_factors
 from ..runtime.data.lists import list_cell
-from ..runtime.errors import OptionError, SymemWarning
+from ..runtime.errors import OptionError
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import TABLE, Array, Arrays, Dim, Fix, Schema, Variable
 from ..runtime.search.options import require_whole
@@ -26,6 +26,7 @@ from ..simulation.ancestral import draw_variables
 from ..simulation.censoring import needs_recorded_values
 from ..simulation.evaluator import as_declared
 from ..simulation.units import MOST_ROWS, unweighted
+from .raised_warnings import SymemWarning
 from .result_file import Result
 
 _SEQUENCES, _TIMES = "the sequences", "the times"  # dims, whose names no model can take

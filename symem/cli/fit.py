@@ -21,6 +21,7 @@ from .terminal import check_output, complain, deliver
 @click.option(
     "--identify/--no-identify", default=None, help="Check identifiability. By default only large models skip it."
 )
+@click.option("--first-step", metavar="FIT", help="Hold the parameters that this fit has too; errors allow for that.")
 @click.option("--stream", is_flag=True, help="Read the data in chunks on each pass, so that it need not fit in memory.")
 @click.option("--scheduler", metavar="ADDRESS|local", help="Run the passes on this Dask cluster, or start one here.")
 @click.option("-o", "--output", metavar="FILE", help="Save the result here, at the end and at intervals before it.")
@@ -35,10 +36,13 @@ def fit_command(model: str, data: str, output: str | None, as_json: bool, latex:
     from ..api.model import load
     from ..api.raised_warnings import quietly
     from ..api.result_file import is_fit_of
+    from ..api.saved_fits import load_fit
 
     if as_json and latex:
         raise OptionError("give --json or --latex, but not both. To have both, save the JSON with -o")
     loaded = load(model)
+    if options["first_step"] is not None:
+        options["first_step"] = load_fit(options["first_step"])
     check_output(
         output, *(file for file in init_files() if os.path.isfile(file) and not is_fit_of(file, loaded.source))
     )

@@ -46,6 +46,8 @@ def _status_line() -> Iterator[Callable[[str], None] | None]:
 @click.option("--over", multiple=True, metavar="NAME=A..B", callback=_ranges, help="Values to try: K=1..6, or K=2,4,8.")
 @click.option("--folds", type=int, metavar="N", help="Add the held-out log-likelihood, by N-fold cross-validation.")
 @click.option("--bootstrap", type=int, metavar="N", help="Test each fit against the one before, on N simulations.")
+@click.option("--nested", is_flag=True, help="Each model is nested with the one before: add a chi-squared test.")
+@click.option("--stream", is_flag=True, help="Read the data in chunks on each pass, so that it need not fit in memory.")
 @model_options
 @data_options
 @fit_options

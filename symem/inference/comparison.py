@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
+from ..backends.processes import side_by_side
 from ..model.checked import CheckedModel
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.lists import Lists
-from ..runtime.engine import Engine
+from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array, Arrays, is_sound
 from ..runtime.search.options import SearchOptions
 from ..simulation import simulate_dataset
-from .resampling import EngineMaker, refit, reweighted, unit_weights, written_out
+from .replicates import MOST_ROWS_FORKED, Replicator, refit
+from .resampling import EngineMaker, written_out
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One model at one size, fitted."""
+    """One model at one size, fitted. Where the table is in partitions, `data` is its sample."""
 
     model: CheckedModel
     engine_on: EngineMaker
@@ -39,52 +41,55 @@ def _as_theta(params: Arrays) -> Arrays:
     return {name: value[None] for name, value in params.items()}
 
 
-def entropies(fit: Candidate) -> tuple[float, float | None]:
+def entropies(engine: Engine, params: Arrays) -> tuple[float, float | None]:
     """The summed entropy of the discrete latents' posteriors; and 1 less that as a share of the most it could be."""
-    latents = [latent for latent in fit.data.schema.having("latent") if latent.of]
-    marginals = fit.engine.marginals(_as_theta(fit.params)) if latents else {}
+    function = partial(_entropies, _as_theta(params))
+    entropy, most = map(sum, zip(*([function(engine)] if engine.q else over_parts(engine, function)), strict=True))
+    return entropy, 1 - entropy / most if most else None
+
+
+def _entropies(theta: Arrays, engine: Engine) -> tuple[float, float]:
+    data = engine.data
+    latents = [latent for latent in data.schema.having("latent") if latent.of]
+    marginals = engine.marginals(theta) if latents else {}
     entropy = most = 0.0
     for latent in latents:
-        chances, weights = marginals[latent.name]["probability"][0], fit.data.weights[fit.data.schema.plate_of(latent)]
+        chances, weights = marginals[latent.name]["probability"][0], data.weights[data.schema.plate_of(latent)]
         if isinstance(chances, Lists):
             entropy += float(chances.across_items(np.add, entr(np.clip(chances.flat(), 0, 1))) @ weights)
             most += float(np.log(chances.lengths) @ weights)
             continue
         entropy += float((entr(np.clip(chances, 0, 1)) @ weights).sum())
         most += float(np.log(len(chances)) * chances[0, ..., 0].size * weights.sum())
-    return entropy, 1 - entropy / most if most else None
+    return entropy, most
 
 
-def require_folds(data: Dataset, folds: int) -> None:
-    if folds and data.schema.is_one_unit:
+def rows_digest(engine: Engine) -> tuple[int, ...]:
+    """The same for the same rows of a table, however they are ordered or parted."""
+    return tuple(sum(sums) % 2**64 for sums in zip(*over_parts(engine, _power_sums), strict=True))
+
+
+def _power_sums(engine: Engine) -> list[int]:
+    rows = engine.data.members[engine.data.schema.rows].astype(np.uint64)
+    return [int((rows**power).sum()) for power in range(5)]
+
+
+def held_out_loglik(table: Replicator, folds: int, options: SearchOptions, threads: int | None) -> float | None:
+    """Of every unit, under a fit that did not see it. None if such a fit collapses, or gives a unit no probability."""
+    if table.engine.data.schema.is_one_unit:
         raise OptionError(
             f"--folds {folds}: whole units are held out, but crossed groups or shared latents make the table one"
         )
-    weights = unit_weights(data)
-    count = int(np.count_nonzero(weights) if (weights % 1).any() else weights.sum())
-    if count < folds:
+    if table.n_copies < folds:
         raise OptionError(
-            f"--folds {folds}: whole units (rows, groups or sequences) are held out, and these data have only {count}"
+            f"--folds {folds}: whole units (rows, groups or sequences) are held out, and these data have only "
+            f"{table.n_copies}"
         )
-
-
-def held_out_loglik(fit: Candidate, folds: int, options: SearchOptions) -> float | None:
-    """Of every unit, under a fit that did not see it. None if such a fit collapses, or gives a unit no probability."""
-    weights, rng = unit_weights(fit.data), np.random.default_rng([options.seed or 0, 2])
-    whole = not (weights % 1).any()
-    copies = (weights if whole else weights > 0).astype(np.int64)
-    # The copies of the shuffled units are dealt to the folds like cards.
-    order = rng.permutation(len(copies))
-    dealt = np.empty_like(copies)
-    dealt[order] = np.cumsum(copies[order]) - copies[order]
-    total = 0.0
-    for fold in range(folds):
-        count = (dealt + copies + fold) // folds - (dealt + fold) // folds
-        held = count if whole else count * weights
-        outcome = refit(fit.engine_on, reweighted(fit.data, weights - held), options)
+    dealt, total = partial(table.dealt, folds, [options.seed or 0, 2]), 0.0
+    for fold, outcome in enumerate(table.fits(dealt, folds, options, threads)):
         if outcome is None:
             return None
-        total += float(fit.engine.unit_logliks(_as_theta(outcome.params))[0, held > 0] @ held[held > 0])
+        total += sum(table.each_part(partial(dealt(fold).loglik, _as_theta(outcome.params))))
     return total if is_sound(np.array(total)) else None
 
 
@@ -109,18 +114,23 @@ def can_share_simulations(a: Dataset, b: Dataset) -> bool:
     return first == second
 
 
-def likelihood_ratio_test(null: Candidate, other: Candidate, count: int, options: SearchOptions) -> dict[str, Any]:
+def likelihood_ratio_test(
+    null: Candidate, other: Candidate, count: int, options: SearchOptions, threads: int | None
+) -> dict[str, Any]:
     """How often data drawn from `null` favour `other` as much as the real data do."""
-    rng, statistics = np.random.default_rng([options.seed or 0, 3]), []
     like, other_like = written_out(null.data), written_out(other.data)
     # The smaller model also starts from the truth, since a miss there would only inflate the statistic.
     from_truth = replace(options, init=null.params, starts=options.starts or 4)
-    for _ in range(count):
+
+    def replicate(number: int, threads: int) -> float | None:
+        rng = np.random.default_rng([options.seed or 0, 3, number])
         data = simulate_dataset(null.model, like, _as_theta(null.params), rng)
-        small = refit(null.engine_on, data, from_truth)
-        large = small and refit(other.engine_on, _with_responses(other_like, data), options)
-        if small and large:
-            statistics.append(2 * (large.loglik - small.loglik))
+        small = refit(partial(null.engine_on, data, threads=threads), from_truth)
+        large = small and refit(partial(other.engine_on, _with_responses(other_like, data), threads=threads), options)
+        return 2 * (large.loglik - small.loglik) if small and large else None
+
+    is_small = like.sizes[like.schema.rows] <= MOST_ROWS_FORKED
+    statistics = [value for value in side_by_side(replicate, count, threads, is_small) if value is not None]
     statistic = 2 * (other.loglik - null.loglik)
     as_large = sum(value >= statistic - 1e-6 for value in statistics)
     return {

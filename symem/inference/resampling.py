@@ -1,4 +1,4 @@
-"""Datasets that might have been seen in place of the real one, and fits to them."""
+"""The units of a dataset, and their weights."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,25 +7,11 @@ import numpy as np
 
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
-from ..runtime.errors import DataError, FitError, OptionError
+from ..runtime.errors import OptionError
 from ..runtime.schema import Array
-from ..runtime.search.multistart import search
-from ..runtime.search.options import SearchOptions
-from ..runtime.search.outcome import Outcome
 from ..simulation.units import unweighted
 
-EngineMaker = Callable[[Dataset], Engine]  # one model, with its fixes and back end, on any data
-
-
-def refit(engine_on: EngineMaker, data: Dataset, options: SearchOptions) -> Outcome | None:
-    """The best fit, or None if there is none. Ctrl-C ends the whole run of fits, and not just this one."""
-    try:
-        outcome = search(engine_on(data), options)
-    except (FitError, DataError):
-        return None
-    if any(warning["code"] == "interrupted" for warning in outcome.warnings):
-        raise KeyboardInterrupt
-    return outcome
+EngineMaker = Callable[..., Engine]  # one model, with its fixes and back end, on any dataset. It takes `threads`
 
 
 def member_units(data: Dataset) -> dict[str, Array]:
@@ -48,14 +34,6 @@ def reweighted(data: Dataset, weights: Array) -> Dataset:
     if data.schema.repeats_rows:  # a group cannot be repeated, so its weight is 0 or 1
         return replace(data, weights=old | {rows: old[rows] * weights[units[rows]]})
     return replace(data, weights={plate: np.where(old[plate] > 0, weights[units[plate]], 0.0) for plate in old})
-
-
-def resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
-    """Units drawn with replacement, where one of weight 3 stands for three."""
-    weights = unit_weights(data)
-    total = weights.sum()
-    count = max(round(total), 1)
-    return reweighted(data, rng.multinomial(count, weights / total) * (total / count))
 
 
 def written_out(data: Dataset) -> Dataset:

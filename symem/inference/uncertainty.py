@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,17 @@ from scipy.special import ndtri
 
 from ..model.checked import CheckedModel
 from ..runtime.derived import derived_values, with_nulls
-from ..runtime.engine import Engine
+from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array
 from ..runtime.search.degeneracy import listing
 from ..runtime.search.options import SearchOptions
-from ..simulation import simulate_dataset
 from .coordinates import boundary_entries, entry_names, own_entries, with_forced_entries
 from .delta_method import delta_errors
 from .information import Information, inverse_information
-from .resampling import EngineMaker, refit, resampled, unit_weights, written_out
+from .replicates import Replicator
+from .resampling import EngineMaker, unit_weights, written_out
 
 LEVEL = 0.95
 MOST_ENTRIES = 5_000  # for the observed information
@@ -66,7 +67,11 @@ class Uncertainty:
 
 def _must_simulate(engine: Engine) -> bool:
     """Resampling needs enough units, and would not show the bias of a bound."""
-    return bool(unit_weights(engine.data).sum() < FEWEST_UNITS) or engine.outline.objective == "elbo"
+    return engine.outline.objective == "elbo" or sum(over_parts(engine, _total_weight)) < FEWEST_UNITS
+
+
+def _total_weight(engine: Engine) -> float:
+    return float(unit_weights(engine.data).sum())
 
 
 def require_feasible(engine: Engine, bootstrap: bool) -> None:
@@ -80,9 +85,9 @@ def require_feasible(engine: Engine, bootstrap: bool) -> None:
         )
 
 
-def from_information(model: CheckedModel, engine: Engine, flat: Array) -> Uncertainty:
+def from_information(model: CheckedModel, engine: Engine, flat: Array, found: Information | None = None) -> Uncertainty:
     """Wald intervals, each on a scale that keeps it inside its domain."""
-    layout, found = engine.layout, inverse_information(engine, flat)
+    layout, found = engine.layout, found or inverse_information(engine, flat)
     absent = found.boundary | found.undetermined | found.rough
     stderr, own = np.where(absent, np.nan, np.sqrt(np.diag(found.covariance))), own_entries(layout)
     covariance = np.where(absent | absent[:, None], np.nan, found.covariance)[np.ix_(own, own)]
@@ -119,13 +124,19 @@ def _notes(layout: Layout, found: Information) -> Iterator[tuple[str, str]]:
 
 
 def from_bootstrap(
-    model: CheckedModel, engine: Engine, engine_on: EngineMaker, flat: Array, count: int, options: SearchOptions
+    model: CheckedModel,
+    engine: Engine,
+    engine_on: EngineMaker,
+    flat: Array,
+    count: int,
+    options: SearchOptions,
+    threads: int | None = None,
 ) -> Uncertainty:
     """Percentile intervals, from `count` fits that start at the estimate, so that components keep their labels."""
     layout, own = engine.layout, own_entries(engine.layout)
     simulated = _must_simulate(engine)
     method = "parametric bootstrap" if simulated else "bootstrap"
-    draws = _unwrapped(engine, flat, _replicates(model, engine, engine_on, flat, count, options, simulated))
+    draws = _unwrapped(engine, flat, _replicates(model, Replicator(engine, engine_on), flat, count, options, threads))
     found = _obstacles(engine, flat)
     notes = list(_notes(layout, found))
     if len(draws) < count:
@@ -145,24 +156,19 @@ def from_bootstrap(
 
 
 def _replicates(
-    model: CheckedModel,
-    engine: Engine,
-    engine_on: EngineMaker,
-    flat: Array,
-    count: int,
-    options: SearchOptions,
-    simulated: bool,
+    model: CheckedModel, table: Replicator, flat: Array, count: int, options: SearchOptions, threads: int | None
 ) -> Array:
-    layout, rng = engine.layout, np.random.default_rng([options.seed or 0, 1])
+    layout, seed = table.engine.layout, [options.seed or 0, 1]
     theta = layout.unflatten(flat[None])
-    like = written_out(engine.data) if simulated else engine.data
+    change = (
+        partial(table.simulating, model, theta, seed)
+        if _must_simulate(table.engine)
+        else partial(table.resampling, seed)
+    )
     # The fit's own limit on iterations may be 0, as when a saved estimate is only evaluated.
     near = SearchOptions({name: value[0] for name, value in theta.items()}, accelerate=options.accelerate)
-    draws = []
-    for _ in range(count):
-        data = simulate_dataset(model, like, theta, rng) if simulated else resampled(like, rng)
-        if outcome := refit(engine_on, data, near):
-            draws.append(layout.flatten({name: value[None] for name, value in outcome.params.items()})[0])
+    outcomes = filter(None, table.fits(change, count, near, threads))
+    draws = [layout.flatten({name: value[None] for name, value in one.params.items()})[0] for one in outcomes]
     return np.reshape(draws, (len(draws), layout.size))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -91,6 +92,13 @@ class PartitionedEngine(Engine):
         engine, is_sample = self.sample.for_seeding()
         return engine, is_sample or self.ratio != 1
 
+    def changed(self, change: Callable[[Dataset], Dataset]) -> PartitionedEngine:
+        """The same, with this change made to each partition on every pass. The sample, which gives starts, is left."""
+        other = copy(self)
+        other.parts = lambda function: self.parts(partial(_on_changed, change, function))
+        other.runner = _PartitionedRunner(self.sample.runner, self.rule, other.parts, self.whole)
+        return other
+
     def explain_unsound(self, theta: Arrays) -> str:
         return next(filter(None, self.parts(partial(_why_unsound, theta))), None) or self.sample.explain_unsound(theta)
 
@@ -112,6 +120,10 @@ def _whole_pass_work(engine: PartitionedEngine) -> int:
 
 def _over_own_parts(function: Callable[[Engine], Any], rule: Rule, engine: Engine) -> list[Any]:
     return over_parts(engine.with_rule(rule), function)
+
+
+def _on_changed(change: Callable[[Dataset], Dataset], function: Callable[[Engine], Any], engine: Engine) -> Any:
+    return function(engine.on(change(engine.data)))
 
 
 def _why_unsound(theta: Arrays, engine: Engine) -> str | None:
