@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import os
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..backends import build_engine
 from ..backends.engines import gaps_of
-from ..data import ReadOptions, load_dataset
 from ..derive import Gaps, derive
-from ..inference.saved_q import restore_q
-from ..model import parse_fix
 from ..model.checked import CheckedModel
 from ..report import plots
 from ..report.page import report_page
-from ..runtime.errors import DataError, OptionError
-from ..runtime.schema import Arrays, is_sound
+from ..runtime.errors import OptionError
+from ..runtime.schema import Arrays
 from ..runtime.search.options import SearchOptions
 from .display import estimate_grids
-from .estimates_table import objective_words, summary_lines
+from .estimates_table import summary_lines
 from .files import PathLike, check_writable, replacing
 from .finishing import Finishing
+from .fitted_data import fitted_engine, other_data_words
 from .latex_table import latex_tables
 from .raised_warnings import SymemWarning
 from .result_file import Result
@@ -81,31 +74,8 @@ def save_figure(figure: Figure, path: PathLike) -> None:
         draft.write_bytes(image)
 
 
-def on_data(
-    checked: CheckedModel,
-    result: Result,
-    params: Arrays,
-    data: Any,
-    /,
-    bind: Any = None,
-    weights: Any = None,
-    **read: Any,
-) -> plots.Fitted:
-    """A fit on data, with its own column of weights where they have it."""
-    options, fixes = ReadOptions.of(read, result.get("read")), tuple(parse_fix(fix, checked) for fix in result["fix"])
-    known = {"settings": result["set"], "saved_bind": result["bind"], "known_levels": result["levels"]}
-    known["saved_weights"] = result["weights"]
-    dataset = load_dataset(
-        checked.schema, data, bind=bind, weights=weights, read=options, known_sizes=result["dims"], **known
-    )
-    engine_on = partial(build_engine, checked, fixes=fixes, nodes=result["nodes"])
-    engine = engine_on(dataset)
-    theta = engine.layout.check_init(params)
-    engine.refine(theta)
-    restore_q(engine, theta, result)
-    if not is_sound(engine.evaluate(theta)[1]).all():
-        raise DataError(f"the fit gives these data no probability: {engine.explain_unsound(theta)}")
-    return plots.Fitted(checked, engine, theta, partial(engine_on, backend="numpy"))
+def on_data(checked: CheckedModel, result: Result, params: Arrays, data: Any, /, **reading: Any) -> plots.Fitted:
+    return plots.Fitted(checked, *fitted_engine(checked, result, params, data, **reading))
 
 
 def _assessed(result: Result, fitted: plots.Fitted) -> Result:
@@ -115,13 +85,8 @@ def _assessed(result: Result, fitted: plots.Fitted) -> Result:
         warnings.warn(SymemWarning(message, code), stacklevel=5)
         return {"warnings": [*result["warnings"], {"code": code, "message": message}]}
 
-    loglik = np.ravel(fitted.engine.evaluate(fitted.theta)[1])[0]
-    if not math.isclose(loglik, result["loglik"], rel_tol=1e-7 if fitted.engine.q else 1e-8, abs_tol=1e-6):
-        return warned(
-            "other_data",
-            f"these data have the {objective_words(result)} {loglik:.4f}, and the fit's had {result['loglik']:.4f}, "
-            "so they or their weights differ. The plots show these data, and no standard errors are taken from them",
-        )
+    if differ := other_data_words(result, fitted.engine, fitted.theta):
+        return warned("other_data", f"{differ}. The plots show these data, and no standard errors are taken from them")
     if "stderr" in result:
         return {}
     if result.get("first_step"):
