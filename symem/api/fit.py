@@ -37,7 +37,8 @@ class Fit:
     def __init__(
         self, result: Result, model: Model, inputs: tuple[Path, ...] = (), saved_at: Path | None = None
     ) -> None:
-        self._result = result = result | wald_tests(model._checked, result)
+        self._result = result
+        self._tested = result | wald_tests(model._checked, result)  # a fit from 0.1.0 has errors but no tests
         self._inputs, self._saved_at = inputs, saved_at  # no output replaces these, but a fit may be saved again
         self.model = model
         self.params: Arrays = {name: np.array(value, dtype=float) for name, value in result["params"].items()}
@@ -57,7 +58,7 @@ class Fit:
         self.adjusted_bic: float | None = result.get("adjusted_bic")
         # None unless they were asked for. Each interval is a pair of arrays, and NaN stands for null.
         self.stderr, self.intervals, self.covariance = stderr_of(result), intervals_of(result), covariance_of(result)
-        self.z, self.p_values = arrays_of(result, "z"), arrays_of(result, "p_values")
+        self.z, self.p_values = arrays_of(self._tested, "z"), arrays_of(self._tested, "p_values")
 
     @property
     def objective(self) -> str:
@@ -150,14 +151,14 @@ class Fit:
         """A pandas or polars frame with a row for each entry: its estimate, and any standard error and interval."""
         from .display import estimates_frame
 
-        return estimates_frame(self._result | {"params": self.params}, self.model._checked.schema, library)
+        return estimates_frame(self._tested | {"params": self.params}, self.model._checked.schema, library)
 
     def to_latex(self) -> str:
         """The tables that the fit prints, with all their rows, as `tabular`s."""
         from .display import estimate_grids
         from .latex_table import latex_tables
 
-        return latex_tables(estimate_grids(self._result, self.model._checked.schema, whole=True))
+        return latex_tables(estimate_grids(self._tested, self.model._checked.schema, whole=True))
 
     def to_dict(self) -> Result:
         """The result as plain data."""
@@ -174,12 +175,12 @@ class Fit:
     def __str__(self) -> str:
         from .estimates_table import estimates_text
 
-        return estimates_text(self._result, self.model._checked.schema)
+        return estimates_text(self._tested, self.model._checked.schema)
 
     def _repr_html_(self) -> str:
         from .display import fit_fragment
 
-        return fit_fragment(self._result, self.model._checked.schema)
+        return fit_fragment(self._tested, self.model._checked.schema)
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"

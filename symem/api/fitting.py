@@ -23,6 +23,7 @@ from .finishing import Finishing
 from .first_step import FirstStep
 from .partitioned import opened
 from .result_file import FORMAT, Estimate, Result
+from .wald import wald_tests
 
 _BACKENDS = ("auto", "numpy", "native")
 
@@ -88,7 +89,7 @@ class FitRequest:
             if latents := saved_latents(engine, outcome.params):
                 result = saved(result | {"latents": latents})
             errors = finishing.uncertainty(result, partial(build_engine, model, **tuning), options)
-            return saved(result | errors) if errors else result
+            return saved(result | errors | wald_tests(model, result | errors)) if errors else result
 
     def _as_saved(self, engine: Engine) -> Result:
         """The keys of a result that say what was asked for."""
