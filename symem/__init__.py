@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .api.derivation import Derivation
     from .api.fit import Fit
     from .api.model import Model, load, parse
+    from .api.raised_warnings import SymemWarning
     from .api.saved_fits import load_fit
     from .api.selection import Selection, select
 
@@ -22,6 +23,7 @@ __all__ = [
     "OptionError",
     "Selection",
     "SymemError",
+    "SymemWarning",
     "load",
     "load_fit",
     "parse",
@@ -38,6 +40,7 @@ _HOMES = {
     "parse": "model",
     "Selection": "selection",
     "select": "selection",
+    "SymemWarning": "raised_warnings",
 }
 
 

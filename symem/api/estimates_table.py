@@ -60,7 +60,7 @@ def summary_lines(result: Result, schema: Schema) -> Iterator[str]:
     yield f"{count} parameter{'s' * (count != 1)}, AIC {result['aic']:.4f}, BIC {result['bic']:.4f}{adjusted}{rough}"
     if result.get("bic_units") is not None and result.get("n_units") != result.get("n_rows"):
         yield f"BIC {result['bic_units']:.4f} on the {result['n_units']:.10g} independent units"
-    if held := result.get("first_step"):
+    if held := (result.get("first_step") or {}).get("held"):
         yield f"held at the first step's estimates: {', '.join(held)}" + "; the errors allow for that" * (
             "stderr" in result
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..inference.coordinates import HeldLayout, count_free
 from ..runtime.data.cells import some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.errors import OptionError
@@ -69,6 +70,14 @@ class FirstStep:
                     )
             if np.any(layout.fixed[name] & (layout.fixed_values[name] != self._fit.params[name])):
                 raise OptionError(f"--first-step: this model fixes {name} at other values than that fit has")
+
+    def as_saved(self, data: Dataset) -> dict[str, Any]:
+        """The names held, and how many parameters they hold: the first fit's, less those that this model lacks."""
+        layout = Layout(data)
+        lacking = len(self.held) < len(self._fit.params)
+        others = {name: np.array(name not in self.held) for name in layout.shapes}
+        free = count_free(HeldLayout(layout, others, {name: v[0] for name, v in layout.default(1).items()}))
+        return {"held": self.held, "n_params": min(free, self._fit.n_params) if lacking else self._fit.n_params}
 
     def covariance(self) -> Covariance:
         fit = self._fit

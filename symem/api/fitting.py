@@ -105,4 +105,4 @@ class FitRequest:
             "read": self.reading["read"].as_saved(),
             "nodes": None if nodes is None else int(nodes),
             "backend": engine.backend,
-        } | ({"first_step": self.first_step.held} if self.first_step else {})
+        } | ({"first_step": self.first_step.as_saved(engine.data)} if self.first_step else {})

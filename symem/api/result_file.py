@@ -128,7 +128,7 @@ def _record_of(**tests: Test) -> Test:
 
 _is_text = _of_type(str)
 _LATER: dict[str, Test] = dict.fromkeys(("n_rows", "n_units", "bic_units", "adjusted_bic"), _is_number)
-_LATER["first_step"] = _list_of(_is_text)
+_LATER["first_step"] = _record_of(held=_list_of(_is_text), n_params=_of_type(int))
 _REQUIRED: dict[str, Test] = {
     "name": _is_text,
     "model": _is_text,

@@ -11,7 +11,6 @@ from click.testing import CliRunner
 from scipy.stats import norm
 
 import symem
-from symem.api.raised_warnings import SymemWarning
 from symem.cli import main
 
 LEVELS = ["a_b & 5%", r"\input{x}$", "日本 #~^"]
@@ -66,14 +65,14 @@ def test_the_latex_table_compiles_whatever_the_levels(means, tmp_path):
 def test_a_fit_on_a_boundary_warns_once_and_reads_0(tmp_path):
     (tmp_path / "m.em").write_text(NO_SPREAD)
     (tmp_path / "d.csv").write_text("g,y\n" + "".join(f"{g},{y}\n" for g in range(30) for y in (g % 3, -(g % 3))))
-    with pytest.warns(SymemWarning) as raised:
+    with pytest.warns(symem.SymemWarning) as raised:
         fit = symem.load(tmp_path / "m.em").fit(tmp_path / "d.csv", starts=1)
     assert [(one.message.code, one.filename) for one in raised] == [("degenerate", __file__)]
     assert ["tau", "0"] in [line.split() for line in str(fit).splitlines()]
     assert fit.bic_units == pytest.approx(3 * math.log(30) - 2 * fit.loglik)
     assert fit.adjusted_bic == pytest.approx(3 * math.log(32 / 24) - 2 * fit.loglik)
     with warnings.catch_warnings():
-        warnings.simplefilter("error", SymemWarning)
+        warnings.simplefilter("error", symem.SymemWarning)
         run = CliRunner().invoke(
             main, ["fit", str(tmp_path / "m.em"), str(tmp_path / "d.csv"), "--starts=1", "--latex"]
         )

@@ -16,7 +16,7 @@ NAMES = {
     "symem": "Model Derivation Fit Selection load parse load_fit select "
     "SymemError SymemWarning ModelError DataError OptionError FitError",
     "Model": "name source derive fit compile check",
-    "Derivation": "updates render latex",
+    "Derivation": "updates render latex explain",
     "Update": "param method equation",
     "Fit": "model params loglik trace n_iter converged starts warnings dims levels backend n_params aic bic "
     "objective derived stderr intervals covariance posterior predict paths unit_logliks simulate report plot "

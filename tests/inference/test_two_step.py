@@ -6,7 +6,6 @@ from scipy.special import logsumexp
 from scipy.stats import bernoulli, chi2, norm
 
 import symem
-from symem.api.raised_warnings import SymemWarning
 from symem.backends import processes
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -74,7 +73,7 @@ def test_nested_fits_get_a_chi_squared_test_in_either_order(line):
 def test_a_null_on_a_boundary_is_warned_of_once():
     model = symem.parse(CLASSES)
     y = np.random.default_rng(0).random((100, 3)) < np.repeat([0.2, 0.8], 50)[:, None]
-    with pytest.warns(SymemWarning, match="more latent classes") as raised:
+    with pytest.warns(symem.SymemWarning, match="more latent classes") as raised:
         table = symem.select(model, {"y": y.astype(float)}, over={"K": [1, 2]}, nested=True, starts=2).table
     assert len(raised) == 1 and table[1]["chi2_test"]["on_boundary"]
 
