@@ -40,7 +40,7 @@ class CheckReport:
         return self.passed
 
     def __repr__(self) -> str:
-        return f"<Check of {self.name}: {self._verdict()}>"
+        return f"<Check of {self.name}: {self._summary_line()}>"
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{dim} = {size}" for dim, size in self.sizes.items())
@@ -51,8 +51,8 @@ class CheckReport:
         for finding in self.findings:
             detail = finding.note or f"off by {finding.error:.0e}, allowed {finding.allowed:.0e}"
             lines.append(f"{'ok    ' if finding.passed else 'FAILED'}  {finding.claim:{width}}  {detail}")
-        return "\n".join([*lines, "", self._verdict()])
+        return "\n".join([*lines, "", self._summary_line()])
 
-    def _verdict(self) -> str:
+    def _summary_line(self) -> str:
         count = len(self.findings)
         return f"all {count} tests passed" if self.passed else f"{len(self.failures)} of {count} tests failed"
