@@ -104,7 +104,7 @@ def miniature(data: Dataset, layout: Layout, theta: Arrays, sizes: Mapping[str, 
             kept[dim] = np.concatenate([special[dim], np.setdiff1d([arrays[name] for name in own], special[dim])])
             continue
         decided = {name: list(_decided_columns(data, name)) for name in own}
-        needed = np.union1d(special[dim], [*_witnesses(data, decided, special), *_aliased(data, layout, dim)])
+        needed = np.union1d(special[dim], [*_covering_levels(data, decided, special), *_aliased(data, layout, dim)])
         used = np.bincount(np.concatenate([data.arrays[name] for name in own]), minlength=1) > 0 if own else None
         ordinary = np.flatnonzero(~special_levels(data, layout, dim))
         ordinary = np.setdiff1d(ordinary if used is None else np.intersect1d(ordinary, np.flatnonzero(used)), needed)
@@ -113,10 +113,10 @@ def miniature(data: Dataset, layout: Layout, theta: Arrays, sizes: Mapping[str, 
         kept[dim] = np.concatenate([needed, ordinary]).astype(np.intp)
         for name in own:
             main, second = np.split(kept[dim], [len(needed) + count])
-            lots = rng.permutation(data.sizes[dim])[data.arrays[name]]
-            arrays[name] = main[lots % len(main)]
+            shuffled = rng.permutation(data.sizes[dim])[data.arrays[name]]
+            arrays[name] = main[shuffled % len(main)]
             if len(second):
-                arrays[name] = np.where(apart, second[lots % len(second)], arrays[name])
+                arrays[name] = np.where(apart, second[shuffled % len(second)], arrays[name])
             sources = _a_row_of_each(data, name)[arrays[name]]
             for other, column in decided[name]:
                 if factors.get(other) not in kept:
@@ -190,7 +190,9 @@ def _decided_columns(data: Dataset, factor: str) -> Iterator[tuple[str, tuple[in
                     yield variable.name, column
 
 
-def _witnesses(data: Dataset, decided: Mapping[str, list[tuple[str, tuple[int, ...]]]], cut: Arrays) -> Iterator[int]:
+def _covering_levels(
+    data: Dataset, decided: Mapping[str, list[tuple[str, tuple[int, ...]]]], cut: Arrays
+) -> Iterator[int]:
     """Levels that between them show each level of a decided factor, and the extremes of a decided number."""
     for factor, columns in decided.items():
         for name, column in columns:

@@ -15,14 +15,14 @@ from .chunks import Job
 SAMPLE_ROWS = 1 << 17
 _SAMPLE_CELLS = 1 << 21
 _FEWEST_UNITS = 32  # longer units are cut short, so that this many fit
-_WITNESSES = 8  # rows for each level, so that its parameters have something to start from
+_ROWS_PER_LEVEL = 8  # rows for each level, so that its parameters have something to start from
 
 
 def sample_rows(job: Job) -> int:
     return min(SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // len(job.reading.requests)))
 
 
-def draw_lots(job: Job, binder: ChunkBinder, places: Array) -> Array:
+def sampling_keys(job: Job, binder: ChunkBinder, places: Array) -> Array:
     """A number for each kept row, the same throughout a unit and however the table is cut. The lowest are sampled."""
     if not job.factors:
         return places.astype(float) if job.schema.sequential else _scrambled(places)
@@ -39,28 +39,28 @@ def _scrambled(places: Array) -> Array:
     return (bits >> np.uint64(11)) / 2.0**53
 
 
-def chosen_rows(job: Job, binder: ChunkBinder, lots: Array) -> Array:
+def chosen_rows(job: Job, binder: ChunkBinder, keys: Array) -> Array:
     """The positions, among the binder's kept rows, of the sample's. Every number is checked on the way."""
-    count = min(sample_rows(job), len(lots))
-    bar = np.partition(lots, count - 1)[count - 1]
-    chosen = lots < bar
-    chosen[np.flatnonzero(lots == bar)[: count - np.count_nonzero(chosen)]] = True
+    count = min(sample_rows(job), len(keys))
+    bar = np.partition(keys, count - 1)[count - 1]
+    chosen = keys < bar
+    chosen[np.flatnonzero(keys == bar)[: count - np.count_nonzero(chosen)]] = True
     for name in binder.variables:
-        for rows in _witnesses(job, binder, name):
+        for rows in _covering_rows(job, binder, name):
             chosen[rows] = True
     for name, lists in binder.lists.columns.items():
         chosen[[lists.lengths.argmin(), lists.lengths.argmax()]] = True
         if job.schema.variables[name].of is not None:
-            chosen[np.repeat(np.arange(len(lots)), lists.lengths)[_ranks(lists.flat()) < _WITNESSES]] = True
+            chosen[np.repeat(np.arange(len(keys)), lists.lengths)[_ranks(lists.flat()) < _ROWS_PER_LEVEL]] = True
     if job.schema.sequential:  # a row makes sense only after those before it
-        sequences = binder.coded[job.schema.by].codes + 1 if job.schema.by else np.zeros(len(lots), np.intp)
+        sequences = binder.coded[job.schema.by].codes + 1 if job.schema.by else np.zeros(len(keys), np.intp)
         lasts = np.full(sequences.max() + 1, -1)
         np.maximum.at(lasts, sequences[chosen], np.flatnonzero(chosen))
-        chosen = np.arange(len(lots)) <= lasts[sequences]
+        chosen = np.arange(len(keys)) <= lasts[sequences]
     return np.flatnonzero(chosen)
 
 
-def _witnesses(job: Job, binder: ChunkBinder, name: str) -> Iterator[Array]:
+def _covering_rows(job: Job, binder: ChunkBinder, name: str) -> Iterator[Array]:
     """Rows with each level, with a gap and with none, and with the least and the greatest value."""
     variable, plates = binder.variables[name], job.schema.plates
     values = binder.coded[name].codes if name in binder.coded else binder.numbers(name)
@@ -69,7 +69,7 @@ def _witnesses(job: Job, binder: ChunkBinder, name: str) -> Iterator[Array]:
         yield np.array([gaps.argmax(), gaps.argmin()])
         if name in binder.coded:
             if variable.of is not None and variable.of not in plates:
-                yield np.flatnonzero(_ranks(column) < _WITNESSES)
+                yield np.flatnonzero(_ranks(column) < _ROWS_PER_LEVEL)
         elif not gaps.all():
             yield np.array([np.nanargmin(column), np.nanargmax(column)])
         if variable.dims[0] not in plates:

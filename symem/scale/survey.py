@@ -14,7 +14,7 @@ from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .binding import ChunkBinder, is_declared
 from .chunks import Chunk, Job, joined
-from .sampling import chosen_rows, draw_lots
+from .sampling import chosen_rows, sampling_keys
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Survey:
     rows: int
     weight: float
     sample: Chunk
-    lots: Array  # of the sample's rows
+    keys: Array  # of the sample's rows
     groups: dict[str, list[Groups]]
     dropped: int  # rows, for gaps in inputs
 
@@ -52,10 +52,10 @@ def survey_chunk(job: Job, chunk: Chunk) -> Survey:
     if not binder.drop_unweighted():
         return Survey(0, 0.0, chunk.take(np.arange(0)), np.empty(0), groups, binder.dropped)
     kept = np.arange(len(chunk)) if binder.rows is None else binder.rows
-    lots = draw_lots(job, binder, chunk.places[kept])
-    chosen = chosen_rows(job, binder, lots)
+    keys = sampling_keys(job, binder, chunk.places[kept])
+    chosen = chosen_rows(job, binder, keys)
     return Survey(
-        len(kept), float(binder.weights.sum()), chunk.take(kept[chosen]), lots[chosen], groups, binder.dropped
+        len(kept), float(binder.weights.sum()), chunk.take(kept[chosen]), keys[chosen], groups, binder.dropped
     )
 
 
@@ -75,11 +75,11 @@ def _groups(binder: ChunkBinder, factor: str, places: Array) -> Groups:
 
 
 def merged(job: Job, *surveys: Survey) -> Survey:
-    sample, lots = joined([part.sample for part in surveys]), np.concatenate([part.lots for part in surveys])
-    chosen = chosen_rows(job, ChunkBinder(job, sample), lots) if len(lots) else np.arange(0)
+    sample, keys = joined([part.sample for part in surveys]), np.concatenate([part.keys for part in surveys])
+    chosen = chosen_rows(job, ChunkBinder(job, sample), keys) if len(keys) else np.arange(0)
     groups = {factor: [found for part in surveys for found in part.groups[factor]] for factor in job.factors}
     rows, weight = sum(part.rows for part in surveys), sum(part.weight for part in surveys)
-    return Survey(rows, weight, sample.take(chosen), lots[chosen], groups, sum(part.dropped for part in surveys))
+    return Survey(rows, weight, sample.take(chosen), keys[chosen], groups, sum(part.dropped for part in surveys))
 
 
 def require_gathered(job: Job, survey: Survey) -> None:
