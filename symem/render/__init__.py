@@ -20,7 +20,7 @@ from .formulas.text import spell
 from .formulas.writer import Writer
 from .pages import as_latex, as_markdown, as_text, display_text, formula_latex
 from .sections.e_step import stage_blocks
-from .sections.m_step import Account, accounts
+from .sections.m_step import UpdatePrinter, update_printers
 from .sections.notes import notes
 from .sections.outline import outline
 from .sections.theory import Theory
@@ -50,7 +50,7 @@ def update_text(derivation: Derivation, update: Update) -> str:
     """One update as plain text. It holds the user's levels, so it must be escaped before it stands in code."""
     theory = Theory(Writer(derivation))
     shown = theory.writer.equations.update(update)
-    blocks = [block for part in (shown, *shown.profiled) for block in Account(theory, part).summary()]
+    blocks = [block for part in (shown, *shown.profiled) for block in UpdatePrinter(theory, part).summary()]
     return _plain([*blocks, *notes(theory.writer)])
 
 
@@ -62,8 +62,8 @@ def stage_text(derivation: Derivation, stage: Stage) -> str:
 def variable_text(derivation: Derivation, name: str) -> str:
     """A parameter's update, or the stages that find a hidden variable's posterior. It is empty for anything else."""
     theory = Theory(Writer(derivation))
-    own = (account for account in accounts(theory) if any(var.name == name for var in account.params))
-    if blocks := [block for account in own for block in account.summary()]:
+    own = (printer for printer in update_printers(theory) if any(var.name == name for var in printer.params))
+    if blocks := [block for printer in own for block in printer.summary()]:
         return _plain([*blocks, *notes(theory.writer)])
     stages = (stage for stage in derivation.stages if any(var.name == name for var in stage.latents))
     return _plain(block for stage in stages for block in stage_blocks(theory, stage)[0])
@@ -82,10 +82,10 @@ def _record(theory: Theory, proof: bool) -> dict[str, object]:
     derivation = theory.writer.derivation
     whole = as_latex(list(outline(theory, proof)), standalone=False)
     updates = []
-    for account in accounts(theory):
-        result = Display(tuple(account.result()))
+    for printer in update_printers(theory):
+        result = Display(tuple(printer.result()))
         formulas = {"latex": formula_latex(result, Latex()), "text": display_text(result, _DOCSTRING_COLUMNS)}
-        updates += [{"param": var.name, "method": account.update.method, **formulas} for var in account.params]
+        updates += [{"param": var.name, "method": printer.update.method, **formulas} for var in printer.params]
     return {
         "model": derivation.model.schema.name,
         "e_step": [

@@ -14,7 +14,7 @@ from ...render.document import Display, Line
 from ...render.formulas.text import spell
 from ...render.formulas.writer import Writer, finite
 from ...render.pages import display_text
-from ...render.sections.m_step import Account
+from ...render.sections.m_step import UpdatePrinter
 from ...render.sections.stage import StagePrinter
 from ...render.sections.theory import Theory
 from .names import spelt
@@ -64,7 +64,7 @@ class Printed:
 
     def update(self, update: Update) -> str:
         """The update's formula, or the equations that it solves."""
-        return _text(Account(self._theory, update).result())
+        return _text(UpdatePrinter(self._theory, update).result())
 
 
 def unweighted(expr: Expr) -> Expr:

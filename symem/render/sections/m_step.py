@@ -37,7 +37,7 @@ _MOST_PARTS = 300  # nodes in the equations of a numeric update
 _PARTIAL = Glyph("∂")
 
 
-class Account:
+class UpdatePrinter:
     """The text of one update, which is one of the `steps` of the writer's equations."""
 
     def __init__(self, theory: Theory, update: Update) -> None:
@@ -202,7 +202,7 @@ class Account:
         yield say("The update is one Newton step, with the Hessian from differences, shortened until it goes uphill.")
 
     def _substitution(self) -> Paragraph:
-        others = [Account(self.theory, update).subject for update in self.update.profiled]
+        others = [UpdatePrinter(self.theory, update).subject for update in self.update.profiled]
         return (
             say(" At every trial value, the closed form for {} (below) is substituted.", names(others))
             if others
@@ -221,8 +221,10 @@ class Account:
         yield display(*lines)
 
 
-def accounts(theory: Theory) -> list[Account]:
-    return [Account(theory, update) for step in theory.writer.equations.steps for update in (step, *step.profiled)]
+def update_printers(theory: Theory) -> list[UpdatePrinter]:
+    return [
+        UpdatePrinter(theory, update) for step in theory.writer.equations.steps for update in (step, *step.profiled)
+    ]
 
 
 def m_step_section(theory: Theory) -> Iterator[Block]:
@@ -232,9 +234,9 @@ def m_step_section(theory: Theory) -> Iterator[Block]:
         theory.objective,
     )
     bound = None
-    for account in accounts(theory):
-        if account.update.bound and account.update.bound is not bound:
-            bound = account.update.bound
+    for printer in update_printers(theory):
+        if printer.update.bound and printer.update.bound is not bound:
+            bound = printer.update.bound
             yield from bound_blocks(theory, bound)
-        yield heading(2, "Updating {}", account.subject)
-        yield from account.blocks()
+        yield heading(2, "Updating {}", printer.subject)
+        yield from printer.blocks()

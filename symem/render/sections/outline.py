@@ -8,7 +8,7 @@ from ..document import Block, Display, Frame, heading, say
 from ..formulas.boxes import Word
 from .acceleration import acceleration_section
 from .e_step import e_step_section
-from .m_step import accounts, m_step_section
+from .m_step import m_step_section, update_printers
 from .statements import model_section
 from .theory import Theory
 from .variational import Variational
@@ -45,8 +45,8 @@ def _algorithm(theory: Theory, e_step: list[Block]) -> Iterator[Block]:
         yield from e_step
         yield heading(3, "M-step")
     solving = False
-    for account in accounts(theory):
-        blocks = list(account.summary())
+    for printer in update_printers(theory):
+        blocks = list(printer.summary())
         if solving and len(blocks) == 1:
             yield say("Then set")
         solving = len(blocks) > 1
