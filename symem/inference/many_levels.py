@@ -1,7 +1,7 @@
 """The count of determined directions in a model with very many parameters, at a cost that is linear in them.
 
 A null direction belongs to one level, as a softmax's shift does; or to a set of levels that rows join, as a league's
-shift does; or to the whole model, as a rotation does. Each kind is counted in a miniature, and multiplied up. Each
+shift does; or to the whole model, as a rotation does. Each kind is counted in a reduced model, and multiplied up. Each
 level of a factor is then checked on its own rows, which may be too few or too alike.
 """
 
@@ -22,7 +22,7 @@ from ..runtime.schema import Array, Arrays
 from .coordinates import count_free, interior_directions, jittered
 from .designs import level_designs
 from .identifiability import Identifiability, Probe, Scores, block_ranks, has_one_kind_of_unit
-from .miniature import Miniature, components, cuttable_dims, data_dims, miniature, special_levels
+from .reduced_model import ReducedModel, components, cuttable_dims, data_dims, reduced_model, special_levels
 
 _MOST_IN_MINIATURE = 500  # beyond which the states or factors are cut too
 MOST_AT_ALL = 2000
@@ -35,16 +35,16 @@ _SPARE_PASSES = 3
 
 @dataclass(frozen=True)
 class _Nulls:
-    """What a miniature implies of the whole."""
+    """What a reduced model implies of the whole."""
 
     count: int
     of_a_level: dict[str, int]  # for each dim, of those that one ordinary level has to itself
-    found: Identifiability  # in the miniature
+    found: Identifiability  # in the reduced model
     is_sure: bool = True
 
 
 def most_direct(data: Dataset) -> int:
-    """The free entries that are checked all at once. A miniature loses nothing where all units are alike."""
+    """The free entries that are checked all at once. A reduced model loses nothing where all units are alike."""
     return 40 if has_one_kind_of_unit(data) else 200
 
 
@@ -119,7 +119,7 @@ def _extrapolated(
     """The null directions of K states or factors are at most quadratic in K, as those of a rotation are."""
     found, sizes = [], []
     for size in _INNER_SIZES:
-        small = miniature(data, layout, theta, {dim: size})
+        small = reduced_model(data, layout, theta, {dim: size})
         if (nulls := _counted(model, engine, small.data, small.layout, small.theta)) is None:
             return None
         found.append(nulls)
@@ -141,10 +141,10 @@ def _extrapolated(
 def _multiplied(
     model: CheckedModel, engine: Engine, data: Dataset, layout: Layout, theta: Arrays, sizes: Mapping[str, int]
 ) -> _Nulls | None:
-    """Count in one miniature. For a set U of dims, `own[U]` directions belong to each choice of a level in each."""
+    """Count in one reduced model. For a set U of dims, `own[U]` directions belong to each choice of a level in each."""
     sets = components(data, sizes)
     n_sets = len(np.setdiff1d(np.concatenate([[-1], *sets.values()]), [-1]))
-    small = miniature(data, layout, theta, sizes, split=n_sets > 1)
+    small = reduced_model(data, layout, theta, sizes, split=n_sets > 1)
     if count_free(small.layout) > MOST_AT_ALL:
         return None
     probe = Probe(model, engine, small.data, small.layout, small.theta)
@@ -185,8 +185,8 @@ def _ordinary_sets(data: Dataset, layout: Layout, sets: Arrays) -> Array:
     return np.setdiff1d(np.concatenate(list(sets.values())), np.concatenate([[-1], *special]))
 
 
-def _of_a_set(small: Miniature, scores: Scores, of_a_level: Mapping[str, int]) -> tuple[int, int]:
-    """The null directions that an ordinary set of joined levels shares, and how many such sets the miniature has."""
+def _of_a_set(small: ReducedModel, scores: Scores, of_a_level: Mapping[str, int]) -> tuple[int, int]:
+    """The null directions that an ordinary set of joined levels shares, and how many such sets the reduced model has."""
     sets = components(small.data, small.kept)
     ordinary = _ordinary_sets(small.data, small.layout, sets)
     if not len(ordinary):

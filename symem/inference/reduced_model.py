@@ -20,7 +20,7 @@ _COLLINEAR = 1e-9  # an eigenvalue of the inputs' correlations
 
 
 @dataclass(frozen=True)
-class Miniature:
+class ReducedModel:
     """`kept` has, for each dim that was cut, the places that its levels had. The last of them is an ordinary one."""
 
     data: Dataset
@@ -88,7 +88,9 @@ def components(data: Dataset, dims: Collection[str]) -> Arrays:
     return dict(zip(joined, np.split(labels, starts[1:]), strict=True))
 
 
-def miniature(data: Dataset, layout: Layout, theta: Arrays, sizes: Mapping[str, int], split: bool = False) -> Miniature:
+def reduced_model(
+    data: Dataset, layout: Layout, theta: Arrays, sizes: Mapping[str, int], split: bool = False
+) -> ReducedModel:
     """With about this many ordinary levels in each dim. With `split`, rows join them in two separate sets."""
     schema, rng = data.schema, np.random.default_rng(0)
     arrays, kept = dict(data.arrays), {}
@@ -132,7 +134,7 @@ def miniature(data: Dataset, layout: Layout, theta: Arrays, sizes: Mapping[str, 
         if domain.rank and layout.dims[name][-1] in kept:  # so that what is left of a simplex sums to 1
             values[name] = domain.project(values[name] + 1e-12 * domain.is_share * ~fixed[name])
     held, is_whole = HeldLayout(Layout(small), fixed, values), all(len(every[d]) == len(special[d]) for d in sizes)
-    return Miniature(small, held, {name: value[None] for name, value in values.items()}, kept, is_whole)
+    return ReducedModel(small, held, {name: value[None] for name, value in values.items()}, kept, is_whole)
 
 
 def _with_levels(data: Dataset, kept: Arrays) -> Dataset:
