@@ -59,8 +59,8 @@ class ModeSearch:
 
     def run(self) -> None:
         """Leave the `centre`, `frame` and `height` of each unit whose mode is `found`."""
-        if (stranded := np.isinf(self.values.min(axis=0))).any():
-            self._find_footing(stranded)
+        if (not_finite := np.isinf(self.values.min(axis=0))).any():
+            self._find_finite_start(not_finite)
             self._evaluate()
         for number in range(_MODE_ROUNDS):
             on_line, on_stencil = self.on_line, self.active & ~self.on_line
@@ -90,7 +90,7 @@ class ModeSearch:
         stencil = placed_points(self.centre, self.probe, padded)
         self.values = self.heights(np.where(self.on_line[..., None, None, :], line, stencil))
 
-    def _find_footing(self, units: Array) -> None:
+    def _find_finite_start(self, units: Array) -> None:
         """Move to the best of many points in every direction and at every scale. With none sound, give up."""
         radii = np.logspace(-7, 10, 35)
         for direction in filter(any, itertools.product((1, -1, 0), repeat=len(self.centre))):

@@ -41,7 +41,7 @@ class TailProblem:
         return np.where(self.start == 0, 1, np.abs(self.start))
 
     @cached_property
-    def slips(self) -> bool:
+    def needs_rounding_terms(self) -> bool:
         """Whether some interval has an edge of the support, other than 0, at one of its ends."""
         edges = np.append(self.start[self.at_edge], self.end)
         return bool((np.isfinite(edges) & (edges != 0)).any())
@@ -58,9 +58,9 @@ class TailProblem:
         return np.broadcast_to(np.where(is_sound(values), values, -np.inf), x.shape)
 
     def locate(self, s: Array, owner: Array) -> tuple[Array, Array, Array | None]:
-        """x, log dx/ds, and the slip: [2, ...] the log of the intended over the rounded distance from either end.
+        """x, log dx/ds, and the rounding term: [2, ...] the log of the intended over the rounded distance from either end.
 
-        The slip matters only at an edge of the support other than 0, and is None if there is no such edge.
+        The rounding term matters only at an edge of the support other than 0, and is None if there is no such edge.
         """
         start, end, unit = self.start[owner], self.end[owner], self.unit[owner]
         length, covered, log_jacobian = np.abs(end - start), unit * np.exp(s), s + np.log(unit)
@@ -75,10 +75,10 @@ class TailProblem:
         if (crossing := np.isinf(end) & (self.direction * start < 0)).any():
             # This keeps all the digits of an x near 0, however far away the start is.
             x = np.where(crossing & (s > -1), -start * np.expm1(s), x)
-        if not self.slips:
+        if not self.needs_rounding_terms:
             return x, log_jacobian, None
-        slip = np.log(np.where(near, covered / np.abs(x - start), left / np.abs(x - end)))
-        return x, log_jacobian, np.stack([slip * near, slip * ~near])
+        rounding = np.log(np.where(near, covered / np.abs(x - start), left / np.abs(x - end)))
+        return x, log_jacobian, np.stack([rounding * near, rounding * ~near])
 
     def height_in_s(self, s: Array, owner: Array) -> Array:
         """The log integrand in s."""
@@ -100,12 +100,12 @@ class TailPanels(NamedTuple):
     owner: Array  # [panel]
     x: Array  # [point, panel]
     log_weights: Array  # [point, panel]
-    slip: Array | None  # [2, point, panel], from `locate`
+    rounding: Array | None  # [2, point, panel], from `locate`
 
     def log_terms(self, problem: TailProblem, power: Array) -> Array:
-        """The log of each node's share of the integral, with its slip made good by the end's power law."""
+        """The log of each node's share of the integral, with its rounding term made good by the end's power law."""
         terms = problem.height(self.x, self.owner) + self.log_weights
-        return terms if self.slip is None else terms + (power[:, None, self.owner] * self.slip).sum(axis=0)
+        return terms if self.rounding is None else terms + (power[:, None, self.owner] * self.rounding).sum(axis=0)
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,10 @@ def _smooth_panels(problem: TailProblem, peak: _TailPeak, limits: Array, power: 
     for depth in range(40, -1, -1):
         half, width = (upper - lower) / 2, peak.width[owner]
         growth = np.exp(lower + half * (1 + points))
-        x, log_jacobian, slip = problem.locate(peak.s[owner] + width / 2 * (growth - 1 / growth), owner)
-        panels = TailPanels(owner, x, log_jacobian + np.log(weights * (width * half / 2) * (growth + 1 / growth)), slip)
+        x, log_jacobian, rounding = problem.locate(peak.s[owner] + width / 2 * (growth - 1 / growth), owner)
+        panels = TailPanels(
+            owner, x, log_jacobian + np.log(weights * (width * half / 2) * (growth + 1 / growth)), rounding
+        )
         terms = quick_exp(panels.log_terms(problem, power) - peak.height[owner])
         allowed = tolerance * (mass + np.bincount(owner, terms.sum(axis=0), len(mass)))
         rough = np.abs(last_coefficients @ terms).sum(axis=0) > allowed[owner]
@@ -162,8 +164,8 @@ def _smooth_panels(problem: TailProblem, peak: _TailPeak, limits: Array, power: 
             break
         middle = (lower + half)[rough]
         owner, lower, upper = np.tile(owner[rough], 2), np.append(lower[rough], middle), np.append(middle, upper[rough])
-    owner, x, log_weights, *slips = (np.concatenate(parts, axis=-1) for parts in zip(*kept, strict=True))
-    return TailPanels(owner, x, log_weights, slips[0] if slips else None)
+    owner, x, log_weights, *roundings = (np.concatenate(parts, axis=-1) for parts in zip(*kept, strict=True))
+    return TailPanels(owner, x, log_weights, roundings[0] if roundings else None)
 
 
 @cache
