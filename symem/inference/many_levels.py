@@ -186,7 +186,7 @@ def _ordinary_sets(data: Dataset, layout: Layout, sets: Arrays) -> Array:
 
 
 def _of_a_set(small: ReducedModel, scores: Scores, of_a_level: Mapping[str, int]) -> tuple[int, int]:
-    """The null directions that an ordinary set of joined levels shares, and how many such sets the reduced model has."""
+    """The null directions that an ordinary set of joined levels shares, and the number of such sets in `small`."""
     sets = components(small.data, small.kept)
     ordinary = _ordinary_sets(small.data, small.layout, sets)
     if not len(ordinary):

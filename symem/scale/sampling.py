@@ -1,4 +1,4 @@
-"""Choosing rows that can stand for a table: some units at random, and witnesses to all that binding reads off the data.
+"""A sample of a table: some units at random, and rows that cover every level and pattern of missing cells.
 
 Choosing again from two such samples gives a sample of both, so chunks can be sampled apart.
 """

@@ -58,7 +58,7 @@ class TailProblem:
         return np.broadcast_to(np.where(is_sound(values), values, -np.inf), x.shape)
 
     def locate(self, s: Array, owner: Array) -> tuple[Array, Array, Array | None]:
-        """x, log dx/ds, and the rounding term: [2, ...] the log of the intended over the rounded distance from either end.
+        """x, log dx/ds, and a rounding term [2, ...]: log(intended / rounded distance) from each end.
 
         The rounding term matters only at an edge of the support other than 0, and is None if there is no such edge.
         """
