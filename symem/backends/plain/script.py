@@ -68,7 +68,7 @@ class _Script:
             code = self._printer.code(scope.printed.expression(masses))
             self._expectations.append(Assign("prior_mass", code.text, "the log of the priors' share in these terms"))
         # A size that the E-step finds for itself, such as a number of nodes, is passed on with its arrays.
-        found = names_assigned(self._expectations)
+        found = set(names_assigned(self._expectations)) - {"loglik"}  # to an update, that is the function
         self._stats = [name for name in (*names_read(self._updates), *self._fit_reads) if name in found]
         self._stats += [scope.array(ref.var) for ref in derivation.carried]
 

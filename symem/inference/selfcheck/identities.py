@@ -81,7 +81,7 @@ class Identities:
         def gaps(engine: Engine, points: Points) -> Array:
             marginals, values, found = (
                 engine.marginals(self.theta),
-                self.joint.unknowns(points.states, points.free)[0],
+                self.joint.values(self.theta, points.states, points.free),
                 [],
             )
             for latent in (one for one in data.schema.having("latent") if one.name in values):
@@ -138,10 +138,14 @@ class Identities:
         for step, *others in made_at_once(derivation.steps):
             entries = (entry for update in (step, *others, *step.profiled) for entry in update.entries)
             names = list(dict.fromkeys(var.name for entry in entries for var in members.get(entry.var, (entry.var,))))
-            theta = theta | {name: new[name] for name in names}
+            earlier, theta = theta, theta | {name: new[name] for name in names}
             height = self._objective(self.points, theta)
             for name in (name for name in names if name in self.free):
                 allowed = _ROUNDING + _SAFETY * drift * min(1, 1e3 * drift)  # at a maximum, errors enter squared
+                if step.rule == "likelihood":
+                    fall = np.maximum(self.engine.evaluate(earlier)[0] - self.engine.evaluate(theta)[0], 0)
+                    yield _finding("update", f"the update of {name} does not lower the objective", fall[0], allowed)
+                    continue
                 if step.bound:  # which it maximises in place of Q
                     yield _finding(
                         "update", f"the update of {name} does not lower Q", np.maximum(before - height, 0), allowed

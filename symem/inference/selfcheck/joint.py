@@ -89,6 +89,10 @@ class Joint:
         total = np.concatenate(parts)
         return np.where(is_sound(total), total, -np.inf)
 
+    def values(self, theta: Arrays, states: Array, free: Array) -> Arrays:
+        """Each array that holds an unknown, as the log joint at theta reads it."""
+        return self.unknowns(states, free)[0]
+
     def unknowns(self, states: Array, free: Array) -> tuple[Arrays, Array]:
         """Each array that holds an unknown, [point, *declared axes], and the log of the change of scale."""
         count, values, log_slope = len(states), {}, np.zeros(free.shape[:2])

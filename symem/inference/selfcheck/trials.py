@@ -11,6 +11,7 @@ from ...backends import build_engine
 from ...backends.engines import gaps_of
 from ...derive import derive
 from ...model.checked import CheckedModel
+from ...model.constraints import is_constraint
 from ...runtime.data.dataset import Dataset
 from ...runtime.errors import DataError, OptionError
 from ...runtime.parameters.layout import Layout
@@ -20,6 +21,7 @@ from ...simulation.evaluator import Scene, as_stored
 from ...simulation.grid import ImproperDensity
 from .bounds import with_bounds_in_order, with_events_holding, with_lists_of
 from .brute_force import MOST_POINTS, can_be_sampled, is_within_reach
+from .constraints import ConstrainedJoint
 from .densities import density_findings
 from .identities import Identities
 from .invention import invented_inputs, invented_theta, random_move
@@ -60,7 +62,8 @@ def check_derivation(
             {var.name for stage in derivation.stages if stage.method == method for var in stage.latents}
             for method in ("truncation", "lost_draws")
         ]
-        joint = Joint(model, trial.data, *hidden)
+        has_constraint = any(is_constraint(draw, branch) for draw in model.draws for branch in draw.branches)
+        joint = (ConstrainedJoint if has_constraint and model.schema.sequential else Joint)(model, trial.data, *hidden)
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.
         integrals = (s for s in derivation.stages if any(v.role == "latent" and v.of is None for v in s.latents))
         gaussian = all(stage.family == "Normal" for stage in integrals)

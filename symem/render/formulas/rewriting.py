@@ -80,6 +80,8 @@ def plain(expr: Expr, symbols: Symbols) -> Expr:
 
 def _plain_sum(expr: Total, symbols: Symbols) -> Expr:
     body, indices = expr.opened()
+    if body == 0:
+        return body
     constant = (factor for factor in Mul.make_args(body) if free_indices(factor).isdisjoint(indices))
     sizes = [factor for factor in constant if isinstance(factor, Size) or factor.is_number or _is_divisor(factor)]
     coefficient, body = without_content(body / Mul(*sizes))
