@@ -22,7 +22,7 @@ def e_step_section(theory: Theory) -> tuple[list[Block], list[Block]]:
     """The section, and its part of the algorithm."""
     stages = theory.writer.derivation.stages
     lead = say("Throughout this step the parameters are held at {}.", theory.old)
-    if theory.is_bound:
+    if theory.writer.derivation.carried:
         lead = say("{} Each factor is found from the newest values of the others, which are kept between steps.", lead)
     elif len(stages) > 1:
         lead = say("{} The hidden variables are removed in turn, each given those that remain.", lead)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...derive.stage import Stage
+from ...derive.stage import NORMAL, Stage
 from ...runtime.schema import TABLE
 from ..document import Block, Paragraph, display, heading, line, names, say
 from ..formulas.boxes import (
@@ -41,6 +41,7 @@ class Variational:
         self._q, self._z, self._j = theory.factor, theory.hidden, symbols.invent("jmsn")
         self._stages = [stage for stage in theory.writer.derivation.stages if stage.is_factor and stage.latents]
         self._is_split = any(stage.is_factor and not stage.latents for stage in theory.writer.derivation.stages)
+        self._is_normal = all(stage.approximation == NORMAL for stage in self._stages)
         self._own, self._zj = indexed(self._q, self._j), indexed(self._z, self._j)
         self._log_joint = applied("log", theory.joint(theory.now))
 
@@ -89,17 +90,31 @@ class Variational:
             line(None, "=", theory.height()),
         )
         gap = self._divergence(q, theory.density(z, given=(theory.data, now)))
-        yield say(
-            "This lower bound is what the fit maximises and reports. It falls short by {}. So that it can be "
-            "computed, {} is confined to the product",
-            gap,
-            q,
-        )
+        lead = say("This lower bound is what the fit maximises and reports. It falls short by {}.", gap)
         factors = [self._factor(stage) for stage in self._stages]
+        if self._is_normal:
+            yield from self._best_normal(lead, factors)
+            return
+        yield say("{} So that it can be computed, {} is confined to the product", lead, q)
         yield display(line(of_z, "=", times(*sorted(factors, key=lambda box: binding_of(box) == Binding.SERIES))))
         if remarks := list(self._kept_whole()):
             yield say(" ".join(["{}"] * len(remarks)), *remarks)
         yield from self._best_factor()
+
+    def _best_normal(self, lead: Paragraph, factors: list[Box]) -> Iterator[Block]:
+        theory = self._theory
+        is_partial = len(theory.writer.derivation.stages) > len(self._stages)
+        yield say(
+            "{} So that it can be computed, {} is confined to normal distributions, with any mean and covariance.{} "
+            "The E-step finds the {} that gives the highest bound. Only the bound's first term holds {}, so the "
+            "M-step maximises",
+            lead,
+            names(factors),
+            " That is given the other latents, whose distribution is left free." * is_partial,
+            self._q,
+            theory.now,
+        )
+        yield display(line(theory.q(), "=", self._mean(self._log_joint), *theory.prior(theory.now)))
 
     def _best_factor(self) -> Iterator[Block]:
         theory, own, zj = self._theory, self._own, self._zj
@@ -133,15 +148,24 @@ class Variational:
         before, between = theory.height(old_q, theory.old), theory.height(new_q, theory.old)
         after, best = theory.height(new_q, theory.new), raised(own, Glyph("*"))
         yield heading(1, "Why the bound rises")
-        yield say(
-            "To replace a factor {} by {}, with the others held, raises the bound by {}, which by Jensen's inequality "
-            "is never below 0. Factors that share no term can be replaced together, as none changes another's best "
-            "value.{} So over a whole E-step",
-            own,
-            best,
-            self._divergence(own, best),
-            " The shares of a sum count as one more factor." * self._is_split,
-        )
+        if self._is_normal:
+            yield say(
+                "The E-step maximises the bound over a family that holds {}. Where each term that is not quadratic "
+                "is concave in its predictor, the bound is concave in the normal's mean and Cholesky factor, so the "
+                "point at which the equations settle is that maximum. With other terms it may be a local one, and a "
+                "start whose bound falls is stopped. So",
+                old_q,
+            )
+        else:
+            yield say(
+                "To replace a factor {} by {}, with the others held, raises the bound by {}, which by Jensen's "
+                "inequality is never below 0. Factors that share no term can be replaced together, as none changes "
+                "another's best value.{} So over a whole E-step",
+                own,
+                best,
+                self._divergence(own, best),
+                " The shares of a sum count as one more factor." * self._is_split,
+            )
         yield display(line(between, "≥", before))
         yield say("The entropy of {} is free of {}. {}. Therefore", self._q, theory.now, theory.ascent())
         gain = row(call(theory.objective, theory.new, new_q), MINUS, call(theory.objective, theory.old, new_q))

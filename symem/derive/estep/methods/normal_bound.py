@@ -13,7 +13,7 @@ from functools import partial
 from sympy import Expr, S
 
 from ....algebra.calculus import degree
-from ....algebra.nodes import Previous, Ref, Var, has_role, replace_entries
+from ....algebra.nodes import Previous, Ref, Var, has_role, replace_entries, variables
 from ...joint.latents import Latent
 from ...plates import Place, array
 from ...stage import NORMAL, Definition, Notation, Sentence, Solve, Step
@@ -35,8 +35,9 @@ _STATIONARY = (
     "the exact posterior of a log joint in which each such term has been replaced by"
 )
 _REPLACED = "Make that replacement, for any {0} and {1}."
+_VOLUME = "The entropy of q follows from its volume:"
 _MOMENTS = "Each predictor then has the mean and variance"
-_RULE = "A mean that has no closed form is a sum over nodes {0} with weights {1}, by the trapezoid rule:"
+_RULE = "A mean that has no closed form is a sum over equally spaced nodes {0} between −7 and 7, with the weights"
 _SETTLED = "At the best q, {0} is minus the mean of the second derivative, and {1} follows from that of the first:"
 _BOUND = (
     "The E-step repeats these equations until they settle. A step in {0} and {1} is a natural gradient step, and is "
@@ -128,6 +129,14 @@ def _sites(bucket: Bucket) -> list[Site]:
     return sites
 
 
+def _with_volume(step: Step | Solve) -> Step | Solve:
+    """The bound reads the volume, which an exact method prints only where a later stage does."""
+    if isinstance(step, Solve):
+        parts = (replace(s, sentence=Sentence(_VOLUME), optional=False) if s.optional else s for s in step.steps)
+        return replace(step, steps=tuple(parts))
+    return step
+
+
 class _Bound:
     """Completes the `inner` elimination, which finds q from the sites."""
 
@@ -163,14 +172,14 @@ class _Bound:
             notation |= one.notation(str(n) * (len(arrays) > 1))
         notation |= {ABSCISSAE: Notation("ξζχ"), WEIGHTS: Notation("ωΩϖ"), self._bucket.message: Notation("BLM")}
         shifts, weights = tuple(one.shift for one in arrays), tuple(one.weight for one in arrays)
+        has_nodes = any(WEIGHTS.var in variables(one.averaged(0)) for one in arrays)
         steps = (
             *self._opening(),
             Step(Sentence(_REPLACED, (weights, shifts))),
-            *(step for step in stage.steps if step is not self._message_step),
+            *(_with_volume(step) for step in stage.steps if step is not self._message_step),
             Step(Sentence(_MOMENTS), (*self._means, *self._variances)),
-            Step(
-                Sentence(_RULE, (ABSCISSAE, WEIGHTS)), rule, silent=not any(a.averaged(0).has(WEIGHTS) for a in arrays)
-            ),
+            Step(None, rule[:1], silent=True),
+            Step(Sentence(_RULE, (ABSCISSAE,)), rule[1:], silent=not has_nodes),
             *self._settling(Sentence(_SETTLED, (weights, shifts))),
             Step(Sentence(_BOUND, (weights, shifts)), (self._message(),)),
         )
