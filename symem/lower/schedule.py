@@ -80,7 +80,7 @@ class Schedule:
             if item.block.rule in ("linear", "newton"):
                 self._add_late(f"{item.block.name}_along", partial(along_directions, item.update))
             if item.block.barrier:
-                self._add_late(f"{item.block.name}_barrier", partial(barrier_formulas, item.update))
+                self._add_late(f"{item.block.name}_barrier", partial(barrier_formulas, item))
 
     def _add_late(self, name: str, outputs: Callable[[], list[Output]]) -> None:
         self.plans[name] = lambda: self._sums(name, outputs(), given=True)

@@ -12,6 +12,7 @@ from ..algebra.nodes import Index, Ref, Var, fresh, variables
 from ..derive.derivation import Update, made_at_once
 from ..derive.mstep.bounds import within_sums
 from ..runtime.program import Block, Unknown
+from .levels import Levels, level_groups
 from .passes import Output
 from .stability import finite_slope
 from .statistics import Inseparable, Statistics
@@ -45,15 +46,16 @@ class Updates:
 
     def _block(self, update: Update, moving: set[Var]) -> Block:
         profiled = tuple(self._block(inner, moving) for inner in update.profiled)
-        rule, outputs = ("likelihood", []) if update.rule == "likelihood" else _formulas(update)
+        levels = level_groups(update, self._names.states)
+        rule, outputs = ("likelihood", []) if update.rule == "likelihood" else _formulas(update, levels)
         try:
             outputs, late = self._from_sweep(update, outputs, moving), False
         except Inseparable:
             late = True
         shifted = sorted({var.name for value, _ in outputs for var in variables(value) if var.role == "shift"})
         unknowns = tuple(
-            Unknown(entry.var.name, entry.var.domain, tuple(map(entry.positions.index, update.batch)))
-            for entry in (*update.entries, *update.companions)
+            Unknown(entry.var.name, entry.var.domain, tuple(map(entry.positions.index, update.batch)), *own)
+            for entry, own in zip((*update.entries, *update.companions), levels, strict=True)
         )
         block = Block(
             f"update{len(self.lowered) + 1}", rule, unknowns, late, tuple(shifted), profiled, update.barrier is not None
@@ -83,7 +85,7 @@ def _equations(update: Update) -> list[tuple[Ref, Expr]]:
     return list(zip((*update.entries, *update.companions), values, strict=True))
 
 
-def _formulas(update: Update) -> tuple[str, list[Output]]:
+def _formulas(update: Update, levels: Levels) -> tuple[str, list[Output]]:
     entry = update.entries[0]
     if update.bound:
         value = update.bound.at_current(update.counts if update.rule == "simplex" else update.value)
@@ -96,21 +98,25 @@ def _formulas(update: Update) -> tuple[str, list[Output]]:
         return "formula", [(stepped, entry.positions)]
     equations = _equations(update)
     outputs: list[Output] = [(value, (*update.batch, *_own(row, update))) for row, value in equations]
-    for (row, _), line in zip(equations, update.hessian, strict=True):
-        for twin, value in zip(update.twins, line, strict=True):
-            outputs.append((value, (*update.batch, *_own(row, update), *_own(twin, update))))
+    for (row, _), line, (group, row_axes) in zip(equations, update.hessian, levels, strict=True):
+        for twin, value, (other, axes) in zip(update.twins, line, levels, strict=True):
+            pairs = zip(axes, row_axes, strict=True) if group == other else ()
+            tied = {twin.positions[column]: row.positions[axis] for column, axis in pairs}
+            rest = (index for index in _own(row, update) + _own(twin, update) if index not in {*tied, *tied.values()})
+            outputs.append((S(value).xreplace(tied), (*update.batch, *tied.values(), *rest)))
     if update.objective is None:
         return update.rule, outputs
     return update.rule, [*((finite_slope(value), axes) for value, axes in outputs), (update.objective, ())]
 
 
-def barrier_formulas(update: Update) -> list[Output]:
+def barrier_formulas(item: LoweredUpdate) -> list[Output]:
     """The outputs of a numeric update, with its barrier in the place of Q."""
+    update, levels = item.update, [(unknown.group, unknown.levels) for unknown in item.block.unknowns]
     rows = (*update.entries, *update.companions)
     slopes = tuple(gradient(update.barrier, row) if row in update.entries else S.Zero for row in rows)
     own = {entry.var for entry in update.entries}
     hessian = tuple(tuple(gradient(s, twin) if twin.var in own else S.Zero for twin in update.twins) for s in slopes)
-    return _formulas(replace(update, gradients=slopes, hessian=hessian, objective=update.barrier))[1]
+    return _formulas(replace(update, gradients=slopes, hessian=hessian, objective=update.barrier), levels)[1]
 
 
 def along_directions(update: Update) -> list[Output]:

@@ -47,11 +47,16 @@ class Pass:
 
 @dataclass(frozen=True)
 class Unknown:
-    """A parameter that an update sets. `batch` lists the axes along which its system falls apart."""
+    """A parameter that an update sets. `batch` lists the axes along which its system falls apart.
+
+    The unknowns of one `group` meet each other only where they agree on their `levels`, which are further axes.
+    """
 
     name: str
     domain: str
     batch: tuple[int, ...] = ()
+    group: int | None = None
+    levels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,9 @@ class Block:
     """One update of the M-step, computed by the pass of this `name`.
 
     By `rule`, that gives: for a formula, the value; for a linear system, each equation and then each block of the
-    Jacobian, row by row; for Newton's method, the same and last the objective. For a system, the pass
-    `name + "_along"` gives the Jacobian times some directions. A step on the `likelihood` has no pass of its own.
+    Jacobian, row by row, with the levels once and first within a group; for Newton's method, the same and last the
+    objective. For a system, the pass `name + "_along"` gives the Jacobian times some directions. A step on the
+    `likelihood` has no pass of its own.
     """
 
     name: str

@@ -117,9 +117,7 @@ class MStep:
         system, ascent = self._blocks.systems[block.name], self._blocks.ascents[block.name]
         results, vector = self._results(block), system.packed(self.theta)
         gradient = system.vector(results, self._count)
-        matrix = (
-            -system.matrix(results[len(block.unknowns) :], self._count) * system.free[..., None] * system.free[:, None]
-        )
+        matrix = system.matrix(results[len(block.unknowns) :], self._count).map(np.negative).among(system.free)
         if system.is_real:
             vector = vector + ascent.step(matrix, gradient, partial(self._along, block, self.theta))
         else:
@@ -152,7 +150,7 @@ class MStep:
             if weight:
                 barrier = self._runner.run(f"{block.name}_barrier", as_params(self.theta), self._count, self._given)[1]
                 results = tuple(of_q + weight * added for of_q, added in zip(results, barrier, strict=True))
-            matrix = -system.matrix(results[len(block.unknowns) :], self._count)
+            matrix = system.matrix(results[len(block.unknowns) :], self._count).map(np.negative)
             return Point(self.theta, results[-1], system.vector(results, self._count), matrix)
 
         newton = Newton(system, self._blocks.ascents[block.name], visit, partial(self._along, block), block.barrier)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..schema import Array, Arrays, is_sound
+from .arrowhead import Arrowhead
 from .ascent import Ascent
 from .systems import System
 
@@ -24,16 +25,16 @@ def likelihood_step(
     """
     vector = system.packed(theta)
     count, size = len(vector), system.size
-    unit = np.abs(np.diagonal(system.jacobian(vector), axis1=-2, axis2=-1))
+    unit = np.abs(system.jacobian(vector).diagonal())
     lengths = _DIFFERENCE * np.where(unit == 1, np.maximum(np.abs(vector), 1e-2), 1.0)
     points = np.concatenate([vector, *(system.moved(vector, lengths * one) for one in np.eye(size))])
     slopes = []
     for at in np.array_split(np.arange(len(points)), -(-len(points) // limit)):
         there = {name: value[at % count] for name, value in theta.items()} | system.unpacked(points[at])
-        slopes.append(system.vector(score(there), len(at))[..., None, :] @ system.jacobian(points[at]))
+        slopes.append(system.vector(score(there), len(at))[..., None, :] @ system.jacobian(points[at]).blocks[0])
     gradient, *nearby = np.concatenate(slopes).reshape(size + 1, *vector.shape)
     matrix = (gradient[..., None] - np.stack(nearby, axis=-1)) / lengths[..., None, :]
-    step = Ascent().step((matrix + matrix.mT) / 2, gradient)
+    step = Ascent().step(Arrowhead(((matrix + matrix.mT) / 2,)), gradient)
 
     start, gain = height(theta), (step * gradient).sum(axis=(1, 2))
     trying = is_sound(start)

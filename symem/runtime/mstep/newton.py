@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..schema import Array, Arrays, is_sound
+from .arrowhead import Arrowhead
 from .ascent import Ascent
 from .systems import System
 
@@ -28,7 +29,7 @@ class Point:
     theta: Arrays
     height: Array
     gradient: Array
-    matrix: Array
+    matrix: Arrowhead
 
     def unless(self, chosen: Array, other: Point) -> Point:
         """This point, but the other for the chosen ones of the S."""
@@ -41,7 +42,7 @@ class Point:
             theta,
             where(self.height, other.height),
             where(self.gradient, other.gradient),
-            where(self.matrix, other.matrix),
+            self.matrix.map(where, other.matrix.blocks),
         )
 
 
@@ -102,27 +103,27 @@ class Newton:
         system, gradient = self.system, point.gradient
         if system.is_real:
             gradient = np.where(system.free, gradient, 0)
-            matrix = np.where(system.free[..., None] & system.free[:, None], point.matrix, 0)
+            matrix = point.matrix.among(system.free)
 
             def along(basis: Array) -> Array:
                 return self.along(point.theta, basis)
         else:
             jacobian = system.jacobian(vector)
             # On a boundary a derivative can be 0 / 0, but there the entry cannot move.
-            moves = (jacobian != 0).any(axis=-1)
-            gradient = (np.where(moves, gradient, 0)[..., None, :] @ jacobian)[..., 0, :]
-            bend = system.bend(gradient)[..., None]
-            matrix = jacobian.mT @ np.where(moves[..., None] & moves[..., None, :], point.matrix, 0) @ jacobian
-            matrix = matrix + bend * np.eye(system.size)
+            moves = jacobian.map(np.abs).times(np.ones((*vector.shape, 1)))[..., 0] != 0
+            backwards = jacobian.transposed()
+            gradient = backwards.times(np.where(moves, gradient, 0)[..., None])[..., 0]
+            bend = system.bend(gradient)
+            matrix = point.matrix.among(moves).in_basis(jacobian).plus_diagonal(bend)
 
             def along(basis: Array) -> Array:
-                product = np.where(moves[..., None], self.along(point.theta, jacobian @ basis), 0)
-                return jacobian.mT @ product + bend * basis
+                product = np.where(moves[..., None], self.along(point.theta, jacobian.times(basis)), 0)
+                return backwards.times(product) + bend[..., None] * basis
 
         # On a straight stretch of Q, try a step about as long as the value is large.
         modest = np.abs(gradient) / (1 + np.abs(vector))
-        straight = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)) * _LONGEST_STEP < modest
+        straight = np.abs(matrix.diagonal()) * _LONGEST_STEP < modest
         if (straight := straight & (np.abs(gradient) > _STALLED_GAIN)).any():
-            matrix = matrix + np.where(straight, modest, 0)[..., None] * np.eye(system.size)
+            matrix = matrix.plus_diagonal(np.where(straight, modest, 0))
         step = self.ascent.step(matrix, gradient, along if exact else None)
-        return step, (step * gradient).sum(axis=(1, 2)) + 0 * matrix.sum(axis=(1, 2, 3))
+        return step, (step * gradient).sum(axis=(1, 2)) + 0 * matrix.total().sum(axis=1)

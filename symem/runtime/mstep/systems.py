@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from ..domains.registry import DOMAINS
 from ..errors import ModelError
 from ..program import Unknown
 from ..schema import Array, Arrays
+from .arrowhead import Arrowhead
 
 MOST_UNKNOWNS = 10_000
+_FEWEST_BY_LEVEL = 64  # unknowns, below which a dense solve is faster
 _LONGEST_LOG_STEP = 10.0
 _TELLING_SLOPE = 1e-6  # of Q in a logarithm
 
@@ -31,10 +34,8 @@ class System:
         ends = np.cumsum([math.prod(own) for own in self._own]).tolist()
         self.parts = [slice(start, stop) for start, stop in zip([0, *ends], ends, strict=False)]
         self.size = ends[-1]
-        if self.size > MOST_UNKNOWNS:
-            raise ModelError(
-                f"one update would solve for {self.size:,} coupled unknowns, but the limit is {MOST_UNKNOWNS:,}"
-            )
+        self._places = [self._by_level(n) for n in range(len(unknowns))]
+        self._split()
         self.free = ~self.packed({name: mask[None] for name, mask in fixed.items()})[0]
         self._domains = [DOMAINS[unknown.domain] for unknown in unknowns]
         self.has_rates = any(domain.is_rate for domain in self._domains)
@@ -46,6 +47,51 @@ class System:
         ]
         self._in_logs = np.concatenate([(d.in_logs & d.log_entries(at.shape)).ravel() for d, at in self._blocks])
         self._in_logits = self._spread([d.in_logs and d.high < np.inf and not d.has_fixed_sum for d in self._domains])
+
+    def _by_level(self, n: int) -> Array:
+        """An unknown's positions in the vector, as [level, entry]."""
+        axes = [self._orders[n].index(axis) - len(self._batch) for axis in self.unknowns[n].levels]
+        places = np.arange(self.parts[n].start, self.parts[n].stop).reshape(self._own[n])
+        return np.moveaxis(places, axes, range(len(axes))).reshape(math.prod(self._own[n][axis] for axis in axes), -1)
+
+    def _split(self) -> None:
+        """Choose the group that is solved level by level, if any, and number each unknown within its block."""
+        groups: dict[int | None, list[Array]] = {}
+        for unknown, places in zip(self.unknowns, self._places, strict=True):
+            groups.setdefault(unknown.group, []).append(places)
+        fitting = {key: np.hstack(places) for key, places in groups.items() if key is not None}
+        fitting = {key: own for key, own in fitting.items() if _FEWEST_BY_LEVEL <= own.size < self.size}
+        self._group = max(fitting, key=lambda key: fitting[key].size - fitting[key].shape[1], default=None)
+        self._local = own = None if self._group is None else fitting[self._group]
+        self._level, self._slot = np.full(self.size, -1), np.zeros(self.size, np.intp)
+        if own is not None:
+            self._level[own], self._slot[own] = np.indices(own.shape)
+        self._shared = np.flatnonzero(self._level < 0)
+        self._slot[self._shared] = np.arange(len(self._shared))
+        dense = len(self._shared) + (0 if own is None else own.shape[1])
+        if dense * self.size > MOST_UNKNOWNS**2:
+            each = "" if own is None else f", each of which meets {dense:,} others"
+            limit = f"{MOST_UNKNOWNS:,}" if own is None else f"{MOST_UNKNOWNS**2:,} such pairs"
+            raise ModelError(
+                f"one update would solve for {self.size:,} coupled unknowns{each}, but the limit is {limit}"
+            )
+
+    def _zeros(self, count: int) -> Arrowhead:
+        lead, shared = (count, math.prod(self._batch)), len(self._shared)
+        shapes = [(shared, shared)]
+        if self._local is not None:
+            shapes += [(*self._local.shape, self._local.shape[1]), (*self._local.shape, shared)]
+        return Arrowhead(tuple(np.zeros((*lead, *shape)) for shape in shapes), self._local, self._shared)
+
+    def _put(self, matrix: Arrowhead, rows: Array, columns: Array, values: Array) -> None:
+        """Set the entries at some positions, which broadcast and lie in one block. The upper border is not kept."""
+        own_rows, own_columns = self._level[rows.flat[0]] >= 0, self._level[columns.flat[0]] >= 0
+        if own_rows:
+            matrix.blocks[1 if own_columns else 2][..., self._level[rows], self._slot[rows], self._slot[columns]] = (
+                values
+            )
+        elif not own_columns:
+            matrix.blocks[0][..., self._slot[rows], self._slot[columns]] = values
 
     def _spread(self, values: Sequence[float]) -> Array:
         """[P], from one value for each unknown."""
@@ -76,22 +122,40 @@ class System:
         ]
         return np.concatenate(blocks, axis=2)
 
-    def matrix(self, arrays: Sequence[Array], count: int) -> Array:
-        """From one array [S, *batch, *own, *other's own] for each pair of unknowns."""
-        n = len(self.unknowns)
-        columns = [self.vector(arrays[b : n * n : n], count, *own) for b, own in enumerate(self._own)]
-        return np.concatenate([column.reshape(*column.shape[:3], -1) for column in columns], axis=3)
+    def matrix(self, arrays: Sequence[Array], count: int) -> Arrowhead:
+        """From one array [S, *batch, *own, *other's own] for each pair of unknowns, with a group's levels once."""
+        matrix, places = self._zeros(count), np.arange(self.size)
+        for (a, b), array in zip(product(range(len(self.unknowns)), repeat=2), arrays, strict=False):
+            if self.unknowns[a].group is not None and self.unknowns[a].group == self.unknowns[b].group:
+                rows, columns = self._places[a][..., None], self._places[b][:, None]
+                shape = self._shape_within_group(a, b)
+            else:
+                rows, columns = places[self.parts[a], None], places[self.parts[b]]
+                shape = (*self._own[a], *self._own[b])
+            values = np.broadcast_to(array, (count, *self._batch, *shape))
+            self._put(matrix, rows, columns, values.reshape(count, -1, *rows.shape[:-1], columns.shape[-1]))
+        return matrix
+
+    def _shape_within_group(self, a: int, b: int) -> tuple[int, ...]:
+        sizes = [dict(zip(self._orders[n], self._shapes[n], strict=True)) for n in (a, b)]
+        rest = (
+            size
+            for of, one in zip(sizes, (self.unknowns[a], self.unknowns[b]), strict=True)
+            for axis, size in of.items()
+            if axis not in one.batch + one.levels
+        )
+        return (*(sizes[0][axis] for axis in self.unknowns[a].levels), *rest)
 
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest value of each unknown."""
         return self._spread([d.low for d in self._domains]), self._spread([d.high for d in self._domains])
 
-    def jacobian(self, vector: Array) -> Array:
-        """d value / d coordinate, [S, batch, P, P]. A column is 0 where the entry is fixed, or follows from others."""
-        jacobian = np.zeros((*vector.shape, self.size))
+    def jacobian(self, vector: Array) -> Arrowhead:
+        """d value / d coordinate. A column is 0 where the entry is fixed, or follows from others."""
+        jacobian = self._zeros(len(vector))
         for domain, at in self._blocks:
             rows = at.reshape(len(at), -1, 1)
-            jacobian[..., rows, rows.mT] = domain.jacobian(vector[..., at], self.free[:, at])
+            self._put(jacobian, rows, rows.mT, domain.jacobian(vector[..., at], self.free[:, at]))
         return jacobian
 
     def bend(self, slope: Array) -> Array:
