@@ -70,9 +70,9 @@ def tangent(expr: Expr, moving: Collection[Var], rate: Callable[[Ref], Expr]) ->
 
 
 def _kink_curvature(x: Expr) -> Expr:
-    """In place of the second derivative of |x|, that of the parabola which touches it at x.
+    """1 / |x|, the curvature of the parabola that touches |x| at x, as a stand-in for its second derivative.
 
-    Newton's method then becomes iteratively reweighted least squares. The cap lets a step leave a kink again.
+    Newton's method then becomes iteratively reweighted least squares. It is capped so that a step can leave x = 0.
     """
     size = Add(*(Abs(term, evaluate=False) for term in Add.make_args(x)))
     return Select(Less(0, size), 1 / (Abs(x, evaluate=False) + size / 10**10), 0)

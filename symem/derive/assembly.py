@@ -109,7 +109,7 @@ def _holding(expr: Expr, params: Collection[Var]) -> Expr:
 def _acceleration(
     posterior: Posterior, q: Expr, log_prior: Expr, steps: Sequence[Update], free: Collection[Var]
 ) -> Acceleration | None:
-    """The M-step must be sure to end at least as high as a move of the posterior has gone."""
+    """The moves of the posterior that speed up EM, for parameters whose updates are sure to keep what a move gains."""
     plan, draws, with_prior = posterior.plan, posterior.joint.draws, variables(log_prior)
     if len(plan.steps) != 1 or plan.steps[0].accelerate is None or any(step.bound for step in steps):
         return None

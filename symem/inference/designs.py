@@ -86,7 +86,10 @@ def _random_rows(
 
 
 def _around(data: Dataset, marked: Array, longest: int = LONGEST_UNIT) -> tuple[Array, Array]:
-    """For each marked row, a unit: the first rows of its own, and those that lead up to it."""
+    """For each marked row, a short unit: the first rows of its own unit, and the rows that end at it.
+
+    Returns the rows, and for each the number of its new unit.
+    """
     if data.unit_starts is None:
         return marked, np.arange(len(marked))
     unit = np.searchsorted(data.unit_starts, marked, side="right") - 1

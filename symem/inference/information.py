@@ -47,7 +47,7 @@ class _Surface:
         return np.where(self.moving, layout.flatten(self.engine.score(layout.unflatten(points))), 0.0) / self.worth
 
     def rounded(self, basis: Array) -> Array:
-        """The nearest basis along which floats can take both steps exactly."""
+        """The basis [size, P], rounded so that point + step × direction is exact at both step sizes."""
         return ((self.point[:, None] + basis * (_STEP * _SHORTER)) - self.point[:, None]) / (_STEP * _SHORTER)
 
     def responses(self, steps: Array) -> tuple[Array, Array]:
@@ -61,7 +61,10 @@ class _Surface:
         return steps, np.hstack([steps[:, :0], *parts])
 
     def curvature(self, basis: Array, reach: Array) -> tuple[Array, Array]:
-        """The information in a basis, and along which directions it could be measured. `reach` is their stretch."""
+        """BᵀHB [P, P] for the basis B, by Richardson extrapolation; and [P] whether its two step sizes agree.
+
+        `reach` [P] is the factor by which each direction has been lengthened.
+        """
         matrices = []
         for step in (_STEP, _STEP * _SHORTER):
             steps, responses = self.responses(basis * step)
@@ -91,7 +94,7 @@ def inverse_information(engine: Engine, flat: Array) -> Information:
 
 
 def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple[Information, Array]:
-    """The information about the other entries, and where Newton's method would go."""
+    """The inverse information of the entries that are not on a `boundary`, and the point [size] after a Newton step."""
     directions, sizes, rooms = free_directions(engine.layout, flat, boundary)
     surface = _Surface(engine, flat, _moved_by(directions), worth)
     scales = _scales(surface, directions, sizes, rooms)
@@ -118,9 +121,9 @@ def _moved_by(directions: Array) -> Array:
 
 
 def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> Array:
-    """The standard error along each direction with all else held, roughly; NaN where there is no curvature.
+    """[P]: roughly (dᵀHd)^(−½) for each of the `directions` d [size, P], or NaN where there is no curvature.
 
-    Steps begin near the resolution of floats, since an entry's size says nothing of its scale.
+    The difference steps begin near the resolution of floats, since an entry's size says nothing of its scale.
     """
     steps, most = np.minimum(np.maximum(sizes * 1e-11, 1e-60), rooms / 4), rooms / 4
     least, scales, pending = 4 * np.spacing(sizes), np.full(len(steps), np.nan), np.arange(len(steps))
@@ -140,7 +143,10 @@ def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) ->
 
 
 def _polish(surface: _Surface, basis: Array, matrix: Array) -> bool:
-    """Move the last small way to the maximum, as a curved ridge is flat only on its crest. Says whether it moved."""
+    """Take a few Newton steps, and return whether the point moved.
+
+    The information along a curved ridge is 0 only exactly at the maximum.
+    """
     roots, vectors = np.linalg.eigh(matrix)
     factor = basis @ (vectors[:, roots > 1e-6] / np.sqrt(roots[roots > 1e-6]))
     began, slopes = surface.point, surface.scores(surface.point[None])[0] @ factor
@@ -156,7 +162,11 @@ def _polish(surface: _Surface, basis: Array, matrix: Array) -> bool:
 
 
 def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Array, bool]:
-    """Directions one standard error long, the long directions of ridges, and whether the objective curves upwards."""
+    """F [size, r] with FFᵀ = H⁻¹; the null directions of H [size, P − r]; and whether H has a negative eigenvalue.
+
+    `matrix` is the information H in the `basis` [size, P]. Directions of small eigenvalue are lengthened and measured
+    again, and count as null if their curvature then depends on the step.
+    """
     ridges: list[Array] = []
     reach, rises = np.ones(len(matrix)), False
     for most in (*_STRETCHES, None):

@@ -69,8 +69,11 @@ def identify_large(model: CheckedModel, engine: Engine, layout: Layout, theta: A
 
 
 def _counted(model: CheckedModel, engine: Engine, data: Dataset, layout: Layout, theta: Arrays) -> _Nulls | None:
-    """Fewer levels can only determine less. So a tiny model that is determined settles it, and otherwise a dim needs
-    enough levels for the states or factors: over twice as many will do, by the bounds of Kruskal and Ledermann."""
+    """The null directions, counted in a reduced model. None if that gives no sure count.
+
+    Removing levels cannot make a model more identifiable, so a tiny one with no null direction settles the matter.
+    Otherwise each dim keeps 2K + 3 levels for K states or factors, which meets the bounds of Kruskal and Ledermann.
+    """
     outer, dims = data_dims(data.schema), cuttable_dims(data, layout, _FEWEST_LEVELS)
     inner = {dim for each in layout.dims.values() for dim in each} - outer
     enough = 2 * max((data.sizes[dim] for dim in inner), default=0) + 3

@@ -66,7 +66,7 @@ class Uncertainty:
 
 
 def _must_simulate(engine: Engine) -> bool:
-    """Resampling needs enough units, and would not show the bias of a bound."""
+    """Whether the bootstrap is parametric: units are few, or the objective is a bound, whose bias it shows."""
     return engine.outline.objective == "elbo" or sum(over_parts(engine, _total_weight)) < FEWEST_UNITS
 
 
@@ -173,7 +173,10 @@ def _replicates(
 
 
 def _obstacles(engine: Engine, flat: Array) -> Information:
-    """Refits from the estimate barely move along a ridge or off a boundary, which would look like great precision."""
+    """The entries that get no bootstrap error, as they are on a boundary or undetermined.
+
+    Refits from the estimate would barely move them, which would look like great precision.
+    """
     nothing = np.zeros(engine.layout.size, dtype=bool)
     if np.count_nonzero(own_entries(engine.layout)) <= MOST_ENTRIES:
         found = inverse_information(engine, flat)

@@ -40,5 +40,5 @@ def _is_log_of_entry(expr: Expr) -> bool:
 
 
 def _joined(terms: list[Expr]) -> Expr:
-    """Their sum, in which y and 1 − y have met."""
+    """The sum of the terms, multiplied out so that y + (1 − y) cancels."""
     return Add(*(product.expr for term in terms for product in products(term, lambda part: part.is_Add or part.is_Mul)))

@@ -21,7 +21,7 @@ _LOW, _HIGH = (Var(f"#{end}", "formal", ()).at() for end in ("first", "last"))
 
 
 def _rising(mass: Callable[[Expr, Expr], Expr], scale: Callable[[Expr], Expr], low: Expr, high: Expr) -> Expr:
-    """The mass of a variable that rises from 0 to infinity with X."""
+    """P(low ≤ X ≤ high), as the `mass` of Y = scale(X), where `scale` increases from 0 to ∞."""
     return mass(S.Zero if low == -oo else scale(low), oo if high == oo else scale(high))
 
 

@@ -1,4 +1,4 @@
-"""The data that each nonlinear parameter meets, from which a start can take its scale."""
+"""For each parameter inside a nonlinear function, the data from which its start takes a scale."""
 
 from collections.abc import Iterator
 

@@ -19,7 +19,7 @@ def lower_total(lowering: Atoms, expr: Total) -> Expr:
     body, over = expr.opened()
 
     def chooses(part: Expr) -> bool:
-        """Left inside a sum of terms, such a delta would be an array of rows by levels."""
+        """Whether it holds a delta on the data, which must become a scatter to avoid an array of rows by levels."""
         if part.is_Add or part.is_Mul:
             return any(map(chooses, part.args))
         return _choosing(part, over) is not None and has_role(part, *TILED)
@@ -143,7 +143,7 @@ def _may_overflow(part: Expr) -> bool:
 
 
 def _tails_where(guard: Expr, expr: Expr) -> Expr:
-    """Spare the integration over each interval that the guard will discard, by taking its ends away."""
+    """Make the ends of each interval NaN where the guard is 0, so that no discarded mass is integrated."""
     spared = {}
     for mass in (mass for mass in expr.atoms(LogMass) if free_indices(mass) <= free_indices(expr)):
         ends = (end if end.is_number else Select(guard, end, nan) for end in mass.args[2 : LogMass.FIRST_ARGUMENT])

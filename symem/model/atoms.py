@@ -12,7 +12,10 @@ from .domains import DISCRETE
 
 
 def off_atoms(branch: Branch, branches: tuple[Branch, ...], target: Ref) -> Branch:
-    """A value to which a latent could give a mass has probability 0 under a density, which must not be added to it."""
+    """A density's branch, without the values to which another branch gives a point mass.
+
+    Where a latent chooses between the two, such a value came from the point mass with probability 1.
+    """
     for atom in (other for other in branches if branch.continuous and not other.continuous):
         guards = conjuncts(S(atom.guard))
         apart = atom.name == "Delta" and S(branch.support).xreplace({target: atom.arguments[0].value}) == 0

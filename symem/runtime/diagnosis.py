@@ -1,4 +1,4 @@
-"""Words for what is wrong: a cell that no parameters allow, a collapsed component, an objective that is no number."""
+"""Messages that explain a failed fit: an impossible cell, a collapsed component, or an objective that is NaN."""
 
 from __future__ import annotations
 

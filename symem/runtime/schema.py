@@ -191,5 +191,5 @@ def first_position(mask: Array) -> tuple[int, ...]:
 
 
 def is_sound(log_value: Array) -> Array:
-    """Whether a log-probability is a number, with no log 0 in it."""
+    """Whether each log-probability is finite: not NaN, not infinite, and with no `LOG_ZERO` among its terms."""
     return np.abs(log_value) < 1e60

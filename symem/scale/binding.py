@@ -83,7 +83,7 @@ class ChunkBinder(Binder):
         return _PlacedOrigin(name, self.columns.get(name, ()), self.rows, places=self._places)
 
     def _take_weights(self, cells: Array) -> None:
-        """Unlike a table, a chunk may have no weight but 0."""
+        """Read the weights. Those of a chunk, unlike a whole table's, may all be 0."""
         origin = _PlacedOrigin(str(self._job.reading.weights), places=self._places)
         self.weights = weights = cell_numbers(cells, origin)
         if weights.any():

@@ -85,7 +85,7 @@ def _client_of(target: Any) -> Any:
 
 
 def _version_finder() -> Callable[[], str]:
-    """A local function travels whole, so a worker can run it whatever symem it has."""
+    """A function that gives symem's version. Being local, it is pickled by value, so runs under any version."""
 
     def version() -> str:
         """With a checksum of the source, since two installs from git can have one number and differ."""
@@ -109,7 +109,7 @@ def _require_same_version(ours: str, workers: str) -> None:
 
 
 def _checked_task(version: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """For a worker that joins during the fit."""
+    """Call a function after checking the worker's version, as a worker may join during the fit."""
     _require_same_version(version, _version())
     return function(*arguments)
 
@@ -217,4 +217,4 @@ def _run(function: Callable[[Engine], Any], partition: _Partition) -> Any:
 
 
 def _ready(engine: Engine) -> None:
-    """Making the engine has checked the partition's cells."""
+    """A task that does nothing. Running it builds the partition's engine, which checks its cells."""

@@ -62,7 +62,7 @@ class Recipe:
 
 
 def backend_for(asked: str, sample: Dataset, whole: Whole) -> str:
-    """Data that is larger than its sample repays the time to compile."""
+    """The back end to use. `auto` is native where the table is larger than its sample, as compiling then pays."""
     rows = sample.schema.rows
     return "native" if asked == "auto" and sample.sizes[rows] < whole.sizes[rows] and native_available() else asked
 

@@ -67,7 +67,7 @@ class _ListEntries:
 
 @dataclass
 class Scene:
-    """A value for each array, by name, with its axes as declared."""
+    """Evaluates a model's expressions, from a value for each array, by name, with its axes as declared."""
 
     arrays: Arrays
     sizes: dict[str, int] = field(default_factory=dict)

@@ -58,7 +58,7 @@ class Posterior(Averaging):
         return {var: item for stage in self.stages for var, item in stage.definitions.items()}
 
     def evidence(self) -> Definition:
-        """What is left of the log joint once every latent is gone."""
+        """log p(observed data) for each unit: the sum of the potentials that remain once every latent is eliminated."""
         outermost = self.plates.indices[-1:]
         by_place: dict[Place, list[Expr]] = {}
         for potential in self.plan.potentials:

@@ -7,7 +7,7 @@ from ...algebra.nodes import Less, Not, Same, Total, conjuncts, has_role, total
 
 
 def log_slack(need: Expr) -> Expr:
-    """Σ log(room left) over the inequalities of a condition that hold a parameter."""
+    """The log barrier Σ log(b − a), over the inequalities a < b of a condition that hold a parameter."""
     return Add(*(_of_one(condition) for condition in conjuncts(need) if has_role(condition, "param")))
 
 

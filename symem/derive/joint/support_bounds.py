@@ -13,7 +13,7 @@ from ...model.intervals import applied, larger, smaller, support_of
 
 
 def walled_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
-    """A stationary point knows nothing of such an edge."""
+    """Each prior that is truncated, or whose density is above 0 at an end of its support, with its branch."""
     for prior in model.priors:
         for branch in prior.branches:
             repels = any(prior.var in variables(call) for call in S(branch.log_density).atoms(log))

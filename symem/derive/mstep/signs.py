@@ -36,7 +36,10 @@ class Signs:
         return is_probability(self._narrowed(expr))
 
     def is_nonnegative(self, expr: Expr) -> bool:
-        """A square of parameters does not count: no bound makes it a product of their powers."""
+        """Whether an expression is made of sums and products of nonnegative parts.
+
+        The square of a parameter of unknown sign does not count, as the bounds must take the logarithm of each factor.
+        """
         if expr.is_Add:
             return all(map(self.is_nonnegative, self.terms(expr))) if len(self.terms(expr)) > 1 else self._plain(expr)
         if expr.is_Mul or isinstance(expr, Total):
@@ -107,7 +110,7 @@ class Signs:
 
 
 def _room(condition: Expr) -> Expr:
-    """What a condition shows to be at least 0."""
+    """b − a for a condition a < b or a ≤ b, and 1 for any other. It is at least 0 where the condition holds."""
     if isinstance(condition, Less):
         return condition.args[1] - condition.args[0]
     if isinstance(condition, Not) and isinstance(condition.args[0], Less):

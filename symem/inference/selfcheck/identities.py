@@ -156,7 +156,7 @@ class Identities:
             before = height
 
     def _gain(self, theta: Arrays, name: str, height: float) -> float:
-        """What Q gains along a random line through theta, and by a step back towards θ(t), which leaves a boundary."""
+        """The largest gain in Q from moving one parameter along a random line, or back towards θ(t). It should be 0."""
 
         def rise(move: Array) -> float:
             return self._objective(self.points, theta | {name: theta[name] + move}) - height

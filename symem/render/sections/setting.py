@@ -1,4 +1,4 @@
-"""The terms in which one stage of the E-step is written: its letters, its latents, and its statements' densities."""
+"""Symbols and helpers for printing one E-step stage."""
 
 from __future__ import annotations
 

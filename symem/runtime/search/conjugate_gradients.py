@@ -1,7 +1,7 @@
-"""The curvature that matters, where the whole Hessian is too dear: conjugate gradients, preconditioned by EM.
+"""Newton directions without the whole Hessian, by conjugate gradients with the EM step as preconditioner.
 
-An EM step is about C⁻¹g, where g is the score and C the complete-data information (Jamshidian and Jennrich, 1993).
-So a difference of two scores gives Hv, and a difference of two EM steps gives C⁻¹Hv, with no matrix formed.
+An EM step is about C⁻¹g, where g is the score and C the complete-data information (Jamshidian and Jennrich, 1993). So a
+difference of two scores gives Hv, and a difference of two EM steps gives C⁻¹Hv, with no matrix formed.
 """
 
 import numpy as np

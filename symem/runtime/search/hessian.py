@@ -11,7 +11,10 @@ _WEAK = 1e-3  # an eigenvalue of the scaled Hessian that forward differences can
 
 
 def first_differences(surface: Surface, sites: Sites, origin: Array) -> Array:
-    """[point, entry]: a guess at the steps. The way come from `origin` shows the scale, as a value's size may not."""
+    """[point, entry]: first guesses at the finite-difference steps.
+
+    They are scaled by the distance from the start, `origin`, as the size of a value may say nothing of its scale.
+    """
     size = np.where(sites.moving, np.abs(sites.free), 0.0)
     travel = np.nan_to_num(np.abs(sites.free - surface.layout.to_free(surface.layout.unflatten(origin))))
     steps = np.clip(_DIFFERENCE * travel, 1e-11 * size, 1e-6 * size)

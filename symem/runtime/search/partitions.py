@@ -19,7 +19,7 @@ def _joint_view(points: Points, rng: np.random.Generator) -> PointView:
 
 
 def _residual_view(points: Points, rng: np.random.Generator) -> PointView:
-    """What the inputs leave unexplained, for classes that differ in their regressions."""
+    """Cluster on the least-squares residuals of the observations on the inputs, as a mixture of regressions needs."""
     if points.observed.all():
         return _tempered_view(points, rng)
     root = np.sqrt(points.share)
@@ -29,7 +29,7 @@ def _residual_view(points: Points, rng: np.random.Generator) -> PointView:
 
 
 def _tempered_view(points: Points, rng: np.random.Generator) -> PointView:
-    """Long tails drawn in, so that outliers do not take all the centres."""
+    """Cluster on asinh(5 (x − median)), which shortens long tails, so that outliers do not take all the centres."""
     middle = np.median(points.sample[points.observed], axis=1, keepdims=True)
     return lambda block: np.arcsinh(5 * (block[points.observed] - middle))
 

@@ -64,7 +64,7 @@ def _follow_choices(choice: Array) -> Array:
 
 
 def _levelled(node: Array, pair: Array) -> tuple[Array, Array, Array]:
-    """Potentials with no -inf, each row's best node moved to 0 so that it swamps nothing; and that move."""
+    """node [S, K, T] less its maximum over K, pair, and that maximum [S, T]. −∞ becomes `LOG_ZERO`."""
     node = np.maximum(node, LOG_ZERO)
     top = node.max(axis=1)
     return node - top[:, None], np.maximum(pair, LOG_ZERO), top

@@ -136,7 +136,10 @@ def _flat_chain(node: Array, pair: Array, first: Array) -> tuple[tuple[int, ...]
 
 
 def _without_leaks(chain: Chain, raised: Array, node: Array, pair: Array) -> Chain:
-    """Take the floor's effect out of the slices where it raised a transition. The chain's arrays are overwritten."""
+    """Correct the chain where a transition was raised to `TRANSITION_FLOOR`. Its arrays are overwritten.
+
+    Unreachable states get the probability 0, and sequences whose error bound is too large are smoothed again in logs.
+    """
     starts = np.flatnonzero(chain.first)
     lengths = np.diff(starts, append=len(chain.first))
     leak = np.add.reduceat(chain.ratio, starts, axis=-1).sum(axis=1) * (raised[:, None] * TRANSITION_FLOOR)

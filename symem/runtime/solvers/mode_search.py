@@ -91,7 +91,7 @@ class ModeSearch:
         self.values = self.heights(np.where(self.on_line[..., None, None, :], line, stencil))
 
     def _find_finite_start(self, units: Array) -> None:
-        """Move to the best of many points in every direction and at every scale. With none sound, give up."""
+        """Where f is not finite at the start, move to the best point on a grid of directions and radii, if any."""
         radii = np.logspace(-7, 10, 35)
         for direction in filter(any, itertools.product((1, -1, 0), repeat=len(self.centre))):
             points = np.outer(direction, radii)
@@ -141,7 +141,7 @@ class ModeSearch:
         self.grid = np.where(units, np.multiply.outer(_OPENING_GRID, np.ones(units.shape)), self.grid)
 
     def _close_in(self, units: Array, tolerance: float) -> None:
-        """Move to the best point of the line. Search on, unless its neighbours show it to be near the top."""
+        """One round of a line search: move to the best grid point, and refine the grid unless f is nearly level."""
         best = self.values.argmax(axis=0)
         middle = np.clip(best, 1, len(self.grid) - 2)
         trio = np.stack([middle - 1, best, middle + 1])

@@ -79,7 +79,7 @@ def _points(search: ModeSearch, frame: Array, offsets: Array) -> Array:
 
 
 def _without_negligible(offsets: Array, log_weights: Array, log_terms: Array) -> tuple[Array, Array]:
-    """Nodes that add nothing are moved onto the heaviest, with no weight to speak of, so that nothing overflows."""
+    """Move each node whose term is negligible onto the node with the largest, at a tiny weight, to avoid overflow."""
     best = log_terms.argmax(axis=0)[None]
     kept = log_terms >= np.take_along_axis(log_terms, best, axis=0) - _NEGLIGIBLE
     idle = np.take_along_axis(log_weights, best, axis=0) - _NEGLIGIBLE
@@ -157,9 +157,9 @@ def _panel_rule(search: ModeSearch, frame: Array, most: int) -> tuple[Array, Arr
 
 
 def _mass_elsewhere(search: ModeSearch, frame: Array, ends: Array, count: int) -> Array:
-    """The mass of the modes that lie outside a trapezoid rule or between its nodes: Laplace's, relative to the first.
+    """[..., n]: Laplace's estimate of the mass of the modes that a trapezoid rule misses, relative to the first mode's.
 
-    Look out along several rays for where f rises again, and climb from there.
+    f is evaluated along several rays, and a new mode search starts wherever it rises again.
     """
     dimension, mass = len(frame), np.zeros(search.found.shape)
     rays = [np.multiply.outer(ray, np.ones(mass.shape)) for ray in _rays(dimension)]

@@ -44,7 +44,7 @@ class Point:
     residual: Array  # [S]: about twice what is left to gain, or infinite where the sites are of no use
 
     def unless(self, chosen: Array, other: Point) -> Point:
-        """This point, but the other for the chosen ones of the S."""
+        """For each of the S starts, `other` where `chosen` [S] holds, and else this point."""
         if chosen.all() or not chosen.any():
             return other if chosen.all() else self
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

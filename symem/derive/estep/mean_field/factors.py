@@ -45,7 +45,7 @@ def factors_of(joint: Joint, latents: Sequence[Latent], potentials: Sequence[Pot
 
 
 def _kind(latent: Latent) -> int:
-    """Classes, then locations, then the rest: a scale is better judged about a location that has been fitted."""
+    """The order of updating: discrete latents, real ones, and then the rest, so that scales follow their locations."""
     return 0 if latent.discrete else 1 if latent.var.domain == "real" else 2
 
 

@@ -105,7 +105,11 @@ def _shares(joint: Joint, split: Split, factors: Sequence[Elimination]) -> Elimi
 def _bound(
     joint: Joint, potentials: Sequence[Potential], buckets: Sequence[Bucket], factors: Sequence[Elimination]
 ) -> Iterator[Potential]:
-    """Each message holds the mean of its potentials as they stood at its turn. All but the last of those must go."""
+    """The terms of the bound, E log p + Σ H(q).
+
+    A factor's message is its entropy plus the mean of its potentials, under q as it was at that factor's update. So
+    those means are subtracted, and each potential's mean under the final q is added once.
+    """
     averaging = Averaging(joint, factors)
     for bucket, step in zip(buckets, factors, strict=True):
         yield Potential(bucket.place, S(step.stage.message), frozenset(), S(step.stage.message))

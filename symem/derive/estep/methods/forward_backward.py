@@ -118,12 +118,12 @@ def _links(potential: Potential, before: States) -> bool:
 
 
 def _on_first_row(row: Index, before: States) -> dict[Expr, Expr]:
-    """Nothing there depends on the state before, so any one will do."""
+    """The substitution for a sequence's first row. The state before it is never read, and is set to 0."""
     return {First(row): S.One, **dict.fromkeys(before, S.Zero)}
 
 
 def _log_share(bucket: Bucket, now: States) -> Expr:
-    """Of each joint value that a first row's state has for the rows before it."""
+    """−Σ log K over the lagged states: on a first row they stand for no rows, and are taken as uniform."""
     return -Add(*(log(Size(state.dim)) for state in now if bucket.owners[state].lag_of(state)))
 
 
@@ -146,7 +146,10 @@ def _factors(bucket: Bucket, before: States, now: States) -> tuple[Definition, .
 
 
 def _routine_arguments(bucket: Bucket, before: States, now: States) -> tuple[Definition, Definition]:
-    """The terms in one row's state, and those in two. The fewer the second are, the likelier all rows share them."""
+    """The log potentials node[k, t] of one row's state, and pair[j, k, t] of two neighbouring ones.
+
+    As few terms as possible go in the second, so that it often needs no axis of rows.
+    """
     row = bucket.place[-1]
     first, start = First(row), _on_first_row(row, before)
     one = bucket.gathered(lambda p: first * p.expr.xreplace(start) if _links(p, before) else p.expr)

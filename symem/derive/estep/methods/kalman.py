@@ -54,7 +54,7 @@ def kalman(bucket: Bucket) -> Elimination | Declined:
     G = form.array("gain", 2, Notation("GKH", symmetric=True, links=True))
 
     def pull(axis: Axes, row: Expr) -> Expr:
-        """The shift of the row before `row`, with all that `row` adds to it."""
+        """gₜ₋₁ + bₜ for t = `row`: the coefficient of uₜ₋₁ in the filtered density and in row t's terms."""
         return g(axis, row=Previous(row)) + sum(shift(axis, row=row) for shift in lagged)
 
     first, last, after = First(t), Last(t), Next(t)
