@@ -7,33 +7,21 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import marshal
 import re
 import string
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 from sympy import Expr, Symbol, Tuple, exp, lambdify
 
 from ..algebra.nodes import Index, Ref, Var, free_indices, parts_of
 from ..lower.deviations import with_deviations_unstored
 from ..lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, Step, read_by, written_by
-from ..runtime.arrays import deviations, incomplete, markov, special, tensors
-from ..runtime.schema import LOG_ZERO, Array
-from ..runtime.solvers import primitives, sites, turns
-from ..runtime.solvers.coupled import blocks, expansion
+from .generated import NAMESPACE, Compiled, Generated
 from .printer import Code, FormulaPrinter
 from .reuse import disposable_arrays
-
-Compiled = Callable[..., tuple[Array, ...]]
-
-NAMESPACE: dict[str, Any] = {
-    name: value
-    for module in (blocks, expansion, deviations, markov, incomplete, primitives, sites, special, tensors, turns)
-    for name, value in vars(module).items()
-    if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
-} | {"np": np, "LOG_ZERO": LOG_ZERO}
 
 _LONGEST_INLINED = 80
 
@@ -50,14 +38,17 @@ def identifier(name: str, taken: Iterable[str] = ()) -> str:
 
 def numpy_routine(routine: Routine, overrides: dict[str, Any] | None = None) -> Compiled:
     """`function(sizes, *inputs) -> outputs`. `overrides` replace functions of the runtime, by name."""
-    namespace = NAMESPACE | (overrides or {})
     inner = {identifier(other.name): numpy_routine(other, overrides) for other in inner_routines(routine)}
-    writer = _Writer(with_deviations_unstored(routine), set(inner))
+    return Generated(marshal.dumps(_lambdified(routine).__code__), (overrides or {}) | inner)
+
+
+def _lambdified(routine: Routine) -> Compiled:
+    writer = _Writer(with_deviations_unstored(routine), {identifier(other.name) for other in inner_routines(routine)})
     lines = writer.lines()
     return lambdify(
         [Symbol("sizes"), *(Symbol(writer.names[var]) for var in routine.inputs)],
         tuple(Symbol(writer.names[var]) for var in routine.outputs),
-        modules=[namespace | inner],
+        modules=[{}],
         printer=FormulaPrinter(),
         cse=lambda outputs: (lines, outputs),
         use_imps=False,
@@ -67,7 +58,7 @@ def numpy_routine(routine: Routine, overrides: dict[str, Any] | None = None) -> 
 
 def numpy_source(routine: Routine) -> str:
     """The text of that function, named after the routine."""
-    return inspect.getsource(numpy_routine(routine)).replace("_lambdifygenerated", identifier(routine.name), 1)
+    return inspect.getsource(_lambdified(routine)).replace("_lambdifygenerated", identifier(routine.name), 1)
 
 
 def inner_routines(routine: Routine) -> list[Routine]:

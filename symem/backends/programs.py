@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from threading import Lock
 
 from ..lower.passes import PassPlan, key_of
@@ -21,16 +22,16 @@ def program_of(schedule: Schedule, kernel: Compiler | None = None) -> Program:
 
 def pass_of(plan: PassPlan, code: Callable[[Routine], Compiled], tile_code: Compiler | None = None) -> Pass:
     """A pass whose functions are made by `code`."""
+    kept = plan.kept_keys()
 
-    def function(routine: Routine, make: Compiler = code) -> Function | None:
-        names = (tuple(map(key_of, arrays)) for arrays in (routine.inputs, routine.outputs))
+    def function(routine: Routine, make: Compiler = code, keys: Mapping[str, str] = kept) -> Function | None:
+        names = (tuple(keys.get(key, key) for key in map(key_of, each)) for each in (routine.inputs, routine.outputs))
         return Function(make(routine), *names) if routine.outputs else None
 
     ranks = tuple(len(var.dims) for var in plan.after.outputs)
-    tile = function(plan.tile, tile_code or code)
-    return Pass(
-        function(plan.before), function(plan.fixed), tile, plan.collected, function(plan.after), ranks, plan.reach
-    )
+    tile, after = function(plan.tile, tile_code or code), function(plan.after, keys={})
+    collected = tuple(replace(item, source=kept.get(item.source, item.source)) for item in plan.collected)
+    return Pass(function(plan.before), function(plan.fixed), tile, collected, after, ranks, plan.reach)
 
 
 class _Passes(Mapping[str, Pass]):

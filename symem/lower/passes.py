@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 
-from sympy import Add, Expr, Mul
+from sympy import Add, Basic, Expr, Mul
 
 from ..algebra.nodes import Index, Indicator, Ref, Var, parts_of
 from ..derive.stage import Definition, Solve
@@ -13,7 +14,7 @@ from ..model.checked import Family
 from ..runtime.program import Collected
 from .scalars import Lowering
 from .statistics import Statistic
-from .steps import Map, Routine, Step
+from .steps import Map, Routine, Step, written_by
 from .tape import Names, Tape, Varies
 
 Output = tuple[Expr, Sequence[Index]]  # a value, and the axes of its array
@@ -30,6 +31,27 @@ class PassPlan:
     after: Routine
     reach: tuple[tuple[str, int], ...]
 
+    def kept_keys(self) -> dict[str, str]:
+        """For each result of `fixed`, a key made from what it computes. So passes share what a tile keeps."""
+        meanings: dict[Var, str] = {}
+        for step in self.fixed.steps:
+            own = {var: str(n) for n, var in enumerate(written_by(step))}
+            digest = hashlib.sha256(ascii(_spelled(step, meanings | own, {})).encode()).hexdigest()[:16]
+            meanings |= {var: f"kept:{digest}{n}" for var, n in own.items()}
+        return {key_of(var): meanings[var] for var in self.fixed.outputs}
+
+
+def _spelled(part: object, meanings: dict[Var, str], indices: dict[Index, int]) -> object:
+    """A step as plain data, whatever names its arrays and indices were given."""
+    if isinstance(part, Var):
+        return meanings.get(part) or (part.name, part.role), part.dims, part.domain
+    if isinstance(part, Index):
+        return part.dim, indices.setdefault(part, len(indices))
+    inner = part.args if isinstance(part, Basic) else tuple(vars(part).values()) if is_dataclass(part) else part
+    if not isinstance(inner, tuple) or not inner:
+        return type(part).__name__, part._hashable_content() if isinstance(part, Basic) else part
+    return type(part).__name__, *(_spelled(each, meanings, indices) for each in inner)
+
 
 def key_of(var: Var) -> str:
     """The name by which the runtime knows an array."""
@@ -42,8 +64,9 @@ class PassBuilder:
     def __init__(
         self, name: str, names: Names, definitions: Mapping[Var, Definition | Solve], families: Mapping[str, Family]
     ) -> None:
-        self._name, self._names = name, names
-        self.lowering = Lowering(Tape(names), definitions, families)
+        # Steps are numbered afresh, so that a pass is the same whichever others were lowered before it.
+        self._name, self._names = name, Names(names.plates, names.states, names.lists)
+        self.lowering = Lowering(Tape(self._names), definitions, families)
         self._collected: list[tuple[Var, Collected]] = []
 
     def collect(self, key: str, var: Var, how: str) -> None:

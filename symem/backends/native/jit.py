@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 
+from ...cache import stored
+
 BIT, INT32, INT, REAL = ir.IntType(1), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 INTS, REALS = INT.as_pointer(), REAL.as_pointer()
 
@@ -160,22 +162,48 @@ class Builder(ir.IRBuilder):
         return self.intrinsic("fmuladd", a, b, c)
 
 
-def compile_function(builder: Builder) -> Callable[..., int]:
-    """The finished function, which releases the GIL while it runs. Pass a pointer as its address."""
-    features = _features()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), features, opt=2, jit=True)
-    module = binding.parse_assembly(str(builder.module))
+class MachineCode:
+    """A function from its object code, which releases the GIL while it runs. Pass a pointer as its address."""
+
+    def __init__(self, code: bytes, types: list[Any]) -> None:
+        self._parts = code, types
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())  # it owns the memory
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int64, *types)(self._engine.get_function_address("kernel"))
+
+    def __call__(self, *arguments: Any) -> int:
+        return self._function(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MachineCode, self._parts
+
+
+def compile_function(builder: Builder) -> MachineCode:
+    """The finished function. It must hold no address of this process, as it may be kept for another."""
+    machine, module = _machine(), binding.parse_assembly(str(builder.module))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     _optimise(module, machine)
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
     scalars: dict[ir.Type, Any] = {INT: ctypes.c_int64, REAL: ctypes.c_double}
     types = [scalars.get(argument.type, ctypes.c_void_p) for argument in builder.arguments]
-    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *types)(engine.get_function_address(builder.function.name))
-    function.engine = engine  # which owns the machine code
-    return function
+    return MachineCode(machine.emit_object(module), types)
+
+
+def processor() -> tuple[str, str, str]:
+    """What machine code is compiled for."""
+    features = _features()
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def stored_function(key: object, write: Callable[[], Builder]) -> MachineCode:
+    """A function that depends only on the key, from the user's cache if it is there."""
+    return stored((key, processor(), host_lanes()), lambda: compile_function(write()))
+
+
+def _machine() -> binding.TargetMachine:
+    triple, name, features = processor()
+    return binding.Target.from_triple(triple).create_target_machine(name, features, opt=2, jit=True)
 
 
 def _optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:

@@ -73,7 +73,7 @@ class Kernel:
         plates = [self._rows, *(layout.plate for layout in self._inputs + self._outputs)]
         self._plates = [plate for plate in dict.fromkeys(plates) if plate]
         self._divisible = len(self._plates) == 1 and all(_keeps_to_its_row(s, shapes) for s in statements)
-        self._words = struct.Struct(f"{2 + len(self._plates) + len(inputs) + len(outputs)}Q")
+        self._words = f"{2 + len(self._plates) + len(inputs) + len(outputs)}Q"
         builder = Builder(INTS)
         self._scratch_length = _write(builder, statements, inputs, outputs, self._plates, shapes) + LINE
         self._code = compile_function(builder)
@@ -104,7 +104,7 @@ class Kernel:
 
     def _run(self, batch: int, counts: list[int], arrays: list[Array], outputs: list[Array]) -> tuple[Array, ...]:
         scratch = self._borrow_scratch()
-        words = self._words.pack(scratch[1], batch, *counts, *map(id, arrays), *map(id, outputs))
+        words = struct.pack(self._words, scratch[1], batch, *counts, *map(id, arrays), *map(id, outputs))
         # The code reads position 0 in place of one that is out of bounds, so an empty plate must not reach it.
         in_bounds = (all(counts) or not counts[0]) and self._code(words)
         self._idle.append(scratch)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from ...runtime.solvers.chain_blocks import TRANSITION_FLOOR
 from . import elementary
-from .jit import INT, REAL, REALS, Builder, Integer, compile_function, constant, host_lanes, vector
+from .jit import INT, REAL, REALS, Builder, Integer, compile_function, constant, host_lanes, stored_function, vector
 from .recursions_buffers import Buffers
 
 _BYTE = ir.IntType(8)
@@ -20,7 +20,7 @@ _TILE = 256  # rows whose exponentials are taken together, and are still in cach
 @cache
 def sweeps_kernel(n_states: int, varying: bool) -> Callable[..., int]:
     """kernel(S, T, first, node, transition, evidence, states, filtered, ratio), of contiguous arrays."""
-    return compile_function(_Sweeps(n_states, varying).builder)
+    return stored_function(("sweeps", n_states, varying), lambda: _Sweeps(n_states, varying).builder)
 
 
 @cache

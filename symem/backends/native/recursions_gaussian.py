@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from ...runtime.solvers.gaussian import HALF_LOG_TWO_PI
 from . import elementary
-from .jit import INT, INTS, REAL, REALS, Builder, Integer, compile_function
+from .jit import INT, INTS, REAL, REALS, Builder, Integer, stored_function
 from .recursions_buffers import Buffers
 
 _MOST_UNROLLED = 3
@@ -23,7 +23,7 @@ def smoother_kernel(size: int) -> Callable[..., int]:
 
     `strides` [7, 4] has those of each array in turn, in elements.
     """
-    return compile_function(_Smoother(size).builder)
+    return stored_function(("smoother", size), lambda: _Smoother(size).builder)
 
 
 class _Smoother:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from ...algebra.nodes import Var
 from ...lower.steps import Routine, Step, read_by, written_by
@@ -126,12 +127,13 @@ def _chained(routine: Routine, stages: list[_Stage], functions: list[Compiled]) 
     made = [*routine.inputs, *(var for stage in stages for var in stage.outputs)]
     slots = {var: slot for slot, var in enumerate(made)}
     calls = [(call, [slots[var] for var in stage.inputs]) for call, stage in zip(functions, stages, strict=True)]
-    results = [slots[var] for var in routine.outputs]
+    return partial(_in_turn, calls, [slots[var] for var in routine.outputs])
 
-    def run(sizes: dict[str, int], *inputs: Array) -> tuple[Array, ...]:
-        arrays = list(inputs)
-        for call, arguments in calls:
-            arrays += call(sizes, *[arrays[slot] for slot in arguments])
-        return tuple([arrays[slot] for slot in results])
 
-    return run
+def _in_turn(
+    calls: list[tuple[Compiled, list[int]]], results: list[int], sizes: dict[str, int], *inputs: Array
+) -> tuple[Array, ...]:
+    arrays = list(inputs)
+    for call, arguments in calls:
+        arrays += call(sizes, *[arrays[slot] for slot in arguments])
+    return tuple([arrays[slot] for slot in results])

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import factorial
+import scipy
 
 from ..schema import Array
 
@@ -44,10 +44,10 @@ def _by_squaring(matrices: Array, slopes: bool) -> Array:
     while len(powers) < max(_TERMS, size + 4):  # a state may be K - 1 jumps away
         powers.append(powers[-1] @ powers[1])
     orders, stacked = np.arange(len(powers)), np.stack(powers, axis=1).reshape(len(each), len(powers), size * size)
-    value = ((1 / factorial(orders)) @ stacked).reshape(small.shape) * np.exp(-shift)
+    value = ((1 / scipy.special.factorial(orders)) @ stacked).reshape(small.shape) * np.exp(-shift)
     slope = value
     if slopes:  # Σ A^i[a, c] A^j[d, b] / (i + j + 1)!, with the axes [a, c, d, b]
-        slope = stacked.mT @ (1 / factorial(orders + orders[:, None] + 1)) @ stacked * np.exp(-shift)
+        slope = stacked.mT @ (1 / scipy.special.factorial(orders + orders[:, None] + 1)) @ stacked * np.exp(-shift)
     for step in range(halvings.max(initial=0)):
         at = np.flatnonzero(halvings > step)
         half = value[at]

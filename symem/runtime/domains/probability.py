@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from ..schema import Array
 from .domain import Approach, Domain, EntryNamer
@@ -25,7 +25,7 @@ class Probability(Domain):
         return 1 / (1 + np.exp(-free))
 
     def pull_back(self, free: Array, score: Array, fixed: Array) -> Array:
-        return score * expit(free) * expit(-free)
+        return score * self.constrain(free) * self.constrain(-free)
 
     def room(self, value: Array) -> Array:
         return np.minimum(value, 1 - value)
@@ -41,7 +41,7 @@ class Probability(Domain):
         return grown / (grown + (1 - value))
 
     def confidence_limit(self, value: Array, change: Array, free: Array) -> Array:
-        return expit(logit(value) + change / (value * (1 - value)))
+        return scipy.special.expit(scipy.special.logit(value) + change / (value * (1 - value)))
 
     def approaches(self, block: Array, free: Array, name_of: EntryNamer) -> Iterator[Approach]:
         nearest = np.round(block)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from ..schema import Array
 from .domain import Approach, Domain, EntryNamer
@@ -98,7 +98,7 @@ class Simplex(Domain):
     def confidence_limit(self, value: Array, change: Array, free: Array) -> Array:
         """In logits of the entry's share of what is free."""
         whole = _row_sums(value * free)
-        return whole * expit(logit(value / whole) + change / (value * (1 - value / whole)))
+        return whole * scipy.special.expit(scipy.special.logit(value / whole) + change / (value * (1 - value / whole)))
 
     def approaches(self, block: Array, free: Array, name_of: EntryNamer) -> Iterator[Approach]:
         leads, largest = self.directions(block, free)
