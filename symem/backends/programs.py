@@ -1,57 +1,146 @@
-"""A schedule as a `Program`, whose passes are lowered and compiled when they are first run."""
+"""The programs of one derivation. A pass is made when it is first run, or else comes from the user's cache.
+
+Only the making needs sympy, so it is imported there.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from threading import Lock
+from functools import cache, cached_property, lru_cache, partial
+from threading import RLock
+from typing import TYPE_CHECKING, Any
 
-from ..lower.passes import PassPlan, key_of
-from ..lower.schedule import Schedule
-from ..lower.steps import Routine
-from ..runtime.program import Function, Pass, Program
-from .numpy_code import Compiled, numpy_routine
+from ..cache import AnyModel, checked, recalled
+from ..runtime.gaps import Gaps
+from ..runtime.program import Outline, Pass, Program
+from ..runtime.schema import COUNTS, Array, Fix
+from ..runtime.solvers import primitives
+from .generated import Compiled
 
-Compiler = Callable[[Routine], Compiled]
+if TYPE_CHECKING:
+    from ..lower.passes import PassPlan
+    from ..lower.schedule import Schedule
+
+_KEPT_KERNELS = 64
+
+Sizes = tuple[tuple[str, int], ...]
 
 
-def program_of(schedule: Schedule, kernel: Compiler | None = None) -> Program:
-    """With `kernel`, that compiles the part of each iteration's passes that reads the data; lambdify does the rest."""
-    return Program(schedule.outline, _Passes(schedule, kernel))
+class Programs:
+    """Each back end's program, for one model with some entries fixed, on data with some gaps."""
 
+    @staticmethod
+    def of(model: AnyModel, fixes: tuple[Fix, ...], gaps: Gaps) -> Programs:
+        """The one that the model keeps."""
+        held = tuple((fix.param, fix.at) for fix in fixes)
+        key = ("programs", tuple(sorted(gaps.missing)), tuple(sorted(gaps.labelled)), gaps.sizes, held)
+        if key not in model.cache:
+            model.cache[key] = Programs(model, fixes, gaps, key)
+        return model.cache[key]
 
-def pass_of(plan: PassPlan, code: Callable[[Routine], Compiled], tile_code: Compiler | None = None) -> Pass:
-    """A pass whose functions are made by `code`."""
-    kept = plan.kept_keys()
+    def __init__(self, model: AnyModel, fixes: tuple[Fix, ...], gaps: Gaps, key: object) -> None:
+        self._model, self._fixes, self._gaps, self._key, self._lock = model, fixes, gaps, key, RLock()
+        self._plan = cache(self._lowered)
+        self._kernel = lru_cache(_KEPT_KERNELS)(self._stored_kernel)
+        self._pass = cache(self._stored_pass)
+        self.outline, self._names, self.is_chained = recalled(model, key, self._summary)
+        self.numpy = Program(self.outline, _Passes(self._names, self._numpy_pass))
 
-    def function(routine: Routine, make: Compiler = code, keys: Mapping[str, str] = kept) -> Function | None:
-        names = (tuple(keys.get(key, key) for key in map(key_of, each)) for each in (routine.inputs, routine.outputs))
-        return Function(make(routine), *names) if routine.outputs else None
+    def native(self, sizes: dict[str, int]) -> Program:
+        """Kernels run the part of each iteration's passes that reads the data, and numpy does the rest."""
+        return Program(self.outline, _Passes(self._names, partial(self._native_pass, sizes)))
 
-    ranks = tuple(len(var.dims) for var in plan.after.outputs)
-    tile, after = function(plan.tile, tile_code or code), function(plan.after, keys={})
-    collected = tuple(replace(item, source=kept.get(item.source, item.source)) for item in plan.collected)
-    return Pass(function(plan.before), function(plan.fixed), tile, collected, after, ranks, plan.reach)
+    def _numpy_pass(self, name: str) -> Pass:
+        with self._lock:
+            return self._pass(name, False, False)
+
+    def _native_pass(self, sizes: dict[str, int], name: str) -> Pass:
+        is_fused = name in self._repeated
+        with self._lock:
+            work = self._pass(name, self.is_chained, is_fused)
+        if not (is_fused and work.tile):
+            return work
+        # A kernel is compiled for its sizes, so a finer rule of quadrature needs another, as do longer sums and lists.
+        schema, outline = self._model.schema, self.outline
+        varying = [*(f"#nodes:{latent}" for latent in outline.nodes), *schema.lists]
+        varying += [dim for one in outline.counts for dim in (COUNTS + one, f"#states:{one}") if dim in sizes]
+        steady = {dim: size for dim, size in sizes.items() if dim not in schema.plates}
+
+        @cache
+        def kernel(*counts: int) -> Compiled:
+            with self._lock:
+                return self._kernel(name, tuple((steady | dict(zip(varying, counts, strict=True))).items()))
+
+        def run(now: dict[str, int], *inputs: Array) -> tuple[Array, ...]:
+            return kernel(*[now[dim] for dim in varying])(now, *inputs)
+
+        return replace(work, tile=replace(work.tile, code=run))
+
+    @cached_property
+    def _repeated(self) -> set[str]:
+        blocks = [inner for block in self.outline.blocks for inner in (block, *block.profiled, *block.beside)]
+        late = {"posterior"} if any(block.late for block in blocks) else set()
+        return {"sweep", "moved_sweep", "loglik", *late, *(block.name for block in blocks)}
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        from ..derive import derive
+        from ..lower.schedule import Schedule
+
+        return Schedule(derive(checked(self._model), self._fixes, self._gaps))
+
+    def _summary(self) -> tuple[Outline, tuple[str, ...], bool]:
+        schedule = self._schedule
+        return schedule.outline, tuple(schedule.plans), any(stage.sequential for stage in schedule.derivation.stages)
+
+    def _lowered(self, name: str) -> PassPlan:
+        return self._schedule.plans[name]()
+
+    def _stored_pass(self, name: str, native_chains: bool, is_fused: bool) -> Pass:
+        def make() -> Pass:
+            from .numpy_code import numpy_routine
+            from .passes import pass_of
+
+            code = partial(numpy_routine, overrides=_native_recursions() if native_chains else None)
+            return pass_of(self._plan(name), code, (lambda _: _left_to_a_kernel) if is_fused else None)
+
+        return recalled(self._model, (self._key, name, native_chains, is_fused), make)
+
+    def _stored_kernel(self, name: str, sizes: Sizes) -> Compiled:
+        from .native import native_routine
+        from .native.jit import processor
+        from .numpy_code import numpy_routine
+
+        fallback = partial(numpy_routine, overrides=_native_recursions())
+        key = (self._key, name, sizes, processor())
+        return recalled(self._model, key, lambda: native_routine(self._plan(name).tile, dict(sizes), fallback))
 
 
 class _Passes(Mapping[str, Pass]):
-    def __init__(self, schedule: Schedule, kernel: Compiler | None) -> None:
-        self._schedule, self._kernel = schedule, kernel
-        self._repeated = {"sweep", "moved_sweep", "loglik", *(item.block.name for item in schedule.updates.lowered)}
-        if any(item.block.late for item in schedule.updates.lowered):
-            self._repeated.add("posterior")
-        self._made: dict[str, Pass] = {}
-        self._lock = Lock()
+    def __init__(self, names: tuple[str, ...], made: Callable[[str], Pass]) -> None:
+        self._names, self._made = names, cache(made)
 
     def __getitem__(self, name: str) -> Pass:
-        with self._lock:
-            if name not in self._made:
-                plan = self._schedule.plans[name]()
-                self._made[name] = pass_of(plan, numpy_routine, self._kernel if name in self._repeated else None)
-            return self._made[name]
+        if name not in self._names:
+            raise KeyError(name)
+        return self._made(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._schedule.plans)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._schedule.plans)
+        return len(self._names)
+
+
+def _native_recursions() -> dict[str, Any]:
+    from .native.recursions import native_forward_backward, native_gaussian_chain
+
+    return {
+        "chain_states": partial(primitives.chain_states, recursions=native_forward_backward),
+        "gaussian_chain_blocks": partial(primitives.gaussian_chain_blocks, smoother=native_gaussian_chain),
+    }
+
+
+def _left_to_a_kernel(*_: Any) -> tuple[Array, ...]:
+    raise TypeError("this part of a pass is compiled once its sizes are known")

@@ -14,17 +14,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..derive import Derivation, Gaps, derive
-from ..derive.estep.width import deciding_sizes
 from ..lower.schedule import Schedule
 from ..lower.steps import Routine
 from ..model.checked import CheckedModel
 from ..render import formula_text, stage_text, update_text
 from ..runtime.errors import ModelError
+from ..runtime.gaps import deciding_sizes
 from ..runtime.program import Program
 from ..runtime.schema import Array, Fix
 from .bundle import bundled_runtime
 from .numpy_code import NAMESPACE, identifier, inner_routines, numpy_source
-from .programs import pass_of
+from .passes import pass_of
 from .quoting import docstring
 
 _PURPOSES = {

@@ -57,9 +57,13 @@ def checked(model: AnyModel) -> CheckedModel:
     return model.checked if isinstance(model, StoredModel) else model
 
 
-def remembered(model: AnyModel, key: Hashable, make: Callable[[], Value]) -> Value:
+def recalled(model: AnyModel, key: object, make: Callable[[], Value]) -> Value:
     """A value that depends only on the model and the key. It must pickle, and hold nothing of the data but sizes."""
+    return stored((model.cache[_TEXT], key), make) if _TEXT in model.cache else make()
+
+
+def remembered(model: AnyModel, key: Hashable, make: Callable[[], Value]) -> Value:
+    """The same, which the model also keeps in memory."""
     if key not in model.cache:
-        text = model.cache.get(_TEXT)
-        model.cache.setdefault(key, make() if text is None else stored((text, key), make))
+        model.cache.setdefault(key, recalled(model, key, make))
     return model.cache[key]

@@ -20,17 +20,9 @@ from sympy import Expr
 
 from ..algebra.nodes import Index, Ref, Var
 from ..model.checked import CheckedModel, Draw, Family
+from ..runtime.gaps import Gaps
 from ..runtime.schema import Fix
 from .stage import Acceleration, Definition, Solve, Stage
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """What the data lack or add, where that changes the derivation."""
-
-    missing: frozenset[str] = frozenset()  # observed variables with an empty cell
-    labelled: frozenset[str] = frozenset()  # discrete latents that are known in some rows, and parents with gaps
-    sizes: tuple[tuple[str, int], ...] = ()  # of some dims, where `estep.width.deciding_sizes` says that they matter
 
 
 @dataclass(frozen=True)

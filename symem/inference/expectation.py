@@ -12,7 +12,7 @@ from sympy import Add, Expr
 from ..algebra.nodes import Index, Ref
 from ..backends.engines import gaps_of
 from ..backends.numpy_code import numpy_routine
-from ..backends.programs import pass_of
+from ..backends.passes import pass_of
 from ..derive.estep.planner import Plan, Planner
 from ..derive.estep.posterior import Posterior
 from ..derive.plates import Place, array

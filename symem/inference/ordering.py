@@ -11,14 +11,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..algebra.nodes import Ref, Var
-from ..model.checked import CheckedModel
+from ..cache import AnyModel, checked
 from ..runtime.data.cells import nearest_name_hint, some_names
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
-from ..runtime.schema import TABLE, Array, Arrays, Schema
-from .symmetry import Components, Move, along_dim, components_of, loadings_of, permutations, reflections
+from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable
+from .labelling import Components, Move, along_dim, labelling_of, permutations
 
 _SAME_SHARE = 1e-5
 _MOST_BLOCKS = 6
@@ -43,17 +42,19 @@ def component_dim(schema: Schema, name: str) -> str:
 
 
 def relabelled(
-    model: CheckedModel, engine: Engine, theta: Arrays, order_by: str | None = None, started: Collection[str] = ()
+    model: AnyModel, engine: Engine, theta: Arrays, order_by: str | None = None, started: Collection[str] = ()
 ) -> tuple[Arrays, list[tuple[str, str]]]:
     """Theta in the chosen labelling, and any warnings. Its first value is the estimate, and the others follow it.
 
     Only `order_by` can relabel the parameters that were `started` by the user.
     """
     labeller, warnings = _Labeller(model, engine, theta), []
-    groups = components_of(model)
+    labelling = labelling_of(model)
+    groups = list(labelling.components)
     with np.errstate(all="ignore"):
-        for latent in (draw.var for draw in model.draws if draw.var.role == "latent" and draw.var.of is None):
-            labeller.orient(latent, started)
+        for latent, loadings in labelling.loadings.items():
+            if loadings not in started:
+                labeller.orient(latent, loadings, started)
         if order_by is not None:
             dim = component_dim(model.schema, order_by)
             axis = (order_by, engine.layout.dims[order_by].index(dim))
@@ -70,30 +71,30 @@ def relabelled(
 class _Labeller:
     """Applies to `theta` each move that keeps the fixed entries, the domains and the objective."""
 
-    def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays) -> None:
+    def __init__(self, model: AnyModel, engine: Engine, theta: Arrays) -> None:
         self.model, self.engine, self.layout, self.theta = model, engine, engine.layout, theta
 
     @property
     def estimate(self) -> Arrays:
         return {name: value[:1] for name, value in self.theta.items()}
 
-    def orient(self, latent: Var, kept: Collection[str]) -> None:
-        name = loadings_of(self.model, latent)
-        if name is None or name in kept:
-            return
+    def orient(self, latent: str, name: str, kept: Collection[str]) -> None:
         dims = self.layout.dims[name]
-        dim = next((dim for dim in latent.dims[1:] if dim in dims), None)
+        dim = next((dim for dim in self.model.schema.variables[latent].dims[1:] if dim in dims), None)
         sums = self.theta[name][0].sum(axis=tuple(n for n, each in enumerate(dims) if each != dim))
         negative = np.flatnonzero(sums < 0).tolist()
         if negative:
-            reflected = reflections(self.model, self.layout, latent, dim)
+            from .symmetry import reflections
+
+            model = checked(self.model)
+            reflected = reflections(model, self.layout, model.variables[latent], dim)
             for entry in negative:
                 self._apply([partial(reflected, entry)], kept)
 
     def arrange(self, components: Components, kept: Collection[str]) -> None:
-        latent = components.latents[0]
+        latent = self._first_of(components)
         size, schema = self.engine.data.sizes[str(latent.of)], self.model.schema
-        if any(schema.list_of(schema.variables[one.name]) for one in components.latents):
+        if any(schema.list_of(schema.variables[one]) for one in components.latents):
             return  # the lists say which state is which
         if any(name in kept for name, _ in components.axes) or (str(latent.of)[0] == "#" and size != 2):
             return  # the values of a count are not labels
@@ -116,9 +117,9 @@ class _Labeller:
         return "the fit would change, as it does where labels, a prior or the model itself tell them apart"
 
     def _preference(self, components: Components) -> Arrangement:
-        latent, data = components.latents[0], self.engine.data
+        latent, data = self._first_of(components), self.engine.data
         matches = _shared_levels(data, latent.name)
-        shares = None if matches else self._share_parameter(latent)
+        shares = None if matches else self._plain_shares(components.shares)
         if shares is None:
             parts = over_parts(self.engine, partial(_tallies, latent.name, matches, self.estimate))
             shares, agreement = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
@@ -134,20 +135,14 @@ class _Labeller:
             keys += [] if np.allclose(first, first[0], rtol=10 * _SAME_SHARE, atol=0) else [first]
         return lambda levels: levels[np.lexsort([key[levels] for key in reversed(keys)])]
 
-    def _share_parameter(self, latent: Var) -> Array | None:
+    def _plain_shares(self, name: str | None) -> Array | None:
         """The weights of a plain mixture, which are its shares without a pass over the data."""
-        (draw,) = (draw for draw in self.model.draws if draw.var == latent)
-        first = draw.branches[0].arguments[0]
-        if len(draw.branches) > 1 or not isinstance(first.value, Ref) or first.value.var.role != "param":
-            return None
-        name = first.value.var.name
-        is_plain = len(first.axes) == 1 and first.value.positions == first.axes and not self.layout.fixed[name].any()
-        return self.theta[name][0] if is_plain else None
+        return None if name is None or self.layout.fixed[name].any() else self.theta[name][0]
 
     def _interchangeable(self, components: Components, size: int) -> list[Array]:
         """The levels that no label names, in blocks within which any two can be swapped."""
         data = self.engine.data
-        labelled = [latent.name for latent in components.latents if latent.name in data.seen]
+        labelled = [latent for latent in components.latents if latent in data.seen]
         named = {int(level) for name in labelled for level in np.unique(data.arrays[name][data.seen[name] > 0])}
         few, _ = self.engine.for_seeding()  # a sample, where the table is long
         height = few.evaluate(self.estimate)[0][0]
@@ -171,8 +166,11 @@ class _Labeller:
     def _permute(self, components: Components, order: Array, kept: Collection[str]) -> bool:
         in_order = bool((np.diff(order) > 0).all())
         moves = permutations(self.model, self.layout, components, order)
-        dim = components.latents[0].of if components.latents else self._dim_of(components)
+        dim = self._first_of(components).of if components.latents else self._dim_of(components)
         return in_order or self._apply((partial(self._with_q, move, str(dim), order) for move in moves), kept)
+
+    def _first_of(self, components: Components) -> Variable:
+        return self.model.schema.variables[components.latents[0]]
 
     def _dim_of(self, components: Components) -> str:
         name, axis = next(iter(components.axes))

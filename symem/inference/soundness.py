@@ -26,6 +26,12 @@ _MOST_VALUES = 6  # that a message lists
 _checked = lru_cache(maxsize=4)(check_model)
 
 
+def has_checks(model: CheckedModel) -> bool:
+    """Whether anything here applies to a model. If not, a fit need not load its formulas."""
+    families = (branch.family for draw in model.draws for branch in draw.branches)
+    return any(_parts(model)) or any(family is not None and not family.built_in for family in families)
+
+
 @np.errstate(all="ignore")
 def require_unit_mass(model: CheckedModel, data: Dataset, theta: Arrays, fitted: bool) -> None:
     """Refuse a user's density whose mass is not 1 at these data and theta (S = 1).

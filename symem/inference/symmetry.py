@@ -6,8 +6,6 @@ Each is a map of the parameters. It is only a candidate, since labels, a prior o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -19,24 +17,21 @@ from ..derive.groups import connected
 from ..model.checked import Branch, CheckedModel, Draw
 from ..model.ordinal import ORDINAL
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Array, Arrays
+from ..runtime.schema import Arrays
+from .labelling import Components, Labelling, ParamAxis
 from .matching import Matching, Substitution
 
 _MOST_CASES = 256  # joint values of the latents of one statement that are written out
 
-Move = Callable[[Arrays], Arrays]  # of a theta, with its leading axis
-ParamAxis = tuple[str, int]
+
+def read_labelling(model: CheckedModel) -> Labelling:
+    """From the model's formulas."""
+    factors = (draw.var for draw in model.draws if draw.var.role == "latent" and draw.var.of is None)
+    loadings = {latent.name: name for latent in factors if (name := _loadings_of(model, latent))}
+    return Labelling(tuple(_components_of(model)), loadings)
 
 
-@dataclass(frozen=True)
-class Components:
-    """Discrete latents that must be relabelled together, and the axes of parameters that their levels index."""
-
-    latents: tuple[Var, ...]
-    axes: frozenset[ParamAxis]
-
-
-def components_of(model: CheckedModel) -> list[Components]:
+def _components_of(model: CheckedModel) -> Iterator[Components]:
     """Latents go together where they index one axis. A confusion matrix's second axis of the same dim stays out."""
     axes: dict[Var, set[ParamAxis]] = {d.var: set() for d in model.draws if d.var.role == "latent" and d.var.of}
     for branch in (branch for draw in model.draws for branch in draw.branches):
@@ -45,37 +40,23 @@ def components_of(model: CheckedModel) -> list[Components]:
                 for latent in axes.keys() & set(_values_of(position)):
                     axes[latent].add((ref.var.name, axis))
     links = [[latent for latent in axes if axis in axes[latent]] for axis in set().union(*axes.values())]
-    groups = connected(list(axes), links)
-    return [Components(tuple(group), frozenset().union(*(axes[latent] for latent in group))) for group in groups]
+    for group in connected(list(axes), links):
+        names = tuple(latent.name for latent in group)
+        in_formulas = any(_cases(draw, names, Matching())[1] for draw in model.draws)
+        yield Components(
+            names, frozenset().union(*(axes[one] for one in group)), in_formulas, _shares_of(model, group[0])
+        )
 
 
-def along_dim(layout: Layout, dim: str) -> frozenset[ParamAxis]:
-    return frozenset((name, n) for name, dims in layout.dims.items() for n, each in enumerate(dims) if each == dim)
+def _shares_of(model: CheckedModel, latent: Var) -> str | None:
+    (draw,) = (draw for draw in model.draws if draw.var == latent)
+    first = draw.branches[0].arguments[0]
+    if len(draw.branches) > 1 or not isinstance(first.value, Ref) or first.value.var.role != "param":
+        return None
+    return first.value.var.name if len(first.axes) == 1 and first.value.positions == first.axes else None
 
 
-def permutations(model: CheckedModel, layout: Layout, components: Components, order: Array) -> Iterator[Move]:
-    """Ways to make level k what level `order[k]` was, the simplest first."""
-    others = _for_new_levels(model, layout, components.latents, order.tolist())
-
-    def permuted(axes: frozenset[ParamAxis], theta: Arrays) -> Arrays:
-        theta = dict(theta)
-        for name, axis in axes:
-            theta[name] = np.take(theta[name], order, axis=axis + 1)
-        return others.applied(layout, theta)
-
-    def with_references(axes: frozenset[ParamAxis], theta: Arrays) -> Arrays:
-        return _rebased(model, layout, components.latents, axes, permuted(axes, theta))
-
-    # A parameter of a prior, or one that is read in a sum over the levels, has the dim but is not indexed by a latent.
-    dims = {layout.dims[name][axis] for name, axis in components.axes}
-    every = components.axes.union(*(along_dim(layout, dim) for dim in dims))
-    for axes in dict.fromkeys([components.axes, every]):
-        yield partial(permuted, axes)
-        if any(layout.fixed[name].any() for name, _ in axes):
-            yield partial(with_references, axes)
-
-
-def loadings_of(model: CheckedModel, latent: Var) -> str | None:
+def _loadings_of(model: CheckedModel, latent: Var) -> str | None:
     """The first parameter that multiplies a latent in another statement."""
     arguments = (S(a.value) for d in model.draws if d.var != latent for b in d.branches for a in b.arguments)
     products = (part for value in arguments for part in parts_of(value) if isinstance(part, Mul))
@@ -113,13 +94,18 @@ def _matching(layout: Layout, *also_held: str) -> Matching:
     return Matching({*(name for name, fixed in layout.fixed.items() if fixed.all()), *also_held})
 
 
-def _for_new_levels(model: CheckedModel, layout: Layout, latents: Sequence[Var], order: list[int]) -> Substitution:
+def _cases(draw: Draw, latents: Sequence[str], matching: Matching) -> tuple[list[list[Expr]], list[Ref]]:
+    """Each branch's guard and law, and the values of the latents that these read other than as a parameter's index."""
+    branches = [[matching.symbolic(S(e)) for e in (b.guard, *_law(draw, b, latents))] for b in draw.branches]
+    refs = (ref for parts in branches for part in parts for ref in _refs(part, "latent") if ref.var.name in latents)
+    return branches, list(dict.fromkeys(refs))
+
+
+def for_new_levels(model: CheckedModel, layout: Layout, latents: Sequence[str], order: list[int]) -> Substitution:
     """What permuting axes does not do: where a latent is a number or picks a formula, as in `m if z else u`."""
     matching, place = _matching(layout), {old: new for new, old in enumerate(order)}
     for draw in model.draws:
-        branches = [[matching.symbolic(S(e)) for e in (b.guard, *_law(draw, b, latents))] for b in draw.branches]
-        refs = [ref for parts in branches for part in parts for ref in _refs(part, "latent") if ref.var in latents]
-        refs = list(dict.fromkeys(refs))
+        branches, refs = _cases(draw, latents, matching)
         if not refs or len(order) ** len(refs) > _MOST_CASES:
             continue
         for levels in product(range(len(order)), repeat=len(refs)):
@@ -130,8 +116,8 @@ def _for_new_levels(model: CheckedModel, layout: Layout, latents: Sequence[Var],
     return matching.solved()
 
 
-def _rebased(
-    model: CheckedModel, layout: Layout, latents: Sequence[Var], axes: frozenset[ParamAxis], theta: Arrays
+def rebased(
+    model: CheckedModel, layout: Layout, latents: Sequence[str], axes: frozenset[ParamAxis], theta: Arrays
 ) -> Arrays:
     """Shift each parameter along its levels until its reference level has its fixed value again.
 
@@ -154,11 +140,11 @@ def _rebased(
     return {name: moved[name] for name in theta}
 
 
-def _law(draw: Draw, branch: Branch, latents: Sequence[Var]) -> list[Expr]:
+def _law(draw: Draw, branch: Branch, latents: Sequence[str]) -> list[Expr]:
     """What a relabelling must keep: the arguments; or for a relabelled latent, the probability of its value."""
     if branch.family is None and branch.name in ORDINAL:  # a shift of eta is one of the cuts
         return [S(branch.arguments[1].value) - branch.arguments[0].value]
-    if draw.var not in latents or len(branch.arguments) != 1 or branch.name == "Delta":
+    if draw.var.name not in latents or len(branch.arguments) != 1 or branch.name == "Delta":
         return [S(argument.value) for argument in branch.arguments]
     (argument,) = branch.arguments
     if not argument.axes:

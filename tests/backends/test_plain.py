@@ -22,6 +22,7 @@ from symem.derive.estep.methods import forward_backward, kalman
 from symem.derive.stage import Definition, Step
 from symem.model import check_model
 from symem.runtime.domains.registry import DOMAINS
+from symem.runtime.gaps import gaps_of
 from symem.runtime.posteriors import latent_posteriors
 from tests.fitting.support import single
 from tests.fitting.test_new_domain import DATA, MIXTURE, Increasing
@@ -42,7 +43,7 @@ def compare(source, data, params, **options):
     model = check_model(source)
     dataset = load_dataset(model.schema, data, **options)
     engine = build_engine(model, dataset, backend="numpy", threads=1, nodes=41)
-    derivation = next(iter(model.cache.values()))[0].derivation
+    derivation = derive(model, (), gaps_of(dataset))
     approximate = any(stage.approximation for stage in derivation.stages)
     theta = engine.layout.check_init(params)
     theta = engine.layout.default(1) | theta

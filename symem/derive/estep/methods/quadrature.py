@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from sympy import exp
 
+from ....runtime.gaps import MOST_QUADRATURE_DIMENSIONS
 from ...joint.latents import Latent, Replan
 from ...stage import Definition, Notation, Sentence, Solve, Step
 from ..buckets import Bucket, Declined, Elimination
 from .enumeration import BayesRule, guesses
 from .quadratic import is_quadratic
-
-MOST_QUADRATURE_DIMENSIONS = 2
 
 _NODES = (
     "The posterior of {latents} has no closed form, so this E-step is approximate. Adaptive quadrature puts nodes {0} "
