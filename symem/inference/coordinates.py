@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _ON_A_WALL = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
 _NEAR_EDGE = 0.01  # of a probability
-_MOST_COST = 1e-6  # of going nearer to a boundary, for an entry that counts as on it
+_MOST_COST = 1e-3  # of going nearer to a boundary, for an entry on it. Rounding is large where a variance is all but 0
 _MOST_GAIN = 0.05  # a larger one means that the entry is simply not at its maximum
 _BATCH = 256
 
