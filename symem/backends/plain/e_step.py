@@ -1,7 +1,7 @@
 """The E-step's equations as statements, each after those that it reads.
 
-Equations that read each other form a loop. It runs over the rows if they read the row before or after, over the
-members if they are updated in turn, and else until they settle.
+Equations that read each other form a loop. It runs over the rows if they read the row before or after, or over the
+members if they are updated in turn. Those that are repeated until they settle become a function for a helper to call.
 """
 
 from __future__ import annotations
@@ -20,8 +20,6 @@ from .printed import unweighted
 from .printer import ArrayPrinter
 from .scope import Scope
 
-_MOST_SWEEPS = 1000
-
 
 class Equations:
     """The equations of some stages, by the array that each defines."""
@@ -33,6 +31,7 @@ class Equations:
         self._steps: dict[Var, Step] = {}
         self._searches: dict[Var, Solve] = {}  # by the array that each searches
         self._in_turn: dict[Var, Ref] = {}  # each array that is updated member by member, and where it starts
+        self._repeated: dict[Var, Definition] = {}  # the equations of each `Solve` that settles
         sums: dict[Expr, Expr] = {}  # a sum that has a name is not taken again
         for step in (step for stage in stages for step in stage.steps):
             for part in step.steps if isinstance(step, Solve) else [step]:
@@ -44,6 +43,9 @@ class Equations:
                     sums |= {one.value: one.target} if isinstance(one.value, LogSumExp) else {}
             if isinstance(step, Solve) and carried(step.results[0]) in step.arguments:
                 self._in_turn[step.results[0].var] = carried(step.results[0])
+            if isinstance(step, Solve) and step.settles:
+                self._repeated |= {one.target.var: self._definition(one.target.var) for one in step.equations}
+                self._sources |= {ref.var: step for ref in step.results}
             if isinstance(step, Solve) and step.searches:
                 self._sources |= {ref.var: step for ref in step.results}
                 self._searches[step.arguments[0].var] = step
@@ -85,7 +87,7 @@ class Equations:
             for other in self._in_order(read for member in members for read in self._reads(member)):
                 visit(other)
             if isinstance(source, Solve):
-                written.extend(self._search(source))
+                written.extend(self._settling(source) if source.settles else self._search(source))
             else:
                 written.extend(self._loop(cycle) if cycle else [self._assignment(var)])
 
@@ -106,7 +108,7 @@ class Equations:
         return [var for var in self._sources if var in chosen]
 
     def _definition(self, var: Var) -> Definition:
-        source = self._sources[var]
+        source = self._repeated.get(var) or self._sources[var]
         assert isinstance(source, Definition)
         return source
 
@@ -121,8 +123,24 @@ class Equations:
         source = self._sources[var]
         if isinstance(source, Definition):
             return self._direct(source)
-        inside = self._searched(source)
-        return {read for other in inside for read in self._reads(other)} - inside - {ref.var for ref in source.results}
+        inside = self._moved_by(source) if source.settles else self._searched(source)
+        reads = {read for other in inside for read in self._reads(other)} | self._read_by(source)
+        return reads - inside - {ref.var for ref in source.results}
+
+    def _read_by(self, solve: Solve) -> set[Var]:
+        return {read for one in solve.equations for read in self._direct(self._definition(one.target.var))}
+
+    def _moved_by(self, solve: Solve) -> set[Var]:
+        """The arrays that must be worked out again at each trial of a `Solve` that settles."""
+        results, links = {ref.var for ref in solve.results}, dict[Var, set[Var]]()
+        fresh = {solve.arguments[1].var, *self._read_by(solve)}
+        while fresh := fresh - results - links.keys():
+            links |= {var: self._reads(var) for var in fresh}
+            fresh = {read for var in fresh for read in links[var]}
+        inside = set[Var]()
+        while fresh := {var for var in links.keys() - inside if not links[var].isdisjoint(results | inside)}:
+            inside |= fresh
+        return inside
 
     def _reached(self, var: Var) -> set[Var]:
         found, fresh = set[Var](), self._reads(var)
@@ -139,8 +157,8 @@ class Equations:
         while queue:
             var = queue.pop()
             source = self._sources[var]
-            if isinstance(source, Definition):
-                links[var] = self._direct(source)
+            if isinstance(source, Definition) or source.settles:
+                links[var] = self._reads(var)
             else:  # the points of this search and of those around it are given; a search within it is made again
                 is_given = source.arguments[0].var.dims[-2] in function.dims
                 links[var] = set() if is_given else {source.arguments[0].var}
@@ -173,7 +191,7 @@ class Equations:
             yield Assign(scope.array(turning), f"{scope.array(self._in_turn[turning].var)}.copy()")
             turns = [self._assignment(var, self._definition(var).target.positions[-1]) for var in cycle]
             yield Suite(f"for {scope.own('t')} in range({scope.size(turning.dims[-1])}):", [*turns])
-        elif steps:
+        else:
             dim = steps[0].args[0].dim
             rows = f"range({scope.size(dim)})" if scope.in_file_order else scope.own("order")
             body: list[Statement] = [
@@ -181,10 +199,16 @@ class Equations:
                 for var in cycle
             ]
             yield Suite(f"for {scope.own('t')} in {f'reversed({rows})' if isinstance(steps[0], Next) else rows}:", body)
-        else:
-            old, arrays = scope.own("old"), tuple_text([scope.array(var) for var in cycle])
-            stop = Suite(f"if has_settled({arrays}, {old}):", [Suite("break")])
-            yield Suite(f"for _ in range({_MOST_SWEEPS}):", [Assign(old, arrays), *map(self._assignment, cycle), stop])
+
+    def _settling(self, solve: Solve) -> Iterator[Statement]:
+        """A function from trial values to the bound and the values that they ask for, and the helper that calls it."""
+        scope, bound, inside = self._scope, solve.arguments[1].var, self._moved_by(solve)
+        name, results = scope.names.of(solve, "sites"), ", ".join(scope.array(ref.var) for ref in solve.results)
+        body = self.statements(inside, self._sources.keys() - inside)
+        body += [self._assignment(one.target.var) for one in solve.equations]
+        yield Suite(f"def {name}({results}):", [*body, Assign("return", f"np.sum({scope.array(bound)}), {results}")])
+        shapes = (tuple_text(scope.shape(ref.var)) for ref in solve.results[::2])
+        yield Assign(results, f"{function_name(solve.routine)}({', '.join([name, *shapes])})")
 
     def _search(self, search: Solve) -> Iterator[Statement]:
         """A function of the points, which have their own axis last, and the helper that searches it."""

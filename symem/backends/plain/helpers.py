@@ -245,8 +245,20 @@ def enough_terms(e_step_with, data, params):
     raise ValueError("the data are impossible, or the sum over a count needs more than 65,536 terms")
 
 
-def has_settled(new, old):
-    return all(np.allclose(a, b, rtol=1e-10, atol=1e-12) for a, b in zip(new, old, strict=True))
+def settle_sites(function, *shapes):
+    """Each site's shift and weight. A step towards the values that they ask for is shortened until the bound rises."""
+    sites = [np.full(shape, start) for shape in shapes for start in (0.0, 1.0)]
+    (bound, *wanted), length = function(*sites), 1.0
+    while length > 1e-12:
+        trial = [now + length * (new - now) for now, new in zip(sites, wanted, strict=True)]
+        height, *asked = function(*trial)
+        if abs(height - bound) <= 1e-15 * abs(bound):
+            return trial
+        if height > bound:
+            sites, bound, wanted, length = trial, height, asked, min(1.5 * length, 1)
+        else:
+            length /= 2
+    return sites
 
 
 def hold(value, fixed):
