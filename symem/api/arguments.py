@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..cache import AnyModel, checked
 from ..runtime.data.cells import label_positions, some_names
 from ..runtime.errors import OptionError
 from ..runtime.parameters.layout import Layout
+from ..runtime.schema import Fix
 from .files import PathLike
 from .fit import Fit
 from .result_file import Estimate, estimates_of, is_result, read_init
@@ -58,6 +60,14 @@ def fix_statements(fix: Fixes | None) -> list[str]:
     if not all(isinstance(statement, str) for statement in statements):
         raise OptionError("fix must be a dict such as {'sigma': 1}, or statements such as ['A[1, 0] = 0']")
     return statements
+
+
+def parsed_fixes(model: AnyModel, statements: list[str]) -> tuple[Fix, ...]:
+    if not statements:
+        return ()
+    from ..model import parse_fix
+
+    return tuple(parse_fix(statement, checked(model)) for statement in statements)
 
 
 def require_mapping(name: str, value: Any, example: str) -> None:

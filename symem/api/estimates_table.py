@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..inference.saved_latents import loaded_latents
+from ..inference.lasting_latents import loaded_latents
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import TABLE, Array, Schema, Variable
 from .result_file import Result

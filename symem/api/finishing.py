@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..cache import AnyModel, checked
 from ..runtime.errors import OptionError
 from ..runtime.search.options import SearchOptions, require_whole
 from .result_file import Result
@@ -16,7 +17,6 @@ from .uncertainty import Covariance, absent_of
 
 if TYPE_CHECKING:
     from ..inference.resampling import EngineMaker
-    from ..model.checked import CheckedModel
     from ..runtime.engine import Engine
     from ..runtime.search.multistart import Relabel
 
@@ -33,7 +33,7 @@ _ON_A_BOUND = [
 class Finishing:
     """Made before the search, so that a bad option is refused without the wait."""
 
-    model: CheckedModel
+    model: AnyModel
     engine: Engine
     order_by: str | None
     stderr: bool
@@ -73,18 +73,19 @@ class Finishing:
         from ..inference.two_step import with_first_step
         from ..inference.uncertainty import from_bootstrap, from_information
 
+        model = checked(self.model)
         params, engine = {name: np.array(v, dtype=float) for name, v in result["params"].items()}, copy(self.engine)
         layout = engine.layout = HeldLayout(engine.layout, {name: absent_of(result, name) for name in params}, params)
         flat = layout.flatten({name: value[None] for name, value in params.items()})[0]
         try:
             if self.bootstrap:
-                found = from_bootstrap(self.model, engine, engine_on, flat, self.bootstrap, options, self.threads)
+                found = from_bootstrap(model, engine, engine_on, flat, self.bootstrap, options, self.threads)
             elif first := self.first_step:
                 second = inverse_information(engine, flat)
                 engine, both = with_first_step(engine, flat, second, first.labels, first.matrix)
-                found = from_information(self.model, engine, flat, both)
+                found = from_information(model, engine, flat, both)
             else:
-                found = from_information(self.model, engine, flat)
+                found = from_information(model, engine, flat)
             keys, notes = (
                 found.as_result(engine.layout),
                 found.warnings + _ON_A_BOUND * (result.get("objective") == "elbo"),

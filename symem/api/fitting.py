@@ -6,19 +6,17 @@ from functools import partial
 from typing import Any
 
 from ..backends import build_engine
+from ..cache import AnyModel, checked, remembered
 from ..inference.criteria import criteria
-from ..inference.group_posteriors import saved_groups
-from ..inference.saved_latents import saved_latents
+from ..inference.lasting_latents import saved_latents
 from ..inference.saved_q import loaded_q, saved_q
-from ..inference.soundness import require_unit_mass, unreached_parts
-from ..model import parse_fix
-from ..model.checked import CheckedModel
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
+from ..runtime.schema import Arrays
 from ..runtime.search.multistart import Progress, search
 from ..runtime.search.options import SearchOptions, require_whole
 from ..runtime.search.outcome import Outcome, result_dict
-from .arguments import matched_by_level, require_mapping
+from .arguments import matched_by_level, parsed_fixes, require_mapping
 from .finishing import Finishing
 from .first_step import FirstStep
 from .partitioned import opened
@@ -32,7 +30,7 @@ _BACKENDS = ("auto", "numpy", "native")
 class FitRequest:
     """The options of `Model.fit`, checked before any data are read."""
 
-    model: CheckedModel
+    model: AnyModel
     options: SearchOptions
     reading: Mapping[str, Any]  # for `load_dataset`
     tuning: Mapping[str, Any]  # for `build_engine`
@@ -56,7 +54,7 @@ class FitRequest:
     def run(self, data: Any, stream: bool, scheduler: Any, save: Callable[[Result], None] | None) -> Result:
         """The result. `save` is given it at the end, and what there is of it at intervals before."""
         model, first = self.model, self.first_step
-        tuning = {**self.tuning, "fixes": tuple(parse_fix(statement, model) for statement in self.fix)}
+        tuning = {**self.tuning, "fixes": parsed_fixes(model, self.fix)}
         opening = opened(model, data, self.reading, tuning, stream=stream, scheduler=scheduler)
         with opening as (engine, completed):
             options = replace(self.options, init=matched_by_level(self.options.init, engine.layout) or None)
@@ -68,8 +66,7 @@ class FitRequest:
                 first.covariance() if first and any(v for k, v in self.finishing.items() if k != "order_by") else None
             )
             finishing = Finishing(model, engine, **self.finishing, threads=self.tuning["threads"], first_step=earlier)
-            require_unit_mass(model, engine.data, engine.layout.default(1), fitted=False)
-            unreached = unreached_parts(model, engine)
+            unreached = _soundness(model, engine)
 
             def saved(result: Result) -> Result:
                 if save is not None:
@@ -82,9 +79,9 @@ class FitRequest:
                 return saved(completed(self._as_saved(engine) | found))
 
             outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
-            require_unit_mass(model, engine.data, {name: v[None] for name, v in outcome.params.items()}, fitted=True)
+            _soundness(model, engine, outcome.params)
             result = record(outcome, self.identify)
-            if groups := saved_groups(model, engine, outcome.params):
+            if groups := _saved_groups(model, engine, outcome.params):
                 result = saved(result | {"groups": groups})
             if latents := saved_latents(engine, outcome.params):
                 result = saved(result | {"latents": latents})
@@ -106,3 +103,28 @@ class FitRequest:
             "nodes": None if nodes is None else int(nodes),
             "backend": engine.backend,
         } | ({"first_step": self.first_step.as_saved(engine.data)} if self.first_step else {})
+
+
+def _soundness(model: AnyModel, engine: Engine, estimates: Arrays | None = None) -> list[dict[str, str]]:
+    """Refuse a likelihood that is no probability. With no estimates yet, also warn of parts that the data miss."""
+
+    def has_checks() -> bool:
+        from ..inference.soundness import has_checks
+
+        return has_checks(checked(model))
+
+    if not remembered(model, "has checks of soundness", has_checks):
+        return []
+    from ..inference.soundness import require_unit_mass, unreached_parts
+
+    theta = engine.layout.default(1) if estimates is None else {name: v[None] for name, v in estimates.items()}
+    require_unit_mass(checked(model), engine.data, theta, fitted=estimates is not None)
+    return unreached_parts(checked(model), engine) if estimates is None else []
+
+
+def _saved_groups(model: AnyModel, engine: Engine, estimates: Arrays) -> dict[str, Any]:
+    if not model.schema.groups:
+        return {}
+    from ..inference.group_posteriors import saved_groups
+
+    return saved_groups(checked(model), engine, estimates)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..model import check_model, parse_fix
-from ..model.checked import CheckedModel
+from ..cache import StoredModel
 from ..runtime.data.dimensions import checked_settings
 from ..runtime.errors import ModelError
+from ..runtime.gaps import deciding_sizes
 from ..runtime.schema import Fix
 from ..runtime.search.options import SearchOptions, require_whole
-from .arguments import Fixes, Init, fix_statements, require_mapping, starting_values
+from .arguments import Fixes, Init, fix_statements, parsed_fixes, require_mapping, starting_values
 from .files import PathLike, check_writable, input_files, read_text, write_text
 from .fit import Fit
 from .raised_warnings import raise_warnings
@@ -22,6 +21,7 @@ from .result_file import is_fit_of
 
 if TYPE_CHECKING:
     from ..inference.selfcheck import CheckReport
+    from ..model.checked import CheckedModel
     from ..runtime.search.multistart import Progress
     from .derivation import Derivation
 
@@ -30,15 +30,15 @@ def load(path: PathLike) -> Model:
     """Read and check a model file."""
     if isinstance(path, str) and "\n" in path:
         raise ModelError("this looks like a model's text, and not a path. Use symem.parse")
-    checked = check_model(read_text(path, "the model", ModelError), os.fspath(path), Path(path).stem)
-    return Model(checked, (Path(path).absolute(),))
+    stored = StoredModel(read_text(path, "the model", ModelError), os.fspath(path), Path(path).stem)
+    return Model(stored, (Path(path).absolute(),))
 
 
 def parse(text: str) -> Model:
     """Check a model's text."""
     if not isinstance(text, str):
         raise ModelError(f"a model's text must be a str, not {type(text).__name__}. To read a file, use symem.load")
-    return Model(check_model(text, "<model>", "model"))
+    return Model(StoredModel(text, "<model>", "model"))
 
 
 class Model:
@@ -47,32 +47,28 @@ class Model:
     Each method imports the stages that it needs, so that no command waits for those of another.
     """
 
-    def __init__(self, checked: CheckedModel, inputs: tuple[Path, ...] = ()) -> None:
-        if not isinstance(checked, CheckedModel):
+    def __init__(self, stored: StoredModel, inputs: tuple[Path, ...] = ()) -> None:
+        if not isinstance(stored, StoredModel):
             raise ModelError("a Model comes from symem.load(path) or symem.parse(text)")
-        self._as_written = checked
+        self._stored = stored
         self._inputs = inputs  # the files that no output may replace
 
-    @cached_property
+    @property
     def _checked(self) -> CheckedModel:
-        """With what its weights repeat, which among nested groups depends on the kind of E-step."""
-        if not self._as_written.schema.groups or self._as_written.schema.repeats_rows:
-            return self._as_written
-        from ..derive.weights import with_weight_rule
-
-        return with_weight_rule(self._as_written)
+        """With its formulas. They need sympy, which a fit from the cache does without."""
+        return self._stored.checked
 
     @property
     def name(self) -> str:
-        return self._as_written.schema.name
+        return self._stored.written.name
 
     @property
     def source(self) -> str:
         """The model's text."""
-        return self._as_written.source.text
+        return self._stored.source.text
 
     def __repr__(self) -> str:
-        return f"<Model {self.name}: {', '.join(param.name for param in self._checked.schema.having('param'))}>"
+        return f"<Model {self.name}: {', '.join(param.name for param in self._stored.written.having('param'))}>"
 
     def _repr_html_(self) -> str:
         from .display import model_fragment
@@ -82,7 +78,6 @@ class Model:
     def derive(self, *, set: Mapping[str, Any] | None = None, fix: Fixes | None = None) -> Derivation:
         """Work out the E-step and each update. They hold for every size, but `set` may rule out quadrature."""
         from ..derive import Gaps, derive
-        from ..derive.estep.width import deciding_sizes
         from .derivation import Derivation
 
         gaps = Gaps(sizes=deciding_sizes(self._checked.schema, self._settings(set)))
@@ -173,10 +168,10 @@ class Model:
         settings, fixes, first, saved = self._settings(set), fix_statements(fix), None, {}
         if first_step is not None:
             require_mapping("bind", bind, "{'x': 'waiting'}")
-            first, saved = FirstStep(first_step, self._checked.schema), first_step._result
+            first, saved = FirstStep(first_step, self._stored.schema), first_step._result
             settings, bind, fixes = first.settings(settings), first.bindings(bind), first.fixes(fixes)
         request = FitRequest(
-            self._checked,
+            self._stored,
             SearchOptions(starting_values(init), starts, seed, max_iter, tol, param_tol, accelerate),
             reading={
                 "settings": settings,
@@ -203,10 +198,10 @@ class Model:
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:
         require_mapping("set", given, "{'K': 3}")
-        return checked_settings(self._checked.schema, given)
+        return checked_settings(self._stored.schema, given)
 
     def _fixes(self, statements: list[str]) -> tuple[Fix, ...]:
-        return tuple(parse_fix(statement, self._checked) for statement in statements)
+        return parsed_fixes(self._stored, statements)
 
     def __reduce__(self) -> tuple[Callable[[str, str], Model], tuple[str, str]]:
         return named_model, (self.source, self.name)
@@ -214,4 +209,4 @@ class Model:
 
 def named_model(text: str, name: str) -> Model:
     """A model again, from what a result or a pickle keeps of it."""
-    return Model(check_model(text, "<model>", name))
+    return Model(StoredModel(text, "<model>", name))

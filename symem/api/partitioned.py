@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from ..backends import build_engine
+from ..cache import AnyModel, checked
 from ..data import load_dataset
 from ..inference.criteria import bic_values, observed_weights
-from ..model.checked import CheckedModel
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
@@ -25,7 +25,7 @@ def is_partitioned(data: Any, stream: Any, scheduler: Any) -> bool:
 
 @contextmanager
 def opened(
-    model: CheckedModel,
+    model: AnyModel,
     data: Any,
     reading: Mapping[str, Any],
     tuning: Mapping[str, Any],
@@ -42,7 +42,7 @@ def opened(
         return
     from ..scale import partitioned_engine
 
-    with partitioned_engine(model, data, scheduler, **reading, **tuning) as engine:
+    with partitioned_engine(checked(model), data, scheduler, **reading, **tuning) as engine:
         rows, units = map(sum, zip(*over_parts(engine, _observed_weights), strict=True))
         yield engine, partial(_of_whole_table, engine.dims_and_levels(), rows, units)
 

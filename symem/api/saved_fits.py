@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..inference.group_posteriors import loaded_groups
-from ..inference.saved_latents import loaded_latents
+from ..inference.lasting_latents import loaded_latents
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import DataError, SymemError
 from .files import PathLike

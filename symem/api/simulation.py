@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..data import ReadOptions, load_dataset
-from ..inference.saved_latents import loaded_latents
+from ..inference.lasting_latents import loaded_latents
 from ..model.checked import CheckedModel
 from ..runtime.data.binding import bind_arrays
 from ..runtime.data.cells import some_names

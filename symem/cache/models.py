@@ -62,8 +62,11 @@ def recalled(model: AnyModel, key: object, make: Callable[[], Value]) -> Value:
     return stored((model.cache[_TEXT], key), make) if _TEXT in model.cache else make()
 
 
-def remembered(model: AnyModel, key: Hashable, make: Callable[[], Value]) -> Value:
-    """The same, which the model also keeps in memory."""
-    if key not in model.cache:
-        model.cache.setdefault(key, recalled(model, key, make))
-    return model.cache[key]
+def remembered(
+    model: AnyModel, key: Hashable, make: Callable[[], Value], keep: Callable[[Value], bool] = lambda _: True
+) -> Value:
+    """The same, which the model also holds in memory. A value that is not one to `keep` is made again each time."""
+    if key in model.cache:
+        return model.cache[key]
+    value = stored((model.cache[_TEXT], key), make, keep) if _TEXT in model.cache else make()
+    return model.cache.setdefault(key, value) if keep(value) else value

@@ -27,8 +27,8 @@ _CHECKSUM_BYTES = 32
 _written: dict[Path, int] = {}  # the bytes that this process has put in each folder since it last pruned it
 
 
-def stored(key: object, make: Callable[[], Value]) -> Value:
-    """The value that was kept under the `repr` of this key; or else `make()`, which is then kept."""
+def stored(key: object, make: Callable[[], Value], keep: Callable[[Value], bool] = lambda _: True) -> Value:
+    """The value that is under the `repr` of this key; or else `make()`, which is put there if it is one to `keep`."""
     folder = _folder()
     if folder is None:
         return make()
@@ -41,7 +41,7 @@ def stored(key: object, make: Callable[[], Value]) -> Value:
             return pickle.loads(body)
     value = make()
     with suppress(OSError):
-        if _is_unedited(len(sys.modules)):
+        if keep(value) and _is_unedited(len(sys.modules)):
             _write(path, pickle.dumps(value))
     return value
 

@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from ..backends.threads import threaded
-from ..model.checked import CheckedModel
-from ..runtime.data.cells import some_names
+from ..cache import AnyModel, checked, remembered
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
-from ..runtime.errors import FitError, SymemError
+from ..runtime.errors import SymemError
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays
 from ..runtime.search.outcome import Outcome
-from ..runtime.search.starts import pass_work
 from .absent_answers import absent_answers
 from .coordinates import HeldLayout, count_free
-from .identifiability import Identifiability, has_one_kind_of_unit, identify
-from .many_levels import MOST_AT_ALL, identify_large, most_direct
 from .resampling import member_units, unit_weights
-from .subtables import growing_subtables
 
 _MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
-_MOST_ON_ONE_UNIT = 100_000_000  # free parameters × the work of a pass
-_MOST_ENTRIES_NAMED = 6
+_LONG_SEQUENCE = 1000  # rows, beyond which a longer one is not taken to determine more
 
 Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
 
 
-def criteria(model: CheckedModel, engine: Engine, outcome: Outcome, check: bool | None = None) -> dict[str, Any]:
+def criteria(model: AnyModel, engine: Engine, outcome: Outcome, check: bool | None = None) -> dict[str, Any]:
     """A result's n_params, aic and BICs, and all its warnings; and `absent`, if some items lack some answers.
 
     With `check` None, the count is checked unless that would take far longer than the fit.
@@ -84,7 +79,7 @@ def observed_weights(data: Dataset) -> tuple[float, float]:
     return rows, float(unit_weights(data)[np.unique(member_units(data)[data.schema.rows][filled])].sum())
 
 
-def _count(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, check: bool | None) -> Count:
+def _count(model: AnyModel, engine: Engine, layout: Layout, theta: Arrays, check: bool | None) -> Count:
     data, free = engine.data, count_free(layout)
     if free == 0:
         return 0, []
@@ -95,63 +90,36 @@ def _count(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, c
     work = 0 if can_be_cut(data.schema) else free * data.sizes[data.schema.rows]
     if check is None and work > _MOST_UNDIVIDED and not data.schema.is_one_unit:
         return _unchecked(free, "it would be slow here (--identify checks all the same)")
-    # Where all units are alike, the answer depends on the sizes and constants alone.
-    sizes = {dim: size for dim, size in data.sizes.items() if dim != data.schema.rows}
-    consts = [data.arrays[const.name].tobytes() for const in data.schema.having("const")]
-    key = ("n_params", repr((sizes, engine.fixes)), *consts, layout.mask_of().tobytes())
-    alike = has_one_kind_of_unit(data) and not work
-    if alike and key in model.cache:
-        return model.cache[key], []
-    try:
+
+    def count() -> tuple[int, str]:
+        from .counting import counted
+
         # BLAS's threads only spin on matrices this small.
-        (found,) = threaded(1)(lambda _: _identified(model, engine, layout, theta, bool(check)), [None])
+        (found,) = threaded(1)(lambda _: counted(checked(model), engine, layout, theta, bool(check)), [None])
+        return found
+
+    key = None if work else _likeness(engine, layout)
+    try:
+        n_params, ridge = remembered(model, key, count, lambda found: found == (free, "")) if key else count()
     except (SymemError, np.linalg.LinAlgError) as error:
         return _unchecked(free, str(error))
     except KeyboardInterrupt:
         return _unchecked(free, "the check was interrupted")
-    if found is None:
-        cause = f"they cannot be reduced to {MOST_AT_ALL:,} that stand for the rest"
-        return _unchecked(free, f"{cause} (--identify checks all the same)")
-    if found.n_null:
-        return found.n_params, [{"code": "not_identifiable", "message": _ridge_words(model, engine, found)}]
-    if alike and found.n_params == free:
-        model.cache[key] = found.n_params
-    return found.n_params, []
+    return n_params, [{"code": "not_identifiable", "message": ridge}] if ridge else []
 
 
-def _identified(
-    model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, forced: bool
-) -> Identifiability | None:
-    free = count_free(layout)
-    if engine.data.schema.is_one_unit:
-        for part in growing_subtables(engine.data):
-            if not forced and free * pass_work(engine.on(part)) > _MOST_ON_ONE_UNIT:
-                raise FitError("it would be slow here (--identify checks all the same)")
-            # What a part of the data can determine, the whole can.
-            if not (whole := identify(model, engine, theta, layout, part)).n_null:
-                break
-        return whole
-    is_large = free > most_direct(engine.data) and can_be_cut(engine.data.schema) and not engine.data.schema.lists
-    found = identify_large(model, engine, layout, theta) if is_large else None
-    return identify(model, engine, theta, layout) if found is None and (forced or free <= MOST_AT_ALL) else found
+def _likeness(engine: Engine, layout: Layout) -> Hashable | None:
+    """All that the count depends on, where units differ in nothing but the lengths of their sequences."""
+    data, schema = engine.data, engine.data.schema
+    totals = any(variable.joint and variable.domain == "count" for variable in schema.having("observed"))
+    if data.seen or totals or len(schema.plates) > 1 or schema.having("input"):
+        return None
+    longest = 1 if data.unit_starts is None else min(int(np.diff(data.unit_starts).max()), _LONG_SEQUENCE)
+    sizes = {dim: size for dim, size in data.sizes.items() if dim != schema.rows}
+    consts = [data.arrays[const.name].tobytes() for const in schema.having("const")]
+    return "n_params", longest, repr((sizes, engine.fixes)), *consts, layout.mask_of().tobytes()
 
 
 def _unchecked(free: int, cause: str) -> Count:
     message = f"identifiability was not checked, so n_params counts all {free} free entries: {cause}"
     return free, [{"code": "identifiability_not_checked", "message": message}]
-
-
-def _ridge_words(model: CheckedModel, engine: Engine, found: Identifiability) -> str:
-    names = []
-    for name in found.params:
-        places = np.argwhere(np.atleast_1d(found.entries[name]))[: _MOST_ENTRIES_NAMED + 1].tolist()
-        few = len(places) <= _MOST_ENTRIES_NAMED and not found.entries[name].all()
-        names += [engine.layout.entry_name(name, tuple(place)) for place in places] if few else [name]
-    listed = ", ".join(names) if len(names) <= 2 * _MOST_ENTRIES_NAMED else some_names(found.params)
-    prior = ", so only the prior can choose among them" if model.priors else ""
-    hold = "If it is not meant to, hold" if model.priors else "Hold"
-    hint = found.hint or f"{hold} {found.n_null} of these entries with `fix`, or simplify the model."
-    return (
-        f"data like these can determine only {found.n_params} of the {found.n_params + found.n_null} free "
-        f"directions: other values of {listed} fit exactly as well{prior}. {hint}"
-    )

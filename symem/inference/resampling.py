@@ -9,7 +9,6 @@ from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
 from ..runtime.schema import Array
-from ..simulation.units import unweighted
 
 EngineMaker = Callable[..., Engine]  # one model, with its fixes and back end, on any dataset. It takes `threads`
 
@@ -38,6 +37,8 @@ def reweighted(data: Dataset, weights: Array) -> Dataset:
 
 def written_out(data: Dataset) -> Dataset:
     """With each unit repeated as often as its weight says, so that a simulation draws each copy afresh."""
+    from ..simulation.units import unweighted
+
     data = unweighted(data)
     if not np.isin(data.weights[data.schema.rows], (0, 1)).all():
         raise OptionError(

@@ -1,4 +1,4 @@
-"""Where the whole table is one unit: the posteriors that a fit saves, and prediction on other data with them.
+"""Where the whole table is one unit: prediction on other data, with the posteriors that a fit has saved.
 
 Such a posterior cannot be found again from a few new rows. So on other data each latent that the fit knows keeps its
 saved posterior, and stands at its mean wherever the model reads it. New groups and the rows' latents are inferred.
@@ -20,37 +20,9 @@ from ..model.checked import CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
 from ..runtime.data.cells import label_positions
 from ..runtime.engine import Engine
-from ..runtime.posteriors import latent_posteriors
-from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable
+from ..runtime.schema import TABLE, Array, Arrays, Variable
+from .lasting_latents import loaded_latents
 from .saved_q import is_at_fit
-
-
-def lasting_latents(schema: Schema) -> list[Variable]:
-    """Those whose posteriors a fit saves in this way: all but the rows' own."""
-    return [v for v in schema.having("latent") if schema.is_one_unit and schema.plate_of(v) != schema.rows]
-
-
-def saved_latents(engine: Engine, params: Arrays) -> dict[str, Any]:
-    """A result's `latents`: each one's mean and sd, or probability with the states last, with its axes as declared."""
-    lasting, saved = lasting_latents(engine.data.schema), {}
-    found = latent_posteriors(engine, {name: value[None] for name, value in params.items()}) if lasting else {}
-    for name in (latent.name for latent in lasting):
-        parts = own if isinstance(own := found[name], dict) else {"probability": own}
-        saved[name] = {key: np.where(np.isfinite(value), value, None).tolist() for key, value in parts.items()}  # type: ignore[call-overload]
-    return saved
-
-
-def loaded_latents(schema: Schema, result: Mapping[str, Any]) -> dict[str, Arrays]:
-    """The same as arrays. Raises `ValueError`, `KeyError` or `TypeError` if they are damaged."""
-    found = {}
-    for latent in lasting_latents(schema) if "latents" in result else ():
-        keys = ["probability"] if latent.of else ["mean", "sd"]
-        found[latent.name] = {key: np.array(result["latents"][latent.name][key], dtype=float) for key in keys}
-        for value in found[latent.name].values():
-            sizes = [result["dims"].get(dim, size) for dim, size in zip(latent.dims, value.shape, strict=False)]
-            if value.ndim != len(latent.dims) + bool(latent.of) or list(value.shape[: len(sizes)]) != sizes:
-                raise ValueError(f"{latent.name} does not have the shape of its dims")
-    return found
 
 
 class KnownLatents:
