@@ -13,6 +13,7 @@ from ..passes.extents import dense_entries
 from ..schema import PREDICTOR, Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
 from .partitions import is_random_turn
+from .scanning import scanned
 from .seeds import Seeder
 
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
@@ -68,7 +69,9 @@ class Starter:
         if any(latent.of for latent in latents) or self.engine.outline.carried:
             return self.draw(min(max(affordable, 4), 32))
         if outline.coupled or PREDICTOR in outline.nodes:  # a large mixed model seldom has a second maximum
-            return self.draw(min(max(affordable // (20 if outline.coupled else 1), 1), 6))
+            # Coupled starts are factorised one by one, and a normal q takes about ten solves.
+            cost = (20 if outline.coupled else 1) * (10 if PREDICTOR in outline.nodes else 1)
+            return self.draw(min(max(affordable // cost, 1), 6 if cost <= 20 else 2))
         if latents:
             return self.draw(min(max(affordable, 3), 6))
         pair = self.draw(2)
@@ -134,6 +137,7 @@ class Starter:
         engine, is_sample = self._seeding
         # With no latent to seed, only the pivots can make the starts differ.
         pivot = np.concatenate([self._pivot_for(int(turn), attempt, attempt if seeds else int(turn)) for turn in turns])
+        unseeded = pivot
         slow = {
             name: value for name, value in layout.unflatten(pivot).items() if seeds and layout.domains[name].is_rate
         }
@@ -144,6 +148,8 @@ class Starter:
         # Seeds ignore the order of the rows, so they would send a chain's rates to infinity, from which none returns.
         theta = engine.from_seeds(layout.unflatten(pivot) | slow, seeds) | slow
         flat = layout.flatten(self._with_doubt(theta) if is_sample else theta)
+        if len(self._observed_numbers):
+            flat = scanned(engine, flat, unseeded, self._observed_numbers, self.rng)
         shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)
         if shaken.any():  # classes drawn at random are all alike, which is a saddle point
             free = layout.to_free(layout.unflatten(flat[shaken]))
