@@ -58,8 +58,8 @@ class Names:
 
     def statement_before(self, offset: int) -> list[Token]:
         """The tokens from the last statement's keyword up to an offset."""
-        tokens = next((tokens for tokens in reversed(self._statements) if tokens[0].start < offset), [])
-        return [token for token in tokens if token.start < offset]
+        begun = [tokens for tokens in self._statements if tokens[0].start < offset]
+        return [token for token in begun[-1] if token.start < offset] if begun else []
 
     def visible(self, offset: int) -> list[Declaration]:
         """The declarations in scope at an offset, innermost first. A density sees only its own arguments."""

@@ -66,7 +66,10 @@ def _rooms(layout: Layout, flat: Array) -> Array:
 
 
 def free_directions(layout: Layout, flat: Array, held: Array) -> tuple[Array, Array, Array]:
-    """Directions [size, P] that keep the constraints and leave `held` alone; the size of what each moves; its room."""
+    """A basis [size, P] of the moves that keep the constraints and the `held` entries.
+
+    With it come, for each direction [P], the size of the entries that it moves, and its distance from a boundary.
+    """
     leaders, followers = _direction_entries(layout, flat, held)
     directions = _basis(layout, leaders, followers).T.toarray(order="C")
     return directions, np.abs(flat[[leaders, followers]]).max(axis=0), _rooms(layout, flat)[leaders]
@@ -145,7 +148,7 @@ def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
 
 
 def _probes(layout: Layout, flat: Array) -> Iterator[tuple[Array, Array, Callable[[], Array]]]:
-    """The entries in question, the block to change so as to bring them nearer to a boundary, and its new values."""
+    """For each test of a boundary: the entries tested, their block, and its values when ten times nearer to it."""
     free, shares = layout.mask_of(), layout.mask_of(lambda d: d.is_share)
     for block, path in layout.approaches(flat, lambda d: not d.is_unconstrained):
         entries = block[path.entries]

@@ -264,7 +264,7 @@ def _spread(data: Dataset, values: Array, plate: str, inner: str) -> Array:
 
 
 def _most_agreeing(agreement: Array, shares: Array, levels: Array) -> Array:
-    """Where agreement leaves a choice, the larger share comes first."""
+    """The order of `levels` that maximises the trace of `agreement`. Ties put the larger share first."""
     from scipy.optimize import linear_sum_assignment
 
     gains = agreement[np.ix_(levels, levels)] - 1e-9 * np.outer(shares[levels], np.arange(len(levels)))

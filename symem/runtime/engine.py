@@ -1,4 +1,4 @@
-"""One model on one dataset: the EM map, and the few other things that a search needs to ask."""
+"""One model on one dataset: the EM step, the objective, the score and the posteriors."""
 
 from __future__ import annotations
 
@@ -145,7 +145,7 @@ class Engine:
         return objective, loglik
 
     def glance(self, theta: Arrays) -> Array:
-        """The objective, or a value that is cheaper and is sound where that is."""
+        """[S]: the objective, or a cheaper value that is finite exactly where the objective is."""
         return self.evaluate(theta)[0]
 
     def carrying(self) -> Engine:

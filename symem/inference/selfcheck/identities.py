@@ -44,7 +44,7 @@ class Identities:
         yield self._ascent()
 
     def _compared(self, test: str, claim: str, gaps: Callable[[Engine, Points], list[float] | Array]) -> Finding:
-        """The gaps should all be 0. They may be as large as a change of nodes on either side makes them."""
+        """Test that the `gaps` are 0, to within their change under other nodes for the fitter or the brute force."""
         found = np.asarray(gaps(self.engine, self.points))
         doubt = sum(
             np.abs(np.asarray(gaps(engine, points)) - found).max(initial=0)

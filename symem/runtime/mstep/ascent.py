@@ -124,7 +124,7 @@ def _involved(nulls: Array, diagonal: Array) -> Array:
 
 
 def bounded_step(ascent: Ascent, matrix: Arrowhead, gradient: Array, below: Array, above: Array) -> Array:
-    """The maximum of a concave quadratic with below <= step <= above, by walking to one bound after another."""
+    """The step s [..., P] that maximises gᵀs − ½ sᵀAs with below ≤ s ≤ above, by an active-set method."""
     step = np.zeros_like(gradient)
     for _ in range(2 * gradient.shape[-1] + 1):
         slope = gradient - matrix.times(step[..., None])[..., 0]

@@ -32,7 +32,7 @@ class Point:
     matrix: Arrowhead
 
     def unless(self, chosen: Array, other: Point) -> Point:
-        """This point, but the other for the chosen ones of the S."""
+        """For each of the S starts, `other` where `chosen` [S] holds, and else this point."""
 
         def where(old: Array, new: Array) -> Array:
             return new if new is old else np.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)

@@ -159,16 +159,19 @@ class System:
         return jacobian
 
     def bend(self, slope: Array) -> Array:
-        """The curvature that a coordinate adds. It bounds a step towards a boundary, and more loosely one away."""
+        """[S, batch, P]: a term for the diagonal of minus the Hessian, for entries that are stepped in logs or logits.
+
+        Towards a boundary it is |slope|, which keeps the step to about 1. Away from one it is far smaller.
+        """
         towards = np.where(slope < 0, self._in_logs, self._in_logits)
         away = self._in_logs & (np.abs(slope) > _TELLING_SLOPE)
         return np.where(towards, 1.0, away * np.exp(-_LONGEST_LOG_STEP)) * np.abs(slope)
 
     def moved(self, vector: Array, step: Array) -> Array:
-        """The values after a step in the coordinates.
+        """The values [S, batch, P] after a step in the unconstrained coordinates.
 
-        An entry leaves a boundary as the quadratic model has it, by the factor 1 + step, and nears one by exp(-step).
-        So an entry that is all but 0 can come back at once, and none holds up the others.
+        An entry's distance from its boundary grows by the factor 1 + |step|, or shrinks by exp(−|step|). So an entry
+        near 0 can recover in one step, and no entry forces a shorter step on the others.
         """
         inwards = np.where(self._in_logits & (vector > 0.5), -1.0, 1.0)
         logs = np.where(step * inwards > 0, np.log1p(np.abs(step)), np.minimum(np.abs(step), _LONGEST_LOG_STEP))

@@ -1,4 +1,4 @@
-"""The warnings about a search's winner, and the words for a search that has none."""
+"""Warnings about the best start, and the error message for a search in which every start failed."""
 
 from collections import Counter
 from collections.abc import Iterator
