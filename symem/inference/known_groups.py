@@ -6,7 +6,7 @@ posterior, of the same expectation in a model in which the group's latents are i
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -24,7 +24,6 @@ from ..runtime.schema import Array, Arrays
 from ..simulation.units import copied
 from .expectation import Evaluation, Expectations, expected_values
 from .group_posteriors import GroupPosteriors, as_marginal, latent_plates
-from .imputation import imputed
 
 _NODES = (1, 2, 4, 8, 16, 32, 64, 128)  # along each normal, doubled until the answer stays the same
 _MOST_POINTS = 4096
@@ -99,12 +98,12 @@ class KnownGroups:
                 found[name][key][0][..., members] = value
         return found
 
-    def imputed(self, name: str, cells: Array) -> Array:
-        """An observed variable's filled array, put right."""
-        plates, cells = self._data.schema.plates, cells.copy()
+    def cells(self, name: str, expectations: Expectations, find: Callable[[Expectations, Arrays, str], Array]) -> Array:
+        """What is found for each cell of an observed variable, put right."""
+        plates, cells = self._data.schema.plates, np.array(find(expectations, self._theta, name), dtype=float)
         plate = self._data.schema.variables[name].dims[0]
         for given in (given for given in self._given if plates.index(plate) <= plates.index(given.plate)):
-            cells[..., given.members[plate]] = imputed(given, self._theta, name)
+            cells[..., given.members[plate]] = find(given, self._theta, name)
         return cells
 
 

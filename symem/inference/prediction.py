@@ -1,6 +1,6 @@
 """What a fit says about each row or group of a table, as columns in the user's order."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import product
 
@@ -11,14 +11,18 @@ from ..runtime.data.lists import Lists, list_cell, lists_in
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.posteriors import items_of, likeliest
 from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable, is_sound
+from ..simulation.evaluator import Scene
+from .columns import ColumnNames, Columns, as_table
 from .expectation import Expectations
+from .filtering.filter import Filter, by_sd
+from .filtering.plan import outcomes_of
 from .group_posteriors import GroupPosteriors
-from .imputation import imputed
+from .imputation import fitted, imputed, imputed_sd
 from .known_groups import KnownGroups
+from .means import lacks_total
 from .resampling import member_units
+from .residuals import quantile_residuals, recorded_ranges
 from .saved_latents import KnownLatents
-
-Columns = Iterator[tuple[str, Array]]
 
 
 def chosen_latents(schema: Schema, name: str | None) -> list[Variable]:
@@ -45,6 +49,7 @@ class Predictor:
         self._latents, model, engine = latents, latents.model, latents.engine
         self._model, self._engine, self._theta, self._groups, self._warn = model, engine, theta, groups, warn
         self._data, self._schema = engine.data, engine.data.schema
+        self._names = ColumnNames(engine.data)
         self._units = member_units(engine.data)
         logliks = engine.unit_logliks(theta)[0]
         self._possible = is_sound(logliks)
@@ -59,34 +64,34 @@ class Predictor:
         """Each chain's states as [row, *further axes], with -1 where the data are impossible."""
         rows = self._schema.rows
         found = {name: np.where(self._possible[self._units[rows]], path, -1) for name, path in self._paths.items()}
-        return {name: np.moveaxis(path, -1, 0)[np.argsort(self._data.members[rows])] for name, path in found.items()}
+        return {name: self.in_given_order(path) for name, path in found.items()}
 
-    def table(self, latents: list[Variable], by_row: bool) -> Arrays:
+    def table(self, latents: list[Variable], by_row: bool, filtered: bool = False, residuals: bool = False) -> Arrays:
         """A line for each member of the largest plate that lies in all these latents'. What a group has is repeated."""
-        schema, table = self._schema, {}
+        schema = self._schema
         owners = [schema.plate_of(latent) for latent in latents]
         inside = (plate for plate in schema.plates[::-1] if all(schema.route(plate, o) is not None for o in owners))
-        plate = schema.rows if by_row or not latents else next(inside)
+        plate = schema.rows if by_row or filtered or residuals or not latents else next(inside)
         order = np.argsort(self._data.members[plate])
-        for name, column in self._columns(latents, plate):
-            while name in table:
-                name += "_"
-            table[name] = column[order]
-        return table
+        columns = [*self._columns(latents, plate), *(self._filtered(latents) if filtered else ())]
+        for name, parts in self.residuals().items() if residuals else ():
+            for at, column in self._names.cells(schema.variables[name], own_name=True):
+                columns += [(f"{column}_{key}", parts[key][at]) for key in ("fitted", "residual")]
+        return as_table((name, column[order]) for name, column in columns)
 
     def _columns(self, latents: list[Variable], plate: str) -> Columns:
         schema, data = self._schema, self._data
         if plate == schema.rows:
             yield "row", data.members[plate] + 1
         for dim in (dim for dim in schema.groups if schema.route(plate, dim) is not None):
-            yield from ((name, self._labels(dim)[members]) for name, members in self._routes(plate, dim).items())
+            yield from ((name, self._names.labels(dim)[members]) for name, members in self._routes(plate, dim).items())
         for latent in latents:
             routes = self._routes(plate, schema.plate_of(latent))
             for (factor, members), (name, column) in product(routes.items(), self._posterior(latent)):
                 yield f"{factor}_{name}" if len(routes) > 1 else name, column[members]
         if not schema.is_one_unit:
             is_unit = plate == schema.plates[-1] and (plate != schema.rows or not schema.sequential)
-            unit = self._sources(schema.nesting[-1])[0] if schema.nesting else "sequence"
+            unit = self._names.sources(schema.nesting[-1])[0] if schema.nesting else "sequence"
             name = "loglik_bound" if self._engine.outline.objective == "elbo" else "loglik"
             yield name if is_unit else f"{unit}_{name}", self.unit_logliks[self._units[plate]]
         for variable in schema.having("observed"):
@@ -98,9 +103,9 @@ class Predictor:
         schema, data = self._schema, self._data
         factors = [factor for factor in map(schema.variables.__getitem__, schema.factors) if factor.of == plate]
         if plate in (inner, TABLE):
-            return {self._sources(factors[0].name)[0] if factors else "": data.lying_in(inner, plate)}
+            return {self._names.sources(factors[0].name)[0] if factors else "": data.lying_in(inner, plate)}
         return {
-            self._sources(factor.name)[0]: data.arrays[factor.name][data.lying_in(inner, factor.dims[0])]
+            self._names.sources(factor.name)[0]: data.arrays[factor.name][data.lying_in(inner, factor.dims[0])]
             for factor in factors
             if schema.route(inner, factor.dims[0]) is not None
         }
@@ -111,7 +116,7 @@ class Predictor:
         values = self._paths[latent.name] if latent.name in self._paths else likeliest(self._data, latent, chances)
         is_chosen = items_of(self._data, latent, chances) == np.repeat(values, chances.lengths)
         tops = chances.across_items(np.add, chances.flat() * is_chosen)
-        yield latent.name, self._named(self._blanked(values, latent), str(latent.of))
+        yield latent.name, self._names.levels(self._blanked(values, latent), str(latent.of))
         yield f"{latent.name}_prob", self._blanked(tops, latent)
         cells = np.array([list_cell(row.tolist()) for row in chances.split()], dtype=object)
         yield f"{latent.name}_probs", np.where(self._possible[self._units[self._schema.rows]], cells, np.array(None))
@@ -121,35 +126,84 @@ class Predictor:
             yield from self._pick(latent)
             return
         found = {key: self._blanked(value[0], latent) for key, value in self._marginals[latent.name].items()}
-        for at, name in self._entries(latent):
+        for at, name in self._names.entries(latent):
             if latent.of is None:
                 yield from ((f"{name}_{key}", found[key][at]) for key in ("mean", "sd"))
                 continue
             chances = np.moveaxis(found["probability"], 0, -2)[at]
             best = self._paths[latent.name][at] if latent.name in self._paths else chances.argmax(axis=0)
-            yield name, self._named(self._blanked(best, latent), latent.of)
-            yield from zip((f"{name}_prob_{label}" for label in self._labels(latent.of)), chances, strict=True)
+            yield name, self._names.levels(self._blanked(best, latent), latent.of)
+            yield from zip((f"{name}_prob_{label}" for label in self._names.labels(latent.of)), chances, strict=True)
+
+    def _filtered(self, latents: list[Variable]) -> Columns:
+        try:
+            source = Filter(self._model, self._engine, self._theta, {}, self._warn)
+        except ModelError as error:
+            raise OptionError(f"--filtered: this model cannot be filtered, as {_cause(error)}") from None
+        found = source.read(lambda block: block.given(source.plan.outcomes).marginals(), scales=by_sd)
+        if not found:
+            raise OptionError("--filtered: no latent links rows, so each posterior is already given its own row alone")
+        possible = self._possible[self._units[self._schema.rows]]
+        found = {key: np.where(possible, np.moveaxis(value, 0, -1), np.nan) for key, value in found.items()}
+        yield from self._names.marginals(latents, found, "_filtered")
+
+    def residuals(self) -> dict[str, Arrays]:
+        """For each observation that is a number, its "fitted", "residual" and "observed" values, laid out as stored."""
+        try:
+            scores, refusals = quantile_residuals(self._model, self._engine, self._theta, self._warn)
+        except ModelError as error:
+            scores, refusals = {}, {}
+            self._warn(f"this model has fitted values but no residuals, as {_cause(error)}")
+        found, scene = {}, Scene.of(self._data, self._theta)
+        for name, draw in outcomes_of(self._model).items():
+            if draw.var.domain == "level":
+                continue
+            low, high = recorded_ranges(scene, draw)
+            means, cause = self._cells(name, fitted)
+            if cause:
+                self._warn(f"'{name}' has no fitted values: {cause}")
+            if name in refusals:
+                self._warn(f"'{name}' has no residuals: {refusals[name].splitlines()[0]}")
+            residual, observed = scores.get(name, np.full(low.shape, np.nan)), np.where(low == high, low, np.nan)
+            residual = self._blanked(np.moveaxis(residual, 0, -1), self._schema.variables[name])
+            means = np.where((self._data.seen.get(name, 1) > 0) | (not lacks_total(draw)), means, np.nan)
+            found[name] = {"fitted": means, "residual": residual, "observed": np.moveaxis(observed, 0, -1)}
+        if names := some_names([name for name in outcomes_of(self._model) if name not in found]):
+            if not found:
+                raise OptionError(f"--residuals: the levels of {names} have no order, so there are no residuals")
+            self._warn(f"the levels of {names} have no order, so there are no residuals or fitted values for them")
+        return found
+
+    def in_given_order(self, cells: Array) -> Array:
+        """An array with the rows last, as [row in the order of the input, *axes]."""
+        return np.moveaxis(cells, -1, 0)[np.argsort(self._data.members[self._schema.rows])]
 
     def _filled(self, variable: Variable) -> Columns:
         name, seen = variable.name, self._data.seen[variable.name] == 1
-        try:
-            guesses = self._blanked(self._guesses(name), variable)
-        except ModelError as error:
-            guesses, cause = np.full(seen.shape, np.nan), str(error).splitlines()[0]
+        if name in self._marginals and variable.joint:  # the E-step completes a normal vector
+            shift, sd = (self._blanked(self._marginals[name][key][0], variable) for key in ("mean", "sd"))
+            guesses, cause = self._data.arrays[name] + shift, ""
         else:
-            cause = "the model gives them no finite mean"
-        cells = np.where(seen, self._data.arrays[name], np.where(np.isfinite(guesses), guesses, np.nan))
+            guesses, cause = self._cells(name, imputed)
+            sd = guesses if variable.of else self._cells(name, imputed_sd)[0]
+        cells = np.where(seen, self._data.arrays[name], guesses)
         if count := np.count_nonzero(np.isnan(cells) & self._possible[self._units[variable.dims[0]]]):
+            cause = cause or "the model gives them no finite mean"
             self._warn(f"{count} missing cells of '{name}' are left empty: {cause}")
-        entries, sources = list(self._entries(variable)), self._sources(name)
-        for n, (at, entry) in enumerate(entries):
-            column = self._named(cells[at], variable.of) if variable.of else cells[at]
-            yield f"{sources[n] if len(sources) == len(entries) else entry}_imputed", column
+        for at, column in self._names.cells(variable):
+            yield f"{column}_imputed", self._names.levels(cells[at], variable.of) if variable.of else cells[at]
+            if not variable.of:
+                yield f"{column}_imputed_sd", np.where(seen, 0.0, sd)[at]
 
-    def _guesses(self, name: str) -> Array:
-        if name in self._marginals and self._schema.variables[name].joint:  # the E-step completes a normal vector
-            return np.asarray(self._data.arrays[name] + self._marginals[name]["mean"][0])
-        return self._known.imputed(name, imputed(Expectations(self._model, self._engine), self._theta, name))
+    def _cells(self, name: str, find: Callable[[Expectations, Arrays, str], Array]) -> tuple[Array, str]:
+        """A value for each cell of an observation, or NaN; and the cause if the model has no way to them."""
+        variable = self._schema.variables[name]
+        try:
+            cells = self._known.cells(name, Expectations(self._model, self._engine), find)
+        except ModelError as error:
+            shape = [self._data.sizes[dim] for dim in (*variable.dims[1:], variable.dims[0])]
+            return np.full(shape, np.nan), _cause(error)
+        return self._blanked(np.where(np.isfinite(cells), cells, np.nan), variable), ""
 
     @cached_property
     def _known(self) -> KnownGroups:
@@ -169,23 +223,9 @@ class Predictor:
             paths[name] = np.where(known, best, paths[name])
         return paths
 
-    def _entries(self, variable: Variable) -> Iterator[tuple[tuple[int, ...], str]]:
-        labels = [self._labels(dim) for dim in variable.dims[self._schema.plate_of(variable) != TABLE :]]
-        for at in np.ndindex(*map(len, labels)):
-            yield at, "_".join([variable.name, *(str(names[n]) for names, n in zip(labels, at, strict=True))])
-
-    def _sources(self, name: str) -> list[str]:
-        return self._data.columns.get(name) or [name]
-
-    def _labels(self, dim: str) -> Array:
-        levels = self._data.levels.get(dim)
-        return np.arange(self._data.sizes[dim]) if levels is None else np.array(levels, dtype=object)
-
-    def _named(self, positions: Array, dim: str) -> Array:
-        """The levels at these positions, with None for NaN."""
-        gaps = np.isnan(positions)
-        labels = self._labels(dim)[np.where(gaps, 0, positions).astype(np.intp)]
-        return np.where(gaps, None, labels) if gaps.any() else labels  # type: ignore[call-overload]
-
     def _blanked(self, values: Array, variable: Variable) -> Array:
         return np.where(self._possible[self._units[self._schema.plate_of(variable)]], values, np.nan)
+
+
+def _cause(error: ModelError) -> str:
+    return str(error).splitlines()[0]

@@ -17,7 +17,7 @@ from ..model.structure import variables_read
 from ..runtime.data.cell_checks import fill_gaps
 from ..runtime.data.dataset import Dataset
 from ..runtime.errors import DataError
-from ..runtime.schema import Arrays
+from ..runtime.schema import Array, Arrays
 from .censoring import Recorder, lenient_recorder, recorder
 from .evaluator import At, Scene, as_declared, as_stored
 from .samplers import draw_within, sampler_of
@@ -70,6 +70,16 @@ def draw_variables(
     blanked = (variable.name for variable in _tabled(like) if variable.bound and f"seen:{variable.name}" in arrays)
     arrays |= {name: np.where(arrays[f"seen:{name}"], arrays[name], np.nan) for name in blanked}
     return {variable.name: arrays[variable.name] for variable in _tabled(like)}
+
+
+def draw_rows(model: CheckedModel, like: Dataset, scene: Scene, rows: Array, rng: np.random.Generator) -> None:
+    """Draw each statement of the model at some rows, into a scene that holds all that they read."""
+    with np.errstate(all="ignore"):
+        run = _Run(model, like, scene, rng, None, False, scene.arrays)
+        for draw in model.draws:
+            with run._blaming(draw):
+                run._draw(draw, rows)
+        run.require_finite(list(model.draws))
 
 
 def with_values(like: Dataset, values: Arrays) -> Dataset:

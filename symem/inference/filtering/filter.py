@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from sympy import Expr
 
-from ...algebra.nodes import Index, Ref
+from ...algebra.nodes import Index, Ref, Var
 from ...derive.joint.latents import Latent
 from ...lower.passes import key_of
 from ...model.checked import CheckedModel
@@ -31,6 +31,8 @@ from .states import Belief, States, log_total
 _BLOCK_NUMBERS = 1 << 21
 _GRIDS = {1: (41, 61, 101, 161, 261, 421, 681), 2: (21, 31, 45, 67, 101)}  # nodes along each dimension
 _AGREEMENT = 1e-3  # of two grids. The error of the finer is far smaller
+_NEGLIGIBLE = -1e50  # a log-probability that stands for log 0
+
 Reader = Callable[["Block"], Arrays]
 
 
@@ -52,6 +54,7 @@ class Filter:
         self.opens = {plate: run_beginnings(data.lying_in(rows, plate)) for plate in data.schema.plates[1:]}
         self.opens[rows] = np.ones(data.sizes[rows], bool) if data.first is None else data.first > 0
         self.numeric = [stage for stage in self.plan.carried if stage.bucket.latents[0].numeric]
+        self.level = 0  # of the rule of quadrature that was last used
         self._marginals = engine.marginals(theta) if self.numeric else {}
 
     @np.errstate(all="ignore")
@@ -126,6 +129,11 @@ class Filter:
         weights = np.log(scale * np.cosh(steps * end) * end * 2 / (count - 1))
         log_weights = weights.sum(axis=tuple(range(-2 - len(own), -2)))
         return {latent.nodes: centre + scale * np.sinh(steps * end), stage.log_weights: log_weights}
+
+
+def by_sd(found: Arrays) -> Arrays:
+    """Scales for arrays whose keys are "MEANING:NAME": each one's "sd:NAME", where there is one."""
+    return {key: found[sd] for key in found if (sd := f"sd:{key.partition(':')[2]}") in found}
 
 
 def _on_nodes(latent: Latent, mean: Array, sd: Array) -> tuple[Array, Array]:
@@ -240,10 +248,15 @@ class View:
         centre = self.mean(weights, mean)
         return centre, np.sqrt(self.mean(weights, variance + (mean - centre) ** 2))
 
+    def latent_values(self) -> dict[tuple[Var, int], Array]:
+        """Those of `FilterPlan.values`, with a latent's own axes as one last axis."""
+        found = self._block.computed(list(self._plan.values.values()), self._names, {})
+        return {key: found[output] for key, output in self._plan.values.items()}
+
     def marginals(self) -> Arrays:
         """For each carried latent, "probability:NAME" [row, state, *axes], or else "mean:NAME" and "sd:NAME"."""
         plan, found, sizes = self._plan, {}, self._block.data.sizes
-        values = self._block.computed(list(plan.values.values()), self._names, {})
+        values = self.latent_values()
         for stage, latent in ((stage, latent) for stage in plan.carried for latent in stage.bucket.latents):
             declared = plan.model.schema.variables.get(latent.var.name)
             if declared is None or declared.role != "latent":
@@ -252,9 +265,9 @@ class View:
             if isinstance(stage, Normals):
                 parts = self.mixed(weights, *stage.moments(latent.var, self.beliefs[stage.bucket.message]))
             elif declared.of is None:
-                parts = self.mixed(weights, values[plan.values[latent.var]], 0.0)
+                parts = self.mixed(weights, values[latent.var, 0], 0.0)
             else:
-                is_level = values[plan.values[latent.var]][..., None] == np.arange(sizes[declared.of])
+                is_level = values[latent.var, 0][..., None] == np.arange(sizes[declared.of])
                 parts = (self.mean(weights, is_level),)  # type: ignore[assignment]
             for meaning, part in zip(("probability",) if declared.of else ("mean", "sd"), parts, strict=True):
                 held, levels = (*latent.place[:-1], *latent.axes), part.shape[-1:] * bool(declared.of)
@@ -263,9 +276,6 @@ class View:
                 found[f"{meaning}:{latent.var.name}"] = part.transpose(0, *order)
         return found
 
-    def cells(self, name: str, value: Array) -> Array:
-        """A mean over the states, as [row, *the observation's other axes]."""
-        return self._plan.outputs.only(self._plan.outcomes[name].target.positions[1:], value)
-
-
-_NEGLIGIBLE = -1e50
+    def cells(self, name: str, value: Array, *first: Index) -> Array:
+        """A mean over the states, as [row, *first, *the observation's other axes]."""
+        return self._plan.outputs.only((*first, *self._plan.outcomes[name].target.positions[1:]), value)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import product
 
 from sympy import Expr, S
 
@@ -70,6 +71,8 @@ class FilterPlan:
             raise ModelError("its groups are crossed, so each row would need the whole E-step again")
         if engine.outline.objective == "elbo":
             raise ModelError("its E-step only bounds the likelihood, so it has no predictive distribution")
+        if model.schema.is_one_unit and (engine.data.weights[model.schema.rows] != 1).any():
+            raise ModelError("all its rows share a latent, and the copies that a weight stands for have no order")
         self.model, self._engine, self._questions = model, engine, questions
         gaps, outcomes = gaps_of(engine.data), outcomes_of(model)
         draws = cut_draws(with_states_listed(model, gaps.labelled), gaps.missing, by_pieces=True)
@@ -103,16 +106,21 @@ class FilterPlan:
         self.rules = quadrature_rules(self.whole, self._engine.data, self._engine.rule)
         self.answers: dict[tuple[str, str], list[Output]] = {}
         self.refusals: dict[str, str] = {}
-        for name, draw in self.outcomes.items():
+        for (key, question), (name, draw) in product(self._questions.items(), self.outcomes.items()):
             try:
-                self.answers |= {(key, name): self._answer(draw, asked) for key, asked in self._questions.items()}
+                self.answers[key, name] = self._answer(draw, question)
             except ModelError as error:
                 self.refusals[name] = str(error)
-        self.values = {
-            latent.var: self.outputs.new(self.joint.local(latent.own), latent.place, trailing=[latent.axes])
+        self.values = {  # of each carried latent that has states, at each lag that later rows read
+            (latent.var, lag): self.outputs.new(
+                latent.stand_in(Previous(latent.place[-1], lag) if lag else latent.place[-1], *latent.entry),
+                latent.place,
+                trailing=[latent.axes],
+            )
             for stage in self.carried
             for latent in stage.bucket.latents
             if latent.enumerated and not is_piece(latent.var)
+            for lag in range(max(latent.lagged, 1))
         }
 
     def _carried(self, bucket: Bucket) -> States | Normals:
