@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..runtime.schema import Array, Arrays
+from ..runtime.errors import OptionError
+from ..runtime.schema import Array, Arrays, Schema
 from .files import PathLike, check_writable, input_files, write_text
-from .posterior import Moments, posteriors
+from .posterior import Moments, Residuals, posteriors
 from .raised_warnings import SymemWarning
 from .result_file import Result, result_json
 from .uncertainty import arrays_of, covariance_of, intervals_of, stderr_of
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ..data import ReadOptions
     from ..inference.group_posteriors import GroupPosteriors
     from ..inference.prediction import Predictor
+    from ..runtime.data.dataset import Dataset
     from ..runtime.engine import Engine
     from .model import Model  # only to annotate `Fit.model`
 
@@ -82,16 +84,39 @@ class Fit:
         groups = KnownGroups(self.model._checked, engine, theta, self._groups_for(engine, stacklevel=3))
         return posteriors(latents.engine, theta, lambda found: latents.marginals(groups.marginals(found)))
 
-    def predict(self, data: Any, *, latent: str | None = None, by_row: bool = False, **reading: Any) -> Arrays:
+    def predict(
+        self,
+        data: Any,
+        *,
+        latent: str | None = None,
+        by_row: bool = False,
+        filtered: bool = False,
+        residuals: bool = False,
+        ahead: int | None = None,
+        **reading: Any,
+    ) -> Arrays:
         """The columns that `symem predict` writes: posteriors, log-likelihoods and imputed cells.
 
         They have an entry for each row, or for each group where the latents (or this one `latent`) all belong to groups
-        and `by_row` is not set. `reading` takes the options of `posterior`.
+        and `by_row` is not set. `filtered` and `residuals` add columns for each row. `ahead` gives that many steps of
+        forecasts for each sequence instead. `reading` takes the options of `posterior`.
         """
         from ..inference.prediction import chosen_latents
 
+        if ahead is not None:
+            if latent is not None or by_row or filtered or residuals:
+                raise OptionError("--ahead writes only future rows, so takes no --latent, --by-row, --filtered or --residuals")
+            return self._forecast(data, ahead, **reading)
         latents = chosen_latents(self.model._checked.schema, latent)
-        return self._predictor(data, **reading).table(latents, by_row)
+        return self._predictor(data, **reading).table(latents, by_row, filtered, residuals)
+
+    def residuals(self, data: Any, **reading: Any) -> dict[str, Residuals]:
+        """For each observation that is a number: `.fitted`, `.residual` and `.observed`, with the rows as given."""
+        predictor = self._predictor(data, **reading)
+        return {
+            name: Residuals(**{key: predictor.in_given_order(part) for key, part in parts.items()})
+            for name, parts in predictor.residuals().items()
+        }
 
     def paths(self, data: Any, **reading: Any) -> Arrays:
         """For each latent of a discrete chain, its state in each row on the most likely path, as a level's position."""
@@ -204,6 +229,14 @@ class Fit:
         latents = KnownLatents(self.model._checked, engine, theta, {} if scoring else self._result)
         return Predictor(latents, theta, groups, lambda note: warnings.warn(note, SymemWarning, stacklevel=4))
 
+    def _forecast(self, data: Any, ahead: int, /, bind: Mapping[str, Any] | None = None, **read: Any) -> Arrays:
+        from ..inference.forecast import forecast
+        from ..inference.future import future_of
+
+        checked, options = self.model._checked, self._read_options(read)
+        future = future_of(checked, ahead, lambda schema: self._dataset(schema, data, bind, options))
+        return forecast(checked, future, self._engine_for, lambda note: warnings.warn(note, SymemWarning, stacklevel=6))
+
     def _groups_for(self, engine: Engine, stacklevel: int) -> dict[str, GroupPosteriors]:
         """The saved posteriors of the groups, with a warning if these data need some that the fit lacks."""
         from ..inference.group_posteriors import loaded_groups
@@ -218,13 +251,16 @@ class Fit:
         self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions, scoring: bool = False
     ) -> tuple[Engine, Arrays]:
         """The model on other data, coded as the fit's were, and the estimates. `scoring` needs the outcomes."""
-        from ..backends import build_engine
-        from ..data import load_dataset
-        from ..inference.saved_q import restore_q
+        return self._engine_for(self._dataset(self.model._checked.schema, data, bind, read, scoring))
 
-        checked, result = self.model._checked, self._result
+    def _dataset(
+        self, schema: Schema, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions, scoring: bool = False
+    ) -> Dataset:
+        from ..data import load_dataset
+
+        result = self._result
         dataset = load_dataset(
-            checked.schema,
+            schema,
             data,
             settings=result["set"],
             bind=bind,
@@ -234,11 +270,18 @@ class Fit:
             known_sizes=self.dims,
             outcomes_optional=not scoring,
             # Rows that a weight repeats within their groups all bear on those groups' posteriors.
-            saved_weights=result["weights"] if checked.schema.repeats_rows or checked.schema.is_one_unit else None,
+            saved_weights=result["weights"] if schema.repeats_rows or schema.is_one_unit else None,
             keep_unweighted=True,
         )
         for code, message in dataset.cautions:
-            warnings.warn(SymemWarning(message, code), stacklevel=4)
+            warnings.warn(SymemWarning(message, code), stacklevel=5)
+        return dataset
+
+    def _engine_for(self, dataset: Dataset) -> tuple[Engine, Arrays]:
+        from ..backends import build_engine
+        from ..inference.saved_q import restore_q
+
+        checked, result = self.model._checked, self._result
         fixes = self.model._fixes(result["fix"])
         engine = build_engine(checked, dataset, fixes=fixes, backend="numpy", nodes=result["nodes"])
         theta = engine.layout.check_init(self.params)

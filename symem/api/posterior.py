@@ -1,4 +1,4 @@
-"""The posteriors of a fit's latents."""
+"""The posteriors of a fit's latents, and the residuals of its observations."""
 
 from __future__ import annotations
 
@@ -18,6 +18,15 @@ class Moments:
 
     mean: Array
     sd: Array
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Those of one observation, with its axes as it declares them. NaN marks a cell that has no such value."""
+
+    fitted: Array
+    residual: Array
+    observed: Array
 
 
 def posteriors(engine: Engine, theta: Arrays, amended: Amendment) -> dict[str, Array | Moments]:
