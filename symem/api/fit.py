@@ -105,7 +105,9 @@ class Fit:
 
         if ahead is not None:
             if latent is not None or by_row or filtered or residuals:
-                raise OptionError("--ahead writes only future rows, so takes no --latent, --by-row, --filtered or --residuals")
+                raise OptionError(
+                    "--ahead writes only future rows, so takes no --latent, --by-row, --filtered or --residuals"
+                )
             return self._forecast(data, ahead, **reading)
         latents = chosen_latents(self.model._checked.schema, latent)
         return self._predictor(data, **reading).table(latents, by_row, filtered, residuals)

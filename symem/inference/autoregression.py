@@ -61,7 +61,9 @@ def forecast_by_paths(
 ) -> Arrays:
     """`engine` is on the past. The keys are "MEANING:NAME", and the future rows come first."""
     if model.events or model.schema.is_one_unit or not can_be_renumbered(model.schema):
-        raise ModelError("it reads earlier observations, and also has a `known`, a shared latent or parameters on a dim of groups")
+        raise ModelError(
+            "it reads earlier observations, and also has a `known`, a shared latent or parameters on a dim of groups"
+        )
     walk = _Walk(model, theta, future)
     start = walk.start(Filter(model, engine, theta, {}, warn))
     edges = np.searchsorted(start.paths.sequence, np.arange(len(walk.ends) + 1))
@@ -143,9 +145,16 @@ class _Walk:
         """The posterior at each sequence's last row, with a component for each joint state of the carried latents."""
         plan, sizes = source.plan, self._data.sizes
         if any(len(stage.bucket.place) > 1 for stage in plan.carried) or plan.labelled:
-            raise ModelError("it reads earlier observations, and has separate latents for its columns or a parent with gaps")
+            raise ModelError(
+                "it reads earlier observations, and has separate latents for its columns or a parent with gaps"
+            )
         normals = [stage for stage in plan.carried if isinstance(stage, Normals)]
-        self._reported += [one.var.name for stage in plan.carried for one in stage.bucket.latents if one.var.role == "latent" and one.var.name in self._schema.variables]
+        self._reported += [
+            one.var.name
+            for stage in plan.carried
+            for one in stage.bucket.latents
+            if one.var.role == "latent" and one.var.name in self._schema.variables
+        ]
         self._listed |= {stage.bucket.latents[0].var.name for stage in source.numeric}
         is_last = (np.roll(self._future.steps, -1) == 1)[self._future.steps == 0]
         if source.numeric:  # this finds a rule of quadrature that is fine enough
@@ -244,13 +253,24 @@ class _Walk:
         for draw in self._model.draws:
             if draw.var.name in self._listed:
                 parts, degrees = [self._chance(draw, fresh("#value"))], [0]
-            elif draw.var.of or are_angles(draw) or (draw.axes and not all(as_normal(draw, b, draw.axes) for b in draw.branches)):
+            elif (
+                draw.var.of
+                or are_angles(draw)
+                or (draw.axes and not all(as_normal(draw, b, draw.axes) for b in draw.branches))
+            ):
                 return False
             else:
                 parts, degrees = list(self._moments(draw)[:2]), [1, 2]
-            if any(part.has(LogMass, S.NaN) or degree(part, moving) > most for part, most in zip(parts, degrees, strict=True)):
+            if any(
+                part.has(LogMass, S.NaN) or degree(part, moving) > most
+                for part, most in zip(parts, degrees, strict=True)
+            ):
                 return False
-            if draw.var.name not in self._listed and len(draw.branches) > 1 and any(degree(S(b.guard), moving) for b in draw.branches):
+            if (
+                draw.var.name not in self._listed
+                and len(draw.branches) > 1
+                and any(degree(S(b.guard), moving) for b in draw.branches)
+            ):
                 return False
         return True
 
@@ -259,7 +279,9 @@ class _Walk:
         sizes = self._data.sizes
         numbers = sum(value[0].size for value in start.paths.values.values())
         each = (
-            sizes.get(draw.var.of or "", 2) if draw.var.name in self._listed else 2 * start.paths.values[draw.var.name][0, 0].size
+            sizes.get(draw.var.of or "", 2)
+            if draw.var.name in self._listed
+            else 2 * start.paths.values[draw.var.name][0, 0].size
             for draw in self._model.draws
         )
         return 2 * numbers**2 * math.prod(each)
@@ -322,7 +344,10 @@ class _Walk:
         order = np.argsort(state.ravel(), kind="stable")
         state, names = state.ravel()[order], [name for name in read if name not in self._listed]
         masses = np.bincount(state, paths.weight[order])
-        within, joined = _Paths(state, paths.weight[order] / masses[state], {}), np.hstack([read[n] for n in names])[order]
+        within, joined = (
+            _Paths(state, paths.weight[order] / masses[state], {}),
+            np.hstack([read[n] for n in names])[order],
+        )
         means = within.mean(joined)
         distances = joined - means[state]
         merged, spread, end = replace(paths.taken(firsts), weight=masses), {}, 0

@@ -65,8 +65,8 @@ def future_of(model: CheckedModel, ahead: int, load: Callable[[Schema], Dataset]
     if (needed := _inputs_read(model)) and given.min() < ahead:
         which = "the table" if names is None else f"the sequence {names[starts[given.argmin()]]!r}"
         raise DataError(
-            f"--ahead {ahead} needs the future values of {some_names(needed)}, but {which} ends with {given.min()} rows "
-            f"whose outcomes are blank. Add {ahead} such rows to each sequence, with the inputs filled in"
+            f"--ahead {ahead} needs the future values of {some_names(needed)}, but {which} ends with {given.min()} "
+            f"rows with blank outcomes. Add {ahead} such rows to each sequence, with the inputs filled in"
         )
     lengths = ends - starts + ahead
     sequence = np.repeat(np.arange(len(starts)), lengths)
@@ -74,7 +74,10 @@ def future_of(model: CheckedModel, ahead: int, load: Callable[[Schema], Dataset]
     wanted = starts[sequence] + position
     steps, is_given = np.maximum(wanted - ends[sequence] + 1, 0), wanted < stops[sequence]
     whole = _rows_of(data, np.minimum(wanted, stops[sequence] - 1))
-    seen = {name: seen * is_given if schema.variables[name].dims[0] == schema.rows else seen for name, seen in whole.seen.items()}
+    seen = {
+        name: seen * is_given if schema.variables[name].dims[0] == schema.rows else seen
+        for name, seen in whole.seen.items()
+    }
     for name in _blanked(model) - seen.keys():
         seen[name] = np.ones(whole.arrays[name].shape) * is_given
     whole = replace(whole, seen=seen, first=(position == 0).astype(float))
@@ -91,7 +94,11 @@ def _loaded(schema: Schema, load: Callable[[Schema], Dataset]) -> tuple[Dataset,
     if schema.by is None:
         return replace(load(replace(schema, variables=declared)), schema=schema), None
     by = declared.setdefault(schema.by, Variable(schema.by, "input", (schema.rows,), "level", _NAMES))
-    data = load(replace(schema, variables=declared, dims=schema.dims | {_NAMES: Dim(_NAMES)} if by.of == _NAMES else schema.dims))
+    data = load(
+        replace(
+            schema, variables=declared, dims=schema.dims | {_NAMES: Dim(_NAMES)} if by.of == _NAMES else schema.dims
+        )
+    )
     names = data.arrays[by.name]
     names = np.array(data.levels[by.of], dtype=object)[names] if by.of in data.levels else names
     arrays = {name: array for name, array in data.arrays.items() if name in schema.variables}

@@ -34,7 +34,10 @@ def log_tails(draw: Draw, branch: Branch, families: dict[str, Family]) -> tuple[
         is_low, has_upper = Less(point, 0), Less(point, Size(cuts.axes[0].dim))
         place = Select(Within(Both(Not(is_low), has_upper)), Floor(point), 0)
         distance, cdf = S(cuts.value).xreplace({cuts.axes[0]: place}) - eta.value, ORDINAL[branch.name].cdf
-        below, above = Select(has_upper, log_of(cdf(distance)), 0), Select(has_upper, log_of(cdf(-distance)), IMPOSSIBLE)
+        below, above = (
+            Select(has_upper, log_of(cdf(distance)), 0),
+            Select(has_upper, log_of(cdf(-distance)), IMPOSSIBLE),
+        )
         return Select(is_low, IMPOSSIBLE, below), Select(is_low, 0, above)
     family = branch.family
     if family is None or (not family.is_discrete and gaps_in_support(family) != 1):

@@ -24,8 +24,8 @@ from ...runtime.schema import Array, Arrays
 from ...runtime.solvers.quadrature import Method
 from ...simulation.units import copied
 from .normals import Normals
-from .outputs import Output, State, Values
-from .plan import FilterPlan, Question, rows_read, switch_of
+from .outputs import Output, State, Values, switch_of
+from .plan import FilterPlan, Question, rows_read
 from .states import Belief, States, log_total
 
 _BLOCK_NUMBERS = 1 << 21
@@ -58,7 +58,9 @@ class Filter:
         self._marginals = engine.marginals(theta) if self.numeric else {}
 
     @np.errstate(all="ignore")
-    def read(self, reader: Reader, wanted: Array | None = None, scales: Callable[[Arrays], Arrays] | None = None) -> Arrays:
+    def read(
+        self, reader: Reader, wanted: Array | None = None, scales: Callable[[Arrays], Arrays] | None = None
+    ) -> Arrays:
         """What a reader finds in each block, as arrays with the rows first, at the rows that are `wanted`.
 
         With quadrature, finer rules are tried until two agree, in units of each array's `scales`, or else of 1.
@@ -78,7 +80,9 @@ class Filter:
             if rough and change < _AGREEMENT:
                 break
         if change > 10 * _AGREEMENT:
-            self._warn(f"the quadrature of the predictive distribution has not settled: it may be off by {change:.1g} sd")
+            self._warn(
+                f"the quadrature of the predictive distribution has not settled: it may be off by {change:.1g} sd"
+            )
         return found
 
     @property
@@ -196,7 +200,9 @@ class Block:
             given[key_of(ref.var)] = ref.var.dims[-1], np.broadcast_to(value, shape)
         found = runner.run("filter", as_params(source.theta) | switches, 1, by_member=given)[0]
         return {
-            one: plan.outputs.laid_out(one, found[key_of(one.ref.var)][0][..., data.lying_in(rows, one.plate)[self._own]])
+            one: plan.outputs.laid_out(
+                one, found[key_of(one.ref.var)][0][..., data.lying_in(rows, one.plate)[self._own]]
+            )
             for one in outputs
         }
 
@@ -257,7 +263,7 @@ class View:
         """For each carried latent, "probability:NAME" [row, state, *axes], or else "mean:NAME" and "sd:NAME"."""
         plan, found, sizes = self._plan, {}, self._block.data.sizes
         values = self.latent_values()
-        for stage, latent in ((stage, latent) for stage in plan.carried for latent in stage.bucket.latents):
+        for stage, latent in ((one, latent) for one in plan.carried for latent in one.bucket.latents):
             declared = plan.model.schema.variables.get(latent.var.name)
             if declared is None or declared.role != "latent":
                 continue

@@ -23,7 +23,7 @@ from ...model.checked import Branch, Draw
 from ...runtime.errors import ModelError
 from ...runtime.schema import Array, Arrays
 from ..means import Normal, as_normal
-from .outputs import Output, Outputs, State, Values, scanned
+from .outputs import Output, Outputs, State, Values, scanned, switch_of
 from .states import Belief
 
 MOST_ENTRIES = 200
@@ -59,7 +59,9 @@ class Normals:
         self.slots = {var: slice(*ends[n : n + 2]) for n, var in enumerate(unknowns)}
         self.size = ends[-1]
         if self.size > MOST_ENTRIES:
-            raise ModelError(f"{bucket.names} would be a state of {self.size:,} numbers, but the limit is {MOST_ENTRIES}")
+            raise ModelError(
+                f"{bucket.names} would be a state of {self.size:,} numbers, but the limit is {MOST_ENTRIES}"
+            )
         if bucket.densities().messages:
             raise ModelError(f"the rows bear on {bucket.names} through other latents, which are not jointly normal")
         held = {id(draw) for draw in bucket.densities().draws} | {id(latent.draw) for latent in self.latents}
@@ -82,7 +84,7 @@ class Normals:
             for branch, law in zip(draw.branches, laws, strict=True):
                 assert law is not None
                 value = Select(branch.guard, part(branch, law), value)
-            return self._joint.local(value)
+            return self._joint.local(value.xreplace({switch_of(draw.var.name): S.One}))
 
         place = (*self.bucket.place[:-1], draw.plates[-1])
         entries = (tuple(index for index in draw.plates if index not in place), draw.axes)
@@ -96,7 +98,9 @@ class Normals:
             flag = chosen(lambda branch, _: S(int(branch.name == "Flat")))
         else:
             seen = Var(draw.var.name, "seen", draw.var.dims, "binary").at(*draw.target.positions)
-            flag = chosen(lambda *_: seen if draw.var.name in self._joint.gaps.missing else S.One)
+            flag = chosen(lambda *_: seen if draw.var.name in self._joint.gaps.missing else S.One) * switch_of(
+                draw.var.name
+            )
         offset = replace_entries(mean, dict.fromkeys(self.slots, lambda *_: S.Zero))
         return _Statement(
             draw,

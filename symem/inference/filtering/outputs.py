@@ -9,11 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from sympy import Expr, S
 
-from ...algebra.nodes import Index, Ref, free_indices
+from ...algebra.nodes import Index, Ref, Var, free_indices
 from ...derive.plates import array
 from ...runtime.schema import Array
 
 Indices = tuple[Index, ...]
+
+
+def switch_of(name: str) -> Ref:
+    """1 where an observation counts, and 0 where it does not."""
+    return Var(f"#given {name}", "const", (), "binary").at()
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,9 @@ from itertools import product
 from sympy import Expr, S
 
 from ...algebra.calculus import degree
-from ...algebra.nodes import Both, Early, Index, Less, Previous, Ref, Select, Var, lag_of, parts_of, variables
-from ...backends.engines import gaps_of
+from ...algebra.nodes import Both, Early, Index, Less, Previous, Ref, Select, lag_of, parts_of, variables
 from ...backends.numpy_code import numpy_routine
-from ...backends.programs import pass_of
+from ...backends.passes import pass_of
 from ...derive.estep.averaging import Averaging
 from ...derive.estep.buckets import OUTER, Bucket
 from ...derive.estep.methods.quadrature import use_nodes
@@ -32,21 +31,17 @@ from ...model.cuts import cut_draws, is_piece
 from ...model.states import with_states_listed
 from ...runtime.engine import Engine
 from ...runtime.errors import ModelError
+from ...runtime.gaps import gaps_of
 from ...runtime.passes.extents import quadrature_rules
 from ...runtime.program import Outline, Pass
 from ..means import as_normal, normal_branch, scalar_branch
 from .normals import Normals
-from .outputs import Output, Outputs
+from .outputs import Output, Outputs, switch_of
 from .states import States
 
 # From a draw, one of its branches as the distribution of one cell, and the families so far: some values given the
 # latents. It raises `ModelError` where there are none.
 Question = Callable[[Draw, Branch, dict[str, Family]], Sequence[Expr]]
-
-
-def switch_of(name: str) -> Ref:
-    """1 where an observation counts, and 0 where it does not."""
-    return Var(f"#given {name}", "const", (), "binary").at()
 
 
 def outcomes_of(model: CheckedModel) -> dict[str, Draw]:
@@ -178,7 +173,13 @@ class FilterPlan:
     def outline(self) -> Outline:
         """That of the passes, in which only a row's own latents have their nodes placed."""
         return replace(
-            self.whole, nodes=nodes_of(self.stages), states=(), widths=(), stored_widths=(), coupled=(), coefficients=None
+            self.whole,
+            nodes=nodes_of(self.stages),
+            states=(),
+            widths=(),
+            stored_widths=(),
+            coupled=(),
+            coefficients=None,
         )
 
     def width(self, sizes: Mapping[str, int]) -> int:
