@@ -116,7 +116,13 @@ def _error_tables(result: Result, schema: Schema, most: int) -> Iterator[Table]:
     """A line for each entry. All share a table, unless they are many."""
     level, method = result["intervals"]["level"], result["intervals"]["method"]
     headings = ["estimate", "std. error", f"{(1 - level) / 2:.1%}", f"{(1 + level) / 2:.1%}", "z", "p"]
-    title = f"standard errors from {'the observed information' if method == 'information' else f'a {method}'}"
+    title = {
+        "information": "standard errors from the observed information",
+        "robust": "robust standard errors",
+        "clustered": "standard errors clustered by {cluster}, in {clusters} clusters".format_map(
+            {"cluster": "", "clusters": ""} | result["intervals"]
+        ),
+    }.get(method, f"standard errors from a {method}")
     parts = [error_rows(result, param, most) for param in reported(schema)]
     for group in [parts] if sum(len(cells) for _, cells in parts) <= _MOST_ROWS else ([part] for part in parts):
         names = [name for labels, _ in group for name in labels]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from .uncertainty import Covariance, absent_of
 
 if TYPE_CHECKING:
     from ..inference.resampling import EngineMaker
+    from ..inference.sandwich import Sandwich
     from ..runtime.engine import Engine
     from ..runtime.search.multistart import Relabel
 
@@ -38,6 +39,7 @@ class Finishing:
     order_by: str | None
     stderr: bool
     bootstrap: int | None
+    sandwich: Sandwich | None = None  # for robust or clustered errors
     threads: int | None = None
     first_step: Covariance | None = None  # of the held estimates, in a two-step fit
 
@@ -84,12 +86,19 @@ class Finishing:
                 second = inverse_information(engine, flat)
                 engine, both = with_first_step(engine, flat, second, first.labels, first.matrix)
                 found = from_information(model, engine, flat, both)
+            elif sandwich := self.sandwich:
+                robust = sandwich.applied(engine, flat, inverse_information(engine, flat))
+                found = from_information(model, engine, flat, robust)
+                method = "clustered" if sandwich.column else "robust"
+                found = replace(found, method=method, warnings=[*found.warnings, *sandwich.notes()])
             else:
                 found = from_information(model, engine, flat)
             keys, notes = (
                 found.as_result(engine.layout),
                 found.warnings + _ON_A_BOUND * (result.get("objective") == "elbo"),
             )
+            if self.sandwich and self.sandwich.column:
+                keys["intervals"] |= {"cluster": self.sandwich.column, "clusters": self.sandwich.count}
         except KeyboardInterrupt:
             keys, notes = {}, [("interrupted", "the standard errors were interrupted, but the fit is whole")]
         return keys | {"warnings": [*result["warnings"], *({"code": code, "message": text} for code, text in notes)]}

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..backends import build_engine
 from ..cache import AnyModel, checked, remembered
+from ..data import load_dataset
 from ..inference.criteria import criteria
 from ..inference.lasting_latents import saved_latents
 from ..inference.saved_q import loaded_q, saved_q
@@ -19,11 +20,12 @@ from ..runtime.search.outcome import Outcome, result_dict
 from .arguments import matched_by_level, parsed_fixes, require_mapping
 from .finishing import Finishing
 from .first_step import FirstStep
-from .partitioned import opened
+from .partitioned import is_partitioned, opened
 from .result_file import FORMAT, Estimate, Result
 from .wald import wald_tests
 
 _BACKENDS = ("auto", "numpy", "native")
+_STDERR_KINDS = ("information", "robust")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class FitRequest:
     identify: bool | None
     progress: Callable[[Progress], None] | None
     first_step: FirstStep | None = None
+    stderr_kind: str | None = None
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         require_mapping("bind", self.reading["bind"], "{'x': 'waiting'}")
@@ -50,12 +54,41 @@ class FitRequest:
             raise OptionError(f"identify must be True, False or None, not {self.identify!r}")
         if self.progress is not None and not callable(self.progress):
             raise OptionError(f"progress must be a function, such as print, not {self.progress!r}")
+        if self.stderr_kind not in (None, *_STDERR_KINDS):
+            raise OptionError(f"stderr_kind must be {' or '.join(_STDERR_KINDS)}, not {self.stderr_kind!r}")
+        if self.cluster is not None and not (isinstance(self.cluster, str) and self.cluster):
+            raise OptionError("cluster must be the name of a column")
+        if self.cluster and self.stderr_kind == "information":
+            raise OptionError("--cluster gives robust standard errors, so it cannot go with --stderr-kind information")
+        if (self.cluster or self.stderr_kind) and self.finishing["bootstrap"]:
+            raise OptionError("--bootstrap gives standard errors of its own, so it takes no --stderr-kind or --cluster")
+        if self._is_robust and self.first_step:
+            raise OptionError("robust and clustered standard errors would not allow for the first step. Use --stderr")
+
+    @property
+    def _is_robust(self) -> bool:
+        return bool(self.cluster) or self.stderr_kind == "robust"
+
+    def _opening(self, data: Any, tuning: Mapping[str, Any], stream: bool, scheduler: Any) -> tuple[Any, Any]:
+        """What `opened` gives; and if the data are in memory and have clusters, the dataset that holds those."""
+        model, reading, whole = self.model, self.reading, None
+        if self.cluster:
+            from ..inference.sandwich import CLUSTER, with_clusters, without_clusters
+
+            schema = with_clusters(model.schema)
+            reading = {**reading, "bind": {**(reading["bind"] or {}), CLUSTER: [self.cluster]}}
+            if is_partitioned(data, stream, scheduler):
+                model = replace(checked(model), schema=schema)
+            else:
+                whole = load_dataset(schema, data, **reading)
+                data = without_clusters(whole, model.schema)
+        return opened(model, data, reading, tuning, stream=stream, scheduler=scheduler), whole
 
     def run(self, data: Any, stream: bool, scheduler: Any, save: Callable[[Result], None] | None) -> Result:
         """The result. `save` is given it at the end, and what there is of it at intervals before."""
         model, first = self.model, self.first_step
         tuning = {**self.tuning, "fixes": parsed_fixes(model, self.fix)}
-        opening = opened(model, data, self.reading, tuning, stream=stream, scheduler=scheduler)
+        opening, clustered = self._opening(data, tuning, stream, scheduler)
         with opening as (engine, completed):
             options = replace(self.options, init=matched_by_level(self.options.init, engine.layout) or None)
             for estimate in [one for one in (self.options.init or {}).values() if isinstance(one, Estimate)][:1]:
@@ -66,6 +99,11 @@ class FitRequest:
                 first.covariance() if first and any(v for k, v in self.finishing.items() if k != "order_by") else None
             )
             finishing = Finishing(model, engine, **self.finishing, threads=self.tuning["threads"], first_step=earlier)
+            if self._is_robust:
+                from ..inference.sandwich import Sandwich
+
+                parts = Sandwich.of(engine.on(clustered) if clustered else engine, self.cluster)
+                finishing = replace(finishing, sandwich=parts)
             unreached = _soundness(model, engine)
 
             def saved(result: Result) -> Result:
@@ -97,7 +135,7 @@ class FitRequest:
             "model": self.model.source.text,
             "set": self.reading["settings"],
             "fix": self.fix,
-            "bind": engine.data.columns,
+            "bind": {name: columns for name, columns in engine.data.columns.items() if name != "--cluster"},
             "weights": weights if isinstance(weights, str) else None,
             "read": self.reading["read"].as_saved(),
             "nodes": None if nodes is None else int(nodes),

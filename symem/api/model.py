@@ -143,6 +143,8 @@ class Model:
         identify: bool | None = None,
         order_by: str | None = None,
         stderr: bool = False,
+        stderr_kind: str | None = None,
+        cluster: str | None = None,
         bootstrap: int | None = None,
         first_step: Fit | None = None,
         stream: bool = False,
@@ -156,6 +158,7 @@ class Model:
         `weights` is a column's name or an array. `init` is a dict of values, a fit, or the path of either as JSON.
         `fix` is a dict such as {"A[1, 0]": 0}, or statements. The result is saved to `output`, at the end and at
         intervals before it. `progress` is called as the iterations go by. Ctrl-C returns the best fit so far.
+        `stderr_kind="robust"` gives sandwich errors, and `cluster` names a column of clusters for them.
         `first_step` is a fit of another model, at whose estimates the parameters of the same names are held.
         `stream` reads a path in chunks. `scheduler` is an address, "local", or a Dask client or cluster, which then
         holds the partitions of a path or a Dask frame. `read_options` are `sep`, `decimal`, `encoding`, `skip_rows`,
@@ -180,11 +183,13 @@ class Model:
                 "read": ReadOptions.of(read_options, saved.get("read")),
             },
             tuning={"backend": backend, "threads": threads, "nodes": nodes},
-            finishing={"order_by": order_by, "stderr": stderr, "bootstrap": bootstrap},
+            finishing={"order_by": order_by, "stderr": bool(stderr_kind or cluster) or stderr, "bootstrap": bootstrap},
             fix=fixes,
             identify=identify,
             progress=progress,
             first_step=first,
+            stderr_kind=stderr_kind,
+            cluster=cluster,
         )
         # An earlier fit of this model may be both the start and the output.
         starting = [file for file in input_files(init) if file.is_file() and not is_fit_of(file, self.source)]

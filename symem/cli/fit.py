@@ -17,6 +17,8 @@ from .terminal import check_output, complain, deliver
 @model_options
 @data_options
 @fit_options
+@click.option("--stderr-kind", metavar="information|robust", help="Robust errors hold even where the model is wrong.")
+@click.option("--cluster", metavar="COLUMN", help="Robust errors that allow for dependence within these clusters.")
 @click.option("--bootstrap", type=int, metavar="N", help="Take standard errors and intervals from N refits instead.")
 @click.option(
     "--identify/--no-identify", default=None, help="Check identifiability. By default only large models skip it."

@@ -19,7 +19,7 @@ from ..runtime.schema import Array, Dim, Schema, Variable
 from ..runtime.search.options import require_whole
 from ..simulation.evaluator import Scene
 from ..simulation.units import copied
-from .filtering.plan import outcomes_of
+from .filtering.plan import outcomes_of, weights_bear
 from .residuals import recorded_ranges
 
 MOST_LINES = 10_000_000
@@ -110,7 +110,7 @@ def _rows_of(data: Dataset, rows: Array) -> Dataset:
     assert data.unit_starts is not None
     units = np.searchsorted(data.unit_starts, rows, side="right")
     part = copied(data, rows, units, can_be_renumbered(data.schema) and not data.schema.is_one_unit)
-    weights = {plate: data.weights[plate][rows] for plate in data.schema.plates[:1] if data.schema.is_one_unit}
+    weights = {plate: data.weights[plate][rows] for plate in data.schema.plates[:1] if weights_bear(data.schema)}
     return replace(part, weights=part.weights | weights)
 
 

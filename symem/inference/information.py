@@ -34,6 +34,7 @@ class Information:
     rough: Array  # the objective has a kink in the entry
     at_maximum: bool
     ridges: Array  # [size, n]: long steps along the directions that have no covariance, for either of those reasons
+    root: Array  # [size, n]: directions one standard error long, whose outer products sum to the inverse information
 
 
 class _Surface:
@@ -77,10 +78,15 @@ class _Surface:
         return share * matrix + (share * matrix).T, agreed
 
 
+def unit_worth(engine: Engine) -> float:
+    """The weight of one observation, where that is below 1."""
+    weights = engine.data.weights[engine.data.schema.plates[-1]]
+    return min(1.0, float(weights[weights > 0].mean()))
+
+
 def inverse_information(engine: Engine, flat: Array) -> Information:
     """At an estimate, with the entries that lie on a boundary held there."""
-    weights = engine.data.weights[engine.data.schema.plates[-1]]
-    worth = min(1.0, float(weights[weights > 0].mean()))
+    worth = unit_worth(engine)
     with np.errstate(all="ignore"):
         boundary = boundary_entries(engine, flat, worth)
         while True:
@@ -112,7 +118,8 @@ def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple
     slopes = surface.scores(surface.point[None])[0] @ factor
     at_maximum = bool(slopes @ slopes / 2 < _NEAR_MAXIMUM and not rises)
     lost = np.hstack([ridges, _ENDLESS * directions[:, ~curved], _ENDLESS * kinks]) / np.sqrt(worth)
-    found = Information(factor @ factor.T / worth, boundary, undetermined & ~rough, rough, at_maximum, lost)
+    root = factor / np.sqrt(worth)
+    found = Information(root @ root.T, boundary, undetermined & ~rough, rough, at_maximum, lost, root)
     return found, np.where(undetermined, flat, surface.point + factor @ slopes)
 
 

@@ -19,7 +19,7 @@ NAMES = {
     "Derivation": "updates render latex explain",
     "Update": "param method equation",
     "Fit": "model params loglik trace n_iter converged starts warnings dims levels backend n_params aic bic "
-    "objective derived stderr intervals covariance posterior predict paths unit_logliks simulate report plot "
+    "objective derived stderr intervals covariance posterior predict residuals paths unit_logliks simulate report plot "
     "to_frame to_dict to_json save to_latex z p_values bic_units adjusted_bic",
     "Moments": "mean sd",
     "Covariance": "labels matrix",
@@ -36,11 +36,12 @@ ARGUMENTS = {
     symem.Model.compile: "output set fix plain gaps",
     symem.Model.check: "set fix seed gaps",
     symem.Model.fit: "data set weights init fix starts seed max_iter tol param_tol accelerate backend threads nodes "
-    "identify order_by stderr bootstrap first_step stream scheduler output progress bind read_options",
+    "identify order_by stderr stderr_kind cluster bootstrap first_step stream scheduler output progress bind read_options",
     symem.Derivation.render: "format standalone proof",
     symem.Derivation.latex: "standalone",
     symem.Fit.posterior: "data reading",
-    symem.Fit.predict: "data latent by_row reading",
+    symem.Fit.predict: "data latent by_row filtered residuals ahead reading",
+    symem.Fit.residuals: "data reading",
     symem.Fit.simulate: "n like seed total latents bind read_options",
     symem.Fit.report: "data output reading",
     symem.Fit.plot: "data reading",

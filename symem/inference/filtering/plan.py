@@ -34,6 +34,7 @@ from ...runtime.errors import ModelError
 from ...runtime.gaps import gaps_of
 from ...runtime.passes.extents import quadrature_rules
 from ...runtime.program import Outline, Pass
+from ...runtime.schema import Schema
 from ..means import as_normal, normal_branch, scalar_branch
 from .normals import Normals
 from .outputs import Output, Outputs, switch_of
@@ -49,10 +50,27 @@ def outcomes_of(model: CheckedModel) -> dict[str, Draw]:
     return {draw.var.name: draw for draw in model.draws if draw.var.role == "observed" or draw.exact is not None}
 
 
+def weights_bear(schema: Schema) -> bool:
+    """Whether the copies that a weight stands for tell of one another."""
+    return schema.repeats_rows or schema.is_one_unit
+
+
 def rows_read(model: CheckedModel) -> int:
     """How many rows back the statements look."""
     parts = [part for draw in (*model.draws, *model.events) for e in expressions_of(draw) for part in parts_of(e)]
     return max([1, *map(lag_of, parts), *(int(part.args[2]) for part in parts if isinstance(part, Early))])
+
+
+class _Recorded(Plan):
+    """The same plan again, with the bucket that each stage was made from."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.buckets: dict[object, Bucket] = {}
+        super().__init__(plan.joint, plan._choices)
+
+    def _eliminate(self, bucket: Bucket) -> None:
+        super()._eliminate(bucket)
+        self.buckets[self.steps[-1].stage] = bucket
 
 
 class FilterPlan:
@@ -66,8 +84,8 @@ class FilterPlan:
             raise ModelError("its groups are crossed, so each row would need the whole E-step again")
         if engine.outline.objective == "elbo":
             raise ModelError("its E-step only bounds the likelihood, so it has no predictive distribution")
-        if model.schema.is_one_unit and (engine.data.weights[model.schema.rows] != 1).any():
-            raise ModelError("all its rows share a latent, and the copies that a weight stands for have no order")
+        if weights_bear(model.schema) and (engine.data.weights[model.schema.rows] != 1).any():
+            raise ModelError("the copies that a weight stands for share a latent, and have no order")
         self.model, self._engine, self._questions = model, engine, questions
         gaps, outcomes = gaps_of(engine.data), outcomes_of(model)
         draws = cut_draws(with_states_listed(model, gaps.labelled), gaps.missing, by_pieces=True)
@@ -81,6 +99,7 @@ class FilterPlan:
         self.compiled = cache(self._compiled)
 
     def _ask(self, plan: Plan) -> None:
+        plan = _Recorded(plan)
         self.joint, self.outputs = plan.joint, Outputs()
         self.families: dict[str, Family] = {}
         self.carried: list[States | Normals] = []
