@@ -36,7 +36,8 @@ ARGUMENTS = {
     symem.Model.compile: "output set fix plain gaps",
     symem.Model.check: "set fix seed gaps",
     symem.Model.fit: "data set weights init fix starts seed max_iter tol param_tol accelerate backend threads nodes "
-    "identify order_by stderr stderr_kind cluster bootstrap first_step stream scheduler output progress bind read_options",
+    "identify order_by stderr stderr_kind cluster bootstrap first_step stream scheduler output progress "
+    "bind read_options",
     symem.Derivation.render: "format standalone proof",
     symem.Derivation.latex: "standalone",
     symem.Fit.posterior: "data reading",
