@@ -24,8 +24,8 @@ from .samplers import draw_within, sampler_of
 from .units import unweighted
 
 _NUMBERS_AT_ONCE = 1 << 21
-_STRAY_SHARE = 0.3
-_RAREST_STRAY = -20.0  # a log-probability
+_OVERSAMPLED_SHARE = 0.3
+_RAREST_OVERSAMPLED = -20.0  # a log-probability
 
 
 def simulate_dataset(model: CheckedModel, like: Dataset, theta: Arrays, rng: np.random.Generator) -> Dataset:
@@ -238,9 +238,9 @@ class _Run:
         else:
             scene.arrays[name][cells] = sampler(self.rng, at.shape, *arguments)
         if self.exploring and not (branch.continuous or draw.axes or branch.name == "Delta"):
-            self._stray(draw, branch, at, cells)
+            self._oversample_rare(draw, branch, at, cells)
 
-    def _stray(self, draw: Draw, branch: Branch, at: At, cells: tuple[Any, ...]) -> None:
+    def _oversample_rare(self, draw: Draw, branch: Branch, at: At, cells: tuple[Any, ...]) -> None:
         """Move some discrete values to others that are possible."""
         values, var = self.scene.arrays[draw.var.name], draw.var
         drawn = np.array(values[cells])
@@ -250,9 +250,9 @@ class _Run:
             others %= self.scene.arrays[str(var.of)][at.positions[draw.plates[0]]].astype(np.intp)
         values[cells] = others
         possible = np.logical_and(
-            self.scene.value(branch.support, at), self.scene.value(branch.log_density, at) > _RAREST_STRAY
+            self.scene.value(branch.support, at), self.scene.value(branch.log_density, at) > _RAREST_OVERSAMPLED
         )
-        values[cells] = np.where(possible & (self.rng.random(at.shape) < _STRAY_SHARE), others, drawn)
+        values[cells] = np.where(possible & (self.rng.random(at.shape) < _OVERSAMPLED_SHARE), others, drawn)
 
     @contextmanager
     def _blaming(self, *draws: Draw) -> Iterator[None]:
