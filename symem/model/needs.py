@@ -10,7 +10,21 @@ from sympy import Add, Expr, Rational, S, exp
 
 from ..algebra.logs import interval_of, is_nonnegative, is_probability
 from ..algebra.markov import is_chance
-from ..algebra.nodes import Both, Choose, Index, Less, LogSumExp, Not, Ref, Same, Select, Whole, free_indices, parts_of
+from ..algebra.nodes import (
+    Both,
+    Choose,
+    Index,
+    Less,
+    LogSumExp,
+    Not,
+    Ref,
+    Same,
+    Select,
+    Total,
+    Whole,
+    free_indices,
+    parts_of,
+)
 from ..algebra.nodes import either as any_of
 from .arithmetic import absolute, added, substitute, sum_over
 from .domains import is_whole
@@ -97,7 +111,7 @@ def _sums_to_one(value: Expr, axis: Index, length: int | None) -> Expr:
     if isinstance(value, Choose) and axis not in free_indices(value.args[0]):
         if all(_sums_to_one(option, axis, length) == 1 for option in value.args[1:]):
             return S.One
-    elif _is_simplex_row(value, axis) or _is_softmax(value, axis):
+    elif _is_simplex_row(value, axis) or _is_softmax(value, axis) or _is_mixture(value, axis):
         return S.One
     length = length or _list_length(value, axis)
     if not length:
@@ -127,6 +141,17 @@ def _is_simplex_row(value: Expr, axis: Index) -> bool:
     if not (isinstance(value, Ref) and value.var.domain == "simplex"):
         return False
     return value.positions[-1] == axis and not any(axis in free_indices(other) for other in value.positions[:-1])
+
+
+def _is_mixture(value: Expr, axis: Index) -> bool:
+    """Whether it is Σₖ wₖ pₖ, for a simplex w and a simplex pₖ along the axis."""
+    if not isinstance(value, Total):
+        return False
+    body, over = value.opened()
+    return (body.is_Mul and len(body.args) == 2 and len(over) == 1) and any(
+        _is_simplex_row(w, over[0]) and axis not in free_indices(w) and _is_simplex_row(p, axis)
+        for w, p in (body.args, body.args[::-1])
+    )
 
 
 def _is_softmax(value: Expr, axis: Index) -> bool:

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from ...derive.derivation import Derivation
 from ...derive.stage import Stage
 from ...runtime.engine import Engine
-from ...runtime.schema import Array, Arrays, is_carried, is_sound
+from ...runtime.schema import TABLE, Array, Arrays, is_carried, is_sound
 from ...simulation.evaluator import as_declared
 from .brute_force import Points, sampled_points
 from .invention import random_move
@@ -68,6 +68,8 @@ class BoundIdentities:
         log_q = log_slope  # so that it is on the same scale as `log_joint`
         for name, value in values.items():
             found = {key: part[0] for key, part in marginals[name].items()}
+            if data.schema.plate_of(data.schema.variables[name]) == TABLE:
+                found = {key: part[..., 0] for key, part in found.items()}
             if "probability" in found:
                 chances = [as_declared(data, name, chance) for chance in found["probability"]]
                 terms = np.log(np.choose(value, chances))

@@ -77,6 +77,11 @@ def plate_points(data: Dataset, plate: str, rng: np.random.Generator) -> Points:
     return Points(own if any(columns.observed for columns in own) else [*own, nothing], data.weights[plate], rng)
 
 
+def scored_points(scores: Array, weights: Array, rng: np.random.Generator) -> Points:
+    """Members as the columns of `scores`, whose rows keep their relative scales."""
+    return Points([_Columns(_reader(scores), observed=True, indicators=True)], weights, rng)
+
+
 def cell_points(data: Dataset, variable: Variable, rng: np.random.Generator) -> Points:
     """Each cell of one observed variable as a point of its own, in the order of the variable's array."""
     values, seen = data.arrays[variable.name].reshape(1, -1), data.seen.get(variable.name)

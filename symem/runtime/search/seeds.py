@@ -10,9 +10,10 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from ..schema import TABLE, Array, Arrays, Variable
-from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points
+from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points, scored_points
 from .list_seeds import list_seeds
 from .partitions import partition, partition_by_labels
+from .profiles import profile_scores, routes_to, ward_classes
 from .regrouping import regroupings
 
 
@@ -26,6 +27,7 @@ class Seeder:
         self._unlisted = [latent for latent in self.latents if latent not in self._listed]
         self._points = cache(partial(plate_points, data, rng=rng))
         self._cells = cache(lambda name: cell_points(data, data.schema.variables[name], rng))
+        self._profiles = cache(partial(profile_scores, data, rng=rng))
         self._smooth = any(variable.domain in CONTINUOUS_DOMAINS for variable in data.schema.having("observed"))
 
     @property
@@ -42,9 +44,12 @@ class Seeder:
             seeds[latent.name] = list_seeds(self.data, latent, turns * (not even), classes, self.rng)
         for start, turn in enumerate(turns):
             used = 0  # principal components that earlier latents took
+            guessed = {} if even or turn % 4 == 3 else self._by_profile(int(turn))
             for latent in self._unlisted:
                 seed = seeds[latent.name][start]
-                if self.data.schema.plate_of(latent) == TABLE:
+                if latent.name in guessed:
+                    np.take(*guessed[latent.name], axis=1, out=seed, mode="clip")
+                elif self.data.schema.plate_of(latent) == TABLE:
                     seed[...] = self._shared(latent, int(turn))
                 elif latent.of is None:
                     seed[...] = self._values(latent, int(turn), used)
@@ -85,6 +90,31 @@ class Seeder:
         plate = self.data.schema.plate_of(latent)
         dims = (*([latent.of] if latent.of else []), *latent.dims[plate != TABLE :], plate)
         return tuple(self.data.sizes[dim] for dim in dims)
+
+    def _by_profile(self, turn: int) -> dict[str, tuple[Array, Array]]:
+        """Seeds from clusters of groups, each as a table [state, class] and a class for each member.
+
+        They are for a group's class or its shares of the classes, and for its rows' classes among the same.
+        """
+        data, schema, guessed = self.data, self.data.schema, {}
+        unlabelled = [v for v in self._unlisted if v.name not in data.seen and len(self._shape(v)) == 2]
+        for latent in unlabelled if schema.repeats_rows else ():
+            plate, dim = schema.plate_of(latent), latent.of or latent.dims[-1]
+            if plate not in schema.groups or not (latent.of or latent.domain == "simplex"):
+                continue
+            if (scores := self._profiles(plate, count := data.sizes[dim])) is None:
+                continue
+            if turn:
+                classes = partition(scored_points(scores, data.weights[plate], self.rng), count, turn // 4, self.rng)
+            else:
+                classes = ward_classes(scores, count, self.rng)
+            doubt, routes = self.rng.uniform(0.05, 0.2), routes_to(data, plate)
+            table = (1 - doubt) * np.eye(count) + doubt / count
+            guessed[latent.name] = table, classes
+            # The schema does not say which row's class goes with which route, so starts differ in that.
+            for n, own in enumerate(v for v in unlabelled if v.of == dim and v.dims == (schema.rows,)):
+                guessed[own.name] = table, classes[routes[(n + turn) % len(routes)]]
+        return guessed
 
     def _shared(self, latent: Variable, turn: int) -> Array:
         """No rows set one entry of a shared latent apart from the next, so they are drawn at random."""
