@@ -7,6 +7,7 @@ import numpy as np
 
 from ..runtime.engine import Engine
 from ..runtime.schema import Arrays
+from ..runtime.search.effort import slight_gain
 
 
 def saved_q(q: Arrays) -> dict[str, Any]:
@@ -35,4 +36,4 @@ def restore_q(engine: Engine, theta: Arrays, result: Mapping[str, Any]) -> None:
 def is_at_fit(engine: Engine, theta: Arrays, result: Mapping[str, Any]) -> bool:
     """Whether the objective is the fit's, as it is on the fit's own data. More sweeps may raise a bound a little."""
     rtol = 1e-7 if engine.outline.carried else 1e-10
-    return bool(np.isclose(engine.evaluate(theta)[1][0], result["loglik"], rtol=rtol, atol=0))
+    return bool(np.isclose(engine.evaluate(theta)[1][0], result["loglik"], rtol=rtol, atol=slight_gain(engine) / 10))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generator import lists, logged_sums
+from tests.generator import lists, logged_sums, mean_field
 from tests.generator.recipe import Param, Recipe, Variable
 
 # Each family's law, from a linear predictor {eta}, and its other parameters with their usual values.
@@ -356,6 +356,10 @@ def random_recipe(seed):
     has_lists = np.random.default_rng([seed, 7]).random() < 0.08
     if has_lists:
         lists.compose(composer)
+    elif np.random.default_rng([seed, 15]).random() < 0.08:
+        mean_field.compose(composer)
+        composer.priors_and_fixes()
+        return composer.recipe
     elif np.random.default_rng([seed, 8]).random() < 0.08:
         logged_sums.compose(composer)
     else:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 import symem
-from tests.generator import lists, oracle
+from tests.generator import lists, mean_field, oracle
 from tests.generator.models import random_recipe
 
 
@@ -34,10 +34,12 @@ class Trial:
             self.weights = None if weights is None else self.weights[days]
 
     def run(self):
-        self.check_loglik()
         self.check_back_ends()
+        if "mean field" in self.recipe.features:
+            return self.check_bound()
+        self.check_loglik()
         self.check_maximum()
-        self.check_n_params()
+        return self.check_n_params()
 
     def fitted(self, **options):
         return self.model.fit(self.table, weights=self.weights, threads=1, **options)
@@ -68,6 +70,26 @@ class Trial:
         objective = self.fit.loglik + oracle.log_prior(self.recipe, self.fit.params)
         assert np.isclose(trace[-1], objective, rtol=1e-8), f"the objective is {trace[-1]}, not {objective}"
         return None
+
+    def check_bound(self):
+        """It is E log p − E log q for the q that is reported, and under that q no other parameters do better."""
+        fit, recipe = self.fit, self.recipe
+        assert fit.objective == "elbo", f"the objective is {fit.objective}"
+        assert np.diff(fit.trace).min(initial=0) > -1e-8 * abs(fit.trace).max(), "the trace falls"
+        sampled = mean_field.SampledBound(recipe, self.data, fit.posterior(self.table))
+        terms = sampled.terms(fit.params)
+        error = 4 * terms.std() / np.sqrt(len(terms)) + 1e-3
+        assert abs(terms.mean() - fit.loglik) < error, f"the bound is {fit.loglik}, not {terms.mean()}"
+
+        def objective(free):
+            theta = recipe.from_free(free)
+            return sampled.terms(theta).mean() + oracle.log_prior(recipe, theta)
+
+        free = recipe.to_free(fit.params)
+        gain = max(objective(free + step) for step in np.kron([[0.05], [-0.05]], np.eye(len(free)))) - objective(free)
+        assert gain < 0.02, f"a small step from the estimate gains {gain:.3g}"
+        at_truth = self.fitted(init=recipe.truth, identify=False).trace[-1]
+        assert at_truth < fit.trace[-1] + 0.02, f"from the truth, the climb ends {at_truth - fit.trace[-1]:.3g} higher"
 
     def check_back_ends(self):
         """One plain step from the truth, on each."""

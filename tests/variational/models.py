@@ -23,7 +23,8 @@ def drawn(chances):
 
 TOPICS = np.array([[0.5, 0.3, 0.1, 0.05, 0.05], [0.05, 0.05, 0.1, 0.3, 0.5]])
 doc = np.repeat(np.arange(10), 20)
-TEXT = {"doc": doc, "word": drawn(rng.dirichlet([0.5, 0.5], 10)[doc] @ TOPICS)}
+share = np.array([0.02, 0.98, 0.1, 0.9, 0.0, 1.0, 0.3, 0.7, 0.05, 0.95])[doc, None]
+TEXT = {"doc": doc, "word": drawn(share * TOPICS[0] + (1 - share) * TOPICS[1])}
 DOCUMENTS = "dim N, Doc; dim K = 2; dim Word = 5; input doc[N] : Doc;"
 
 a, b = np.triu_indices(14, 1)

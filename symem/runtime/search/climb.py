@@ -7,6 +7,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array, is_sound
+from .effort import slight_gain
 from .options import SearchOptions
 from .squarem import Extrapolator
 from .surface import mean_weight
@@ -51,6 +52,7 @@ class Climb:
         # Each entry adds its share to the gain that remains, so by default many entries are held to no more than few.
         share = min(max(self.layout.size / 100, 1), 1000) if options.tol is None else 1
         self._gain_tol = options.gain_tol * self.unit * share
+        self.slack = slight_gain(engine) * self.unit if options.tol is None else 0.0
         unsound = ~is_sound(self.value)
         self.status[unsound], self.mapped[unsound] = Status.UNSOUND, starts[unsound]
 
@@ -121,7 +123,7 @@ class Climb:
         gain = value - self.value[ids]
         if self.options.gain_tol:
             done = self._little_remains(ids, gain) & (self.n_iter[ids] >= self._refuted_until[ids])
-            if done.any():
+            if done.any() and not self.slack:
                 done &= ~self._is_leaving_boundary(theta, mapped)
             self.status[ids[done]] = Status.CONVERGED
         self._last_gain[ids] = gain
@@ -206,7 +208,7 @@ class Climb:
             count = self.n_iter[ids]
             lately = np.where(count >= 4, self.value[ids] - self.history[ids, np.maximum(count - 4, 0)], np.inf)
             remaining = np.maximum(gain * self._slowness[ids], lately)
-        return (remaining < self._gain_tol) | (gain <= 4e-16 * self._scale(ids))
+        return (remaining < max(self._gain_tol, self.slack)) | (gain <= 4e-16 * self._scale(ids))
 
     def _is_leaving_boundary(self, theta: Array, mapped: Array) -> Array:
         """Whether a probability is multiplying itself. While it is tiny, the objective shows no sign of that."""

@@ -14,6 +14,7 @@ from ..schema import Array, Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
 from .climb import Status
 from .degeneracy import has_twin_states, state_sums
+from .effort import affordable_starts, slight_gain
 from .options import SearchOptions
 from .outcome import Outcome
 from .records import start_records
@@ -94,7 +95,7 @@ class _Search:
         if (found := self._best()) is None:
             raise FitError(no_fit(self.pools[0]))
         chose_starts = not options.init and bool(found[0].finisher.width)
-        if chose_starts and not options.starts:
+        if chose_starts and not options.starts and not found[0].climb.slack:
             found = self._search_on(*found)
         pool, best = found
         records, lone = self._records(), self._is_comparable(pool, best) and self._times_reached(pool, best) < 2
@@ -188,7 +189,8 @@ def _first_starts(starter: Starter, options: SearchOptions) -> Array:
     if all(fixed.all() for fixed in layout.fixed.values()) and not starter.engine.outline.carried:  # nothing can move
         return layout.flatten(layout.default(1) | layout.check_init(options.init or {}))
     if not options.init:
-        return starter.draw(options.starts) if options.starts else starter.by_default()
+        count = options.starts or (affordable_starts(starter.engine) if slight_gain(starter.engine) else 0)
+        return starter.draw(count) if count else starter.by_default()
     own = starter.around(layout.check_init(options.init))
     others = (options.starts or 1) - 1
     return np.concatenate([own, starter.draw(others)]) if others else own
@@ -211,7 +213,10 @@ def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings
     objective, loglik = pool.engine.evaluate(theta)
     theta = pool.engine.settled(theta)
     trace = climb.trace(best)
-    if not np.isclose(trace[-1], objective[0], rtol=1e-9, atol=1e-9):  # an interrupt fell inside an iteration
+    if not np.isclose(trace[-1], objective[0], rtol=1e-9, atol=1e-9):  # after an interrupt, or more sweeps of q
+        records = [
+            one | {"objective": float(objective[0])} if one["objective"] == trace[-1] else one for one in records
+        ]
         trace = np.append(trace, objective[0])
     return Outcome(
         params={name: value[0, ...] for name, value in theta.items() if not is_carried(name)},

@@ -77,7 +77,8 @@ class StartPool:
 
     def margin(self, start: int) -> float:
         """How near another start's objective must be to this one's for the two to count as the same maximum."""
-        return max(_SAME_VALUE * self.climb.unit, 100 * float(self.climb.tolerance(np.array([start]))[0]))
+        climb = self.climb
+        return max(_SAME_VALUE * climb.unit, 100 * float(climb.tolerance(np.array([start]))[0]), 3 * climb.slack)
 
     def _rounding(self, ids: Array) -> Array:
         """The difference between two objectives that means nothing."""

@@ -17,6 +17,7 @@ from ..mstep.blocks import MStep, as_params
 from ..passes.runner import Given
 from ..program import Program
 from ..schema import TABLE, Array, Arrays, Fix, is_carried, is_sound
+from ..search.effort import slight_gain
 from ..search.seeds import Seeder
 from ..search.starts import pass_work
 from ..solvers.quadrature import Rule
@@ -24,6 +25,7 @@ from .layout import CarryingLayout
 from .settling import settle
 
 _SETTLING_WORK = 100_000_000  # that is spent on the last digits of q
+_SWEEPS_FOR_A_SCORE = 30  # at least, however costly, or its differences would leave out how q moves
 _COLD_WORK = 2_000_000  # of one sweep of all the fresh guesses at q together
 _OPENING_ROUNDS = 4
 _WITHOUT_Q = ("supports", "walls", "derived")  # the passes that read no latent
@@ -38,7 +40,7 @@ class VariationalEngine(Engine):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._last: tuple[list[bytes], Arrays, Array] | None = None  # a theta, and its settled q and bounds
+        self._last: tuple[list[object], Arrays, Array] | None = None  # a theta, and its settled q and bounds
 
     def on(self, part: Dataset) -> Engine:
         return VariationalEngine(self.program, part, self.fixes, self.rule, self._mapper, self.backend)
@@ -65,7 +67,7 @@ class VariationalEngine(Engine):
         return bounds[:, 0], bounds[:, 1]
 
     def glance(self, theta: Arrays) -> Array:
-        return super()._pass("loglik", theta)[1][0]
+        return super()._pass(self._sweeping(self._slack), theta)[1][0]
 
     def settled(self, theta: Arrays) -> Arrays:
         return theta | self._settled(theta)[0]
@@ -120,19 +122,28 @@ class VariationalEngine(Engine):
     def _keys(self) -> list[str]:
         return [array.key for array in self.outline.carried]
 
-    def _settled(self, theta: Arrays) -> tuple[Arrays, Array]:
+    @cached_property
+    def _slack(self) -> float:
+        return slight_gain(self) / 1000
+
+    def _sweeping(self, slack: float) -> str:
+        """The pass that updates q. A few sweeps do not repay compiling one without the M-step's sums."""
+        return "sweep" if slack else "loglik"
+
+    def _settled(self, theta: Arrays, for_score: bool = False) -> tuple[Arrays, Array]:
         """The converged q, and the bound [S, 2] with the log prior and without."""
         if not _has_q(theta):
             if not self.q:
                 started = self.started({name: value[:1] for name, value in theta.items()})
                 self.q = {key: started[key] for key in self._keys}
             theta = theta | _repeated(self.q, len(next(iter(theta.values()))) if theta else 1)
-        key = [theta[name].tobytes() for name in self._whole.shapes]
+        slack = 0.0 if for_score else self._slack
+        key = [slack, *(theta[name].tobytes() for name in self._whole.shapes)]
         if self._last is None or self._last[0] != key:
-            self._last = key, *self._converged(theta)
+            self._last = key, *self._converged(theta, slack)
         return self._last[1:]
 
-    def _converged(self, theta: Arrays) -> tuple[Arrays, Array]:
+    def _converged(self, theta: Arrays, slack: float) -> tuple[Arrays, Array]:
         shapes = [self._whole.shapes[key] for key in self._keys]
         widths = [math.prod(shape) for shape in shapes]
         edges, logs = np.cumsum([0, *widths[:-1]]), np.repeat([one.in_logs for one in self.outline.carried], widths)
@@ -146,17 +157,19 @@ class VariationalEngine(Engine):
 
         def sweep(ids: Array, q: Array) -> tuple[Array, Array]:
             params = {name: value[ids] for name, value in theta.items() if not is_carried(name)}
-            collected, bounds = Engine._pass(self, "loglik", params | arrays(q))
+            collected, bounds = Engine._pass(self, self._sweeping(slack), params | arrays(q))
             return np.stack(bounds, axis=1), flat(collected)
 
         with np.errstate(all="ignore"):
-            bounds, q = settle(sweep, flat(theta), logs, edges, _SETTLING_WORK // pass_work(self))
+            affordable = max(_SETTLING_WORK // pass_work(self), _SWEEPS_FOR_A_SCORE)
+            bounds, q = settle(sweep, flat(theta), logs, edges, affordable, slack)
         return arrays(q), bounds
 
     def _pass(
         self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None
     ) -> tuple[Arrays, tuple[Array, ...]]:
-        return super()._pass(name, theta if name in _WITHOUT_Q else self.settled(theta), others, sizes)
+        q = {} if name in _WITHOUT_Q else self._settled(theta, for_score=name == "score")[0]
+        return super()._pass(name, theta | q, others, sizes)
 
 
 def engine_of(

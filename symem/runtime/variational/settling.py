@@ -15,10 +15,11 @@ _MOST_CYCLES = 2000
 _LONGEST_LOG_JUMP = 3.0
 
 
-def settle(sweep: Sweep, q: Array, logs: Array, edges: Array, affordable: int) -> tuple[Array, Array]:
+def settle(sweep: Sweep, q: Array, logs: Array, edges: Array, affordable: int, slack: float) -> tuple[Array, Array]:
     """The bound and q once the sweeps have stopped moving it, or after `affordable` sweeps have nearly stopped gaining.
 
     `logs` marks the entries that are extrapolated as logarithms, and `edges` has the first entry of each array.
+    With any `slack`, it is enough that a sweep gains less than that.
     """
     ids, reach = np.arange(len(q)), np.full(len(q), 4.0)
     bounds, after = sweep(ids, q)
@@ -29,6 +30,9 @@ def settle(sweep: Sweep, q: Array, logs: Array, edges: Array, affordable: int) -
             break
         last = bounds[ids, 0]
         value, after = sweep(ids, q[ids])
+        if slack and (value[:, 0] - last < slack).all():
+            bounds[ids], q[ids] = value, after
+            break
         jump, length = _jump(np.stack([before[ids], q[ids], after]), logs, reach[ids])
         height, landing = sweep(ids, jump)
         rose = is_sound(height[:, 0]) & (height[:, 0] >= value[:, 0] - 1e-14 * np.abs(value[:, 0]))
