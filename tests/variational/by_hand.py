@@ -100,7 +100,7 @@ def switching(y, A, step, noise):  # noqa: N803
     """The level's factor is one dense normal, and the regime's comes from the forward and backward sums."""
     size = len(y)
     differences = (np.eye(size) - np.eye(size, k=-1)) / np.r_[1, np.full(size - 1, step)][:, None]
-    prior, r = differences.T @ differences, np.full((size, 2), 0.5)
+    prior, r = differences.T @ differences, np.eye(2)[np.arange(size) // 10 % 2]
     for _ in range(60):
         cov = np.linalg.inv(prior + np.diag(r @ noise**-2))
         mean = cov @ (y * (r @ noise**-2))

@@ -11,7 +11,7 @@ from .layout import Assign, Statement, Suite
 from .printer import ArrayPrinter
 from .scope import Scope
 
-CONVERGED_BOUND: list[Statement] = [
+CONVERGED_Q: list[Statement] = [
     Assign("stats", "e_step(data, params)"),
     Suite(
         "for _ in range(10000):",
@@ -20,7 +20,7 @@ CONVERGED_BOUND: list[Statement] = [
             Suite('if not stats["loglik"] - old["loglik"] > 1e-12:', [Suite("break")]),
         ],
     ),
-    Assign("return", 'stats["loglik"]'),
+    Assign("return", "stats"),
 ]
 
 

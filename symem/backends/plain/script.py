@@ -11,7 +11,7 @@ from ...derive import Derivation
 from ...model.cuts import is_piece
 from ...runtime.schema import TABLE
 from ..quoting import docstring
-from .carrying import CONVERGED_BOUND, old_q
+from .carrying import CONVERGED_Q, old_q
 from .e_step import Equations
 from .layout import WIDTH, Assign, Statement, Suite, dict_lines, lines_of, names_assigned, names_read, needed
 from .library import library_names, preamble
@@ -22,7 +22,7 @@ from .scope import Scope
 
 _OWN_NAMES = (
     "data old params stats init max_iter tol trace converged posterior derived name level "
-    "unpack e_step m_step loglik fit"
+    "unpack e_step m_step converged_q loglik fit"
 )
 _EVIDENCE = "with the terms left out above"
 _QUIET = '@np.errstate(all="ignore")'
@@ -111,8 +111,10 @@ class _Script:
             yield self._function("e_step(data, params)", [Assign("return", "enough_terms(e_step_with, data, params)")])
         m_step = [self._unpacking, *self._taken(names_read(self._updates)), *self._updates]
         yield f"{_QUIET}\n" + self._function("m_step(data, params, stats)", [*m_step, *dict_lines("return", params)])
-        plainly = [Assign("return", 'e_step(data, params)["loglik"]')]
-        yield self._function("loglik(data, params)", CONVERGED_BOUND if is_bound else plainly)
+        if is_bound:
+            yield self._function("converged_q(data, params)", CONVERGED_Q)
+        height = f'{"converged_q" if is_bound else "e_step"}(data, params)["loglik"]'
+        yield self._function("loglik(data, params)", [Assign("return", height)])
         may_warn = any("/" in text or "np.log" in text for text in (self._prior, *self._summaries.values()))
         yield f"{_QUIET}\n" * may_warn + self._function("fit(data, init, max_iter=10000, tol=1e-9)", self._fit(params))
 
@@ -149,7 +151,7 @@ class _Script:
         if self._derived:
             ending += dict_lines("derived", self._derived)
             result["derived"] = "derived"
-        start = Assign("params, trace, stats", "init, [], None") if is_bound else Assign("params, trace", "init, []")
+        start = Assign("params, trace" + ", stats" * is_bound, "init, []" + ", converged_q(data, init)" * is_bound)
         return [start, Suite("while True:", loop), *ending, *dict_lines("return", result)]
 
     def _function(self, signature: str, body: Sequence[Statement]) -> str:
