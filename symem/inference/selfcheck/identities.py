@@ -12,9 +12,9 @@ from ...runtime.posteriors import by_value
 from ...runtime.schema import Array, Arrays, is_sound
 from ...simulation.evaluator import as_declared
 from .brute_force import Points, posterior_points
-from .invention import random_move
 from .joint import Joint
 from .report import Finding
+from .synthetic import random_move
 
 _ROUNDING = 1e-6
 _SMALL_STEP = 1e-4
@@ -46,12 +46,12 @@ class Identities:
     def _compared(self, test: str, claim: str, gaps: Callable[[Engine, Points], list[float] | Array]) -> Finding:
         """Test that the `gaps` are 0, to within their change under other nodes for the fitter or the brute force."""
         found = np.asarray(gaps(self.engine, self.points))
-        doubt = sum(
+        integration_error = sum(
             np.abs(np.asarray(gaps(engine, points)) - found).max(initial=0)
             for engine, points in ((self.rougher, self.points), (self.engine, self.other_points))
             if engine is not self.engine or points is not self.points
         )
-        return _finding(test, claim, np.abs(found).max(initial=0), _ROUNDING + _SAFETY * doubt)
+        return _finding(test, claim, np.abs(found).max(initial=0), _ROUNDING + _SAFETY * integration_error)
 
     def _neighbour(self, distance: float) -> Arrays:
         for halving in range(30):
@@ -170,18 +170,20 @@ class Identities:
         return float(np.max(gains))
 
     def _ascent(self) -> Finding:
-        theta, trace, doubt = self.theta, [], 0.0
+        theta, trace, integration_error = self.theta, [], 0.0
         for _ in range(_ITERATIONS):
             objective, new = self.engine.step(theta)
             trace.append(float(objective[0]) if is_sound(objective).all() else np.nan)
             if self.rougher is not self.engine:
-                doubt = max(doubt, abs(self.rougher.evaluate(theta)[0][0] - trace[-1]))
+                integration_error = max(integration_error, abs(self.rougher.evaluate(theta)[0][0] - trace[-1]))
             if len(trace) > 1 and self.engine.collapsed(new)[0]:  # so few rows may not support every component
                 break
             theta = new
         what = "log-likelihood + log prior" if self.joint.model.priors else "log-likelihood"
         fall = np.maximum(-np.diff(trace).min(), 0)
-        return _finding("ascent", f"the {what} never falls in {len(trace) - 1} steps", fall, 1e-7 + _SAFETY * doubt)
+        return _finding(
+            "ascent", f"the {what} never falls in {len(trace) - 1} steps", fall, 1e-7 + _SAFETY * integration_error
+        )
 
 
 def _finding(test: str, claim: str, error: float, allowed: float) -> Finding:

@@ -24,9 +24,9 @@ from .brute_force import MOST_POINTS, can_be_sampled, is_within_reach
 from .constraints import ConstrainedJoint
 from .densities import density_findings
 from .identities import Identities
-from .invention import invented_inputs, invented_theta, random_move
 from .joint import Joint, is_filled_in
 from .report import CheckReport, Finding
+from .synthetic import random_move, synthetic_inputs, synthetic_theta
 from .variational import BoundIdentities
 
 _ATTEMPTS = 300
@@ -103,11 +103,13 @@ def _trial(
     """The first made-up inputs and parameters at which every distribution has valid arguments."""
     failure = DataError("the data or the priors have no probability")
     for attempt in range(_ATTEMPTS):
-        like = invented_inputs(model, settings, fixes, rng, small=small, tame=attempt > 0 and attempt % 2 == 0, few=few)
+        like = synthetic_inputs(
+            model, settings, fixes, rng, small=small, tame=attempt > 0 and attempt % 2 == 0, few=few
+        )
         counts = [v for v in model.schema.having("latent", "observed") if v.states == COUNTS + v.name]
         like = replace(like, sizes=like.sizes | {COUNTS + v.name: _TERMS[small] for v in counts})
         layout = Layout(like, fixes)
-        drawn_at = invented_theta(layout, rng, attempt)
+        drawn_at = synthetic_theta(layout, rng, attempt)
         theta = {name: value + random_move(layout, drawn_at, name, rng) / 2 for name, value in drawn_at.items()}
         try:
             like = with_bounds_in_order(model, like, rng)

@@ -14,9 +14,9 @@ from ...runtime.engine import Engine
 from ...runtime.schema import TABLE, Array, Arrays, is_carried, is_sound
 from ...simulation.evaluator import as_declared
 from .brute_force import Points, sampled_points
-from .invention import random_move
 from .joint import Joint
 from .report import Finding
+from .synthetic import random_move
 
 _ROUNDING = 1e-6
 _SMALL_STEP = 1e-4

@@ -26,7 +26,7 @@ _ROWS, _FEW_ROWS = 60, 12
 _SEQUENCE = "the sequence"  # a column, whose name no variable can take
 
 
-def invented_inputs(
+def synthetic_inputs(
     model: CheckedModel,
     settings: Mapping[str, float],
     fixes: tuple[Fix, ...],
@@ -191,7 +191,7 @@ def _input(
     return values
 
 
-def invented_theta(layout: Layout, rng: np.random.Generator, attempt: int) -> Arrays:
+def synthetic_theta(layout: Layout, rng: np.random.Generator, attempt: int) -> Arrays:
     """Moderate values at first. Later attempts try other signs and scales, for a model that those do not suit."""
     theta = layout.default(1)
     for name, value in theta.items():
