@@ -162,3 +162,12 @@ def statsmodels(work, _):
     design = np.column_stack([np.ones_like(work.data["x"]), work.data["x"]])
     seconds, fit = timed(lambda: MixedLM(work.data["y"], design, work.data["group"], design).fit(reml=False))
     return seconds, fit.llf
+
+
+def statsmodels_trend(work, _):
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    y = work.data["y"]
+    seconds, fit = timed(lambda: UnobservedComponents(y, "local linear trend").fit(disp=False))
+    # Its first state has a variance of 1e6, as ours has, but it leaves the first two terms out of its total.
+    return seconds, UnobservedComponents(y, "local linear trend", loglikelihood_burn=0).loglike(fit.params)

@@ -110,6 +110,16 @@ def state_space(rows=100_000, states=2, series=5):
     return Workload(source, {"x": path @ loadings.T + rng.normal(size=(rows, series))}, init)
 
 
+def local_linear_trend(rows=500):
+    rng = np.random.default_rng(0)
+    level = np.cumsum(np.cumsum(rng.normal(0, 0.1, rows)) + rng.normal(0, 0.5, rows))
+    source = "dim T\nparam noise, level_sd, slope_sd : positive\n"
+    source += "latent slope[t in T] ~ Normal(0, 1000) if first(t) else Normal(slope[t-1], slope_sd)\n"
+    source += "latent level[t in T] ~ Normal(0, 1000) if first(t) else Normal(level[t-1] + slope[t-1], level_sd)\n"
+    source += "observed y[t in T] ~ Normal(level[t], noise)\n"
+    return Workload(source, {"y": level + rng.normal(size=rows)}, None)
+
+
 def factor_analysis(rows=100_000, columns=30, factors=5):
     rng = np.random.default_rng(0)
     noise = rng.normal(size=(rows, columns)) * rng.uniform(0.5, 1.5, columns)

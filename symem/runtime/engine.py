@@ -44,6 +44,9 @@ class Engine:
     `nodes` is a number of Gauss-Hermite nodes to keep to, or the rule of quadrature from which `refine` goes on.
     """
 
+    holds_table = True  # `data` has every row
+    copies = 1.0  # of the table's rows that each row of `data` stands for, on average
+
     def __init__(
         self,
         program: Program,
@@ -119,7 +122,16 @@ class Engine:
         """The same on a part of the table, which has been checked. As a number, a plate is still the whole's size."""
         other = copy(self)
         other.data, other.runner = part, Runner(self.program, part, self.rule, self._mapper, self.backend == "native")
-        other.runner.known = self.runner.known
+        other.runner.known, other.copies = self.runner.known, 1.0
+        return other
+
+    def merged(self) -> Engine:
+        """An engine with the same sums, on fewer rows if many are equal."""
+        few = self.data.merged if self.holds_table and not self.outline.carried else None
+        if few is None:
+            return self
+        other = self.on(few)
+        other.copies = self.data.n_units / few.n_units
         return other
 
     def step(self, theta: Arrays, accelerated: bool = False) -> tuple[Array, Arrays]:

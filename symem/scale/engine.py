@@ -76,6 +76,8 @@ def _count_whole(runner: Runner, plates: dict[str, int]) -> Runner:
 class PartitionedEngine(Engine):
     """Every sum is over the whole table. `data` is the sample, and so is what has an entry for each row or unit."""
 
+    holds_table = False
+
     def __init__(self, sample: Engine, parts: Parts, whole: Whole, threads: int | None) -> None:
         if sample.outline.carried:
             raise OptionError(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..schema import TABLE, Array, Arrays, Schema
 from .cells import cell_words, number_words
+from .merging import distinct_rows
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,16 @@ class Dataset:
     def n_units(self) -> int:
         return self.sizes[self.schema.rows] if self.unit_starts is None else len(self.unit_starts) - 1
 
+    @cached_property
+    def merged(self) -> Dataset | None:
+        """One row for each set of equal ones, with their total weight. None unless rows are units, and many repeat."""
+        schema, plate = self.schema, self.schema.rows
+        if self.unit_starts is not None or len(schema.plates) > 1 or schema.lists or not can_be_renumbered(schema):
+            return None
+        arrays = [array for name, array in [*self.arrays.items(), *self.seen.items()] if self._first_dim(name) == plate]
+        found = distinct_rows(arrays, self.weights[plate])
+        return found and replace(self.part({plate: found[0]}), weights={plate: found[1]})
+
     def lying_in(self, inner: str, outer: str) -> Array:
         """For each member of a plate, the member of a larger one that it lies in, by `Schema.route`."""
         route = self.schema.route(inner, outer)
@@ -51,9 +63,12 @@ class Dataset:
     def take(self, start: int, stop: int) -> Dataset:
         """The units from `start` up to `stop`, with groups numbered afresh. Row arrays are views."""
         start, stop, _ = slice(start, max(start, stop)).indices(self.n_units)
-        held = self.held_by(start, stop)
+        part, starts = self.part(self.held_by(start, stop)), self.unit_starts
+        return replace(part, unit_starts=None if starts is None else starts[start : stop + 1] - starts[start])
+
+    def part(self, held: dict[str, slice | Array]) -> Dataset:
+        """These members of each plate, with groups numbered afresh. It has no `unit_starts` yet."""
         members = {plate: self.members[plate][part] for plate, part in held.items()}
-        starts = self.unit_starts
         return replace(
             self,
             sizes=self.sizes | {plate: len(places) for plate, places in members.items()},
@@ -61,7 +76,7 @@ class Dataset:
             seen={name: seen[..., held.get(self._first_dim(name), slice(None))] for name, seen in self.seen.items()},
             weights={plate: self.weights[plate][part] for plate, part in held.items()},
             first=None if self.first is None else self.first[held[self.schema.rows]],
-            unit_starts=None if starts is None else starts[start : stop + 1] - starts[start],
+            unit_starts=None,
             members=members,
         )
 
@@ -101,11 +116,14 @@ class Dataset:
             return dict.fromkeys(self.schema.plates, slice(0, None if stop > start else 0))
         starts = self.unit_starts
         rows = slice(start, stop) if starts is None else slice(int(starts[start]), int(starts[stop]))
+        held = self.holding(rows, self.schema.nesting[:-1])
+        return held | {self.schema.plates[-1]: slice(start, stop)} if self.schema.nesting else held
+
+    def holding(self, rows: slice | Array, factors: tuple[str, ...]) -> dict[str, slice | Array]:
+        """Some rows, and the groups that these nested factors lead to from them."""
         held: dict[str, slice | Array] = {self.schema.rows: rows}
-        for factor, plate in zip(self.schema.nesting[:-1], self.schema.plates[1:], strict=False):
+        for factor, plate in zip(factors, self.schema.plates[1:], strict=False):
             held[plate] = np.unique(self.arrays[factor][held[self._first_dim(factor)]])
-        if self.schema.nesting:
-            held[self.schema.plates[-1]] = slice(start, stop)
         return held
 
     def _part_of(self, name: str, held: dict[str, slice | Array]) -> Array:
@@ -117,3 +135,13 @@ class Dataset:
         if groups is None:
             return part
         return part - groups.start if isinstance(groups, slice) else np.searchsorted(groups, part)
+
+
+def can_be_renumbered(schema: Schema) -> bool:
+    """A tile numbers its groups afresh, so nothing but the latents' own factors may refer to a group by its number."""
+    plates = set(schema.plates)
+    for variable in schema.variables.values():
+        shared = variable.dims if variable.role in ("param", "const") else variable.dims[1:]
+        if plates & set(shared) or (variable.of in plates and variable.name not in schema.factors):
+            return False
+    return not any(dim in plates for dim, _ in schema.quoted)

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..schema import Array, Arrays, Schema
-from .dataset import Dataset
+from .dataset import Dataset, can_be_renumbered
 from .list_tiles import rows_by_length, tile_widths, with_rows
 from .lists import as_padded
 
@@ -42,16 +42,6 @@ def cut_tiles(data: Dataset, sizes: dict[str, int], rows: int) -> list[Tile]:
 def can_be_cut(schema: Schema) -> bool:
     """Whether the table has units that tiles can hold apart."""
     return not schema.is_one_unit and can_be_renumbered(schema)
-
-
-def can_be_renumbered(schema: Schema) -> bool:
-    """A tile numbers its groups afresh, so nothing but the latents' own factors may refer to a group by its number."""
-    plates = set(schema.plates)
-    for variable in schema.variables.values():
-        shared = variable.dims if variable.role in ("param", "const") else variable.dims[1:]
-        if plates & set(shared) or (variable.of in plates and variable.name not in schema.factors):
-            return False
-    return not any(dim in plates for dim, _ in schema.quoted)
 
 
 def rows_elapsed(first: Array) -> Array:

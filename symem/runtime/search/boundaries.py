@@ -36,7 +36,7 @@ def runaways(surface: Surface, flat: Array, origin: Array, value: float, factor:
         trials = np.repeat(flat[None], len(paths), axis=0)
         for trial, (block, path) in zip(trials, paths, strict=True):
             trial[block] = path.scaled(by)
-        return surface.heights(layout.flatten(layout.hold(layout.unflatten(trials)))) - value
+        return surface.gains(flat, value, layout.flatten(layout.hold(layout.unflatten(trials))))
 
     unit, first = min(surface.weight, 1.0), gains(paths, factor)
     slack, found = 1e-6 * unit + 1e-12 * abs(value), {p.label: float(g) for (_, p), g in zip(paths, first, strict=True)}
@@ -89,7 +89,7 @@ def diverging(surface: Surface, flat: Array, value: float, model: tuple[Sites, Q
         moves = np.concatenate([moves, -moves])
         for stretch in (1.0, 3.0, -reach):
             trials = surface.points(sites, np.zeros(len(moves), dtype=int), moves * stretch)
-            gain = (surface.heights(trials) - value) / surface.weight
+            gain = surface.gains(flat, value, trials) / surface.weight
             moves = moves[gain > -_LEVEL * min(stretch / reach, 1) ** 2 if stretch > 0 else gain < -_FALL]
         if len(moves):
             share = np.abs(moves / np.where(surface.logs, 1.0, flat))

@@ -40,7 +40,7 @@ class Climb:
         count = len(starts)
         self.origin, self.theta = starts, starts.copy()
         if options.iteration_limit:
-            self.value, self.mapped = self._step(starts)
+            self.value, self.mapped = self.step(starts)
         else:
             self.value, self.mapped = np.array(engine.evaluate(self.layout.unflatten(starts))[0]), starts.copy()
         self.n_iter = np.zeros(count, dtype=int)
@@ -70,7 +70,11 @@ class Climb:
 
     def tolerance(self, ids: Array) -> Array:
         """The gain that is not worth having, or is lost in rounding."""
-        return np.maximum(self._gain_tol, 4e-15 * self._scale(ids))
+        return np.maximum(self._gain_tol, self.rounding(ids))
+
+    def rounding(self, ids: Array) -> Array:
+        """How far the objective may be off."""
+        return 4e-15 * self._scale(ids)
 
     def go_on(self, ids: Array, points: Array, heights: Array) -> Array:
         """Resume starts for which higher `points` are known, and give those that have moved there.
@@ -86,15 +90,13 @@ class Climb:
         room = count < self.options.iteration_limit
         ids, points, heights = ids[room], points[room], heights[room]
         if len(ids):
-            self._make_room(int(count.max()) + 1)
             self._earlier[ids] = points = self.layout.flatten(self.engine.settled(self.layout.unflatten(points)))
-            self._move(ids, points, heights, self._step(points)[1])
+            self.move(ids, points, heights, self.step(points)[1])
         return ids[self.status[ids] == Status.RUNNING]
 
     def advance(self, ids: Array, until: int, tick: Callable[[], None]) -> None:
         """Iterate until each start has stopped, or has had `until` iterations in all."""
         until = min(until, self.options.iteration_limit)
-        self._make_room(until)
         if self._jumps is not None and (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
             self._follow_drift(ids[slow], self._jumps)
         self._earlier[ids] = self.theta[ids]
@@ -108,18 +110,19 @@ class Climb:
 
     def _make_room(self, iteration: int) -> None:
         if iteration >= self.history.shape[1]:
-            self.history = np.pad(self.history, ((0, 0), (0, iteration + 1)))
+            self.history = np.pad(self.history, ((0, 0), (0, iteration + 20)))
 
     def _may_move(self, ids: Array, until: int) -> Array:
         return (self.status[ids] == Status.RUNNING.value) & (self.n_iter[ids] < until)
 
-    def _step(self, flat: Array) -> tuple[Array, Array]:
+    def step(self, flat: Array) -> tuple[Array, Array]:
+        """The objective at some points, and where EM takes them."""
         value, mapped = self.engine.step(self.layout.unflatten(flat), self.options.accelerate != "none")
         return np.array(value), self.layout.flatten(mapped)
 
     def _plain_step(self, ids: Array) -> None:
         theta = self.mapped[ids]
-        value, mapped = self._step(theta)
+        value, mapped = self.step(theta)
         gain = value - self.value[ids]
         if self.options.gain_tol:
             done = self._little_remains(ids, gain) & (self.n_iter[ids] >= self._refuted_until[ids])
@@ -127,23 +130,23 @@ class Climb:
                 done &= ~self._is_leaving_boundary(theta, mapped)
             self.status[ids[done]] = Status.CONVERGED
         self._last_gain[ids] = gain
-        self._move(ids, theta, value, mapped)
+        self.move(ids, theta, value, mapped)
 
     def _jump(self, ids: Array, before: Array, jumps: Extrapolator) -> None:
         plain = self.mapped[ids]
         jump, length = jumps.propose(ids, np.stack([before, self.theta[ids], plain]))
         theta, tried = plain.copy(), length > 1
         if tried.any():
-            height, landing = self._step(jump[tried])
+            height, landing = self.step(jump[tried])
             theta[tried] = np.where(is_sound(height)[:, None], landing, plain[tried])
-        value, mapped = self._step(theta)
+        value, mapped = self.step(theta)
         failed = tried & ~(is_sound(value) & (value >= self.value[ids]))
         if failed.any():
             theta[failed] = plain[failed]
-            value[failed], mapped[failed] = self._step(plain[failed])
+            value[failed], mapped[failed] = self.step(plain[failed])
         jumps.learn(ids, length, ~failed & ~(tried & (theta == plain).all(axis=1)))
         self._slowness[ids] = np.maximum(0.9 * self._slowness[ids], length)
-        self._move(ids, theta, value, mapped)
+        self.move(ids, theta, value, mapped)
 
     def _follow_drift(self, ids: Array, jumps: Extrapolator) -> None:
         """Jump along the way that each start has come lately, as far as pays.
@@ -156,16 +159,16 @@ class Climb:
             landing = jumps.prolong(self._earlier[ids[rising]], self.theta[ids[rising]], stretch)
             for _ in range(3):  # the fast directions settle
                 trial = landing
-                height, landing = self._step(trial)
+                height, landing = self.step(trial)
             rose = is_sound(height) & (height > value[rising])
             rising = rising[rose]
             theta[rising], value[rising], mapped[rising] = trial[rose], height[rose], landing[rose]
             if not len(rising):
                 break
         rose = value > self.value[ids]
-        self._move(ids[rose], theta[rose], value[rose], mapped[rose])
+        self.move(ids[rose], theta[rose], value[rose], mapped[rose])
 
-    def _move(self, ids: Array, theta: Array, value: Array, mapped: Array) -> None:
+    def move(self, ids: Array, theta: Array, value: Array, mapped: Array) -> None:
         """Make one iteration of each start, unless it would go down."""
         rose = is_sound(value) & (value >= self.value[ids])
         if not rose.all():
@@ -175,6 +178,7 @@ class Climb:
             still = (np.abs(theta - self.theta[ids]) < self.options.param_tol).all(axis=1)
             self.status[ids[still]], self.certified[ids[still]] = Status.CONVERGED, True
         count = self.n_iter[ids] + 1
+        self._make_room(int(count.max(initial=0)))
         self.history[ids, count] = value
         self.theta[ids], self.mapped[ids], self.value[ids], self.n_iter[ids] = theta, mapped, value, count
 

@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from ..data.dataset import Dataset
 from ..engine import Engine, over_parts
 from ..schema import Array
+from .surface import mean_weight
 
 
 def listing(names: list[str], most: int = 6) -> str:
@@ -24,14 +26,19 @@ class StateSums:
     lightest: float  # the weight of the lightest unit
 
 
-def state_sums(engine: Engine, flat: Array) -> dict[str, StateSums]:
-    """For each discrete latent whose states are components, and not the values of a count or the places in a list."""
-    data = engine.data
+def class_latents(data: Dataset) -> list[str]:
+    """The discrete latents whose states are components, and not the values of a count or the places in a list."""
     names = [v.name for v in data.schema.having("latent") if v.of and (v.of[0] != "#" or data.sizes[v.of] == 2)]
-    names = [name for name in names if not data.schema.list_of(data.schema.variables[name])]
+    return [name for name in names if not data.schema.list_of(data.schema.variables[name])]
+
+
+def state_sums(engine: Engine, flat: Array) -> dict[str, StateSums]:
+    """For each of the `class_latents`."""
+    names = class_latents(engine.data)
+    lightest_copy = mean_weight(engine) if engine.copies > 1 else np.inf
     parts = over_parts(engine, partial(_sums_of_part, names, flat)) if names else []
     return {
-        name: StateSums(np.sum(mass, axis=0), np.sum(products, axis=0), min(lightest))
+        name: StateSums(np.sum(mass, axis=0), np.sum(products, axis=0), min(*lightest, lightest_copy))
         for name in names
         for mass, products, lightest in [zip(*(part[name] for part in parts), strict=True)]
     }

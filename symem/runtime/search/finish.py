@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..engine import Engine
 from ..schema import Array
 from .boundaries import diverging, unbounded
 from .climb import Climb, Status
@@ -30,8 +31,8 @@ _UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
 class Finisher:
     """Certifies the starts of one climb. With `accelerate="none"` it only judges them, and moves none."""
 
-    def __init__(self, climb: Climb) -> None:
-        self.climb, self.surface = climb, Surface(climb.engine)
+    def __init__(self, climb: Climb, sample: Engine | None = None) -> None:
+        self.climb, self.surface = climb, Surface(climb.engine, sample)
         engine, self.width = climb.engine, self.surface.width
         sweeps = _SWEEPS_OF_A_SCORE if engine.outline.carried else 1
         affordable = max(_DENSE_WORK // (sweeps * pass_work(engine)), 40 if has_numeric_update(engine) else 3)

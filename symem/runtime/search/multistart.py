@@ -3,29 +3,25 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ..engine import Engine
 from ..errors import FitError
-from ..schema import Array, Arrays, is_carried
+from ..schema import Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
 from .climb import Status
 from .degeneracy import has_twin_states, state_sums
-from .effort import affordable_starts, slight_gain
 from .options import SearchOptions
 from .outcome import Outcome
+from .pools import Pools
+from .race import Race, can_race
 from .records import start_records
 from .refinement import with_refinement
 from .start_pruning import StartPool
-from .starts import Starter, pass_work
 
 CHECKPOINT_SECONDS = 30.0
-_SEARCH_WORK = 8_000_000
-_MOST_POOLS = 40
-_MOST_REGROUPED = 12  # starts in a pool
 
 Relabel = Callable[[Arrays], tuple[Arrays, list[tuple[str, str]]]]  # theta -> an equal fit, and warnings
 
@@ -63,7 +59,7 @@ def _search(
     relabel: Relabel | None,
 ) -> Outcome:
     with np.errstate(all="ignore"):
-        state = _Search(engine.carrying(), options, progress, checkpoint)
+        state = _Search(engine.merged().carrying(), options, progress, checkpoint)
         try:
             outcome: Outcome | None = state.run(relabel)
         except KeyboardInterrupt:
@@ -76,7 +72,7 @@ def _search(
 
 
 class _Search:
-    """Pools of starts, run one after another."""
+    """Pools of starts on the whole table, after any race on samples."""
 
     def __init__(
         self,
@@ -85,115 +81,57 @@ class _Search:
         progress: Callable[[Progress], None] | None,
         checkpoint: Callable[[Outcome], object] | None,
     ) -> None:
-        self.engine, self.options, self.starter = engine, options, Starter(engine, options.seed)
-        self.pools: list[StartPool] = []
+        self.engine, self.options, self.whole = engine, options, Pools(engine, options, self._tick)
+        self._race = Race(self.whole, self._tick) if can_race(engine, options) else None
         self._progress, self._checkpoint, self._saved = progress, checkpoint, time.monotonic()
 
     def run(self, relabel: Relabel | None) -> Outcome:
-        engine, options = self.engine, self.options
-        self._add(_first_starts(self.starter, options))
-        if (found := self._best()) is None:
-            raise FitError(no_fit(self.pools[0]))
-        chose_starts = not options.init and bool(found[0].finisher.width)
-        if chose_starts and not options.starts and not found[0].climb.slack:
-            found = self._search_on(*found)
+        engine, options, whole = self.engine, self.options, self.whole
+        if self._race is None:
+            whole.explore()
+        race = self._race if self._race and self._race.run() else None
+        if (found := whole.best()) is None:
+            raise FitError(no_fit(whole.pools[0]))
         pool, best = found
-        records, lone = self._records(), self._is_comparable(pool, best) and self._times_reached(pool, best) < 2
-        sums = state_sums(engine, pool.climb.theta[best])
+        if race:
+            records = race.records()
+            lone = len(records) > 1 and race.times_reached < 2
+        else:
+            records, lone = whole.records(), whole.is_comparable(pool, best) and whole.times_reached(pool, best) < 2
+        sums = state_sums(pool.witness, pool.climb.theta[best])
+        chose_starts = not (options.init or race) and bool(pool.finisher.width)
         if chose_starts and pool.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
             # Equal components are a stationary point, and seldom the maximum. A better fresh start takes its place.
-            rerun = StartPool(engine, options, self.starter.draw(4), pool.climb.value[best])
+            rerun = StartPool(engine, options, whole.draw(4), pool.climb.value[best])
             rerun.run(lambda: None)
             other = rerun.winner()
             if other is not None and rerun.climb.value[other] > pool.climb.value[best] + 1e-5 * pool.climb.unit:
-                earlier = sum(len(p.climb.value) for p in self.pools[: self.pools.index(pool)])
-                records[earlier + best] = start_records(rerun, len(records))[other]
+                records[whole.entries().index(found)] = start_records(rerun, len(records))[other]
                 pool, best, sums = rerun, other, state_sums(engine, rerun.climb.theta[other])
         moved, notes = _relabel(pool, best, relabel) if relabel else (False, [])
-        sums = state_sums(engine, pool.climb.theta[best]) if moved else sums
+        sums = state_sums(pool.witness, pool.climb.theta[best]) if moved else sums
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
         return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
 
     def unfinished(self, code: str, message: str) -> Outcome | None:
-        """The best so far, with this warning."""
-        found = self._best()
-        return found and replace(_outcome(*found, self._records(), [(code, message)]), converged=False)
+        """The best so far, with this warning. Before any start has reached the whole table, it is a sample's."""
+        pools = self.whole
+        if pools.best() is None and self._race:
+            pools = self._race.standing()
+        found = pools.best()
+        return found and replace(_outcome(*found, pools.records(), [(code, message)]), converged=False)
 
-    def _add(self, starts: Array, rival: float = -np.inf) -> None:
-        self.pools.append(StartPool(self.engine, self.options, starts, rival))
-        self.pools[-1].run(self._tick)
-
-    def _best(self) -> tuple[StartPool, int] | None:
-        """A later pool wins only by more than rounding."""
-        found: tuple[StartPool, int] | None = None
-        for pool in self.pools:
-            best = pool.winner()
-            if best is not None and (found is None or pool.beats(best, found[0].climb.value[found[1]])):
-                found = pool, best
-        return found
-
-    def _is_comparable(self, pool: StartPool, best: int) -> bool:
-        """Whether there are several starts, and they were run to their ends."""
-        ended = self.options.gain_tol and pool.climb.status[best] != Status.MAX_ITER
-        return bool(ended) and len(self.pools[0].climb.value) > 1
-
-    def _times_reached(self, pool: StartPool, best: int) -> int:
-        least = pool.climb.value[best] - pool.margin(best)
-        return sum(int(np.count_nonzero(other.climb.value[other.ranked()] >= least)) for other in self.pools)
-
-    def _search_on(self, pool: StartPool, best: int) -> tuple[StartPool, int]:
-        """Add pools, within a budget, until the best value has been reached twice.
-
-        Split and merge takes turns with fresh starts. Among many classes, it also tests a value that few reached.
-        """
-        size = len(self.pools[0].climb.value)
-        budget = min(max(_SEARCH_WORK // (size * pass_work(self.engine)), 2), 4)  # of pools that find nothing better
-        regrouped, failures = None, 0
-        while self._is_comparable(pool, best) and budget and len(self.pools) <= _MOST_POOLS:
-            reached, classes = self._times_reached(pool, best), self.starter.classes
-            doubtful = classes > 3 and not failures and (len(self.pools) > 1 or 4 * reached <= size)
-            if reached > 1 and not doubtful:
-                break
-            if classes and (failures % 2 == 0 or (failures == 1 and classes > 2 * size)):
-                regrouped = regrouped or self.starter.regrouped(pool.climb.theta[best])
-                starts = np.array(list(islice(regrouped, min(max(size, classes // 2), _MOST_REGROUPED))))
-            else:
-                starts = self.starter.draw(size)
-            before = pool.climb.value[best]
-            self._add(starts, before)
-            pool, best = self._best() or (pool, best)
-            if pool.climb.value[best] > before + pool.margin(best):
-                regrouped, failures = None, 0
-            else:
-                budget, failures = budget - 1, failures + 1
-        return pool, best
-
-    def _records(self) -> list[dict[str, Any]]:
-        total = sum(len(pool.climb.value) for pool in self.pools)
-        return [record for pool in self.pools for record in start_records(pool, total)]
-
-    def _tick(self) -> None:
+    def _tick(self, pools: Pools, share: float = 1.0) -> None:
+        """The pools have this share of the table."""
         if self._progress:
-            climbs = [pool.climb for pool in self.pools]
+            climbs = [pool.climb for pool in pools.pools]
             values, status = np.concatenate([c.value for c in climbs]), np.concatenate([c.status for c in climbs])
-            best = float(np.max(values, where=status < Status.UNSOUND, initial=-np.inf))
+            best = float(np.max(values, where=status < Status.UNSOUND, initial=-np.inf)) / share
             self._progress(Progress(len(values), int(np.count_nonzero(status)), int(climbs[-1].n_iter.max()), best))
         if self._checkpoint and time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
             if outcome := self.unfinished("not_converged", "this was saved while the fit was still running"):
                 self._checkpoint(outcome)
             self._saved = time.monotonic()
-
-
-def _first_starts(starter: Starter, options: SearchOptions) -> Array:
-    layout = starter.layout
-    if all(fixed.all() for fixed in layout.fixed.values()) and not starter.engine.outline.carried:  # nothing can move
-        return layout.flatten(layout.default(1) | layout.check_init(options.init or {}))
-    if not options.init:
-        count = options.starts or (affordable_starts(starter.engine) if slight_gain(starter.engine) else 0)
-        return starter.draw(count) if count else starter.by_default()
-    own = starter.around(layout.check_init(options.init))
-    others = (options.starts or 1) - 1
-    return np.concatenate([own, starter.draw(others)]) if others else own
 
 
 def _relabel(pool: StartPool, best: int, relabel: Relabel) -> tuple[bool, list[tuple[str, str]]]:

@@ -33,6 +33,17 @@ class Extrapolator:
         before, after = self._free(np.stack([earlier, now]))
         return self._displaced(now, after, stretch * (after - before))
 
+    def towards(self, flat: Array, goal: Array) -> Array:
+        """The `goal`, but that an entry stays as in `flat` if it would leave its domain."""
+        here, there = self._free(np.stack([flat, goal]))
+        return self._displaced(flat, here, there - here)
+
+    def scale(self, flat: Array, travel: Array) -> Array:
+        """The unit of each entry: the distance that it has travelled, with a floor for those that only round."""
+        size = np.abs(flat)
+        largest = np.max(size * self._sized, axis=1, keepdims=True, initial=0.0)
+        return travel + 1e-9 * np.where(self._real, largest, size) + 1e-300
+
     def learn(self, ids: Array, length: Array, rose: Array) -> None:
         """Allow longer jumps after a success at the limit, and shorter ones after a failure."""
         reach = self.reach[ids]
@@ -48,15 +59,9 @@ class Extrapolator:
         return np.where(((jump == 0) | (jump == 1)) & (self._longest < np.inf), flat, jump)
 
     def _length(self, ids: Array, path: Array) -> Array:
-        """The ratio of the first difference to the second.
-
-        Each entry is measured against the distance that it has travelled, so that units do not matter. The floor keeps
-        out entries that move only by rounding.
-        """
+        """The ratio of the first difference to the second."""
         step, bend = path[1] - path[0], path[2] - 2 * path[1] + path[0]
         self._travel[ids] = travel = self._travel[ids] + np.abs(step)
-        size = np.abs(path[1])
-        largest = np.max(size * self._sized, axis=1, keepdims=True, initial=0.0)
-        scale = travel + 1e-9 * np.where(self._real, largest, size) + 1e-300
+        scale = self.scale(path[1], travel)
         ratio = ((step / scale) ** 2).sum(axis=1) / ((bend / scale) ** 2).sum(axis=1)
         return np.fmax(np.sqrt(ratio), 1.0)

@@ -20,13 +20,22 @@ class StartPool:
     """Runs a climb in rounds. Between them it discards collapsed starts, sets hopeless ones aside, and hands the
     leaders to Newton's method once EM has stopped or has cost as much as that would.
 
-    `rival` is the best objective that earlier pools have reached.
+    `rival` is the best objective that earlier pools have reached. `sample` is the engine on a part of the data whose
+    maxima the starts are. What that shows plainly is not asked of the whole.
     """
 
-    def __init__(self, engine: Engine, options: SearchOptions, starts: Array, rival: float = -np.inf) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        options: SearchOptions,
+        starts: Array,
+        rival: float = -np.inf,
+        sample: Engine | None = None,
+    ) -> None:
         self.engine, self.options, self.rival = engine, options, rival
         self.climb = Climb(engine, options, starts)
-        self.finisher = Finisher(self.climb)
+        self.finisher = Finisher(self.climb, sample)
+        self.witness = sample or engine  # of whether a component has collapsed, or is empty
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
         work, width = pass_work(engine), self.finisher.width
@@ -132,7 +141,7 @@ class StartPool:
         ids = ids[self._vetted_at[ids] != climb.n_iter[ids]]
         if not len(ids) or not self.options.iteration_limit:
             return True
-        clauses = self.engine.collapsed(climb.layout.unflatten(climb.theta[ids]))
+        clauses = self.witness.collapsed(climb.layout.unflatten(climb.theta[ids]))
         self._vetted_at[ids] = climb.n_iter[ids]
         for start, clause in zip(ids, clauses, strict=True):
             if clause and not self._is_bounded(start):

@@ -9,6 +9,7 @@ import numpy as np
 from ..data.list_tiles import usual_lengths
 from ..data.lists import Lists
 from ..engine import Engine
+from ..parameters.layout import Layout
 from ..passes.extents import dense_entries
 from ..schema import PREDICTOR, Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
@@ -16,6 +17,7 @@ from .partitions import is_random_turn
 from .scanning import scanned
 from .seeds import Seeder
 
+MOST_STARTS = 32  # in a first pool, by default
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
 _START_ATTEMPTS = 16
 _DENSE_SPEED = 250  # how much quicker LAPACK's arithmetic is than that of a pass
@@ -46,6 +48,18 @@ def has_numeric_update(engine: Engine) -> bool:
     return any(block.rule == "likelihood" or (block.rule == "newton" and block.late) for block in engine.outline.blocks)
 
 
+def with_doubt(layout: Layout, theta: Arrays, doubt: float = _DOUBT) -> Arrays:
+    """What a sample never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
+    theta, neutral = dict(theta), layout.default(1)
+    for name, domain in layout.domains.items():
+        if domain.is_share:
+            theta[name] = (1 - doubt) * theta[name] + doubt * neutral[name]
+        elif domain.is_scale and domain.in_logs:
+            usual = np.mean(theta[name], axis=tuple(range(1, theta[name].ndim)), keepdims=True)
+            theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, doubt))
+    return layout.hold(theta)
+
+
 class Starter:
     """Makes starts, as flat rows. Each takes the next turn, and so is seeded in another way than the last."""
 
@@ -62,12 +76,12 @@ class Starter:
     def _seeder(self) -> Seeder:
         return Seeder(self._seeding[0].data, self.rng)
 
-    def by_default(self) -> Array:
+    def by_default(self, most: int) -> Array:
         """As many starts as the model needs and the size of the work allows."""
         outline = self.engine.outline
         latents, affordable = self._seeder.latents, 2_000_000 // pass_work(self.engine)
         if any(latent.of for latent in latents) or self.engine.outline.carried:
-            return self.draw(min(max(affordable, 4), 32))
+            return self.draw(min(max(affordable, 4), most))
         if outline.coupled or PREDICTOR in outline.nodes:  # a large mixed model seldom has a second maximum
             # Coupled starts are factorised one by one, and a normal q takes about ten solves.
             cost = (20 if outline.coupled else 1) * (10 if PREDICTOR in outline.nodes else 1)
@@ -101,7 +115,7 @@ class Starter:
         (engine, is_sample), fitted = self._seeding, self.layout.unflatten(flat[None])
         for seeds in self._seeder.regrouped(engine.marginals(fitted)):
             theta = engine.from_seeds(fitted, seeds)
-            yield self.layout.flatten(self._with_doubt(theta) if is_sample else theta)[0]
+            yield self.layout.flatten(with_doubt(self.layout, theta) if is_sample else theta)[0]
 
     def around(self, given: Arrays) -> Array:
         """One start with the given values, and with the others chosen to suit them.
@@ -147,7 +161,7 @@ class Starter:
         pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, first)
         # Seeds ignore the order of the rows, so they would send a chain's rates to infinity, from which none returns.
         theta = engine.from_seeds(layout.unflatten(pivot) | slow, seeds) | slow
-        flat = layout.flatten(self._with_doubt(theta) if is_sample else theta)
+        flat = layout.flatten(with_doubt(self.layout, theta) if is_sample else theta)
         if len(self._observed_numbers):
             flat = scanned(engine, flat, unseeded, self._observed_numbers, self.rng)
         shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)
@@ -156,17 +170,6 @@ class Starter:
             free += self.rng.standard_normal(free.shape) * layout.mask_of(lambda d: d.is_share)
             flat[shaken] = layout.flatten(layout.from_free(free))
         return flat
-
-    def _with_doubt(self, theta: Arrays) -> Arrays:
-        """What a sample never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
-        neutral = self.layout.default(1)
-        for name, domain in self.layout.domains.items():
-            if domain.is_share:
-                theta[name] = (1 - _DOUBT) * theta[name] + _DOUBT * neutral[name]
-            elif domain.is_scale and domain.in_logs:
-                usual = np.mean(theta[name], axis=tuple(range(1, theta[name].ndim)), keepdims=True)
-                theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, _DOUBT))
-        return self.layout.hold(theta)
 
     def _pivot_for(self, turn: int, attempt: int, boldness: int) -> Array:
         """Three pivots in four put the nonlinear parameters on the scale of the data that they meet."""

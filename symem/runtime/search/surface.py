@@ -8,6 +8,7 @@ from ..engine import Engine
 from ..schema import Array, is_sound
 
 _ON_A_BOUND = 1e-7  # the M-step's barrier leaves an estimate nearer than this to a prior's bound
+_SURE_FALL = 50.0  # in a sample's objective, per unit of weight
 _BATCH_ENTRIES = 1_000_000
 LOG_UNIT = 0.2
 
@@ -15,7 +16,7 @@ LOG_UNIT = 0.2
 def mean_weight(engine: Engine) -> float:
     """The mean frequency weight of a row, which is the objective's unit."""
     weights = engine.data.weights[engine.data.schema.rows]
-    return float(weights.mean(where=weights > 0)) if weights.any() else 1.0
+    return float(weights.mean(where=weights > 0)) / engine.copies if weights.any() else 1.0
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,13 @@ class Quadratic:
 
 
 class Surface:
-    """Values and gradients at `moves` [n, entry] from the sites numbered `at` [n], all in one batch."""
+    """Values and gradients at `moves` [n, entry] from the sites numbered `at` [n], all in one batch.
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.layout = engine, engine.layout
+    `sample` is the engine on a part of the data that is known to have its maximum near the whole's.
+    """
+
+    def __init__(self, engine: Engine, sample: Engine | None = None) -> None:
+        self.engine, self.layout, self._sample = engine, engine.layout, sample and Surface(sample)
         self.weight = mean_weight(engine)
         self._estimated = self.layout.mask_of()
         self.logs = self.layout.by_domain(lambda domain, part: domain.log_entries(part.shape), self._estimated) > 0
@@ -90,6 +94,16 @@ class Surface:
         batches = (self.layout.unflatten(flat[start : start + step]) for start in range(0, len(flat), step))
         values = np.concatenate([np.empty(0), *(self.engine.evaluate(theta)[0] for theta in batches)])
         return np.where(is_sound(values), values, -np.inf)
+
+    def gains(self, flat: Array, value: float, trials: Array) -> Array:
+        """Of the trials, over the objective's `value` at `flat`. A fall that a sample makes sure is only estimated."""
+        gains, open_ = np.full(len(trials), -np.inf), np.ones(len(trials), dtype=bool)
+        if self._sample and len(trials):
+            heights = self._sample.heights(np.vstack([flat, trials]))
+            gains = heights[1:] - heights[0]
+            open_ = ~(gains < -_SURE_FALL * self._sample.weight)
+        gains[open_] = self.heights(trials[open_]) - value
+        return gains
 
     def responses(self, sites: Sites, at: Array, moves: Array) -> Array:
         """How far the gradient falls: minus the Hessian times each move, to first order."""

@@ -1,0 +1,55 @@
+"""Anderson's method (1965), for a start that is already near its maximum.
+
+There EM's map is all but linear. So the last few steps show which mixture of their ends would take no step at all. That
+is a quasi-Newton step, which costs one pass and no score.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..schema import Array, is_sound
+from .climb import Climb, Status
+from .squarem import Extrapolator
+
+_MEMORY = 12  # steps
+_MOST_PASSES = 60
+_MOST_UNSEEN = 8  # steps in a row whose gain is lost in rounding
+
+
+def converge(climb: Climb, start: int, depth: float, tick: Callable[[], None]) -> None:
+    """Climb until the gain that is left is about `depth` times the tolerance. A start that is slow stays running."""
+    ids, jumps = np.array([start]), Extrapolator(climb.layout, 1)
+    ends: list[Array] = []
+    steps: list[Array] = []
+    travel, unseen = np.zeros(climb.layout.size), 0
+    measured: tuple[Array, float] | None = None  # the last EM step from a point whose gain could be seen, and that gain
+    for _ in range(_MOST_PASSES):
+        if climb.status[start] != Status.RUNNING:
+            return
+        end, value = climb.mapped[start].copy(), float(climb.value[start])
+        step = end - climb.theta[start]
+        ends, steps, travel = [*ends[-_MEMORY:], end], [*steps[-_MEMORY:], step], travel + np.abs(step)
+        scale = jumps.scale(end[None], travel[None])[0]
+        left = measured[1] * np.sum((step / scale) ** 2) / np.sum((measured[0] / scale) ** 2) if measured else np.inf
+        if left < depth * climb.tolerance(ids)[0] or unseen == _MOST_UNSEEN:
+            climb.status[start] = Status.CONVERGED
+            return
+        is_plain = len(steps) == 1 or not np.isfinite(step).all()
+        trial = end[None] if is_plain else jumps.towards(end[None], _fixed_point(ends, steps, scale)[None])
+        height, mapped = climb.step(trial)
+        gain, rounding = float(height[0]) - value, float(climb.rounding(ids)[0])
+        if is_plain or (is_sound(height[0]) and gain >= -rounding):
+            measured, unseen = ((step, gain), 0) if gain > rounding else (measured, unseen + 1)
+            climb.move(ids, trial, np.maximum(height, value) if abs(gain) <= rounding else height, mapped)
+        else:
+            ends, steps = [], []
+        tick()
+
+
+def _fixed_point(ends: list[Array], steps: list[Array], scale: Array) -> Array:
+    """The mixture of the `ends` whose `steps` cancel best."""
+    changes = np.diff(steps, axis=0) / scale
+    lengths = np.linalg.norm(changes, axis=1) + 1e-300
+    shares = np.linalg.lstsq(changes.T / lengths, steps[-1] / scale, rcond=1e-8)[0] / lengths
+    return np.asarray(ends[-1] - shares @ np.diff(ends, axis=0))

@@ -1,0 +1,120 @@
+"""Pools of starts on one table, which are added until the best value has been reached twice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..engine import Engine
+from ..schema import Array
+from .climb import Status
+from .effort import affordable_starts, slight_gain
+from .options import SearchOptions
+from .records import start_records
+from .start_pruning import StartPool
+from .starts import MOST_STARTS, Starter, pass_work
+
+_SEARCH_WORK = 8_000_000
+_MOST_POOLS = 40
+_MOST_REGROUPED = 12  # starts in a pool
+
+Entry = tuple[StartPool, int]  # a start, by its pool and its place in that
+
+
+class Pools:
+    """They are run one after another. `watch` is called as the iterations go by."""
+
+    def __init__(self, engine: Engine, options: SearchOptions, watch: Callable[[Pools], None]) -> None:
+        self.engine, self.options, self._starter, self._watch = engine, options, Starter(engine, options.seed), watch
+        self.pools: list[StartPool] = []
+
+    def explore(self, known: Array | None = None, most: int = MOST_STARTS) -> None:
+        """Run the starts that the options ask for, or by default up to `most` at first, beside some `known` ones."""
+        starts, asked = _first_starts(self._starter, self.options, most), self.options.starts
+        size = len(starts)
+        if known is not None:
+            starts = np.concatenate([known[: (asked + 1) // 2] if asked else known, starts])[:asked]
+        self._add(starts)
+        if (
+            (found := self.best())
+            and found[0].finisher.width
+            and not (self.options.init or asked or found[0].climb.slack)
+        ):
+            self._search_on(*found, size)
+
+    def draw(self, count: int) -> Array:
+        """Further starts."""
+        return self._starter.draw(count)
+
+    def tick(self) -> None:
+        self._watch(self)
+
+    def entries(self) -> list[Entry]:
+        return [(pool, start) for pool in self.pools for start in range(len(pool.climb.value))]
+
+    def records(self) -> list[dict[str, Any]]:
+        """One for each of the `entries`."""
+        total = sum(len(pool.climb.value) for pool in self.pools)
+        return [record for pool in self.pools for record in start_records(pool, total)]
+
+    def best(self) -> Entry | None:
+        """A later pool wins only by more than rounding."""
+        found: Entry | None = None
+        for pool in self.pools:
+            best = pool.winner()
+            if best is not None and (found is None or pool.beats(best, found[0].climb.value[found[1]])):
+                found = pool, best
+        return found
+
+    def is_comparable(self, pool: StartPool, best: int) -> bool:
+        """Whether there are several starts, and they were run to their ends."""
+        ended = self.options.gain_tol and pool.climb.status[best] != Status.MAX_ITER
+        return bool(ended) and len(self.pools[0].climb.value) > 1
+
+    def times_reached(self, pool: StartPool, best: int) -> int:
+        least = pool.climb.value[best] - pool.margin(best)
+        return sum(int(np.count_nonzero(other.climb.value[other.ranked()] >= least)) for other in self.pools)
+
+    def _add(self, starts: Array, rival: float = -np.inf) -> None:
+        self.pools.append(StartPool(self.engine, self.options, starts, rival))
+        self.pools[-1].run(self.tick)
+
+    def _search_on(self, pool: StartPool, best: int, size: int) -> None:
+        """Add pools of this size, within a budget, until the best value has been reached twice.
+
+        Split and merge takes turns with fresh starts. Among many classes, it also tests a value that few reached.
+        """
+        budget = min(max(_SEARCH_WORK // (size * pass_work(self.engine)), 2), 4)  # of pools that find nothing better
+        regrouped, failures = None, 0
+        while self.is_comparable(pool, best) and budget and len(self.pools) <= _MOST_POOLS:
+            reached, classes = self.times_reached(pool, best), self._starter.classes
+            doubtful = classes > 3 and not failures and (len(self.pools) > 1 or 4 * reached <= size)
+            if reached > 1 and not doubtful:
+                break
+            if classes and (failures % 2 == 0 or (failures == 1 and classes > 2 * size)):
+                regrouped = regrouped or self._starter.regrouped(pool.climb.theta[best])
+                starts = np.array(list(islice(regrouped, min(max(size, classes // 2), _MOST_REGROUPED))))
+            else:
+                starts = self.draw(size)
+            before = pool.climb.value[best]
+            self._add(starts, before)
+            pool, best = self.best() or (pool, best)
+            if pool.climb.value[best] > before + pool.margin(best):
+                regrouped, failures = None, 0
+            else:
+                budget, failures = budget - 1, failures + 1
+
+
+def _first_starts(starter: Starter, options: SearchOptions, most: int) -> Array:
+    layout = starter.layout
+    if all(fixed.all() for fixed in layout.fixed.values()) and not starter.engine.outline.carried:  # nothing can move
+        return layout.flatten(layout.default(1) | layout.check_init(options.init or {}))
+    if not options.init:
+        count = options.starts or (affordable_starts(starter.engine) if slight_gain(starter.engine) else 0)
+        return starter.draw(count) if count else starter.by_default(most)
+    own = starter.around(layout.check_init(options.init))
+    others = (options.starts or 1) - 1
+    return np.concatenate([own, starter.draw(others)]) if others else own

@@ -1,0 +1,261 @@
+"""On a long table the starts race on a sample, and only the leaders go on to larger ones and to the whole.
+
+A sample is trusted only if the next one bears it out. Otherwise the race is run again, at last on the whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..data.sampling import Blocks, can_be_sampled
+from ..engine import Engine, over_parts
+from ..schema import PREDICTOR, Array, Arrays
+from .anderson import converge
+from .climb import Status
+from .degeneracy import class_latents, has_twin_states, state_sums
+from .options import SearchOptions
+from .pools import Entry, Pools
+from .start_pruning import StartPool
+from .starts import with_doubt
+from .surface import mean_weight
+
+_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 4  # of the first sample
+_FEWEST_WINDOWS, _FEWEST_GROUPS = 64, 512
+_GROWTH = 8
+_MOST_STARTS = 8  # in a sample's first pool
+_SAMPLE_TOL = 1e-4
+_OUT_OF_REACH = 50.0  # a deficit in a sample's objective of about five standard errors
+_MOST_LEADERS = 4
+_FEWEST_OF_A_CLASS = 30
+_MOST_REASSIGNED = 0.3  # of a class's members, from one sample's estimates to the next's
+_TILT = 0.25
+
+
+@dataclass
+class _Runner:
+    """One start of the race, as it stood on the last sample on which it climbed."""
+
+    record: dict[str, Any]
+    rows: int
+    share: float  # of the table, in that sample
+    behind: float = 0.0  # how far it was from the best, on the table's scale
+    leader: int | None = None  # which of the leaders has the same maximum
+
+
+def can_race(engine: Engine, options: SearchOptions) -> bool:
+    """Whether the table is long enough, and the options leave the way to the maximum open."""
+    outline, data = engine.outline, engine.data
+    if options.init or options.accelerate == "none" or not options.gain_tol or options.max_iter is not None:
+        return False
+    if data.sizes[data.schema.rows] < _GROWTH * _FEWEST_ROWS or options.param_tol or not engine.holds_table:
+        return False
+    is_plain = not (outline.carried or outline.coupled or outline.quadratic or PREDICTOR in outline.nodes)
+    return is_plain and bool(data.schema.having("latent")) and engine.layout.mask_of().any() and can_be_sampled(data)
+
+
+class Race:
+    """Fills the pools of the `whole` table. `tick` is called with the pools in hand, and their share of the table."""
+
+    def __init__(self, whole: Pools, tick: Callable[[Pools, float], None]) -> None:
+        self.whole, self.engine, self._tick = whole, whole.engine, tick
+        self._blocks, self._rng = Blocks(self.engine.data), np.random.default_rng(whole.options.seed or 0)
+        self._rare: Array | None = None  # the blocks that the first sample's winner fits worst
+        self._runners: list[_Runner] = []
+        self._sample: Pools | None = None  # that in hand
+        self._last: Pools | None = None  # the last that had a winner
+        self._leaders = np.empty((0, self.engine.layout.size))
+
+    def run(self) -> bool:
+        """True if the leaders of a sample have been followed to the whole, and false if that ran its own race."""
+        decided: Engine | None = None  # the sample on which the race was won
+        before = 0
+        for count in self._counts():
+            if (pools := self._on_sample(count)) is None:
+                continue
+            if not (decided and self._followed(pools, count, decided, before)):
+                pools = self._raced(pools, count)
+                decided = pools.engine if self._is_decided(pools) else None
+            before = count
+        if decided and self._followed(self.whole, self._blocks.count, decided, before):
+            return True
+        found = self.whole.best()
+        known = found[0].climb.theta[found[1], None] if found else self._carried()
+        self.whole.pools.clear()
+        self.whole.explore(known)
+        return False
+
+    def records(self) -> list[dict[str, Any]]:
+        """Of every start. One that did not reach the whole has the `rows` of its sample, and values moved to scale."""
+        best, records = _value(self.whole.best()), []
+        for runner in self._runners:
+            record = runner.record
+            if runner.share < 1:
+                end = record["objective"]
+                objective = None if end is None else best - runner.behind
+                trace = [] if end is None else [[n, objective + (v - end) / runner.share] for n, v in record["trace"]]
+                record = record | {"objective": objective, "trace": trace, "rows": runner.rows}
+            records.append(record)
+        return records
+
+    def standing(self) -> Pools:
+        """The best of the sample in hand, or else the leaders, as starts on the whole table that take no step."""
+        found, pools = self._sample and self._sample.best(), Pools(self.engine, self.whole.options, lambda _: None)
+        starts = self._doubted(found[0].climb.theta[found[1], None], found[0].engine) if found else self._carried()
+        if len(starts):
+            pools.pools.append(StartPool(self.engine, replace(pools.options, max_iter=0), starts))
+        return pools
+
+    @property
+    def times_reached(self) -> int:
+        """How many starts ended where the best did."""
+        return sum(runner.leader == 0 for runner in self._runners)
+
+    def _counts(self) -> Iterator[int]:
+        """The number of blocks in each sample."""
+        data, total = self.engine.data, self._blocks.count
+        rows = max(_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY * self.engine.layout.size)
+        fewest = _FEWEST_GROUPS if data.schema.groups else _FEWEST_WINDOWS
+        count = max(rows * total // data.sizes[data.schema.rows], fewest)
+        limit = total // _GROWTH
+        while count <= limit:
+            yield count
+            count, limit = _GROWTH * count, 2 * total // _GROWTH
+
+    def _on_sample(self, count: int, tilt: float | None = None) -> Pools | None:
+        sample = self._blocks.sample(count, np.arange(0) if self._rare is None else self._rare, self._rng, tilt)
+        if sample is None:
+            return None
+        engine = self.engine.on(sample)
+        options = replace(self.whole.options, tol=_SAMPLE_TOL * max(mean_weight(engine), 1.0))
+        self._sample = Pools(engine, options, lambda pools: self._tick(pools, count / self._blocks.count))
+        return self._sample
+
+    def _carried(self) -> Array:
+        """The leaders, with room for what their sample did not see."""
+        return self._leaders if self._last is None else self._doubted(self._leaders, self._last.engine)
+
+    def _doubted(self, flat: Array, sample: Engine) -> Array:
+        layout, rows = self.engine.layout, sample.data.sizes[sample.data.schema.rows]
+        return layout.flatten(with_doubt(layout, layout.unflatten(flat), 1 / rows))
+
+    def _raced(self, pools: Pools, count: int, others: Array | None = None) -> Pools:
+        """A search on a sample, from new starts and the leaders so far."""
+        pools.pools.clear()
+        pools.explore(self._carried() if others is None else np.concatenate([others, self._carried()]), _MOST_STARTS)
+        if pools.best() is None:
+            return pools
+        self._runners = [_Runner({}, 0, 0.0, leader=n) for n in range(len(pools.entries()))]
+        self._rank(pools, count)
+        if self._rare is None:
+            self._rare = self._ill_fitted(pools, count / self._blocks.count)
+            if len(self._rare) and (tilted := self._on_sample(count, _TILT)) and (again := self._on_sample(count)):
+                return self._raced(again, count, _after_one_round(tilted))
+        return pools
+
+    def _rank(self, pools: Pools, count: int) -> None:
+        """Bring the runners up to date from the starts that they follow, and choose the next leaders."""
+        entries, records, best = pools.entries(), pools.records(), pools.best()
+        assert best is not None
+        share, data = count / self._blocks.count, pools.engine.data
+        reach, margin = _OUT_OF_REACH * mean_weight(pools.engine), best[0].margin(best[1])
+        alive = [(pool, start) for pool, start in entries if pool.climb.status[start] < Status.UNSOUND]
+        leaders = [best]
+        for entry in sorted(alive, key=_value, reverse=True):
+            is_new = _value(best) - reach < _value(entry) < _value(leaders[-1]) - margin
+            leaders += [entry] if is_new and entry[0].climb.status[entry[1]] != Status.SET_ASIDE else []
+        recorded = set()
+        for runner in (runner for runner in self._runners if runner.leader is not None):
+            assert runner.leader is not None
+            entry, record = entries[runner.leader], records[runner.leader]
+            if runner.leader not in recorded:
+                runner.record, runner.rows, runner.share = record, data.sizes[data.schema.rows], share
+            recorded.add(runner.leader)
+            same = (n for n, leader in enumerate(leaders) if abs(_value(entry) - _value(leader)) <= margin)
+            runner.leader = next(same, None) if entry in alive else None
+            runner.behind = (_value(best) - _value(entry if runner.leader is None else leaders[runner.leader])) / share
+        self._last, self._leaders = pools, np.array([pool.climb.theta[start] for pool, start in leaders])
+
+    def _is_decided(self, pools: Pools) -> bool:
+        """Whether a sample has few leaders, the best of which was reached twice and has every class well filled."""
+        if (best := pools.best()) is None or len(self._leaders) > _MOST_LEADERS or not self._is_replicated(best):
+            return False
+        engine, flat = pools.engine, self._leaders[0]
+        members = (each[0].sum(axis=1).min() for each in _classes(engine, flat[None]))
+        return min(members, default=np.inf) >= _FEWEST_OF_A_CLASS and not has_twin_states(state_sums(engine, flat))
+
+    def _is_replicated(self, best: Entry) -> bool:
+        enough = self.times_reached > 1 or bool(self.whole.options.starts)
+        return enough and best[0].climb.status[best[1]] == Status.CONVERGED
+
+    def _followed(self, pools: Pools, count: int, sample: Engine, before: int) -> bool:
+        """Take the leaders to their maxima on `count` blocks, and say whether that bears out those on `before`."""
+        is_whole = pools is self.whole
+        pool = StartPool(pools.engine, pools.options, self._carried(), sample=sample)
+        pools.pools.append(pool)
+        climb = pool.climb
+        for start in range(len(climb.value)):
+            # Conjugate gradients certify with one score if EM's own step has all but vanished.
+            converge(climb, start, 1e-5 if is_whole and not pool.finisher.is_dense else 1e-2, pools.tick)
+        climb.certified |= (climb.status == Status.CONVERGED) & (not is_whole)
+        pool.run(pools.tick)
+        if (best := pools.best()) is None:
+            return False
+        # By chance alone, the gain on the sample's scale is about half the number of entries.
+        gain = (_value(best) - climb.history[best[1], 0]) * before / count / mean_weight(sample)
+        pair = np.stack([climb.origin[best[1]], climb.theta[best[1]]])
+        changes = (np.abs(new - old).sum(axis=1) / old.sum(axis=1) for old, new in _classes(sample, pair))
+        is_near = gain < 2 * pool.finisher.width + 15 and all((each < _MOST_REASSIGNED).all() for each in changes)
+        if is_near:
+            self._rank(pools, count)
+        return is_near and self._is_replicated(best)
+
+    def _ill_fitted(self, pools: Pools, share: float) -> Array:
+        """The blocks with rows far less likely than the sample's, if together they could tell on a fit of its size."""
+        theta = self.engine.layout.unflatten(self._carried()[:1])
+        low, middle = np.quantile(_row_logliks(theta, pools.engine), [0.01, 0.5])
+        parts = over_parts(self.engine, partial(_rows_below, theta, low - 2 * (middle - low)))
+        offsets = np.cumsum([0, *(count for _, _, count in parts)])
+        rows = np.concatenate([rows + offset for (rows, _, _), offset in zip(parts, offsets, strict=False)])
+        tells = share * sum(shortfall for _, shortfall, _ in parts) > mean_weight(pools.engine) / 2
+        return self._blocks.holding(rows) if tells else rows[:0]
+
+
+def _value(entry: Entry | None) -> float:
+    assert entry is not None
+    return float(entry[0].climb.value[entry[1]])
+
+
+def _classes(engine: Engine, flat: Array) -> list[Array]:
+    """For each latent with classes, its posterior [S, class, member]."""
+    names = class_latents(engine.data)
+    marginals = engine.marginals(engine.layout.unflatten(flat)) if names else {}
+    return [(found := marginals[name]["probability"]).reshape(*found.shape[:2], -1) for name in names]
+
+
+def _row_logliks(theta: Arrays, engine: Engine) -> Array:
+    """A group's rows share its log-likelihood equally."""
+    data, evidence = engine.data, engine.evidence(theta)[0]
+    if not data.schema.groups:
+        return evidence
+    assert data.unit_starts is not None
+    return np.repeat(evidence / np.maximum(lengths := np.diff(data.unit_starts), 1), lengths)
+
+
+def _rows_below(theta: Arrays, floor: float, engine: Engine) -> tuple[Array, float, int]:
+    """Those with a lower log-likelihood, their weighted shortfall, and the number of all the rows."""
+    logliks = np.nan_to_num(_row_logliks(theta, engine), copy=False, nan=-np.inf)
+    rows = np.flatnonzero(logliks < floor)
+    return rows, float((floor - logliks[rows]) @ engine.data.weights[engine.data.schema.rows][rows]), len(logliks)
+
+
+def _after_one_round(tilted: Pools) -> Array:
+    """Starts that have had a few iterations where the rare rows weigh much, and so give those a component."""
+    engine, options = tilted.engine, replace(tilted.options, max_iter=10)
+    pool = StartPool(engine, options, tilted.draw(_MOST_LEADERS))
+    pool.run(lambda: None)
+    return pool.climb.theta[pool.ranked()]
