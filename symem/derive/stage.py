@@ -7,7 +7,7 @@ underflow are kept as logarithms, and summed by `LogSumExp`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from sympy import Expr, S
@@ -92,6 +92,16 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Factors:
+    """How an array with a square matrix for each row is kept, so that it need not be formed."""
+
+    holder: Ref  # a `runtime.solvers.factored.Factored`
+    rank: int  # the axes along each side of the matrix
+    guess: Solve  # gives a start's guess at the holder
+    seen: Var | None = None  # where this marks a cell as filled, the matrix has a row and a column of the identity
+
+
+@dataclass(frozen=True)
 class Solve:
     """Equations that a fast routine of the runtime solves: results = routine(arguments, *options).
 
@@ -108,6 +118,13 @@ class Solve:
     prepared: tuple[Definition, ...] = field(default=(), compare=False, repr=False)
     searches: bool = False
     settles: bool = False
+    factors: Factors | None = field(default=None, compare=False, repr=False)  # of its one result
+
+    @classmethod
+    def of(cls, routine: str, name: str, arguments: Iterable[Definition], *options: int) -> Solve:
+        """A routine that makes one object, which no equation reads."""
+        prepared, result = tuple(arguments), Var(name, "posterior", (), "object").at()
+        return cls(routine, (result,), tuple(one.target for one in prepared), options, prepared=prepared)
 
     @property
     def equations(self) -> tuple[Definition, ...]:

@@ -32,6 +32,7 @@ from ..algebra.tails import LogMass
 from ..derive.stage import Definition, Solve
 from .atoms import Atoms, softmax_parts, top_and_mass
 from .calls import lower_matrix, lower_solution
+from .factored import on_diagonal
 from .lookups import Lookups, as_table
 from .masses import lower_mass
 from .stability import accurate
@@ -132,6 +133,8 @@ class Lowering(Atoms):
 
     def _entry(self, ref: Ref) -> Expr:
         var, positions = ref.var, ref.positions
+        if (diagonal := on_diagonal(self, ref)) is not None:
+            return diagonal
         if var in self.definitions:
             if var not in self.defined:
                 for needed in self._in_order(var):

@@ -23,12 +23,13 @@ from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
 from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
+from .factored import factors_of, read_by_m_step
 from .meetings import meetings
 from .odds import without_logs
 from .passes import Output, PassBuilder, PassPlan, key_of
 from .stability import finite_slope
 from .statistics import Statistics
-from .steps import Step, written_by
+from .steps import Call, Step, written_by
 from .tape import Names
 from .updates import LoweredUpdate, Updates, along_directions, barrier_formulas
 
@@ -100,6 +101,7 @@ class Schedule:
             counts=tuple(derivation.counts),
             widths=_widths(tile.steps, tile.plates),
             stored_widths=_widths(stored, tile.plates),
+            called_widths=_widths((step for step in tile.steps if isinstance(step, Call)), tile.plates),
             states=tuple(tuple(i.dim for i in s.given + s.previous + s.states) for s in derivation.stages if s.states),
             chains=tuple((tuple(latent_of[s].name for s in chain.states), len(chain.given)) for chain in self._chains),
             supports=tuple(check for check, _, _ in self._faults["supports"]),
@@ -123,7 +125,8 @@ class Schedule:
         moves = derivation.acceleration.solve.definitions if derivation.acceleration else {}
         for stage in derivation.stages if held else ():
             moves |= {ref.var: derivation.seeds[ref.var] for ref in (stage.posterior, stage.pairs) if ref is not None}
-        return PassBuilder(name, self._names, {} if given else without_logs(derivation) | moves, derivation.families)
+        definitions = read_by_m_step(derivation)[1] if given else without_logs(derivation) | moves
+        return PassBuilder(name, self._names, definitions, derivation.families)
 
     def _with_loglik(self, name: str) -> PassBuilder:
         builder, evidence = self._builder(name), self.derivation.evidence
@@ -178,14 +181,19 @@ class Schedule:
 
     def _posterior(self, name: str, defined: Callable[[Ref], Definition], held: bool = False) -> PassPlan:
         """Each array of the E-step that the M-step reads."""
-        objectives = [update.objective for update in self.derivation.steps if update.objective is not None]
-        read = frozenset().union(*map(variables, [self.derivation.q, *objectives]))
-        builder = self._builder(name, held=held)
-        for var, item in self.derivation.definitions.items():
-            if var in read:
+        derivation, builder = self.derivation, self._builder(name, held=held)
+        chains = [stage.definitions for stage in derivation.stages if held and stage.pairs is not None]
+        for var in read_by_m_step(derivation)[0]:
+            if (kept := factors_of(var, derivation.definitions)) is None:
+                item = derivation.definitions[var]
                 targets = item.results if isinstance(item, Solve) else (item.target,)
                 definition = defined(next(ref for ref in targets if ref.var == var))
                 builder.each(definition.target, definition.value, "same")
+            elif name == "seed" or any(var in chain for chain in chains):
+                builder.lowering.definitions = {**builder.lowering.definitions, **kept.guess.definitions}
+                builder.each(kept.holder, kept.guess.results[0], "same")
+            else:
+                builder.each(kept.holder, kept.holder, "same")
         return builder.plan()
 
     def _update(self, item: LoweredUpdate) -> PassPlan:

@@ -1,16 +1,29 @@
-"""Sums as array steps: a contraction, a scatter where the data choose the entry, or a chain's total of pairs."""
+"""Sums as array steps: a contraction, a scatter where the data choose the entry, or a total from factors."""
 
 from __future__ import annotations
 
 from sympy import Add, Expr, Mul, Pow, S, exp, nan
 
 from ..algebra.functions import LogBesselI, LogGamma, LogGrowth, LogNormalBetween, LogRising, log
-from ..algebra.nodes import Both, Index, Indicator, Less, Ref, Select, Total, addends, free_indices, has_role, parts_of
+from ..algebra.nodes import (
+    Both,
+    Index,
+    Indicator,
+    Less,
+    Ref,
+    Select,
+    Total,
+    addends,
+    free_indices,
+    has_role,
+    parts_of,
+    variables,
+)
 from ..algebra.products import Kronecker, Product, contracted, products
 from ..algebra.tails import LogMass
-from ..derive.stage import Solve
 from .atoms import Atoms
 from .contraction import contract
+from .factored import factors_of, with_row_totals
 from .lookups import TILED
 
 
@@ -20,6 +33,8 @@ def lower_total(lowering: Atoms, expr: Total) -> Expr:
 
     def chooses(part: Expr) -> bool:
         """Whether it holds a delta on the data, which must become a scatter to avoid an array of rows by levels."""
+        if any(factors_of(var, lowering.definitions) for var in variables(part)):
+            return True  # and this would have to be formed
         if part.is_Add or part.is_Mul:
             return any(map(chooses, part.args))
         return _choosing(part, over) is not None and has_role(part, *TILED)
@@ -43,7 +58,7 @@ def _lower_product(lowering: Atoms, product: Product) -> Expr:
     factors = [part for factor in protected for part in lowering.posterior_factors(factor, over)]
     factors = _with_masks_folded(lowering, factors)
     if not positions:
-        factors, over = _with_pair_totals(lowering, factors, over)
+        factors, over = with_row_totals(lowering, factors, over)
     ranks = {id(factor): _weight_rank(factor) for factor in factors}
     weights = sorted((f for f in factors if ranks[id(f)] < 3), key=lambda f: (ranks[id(f)], len(free_indices(f))))
     others = [lowering.operand(factor) for factor in factors if ranks[id(factor)] == 3]
@@ -93,27 +108,6 @@ def _weight_rank(factor: Expr) -> int:
     if isinstance(factor, Ref) and factor.var.domain == "probability" and factor.var.role in ("posterior", "step"):
         return 1
     return 2 if isinstance(factor, Indicator) else 3
-
-
-def _with_pair_totals(
-    lowering: Atoms, factors: list[Expr], over: tuple[Index, ...]
-) -> tuple[list[Expr], tuple[Index, ...]]:
-    """Sum a chain's pairwise posterior over the rows without holding it, if all pairs have the same weight."""
-    for pairs in factors:
-        item = lowering.definitions.get(pairs.var) if isinstance(pairs, Ref) else None
-        if not isinstance(item, Solve) or item.routine != "chain_pairs":
-            continue
-        (recursions,) = item.arguments
-        *axes, row = pairs.positions
-        leading = axes[: len(lowering.definitions[recursions.var].results[0].positions) - 1]  # type: ignore[union-attr]
-        weight = [factor for factor in factors if factor is not pairs and row in free_indices(factor)]
-        plain = all(isinstance(axis, Index) for axis in axes) and row in over
-        if plain and free_indices(Mul(*weight)) <= {*leading, row}:
-            arguments = [lowering.value(recursions).var, lowering.array(Mul(*weight), (*leading, row))]
-            (totals,) = lowering.tape.call("chain_pair_totals", arguments, [pairs.var.dims[:-1]])
-            rest = [factor for factor in factors if row not in free_indices(factor)]
-            return [totals.at(*axes), *rest], tuple(index for index in over if index != row)
-    return factors, over
 
 
 def with_strong_zeros(factors: tuple[Expr, ...]) -> list[Expr]:

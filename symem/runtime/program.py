@@ -133,6 +133,7 @@ class Outline:
     counts: tuple[str, ...]  # the variables whose sums over their values are endless
     widths: tuple[tuple[str, ...], ...]  # the dims that the arrays of a sweep have beside their plate
     stored_widths: tuple[tuple[str, ...], ...]  # those of the arrays that numpy stores unless digits would be lost
+    called_widths: tuple[tuple[str, ...], ...]  # those of the arrays that routines give, which kernels store too
     states: tuple[tuple[str, ...], ...]  # the dims of each stage's joint states
     chains: tuple[tuple[tuple[str, ...], int], ...]  # each chain's latents, and how many states it is conditional on
     supports: tuple[Check, ...]

@@ -39,8 +39,8 @@ def by_recursion(node, pair):
 def check(node, pair, lengths, oracle, tolerance=1e-11):
     first = firsts(lengths)
     chain, path = forward_backward(node, pair, first), viterbi(node, pair, first)
-    pairs, weight = chain.pairs(), np.linspace(1, 2, len(first))
-    assert_allclose(chain.pair_totals(weight), pairs @ weight, rtol=1e-12, atol=1e-200)
+    pairs, weight = chain.whole(), np.linspace(1, 2, len(first))
+    assert_allclose(chain.totals(weight), pairs @ weight, rtol=1e-12, atol=1e-200)
     node, pair = np.broadcast_to(node, chain.states.shape), np.broadcast_to(pair, pairs.shape)
     for index, (stop, length) in itertools.product(
         np.ndindex(path.shape[:-1]), zip(np.cumsum(lengths), lengths, strict=True)
@@ -96,7 +96,7 @@ def test_left_to_right_chain(outlier):
     pair = safe_log([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
     chain = check(node, pair[..., None], [180], by_recursion, 1e-10)
     assert chain.states[2, 1] == 0
-    assert not chain.pair_totals(np.ones(180))[pair == LOG_ZERO].any()
+    assert not chain.totals(np.ones(180))[pair == LOG_ZERO].any()
 
 
 @pytest.mark.parametrize("impossible", [([0, 1], [25, 25]), ([0, 1], [22, 28])])
@@ -106,7 +106,7 @@ def test_an_impossible_sequence_leaves_the_others_exact(impossible):
     node[impossible] = LOG_ZERO
     chain, others = forward_backward(node, pair, firsts([20, 40, 30])), np.r_[:20, 60:90]
     assert not is_sound(chain.evidence[20:60].sum())
-    assert np.isfinite(chain.states).all() and np.isfinite(chain.pairs()).all()
+    assert np.isfinite(chain.states).all() and np.isfinite(chain.whole()).all()
     assert_allclose(chain.evidence[others], expected.evidence[others])
     assert_allclose(chain.states[:, others], expected.states[:, others])
 

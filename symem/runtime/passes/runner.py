@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from ..data.tiles import Tile, cut_tiles
 from ..errors import ModelError
 from ..program import Collected, Function, Pass, Program
 from ..schema import Array, Arrays
+from ..solvers.factored import Factored
 from ..solvers.quadrature import Rule
 from .extents import all_sizes, can_accelerate, dense_entries, known_arrays, width_of
 
@@ -59,7 +61,8 @@ class Runner:
         fewest = max(1, min(_FEWEST_ROWS, (1 << 21) // usual))
         short = max(fewest, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
-        long = max(short, min(_MOST_ROWS, (1 << 22) // width)) if fused else short
+        called = max((math.prod(usual_sizes[dim] for dim in dims) for dims in program.outline.called_widths), default=1)
+        long = max(short, min(_MOST_ROWS, (1 << 22) // width, _CACHED_NUMBERS // called)) if fused else short
         self.can_accelerate = can_accelerate(program.outline, data, self.sizes)
         if self.can_accelerate:  # the moves are chosen for the whole table
             short = long = data.sizes[data.schema.rows]
@@ -209,8 +212,10 @@ def _on_tile(work: Pass, tile: Tile, shared: Arrays, extra: dict[str, int]) -> l
     return [arrays[item.source] for item in work.collected]
 
 
-def with_starts_axis(array: Array, rank: int, count: int) -> Array:
+def with_starts_axis(array: Array | Factored, rank: int, count: int) -> Any:
     """What does not vary with the parameters is given their leading axis too."""
+    if isinstance(array, Factored):
+        return array.for_starts(count)
     return (
         array
         if np.ndim(array) > rank and len(array) == count

@@ -1,7 +1,8 @@
 """Chain recursions wholly in logs: slower than scaling, and safe at any range. Arrays have one leading axis, S."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,23 +14,42 @@ from .chain_blocks import in_blocks, write_from_blocks
 _Combine = Callable[[Array, int], Array]
 
 _DEAREST_LOG_PRODUCT = 4096  # beyond this S·K³, a block's product costs more than a Python step for every row
+_PIECE_ENTRIES = 1 << 19
 
 
-def smooth_in_logs(node: Array, pair: Array, first: Array) -> tuple[Array, Array, Array]:
-    """The evidence [S, T], and the posteriors of states [S, K, T] and pairs [S, K, K, T]."""
+@dataclass(frozen=True)
+class LogPairs:
+    """The posterior of pairs of states, which is ∝ exp(before[j, t] + pair[j, k, t or 1] + after[k, t])."""
+
+    before: Array
+    pair: Array
+    after: Array
+    first: Array
+
+    def pieces(self, masked: bool = True) -> Iterator[tuple[slice, Array]]:
+        """A few rows at a time, with their pairs [S, K, K, row]. On first rows those are 0 if `masked`."""
+        width = max(_PIECE_ENTRIES // self.pair[..., 0].size, 1)
+        for start in range(0, len(self.first), width):
+            span = slice(start, start + width)
+            pairs = self.before[:, :, None, span] + (self.pair if self.pair.shape[-1] == 1 else self.pair[..., span])
+            pairs[..., self.first[span]] = 0
+            pairs += self.after[:, None, :, span]
+            pairs -= pairs.max(axis=(1, 2), keepdims=True)
+            pairs = quick_exp(pairs)
+            pairs /= pairs.sum(axis=(1, 2), keepdims=True)
+            pairs[..., self.first[span] & masked] = 0
+            yield span, pairs
+
+
+def smooth_in_logs(node: Array, pair: Array, first: Array) -> tuple[Array, Array, LogPairs]:
+    """The evidence [S, T], and the posteriors of states [S, K, T] and of pairs."""
     node, pair, top = _levelled(node, pair)
     forward, evidence = _filter_in_logs(node, pair, first, _log_total)
     mirrored = np.roll(pair, -1, axis=-1)[..., ::-1].swapaxes(1, 2)
     backward = _filter_in_logs(node[..., ::-1], mirrored, np.roll(first, -1)[::-1], _log_total)[0][..., ::-1]
 
-    pairs = np.roll(forward, 1, axis=-1)[:, :, None] + pair
-    pairs[..., first] = 0
-    pairs += backward[:, None]
-    pairs -= pairs.max(axis=(1, 2), keepdims=True)
-    pairs = quick_exp(pairs)
-    pairs /= pairs.sum(axis=(1, 2), keepdims=True)
-    states = pairs.sum(axis=1)
-    pairs[..., first] = 0
+    pairs = LogPairs(np.roll(forward, 1, axis=-1), pair, backward, first)
+    states = np.concatenate([piece.sum(axis=1) for _, piece in pairs.pieces(masked=False)], axis=-1)
     return evidence + top, states, pairs
 
 

@@ -9,7 +9,8 @@ chance that a raised transition was used, which bounds the error. Where this lea
 sequence is done again in logs.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,15 +19,16 @@ from ..arrays.sharing import side_by_side
 from ..arrays.special import quick_exp
 from ..schema import LOG_ZERO, Array
 from .chain_blocks import TRANSITION_FLOOR, Sweeps, blocked_sweeps
-from .chain_logs import best_path, smooth_in_logs
+from .chain_logs import LogPairs, best_path, smooth_in_logs
+from .factored import Factored
 
 _LEAK_LIMIT = 1e-20
 _PAIR_TILE = 1 << 17
 
 
 @dataclass(frozen=True)
-class Chain:
-    """The posterior of a chain."""
+class Chain(Factored):
+    """The posterior of a chain. As an array, it is that of pairs: p(j at t - 1, k at t), with 0 on first rows."""
 
     evidence: Array  # [..., T]: adds up, over a sequence's rows, to its log normaliser
     states: Array  # [..., K, T]
@@ -35,22 +37,33 @@ class Chain:
     transition: Array
     ratio: Array
     first: Array
-    # The rows that were done in logs, and their pairs [..., K, K, row]. The factors give 0 in place of these.
-    in_logs: tuple[Array, Array] | None = None
+    # The slices and rows that were done in logs, and their pairs. The factors give 0 in place of these.
+    in_logs: tuple[Array, Array, LogPairs] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return 3 * self.states.nbytes + self.transition.nbytes
+
+    def _pairs_in_logs(self) -> Iterator[tuple[Array, Array]]:
+        """A few of those rows at a time, and their pairs [..., K, K, row]."""
+        if self.in_logs:
+            (slices, rows, pairs), lead = self.in_logs, self.states.shape[:-2]
+            for span, piece in pairs.pieces():
+                every = np.zeros((math.prod(lead), *piece.shape[1:]))
+                every[slices] = piece
+                yield rows[span], every.reshape(*lead, *piece.shape[1:])
 
     @np.errstate(all="ignore")
-    def pairs(self) -> Array:
-        """p(j at t - 1, k at t): [..., K, K, T], with 0 on first rows."""
+    def whole(self) -> Array:
         pairs = np.roll(self.filtered, 1, axis=-1)[..., None, :] * self.transition
         pairs *= self.ratio[..., None, :, :]
         pairs[..., self.first] = 0
-        if self.in_logs:
-            pairs[..., self.in_logs[0]] += self.in_logs[1]
+        for rows, piece in self._pairs_in_logs():
+            pairs[..., rows] += piece
         return pairs
 
     @np.errstate(all="ignore")
-    def pair_totals(self, weight: Array) -> Array:
-        """Σ_t weight[..., t] * pairs[..., t]: [..., K, K]."""
+    def totals(self, weight: Array) -> Array:
         n_states, rows = self.states.shape[-2:]
         weight = np.broadcast_to(weight, (*np.shape(weight)[:-1], rows))
         totals = np.zeros((*np.broadcast_shapes(weight.shape[:-1], self.states.shape[:-2]), n_states, n_states))
@@ -65,8 +78,8 @@ class Chain:
             return np.einsum("...jt,...jkt,...kt->...jk", before, self.transition[..., start:stop], after)
 
         totals += sum(side_by_side(over, range(1, rows, width)))
-        if self.in_logs:
-            totals += np.einsum("...jkt,...t->...jk", self.in_logs[1], weight[..., self.in_logs[0]])
+        for done, piece in self._pairs_in_logs():
+            totals += np.einsum("...jkt,...t->...jk", piece, weight[..., done])
         return totals
 
 
@@ -107,7 +120,6 @@ def smooth_chain(
     def unflatten(array: Array) -> Array:
         return array.reshape(*lead, *array.shape[1:])
 
-    in_logs = chain.in_logs and (chain.in_logs[0], unflatten(chain.in_logs[1]))
     return Chain(
         unflatten(evidence),
         unflatten(states),
@@ -115,7 +127,7 @@ def smooth_chain(
         unflatten(transition),
         unflatten(ratio),
         first,
-        in_logs,
+        chain.in_logs,
     )
 
 
@@ -155,8 +167,7 @@ def _without_leaks(chain: Chain, raised: Array, node: Array, pair: Array) -> Cha
     slices, rows = np.flatnonzero(leaky.any(axis=1)), np.flatnonzero(np.repeat(leaky.any(axis=0), lengths))
     pair = pair[slices] if pair.shape[-1] == 1 else pair[slices].take(rows, axis=-1)
     evidence, states, pairs = smooth_in_logs(node[slices].take(rows, axis=-1), pair, chain.first[rows])
-    all_pairs = np.zeros((len(node), *pairs.shape[1:]))
     for at, index in enumerate(slices):
         chain.evidence[index, rows], chain.states[index][:, rows] = evidence[at], states[at]
-        chain.ratio[index][:, rows], all_pairs[index] = 0, pairs[at]
-    return replace(chain, in_logs=(rows, all_pairs))
+        chain.ratio[index][:, rows] = 0
+    return replace(chain, in_logs=(slices, rows, pairs))

@@ -11,6 +11,8 @@ import numpy as np
 from ..schema import Array
 from .chains import Chain, forward_backward, viterbi
 from .constrained import constrained_chain
+from .factored import Factored, OuterProducts
+from .gaps import GapCovariances, GapGroup, gap_posterior, grouped_by_gaps
 from .gaussian import gaussian_chain, gaussian_posterior, invert_covariance
 from .quadrature import Method, Rule, adaptive_nodes
 from .tails import log_tail
@@ -102,6 +104,25 @@ def gaussian_blocks(arrays: Sequence[Array], each: int, *ranks: int) -> tuple[Ar
     )
 
 
+def gap_groups(arrays: Sequence[Array]) -> tuple[list[GapGroup]]:
+    """The rows in groups, by which of their cells are filled."""
+    return (grouped_by_gaps(*arrays),)
+
+
+def gaussian_gaps(
+    arrays: Sequence[Any], kind: type[GapCovariances] = GapCovariances
+) -> tuple[Array, Array, GapCovariances]:
+    """The log-volume, means and covariances of missing cells, from their shift, one precision and those groups."""
+    shift, precision, groups = arrays
+    mean, covariances, volume = gap_posterior(precision, shift, groups, kind)
+    return volume, mean, covariances
+
+
+def no_gap_covariances(arrays: Sequence[Array]) -> tuple[GapCovariances]:
+    """Covariances of 0, for vectors with the shape of the one array, under any number of starts."""
+    return (GapCovariances((0, *arrays[0].shape), filled_variance=0.0),)
+
+
 def gaussian_chain_blocks(
     arrays: Sequence[Array], each: int, *ranks: int, smoother: Callable[..., tuple[Array, ...]] = gaussian_chain
 ) -> tuple[Array, ...]:
@@ -130,26 +151,54 @@ def _joint_chain(arrays: Sequence[Array], count: int, varies: int) -> tuple[Arra
     return _regrouped(arrays[0], count, size), _regrouped(pair, 2 * count, size, size), shape
 
 
+@dataclass(frozen=True)
+class _JointPairs(Factored):
+    """Pairs of states, each of which is that of several latents, of this `shape`."""
+
+    flat: Factored
+    shape: tuple[int, ...]
+
+    def whole(self) -> Array:
+        return _regrouped(self.flat.whole(), 2, *self.shape, *self.shape)
+
+    def totals(self, weight: Array) -> Array:
+        totals = self.flat.totals(weight)
+        return totals.reshape(*totals.shape[:-2], *self.shape, *self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.flat.nbytes
+
+
 def chain_states(
     arrays: Sequence[Array], count: int, varies: int, recursions: Callable[..., Chain] = forward_backward
-) -> tuple[Array, Array, tuple[Chain, tuple[int, ...]]]:
+) -> tuple[Array, Array, Factored]:
     """Forward-backward over `count` latents together: the evidence, the posterior, and what pairs come from."""
     node, pair, shape = _joint_chain(arrays, count, varies)
     chain = recursions(node, pair, arrays[2])
-    return chain.evidence, _regrouped(chain.states, 1, *shape), (chain, shape)
+    return chain.evidence, _regrouped(chain.states, 1, *shape), _JointPairs(chain, shape)
 
 
-def chain_pairs(arrays: Sequence[Any]) -> tuple[Array]:
-    """The posterior of each row's state together with the one before."""
-    ((chain, shape),) = arrays
-    return (_regrouped(chain.pairs(), 2, *shape, *shape),)
+def outer_products(arrays: Sequence[Array], count: int) -> tuple[Factored]:
+    """The pairs of two independent joint states of `count` latents."""
+    shape = _own_shape(arrays[0], count)
+    return (_JointPairs(OuterProducts(*(_regrouped(array, count, math.prod(shape)) for array in arrays)), shape),)
 
 
-def chain_pair_totals(arrays: Sequence[Any]) -> tuple[Array]:
-    """The weighted sum of that over the rows."""
-    (chain, shape), weight = arrays
-    totals = chain.pair_totals(weight)
-    return (totals.reshape(*totals.shape[:-2], *shape, *shape),)
+def whole_of(arrays: Sequence[Factored]) -> tuple[Array]:
+    """An array, from its factors."""
+    return (arrays[0].whole(),)
+
+
+def diagonal_of(arrays: Sequence[Factored]) -> tuple[Array]:
+    """The diagonal of each row's matrix in it."""
+    return (arrays[0].diagonal(),)
+
+
+def totals_of(arrays: Sequence[Any]) -> tuple[Array]:
+    """Its weighted sum over the rows."""
+    factored, weight = arrays
+    return (factored.totals(weight),)
 
 
 def chain_path(arrays: Sequence[Array], count: int, varies: int) -> tuple[Array, ...]:

@@ -15,8 +15,8 @@ def assert_same_chain(node, pair, first):
     native, plain = native_forward_backward(node, pair, first), forward_backward(node, pair, first)
     assert_allclose(native.evidence, plain.evidence, rtol=1e-12, atol=1e-12)
     assert_allclose(native.states, plain.states, rtol=0, atol=1e-12)
-    assert_allclose(native.pairs(), plain.pairs(), rtol=0, atol=1e-12)
-    assert_allclose(native.pair_totals(1 + first), plain.pair_totals(1 + first), rtol=1e-12, atol=1e-12)
+    assert_allclose(native.whole(), plain.whole(), rtol=0, atol=1e-12)
+    assert_allclose(native.totals(1 + first), plain.totals(1 + first), rtol=1e-12, atol=1e-12)
     return native
 
 

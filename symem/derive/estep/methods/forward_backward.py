@@ -26,7 +26,8 @@ from ....algebra.nodes import (
     free_indices,
     fresh,
 )
-from ...stage import Definition, Notation, Sentence, Solve, Step
+from ...plates import array
+from ...stage import Definition, Factors, Notation, Sentence, Solve, Step
 from ..buckets import OUTER, Bucket, Declined, Elimination, Potential
 from .enumeration import about_given, guesses
 
@@ -74,15 +75,17 @@ def forward_backward(bucket: Bucket) -> Elimination | Declined:
     pairs = Step(None, (Definition(own[1], Select(First(t), 0, exp(earlier + onward - scale))),))
 
     step, transition = _routine_arguments(bucket, before, now)
-    pairing = Solve("chain_pairs", (own[1],), (), steps=(pairs,))
+    kept = Var(f"recursions_{bucket.latents[0].var.name}", "posterior", (), "object").at()
+    pairing = Solve("whole_of", (own[1],), (kept,), steps=(pairs,))
     if now != newest:
         transition, pairing = _between_joint_states(bucket, transition, pairing, shifted, now)
+    else:
+        pairing = replace(pairing, factors=Factors(kept, len(now), _guessed_pairs(bucket, before, now)))
     arguments = (step.target, transition.target, Var("first", "first", (t.dim,), "binary").at(t))
     options = (len(now), int(t in transition.target.positions))
-    kept = Var(f"recursions_{bucket.latents[0].var.name}", "posterior", (), "object").at()
     steps: list[Step | Solve] = [
         Solve("chain_states", (scale, own[0], kept), arguments, options, recursions, (step, transition)),
-        replace(pairing, arguments=(kept,)),
+        pairing,
         Step(None, tuple(Definition(a, b * OUTER) for a, b in zip(joint, own, strict=True) if a != b)),
         *about_given(bucket),
     ]
@@ -111,6 +114,16 @@ _WITH_LAGS = (
 )
 _TOGETHER = "Together they give the posterior of each state, {0:meaning}, and of each pair of neighbours, {1:meaning}:"
 _SUMMARY = "Run the recursions for {0} forwards and {1} backwards, and form {2}."
+
+
+def _guessed_pairs(bucket: Bucket, before: States, now: States) -> Solve:
+    """A start takes a row's state and the one before to be independent."""
+    sides = {"guess_before": before, "guess_now": now}
+    guessed = (
+        Definition(bucket.array(name, *states), *guesses(bucket, array(name, *states)).values())
+        for name, states in sides.items()
+    )
+    return Solve.of("outer_products", f"guess_pairs_{bucket.latents[0].var.name}", guessed, len(now))
 
 
 def _links(potential: Potential, before: States) -> bool:

@@ -35,8 +35,8 @@ from ....algebra.nodes import (
 )
 from ....algebra.products import Product, contracted, summed
 from ...joint.latents import Latent
-from ...plates import Place
-from ...stage import Definition, Notation, Sentence, Solve, Step
+from ...plates import Place, array
+from ...stage import Definition, Factors, Notation, Sentence, Solve, Step
 from ..buckets import Bucket, Elimination
 
 Axes = tuple[Index, ...]
@@ -233,7 +233,9 @@ class Quadratic:
         message = Definition(bucket.message, peak + self.volume)
         sentence = Sentence("The row with its missing cells filled in has the mean and covariance")
         after = [Step(None, (message,), optional=True), *[Step(sentence, filled)] * bool(filled)]
-        stage = bucket.stage(method, [solve, *after], self.notation, family="Normal", sizes=self._sizes, **details)
+        stage = bucket.stage(
+            method, [*self._by_gaps(solve), *after], self.notation, family="Normal", sizes=self._sizes, **details
+        )
 
         seeds: dict[Ref, Expr] = dict.fromkeys(moments, S.Zero)
         marginals = {}
@@ -244,6 +246,41 @@ class Quadratic:
                 spread = Var(latent.var.name, "spread", ()).at() * Mul(*map(Same, latent.axes, slot.twins))
                 seeds |= {mean: latent.seed(), self.covariances[slot, slot]: spread}
         return Elimination(stage, seeds, self._expectation, marginals)
+
+    def _by_gaps(self, solve: Solve) -> list[Solve]:
+        """Where rows differ in their precision only by which cells are missing, it is factorised on those alone."""
+        bucket, slot = self.bucket, self.now[0]
+        if self._slots != [slot] or not self._missing or len(bucket.place) > 1 or self.in_blocks:
+            return [solve]
+        var, (row,), (d,) = slot.latent.var, bucket.place, slot.latent.axes
+        seen, (shift, _), (volume, mean, covariance) = (
+            Var(var.name, "seen", var.dims, "binary"),
+            solve.prepared,
+            solve.results,
+        )
+        value = self._values[slot, slot].xreplace({seen.at(row, axis): S.Zero for axis in (d, *slot.twins)})
+        if row in free_indices(value) or slot.latent.own.positions != (row, d):
+            return [solve]
+        shared = Definition(bucket.array("shared_precision", d, *slot.twins, each=False), value)
+        filled = Definition(array(f"filled_cells_{var.name}", d, row), seen.at(row, d))
+        groups, kept = (
+            Solve.of("gap_groups", f"gaps_{var.name}", [filled]),
+            Var(f"blocks_{var.name}", "posterior", (), "object").at(),
+        )
+        zeros = Definition(bucket.array("guess_spread", d), S.Zero)
+        guess = Solve.of("no_gap_covariances", f"guess_blocks_{var.name}", [zeros])
+        return [
+            groups,
+            replace(
+                solve,
+                routine="gaussian_gaps",
+                results=(volume, mean, kept),
+                arguments=(shift.target, shared.target, *groups.results),
+                options=(),
+                prepared=(shift, shared),
+            ),
+            Solve("whole_of", (covariance,), (kept,), factors=Factors(kept, 1, guess, seen)),
+        ]
 
     def _filled(self) -> tuple[Definition, ...]:
         """The moments of each observed vector, from those of its missing cells."""
