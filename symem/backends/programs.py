@@ -134,10 +134,12 @@ class _Passes(Mapping[str, Pass]):
 
 
 def _native_recursions() -> dict[str, Any]:
+    from .native.gaps import NativeGapCovariances
     from .native.recursions import native_forward_backward, native_gaussian_chain
 
     return {
         "chain_states": partial(primitives.chain_states, recursions=native_forward_backward),
+        "gaussian_gaps": partial(primitives.gaussian_gaps, kind=NativeGapCovariances),
         "gaussian_chain_blocks": partial(primitives.gaussian_chain_blocks, smoother=native_gaussian_chain),
     }
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 from ...runtime.schema import Array
 from ...runtime.solvers.gaps import GapCovariances, GapGroup
 from . import elementary
-from .jit import INT, INTS, REALS, Builder, compile_function, constant, host_lanes, vector
+from .jit import INT, INTS, REALS, Builder, constant, host_lanes, stored_function, vector
 
 
 class NativeGapCovariances(GapCovariances):
@@ -20,14 +20,14 @@ class NativeGapCovariances(GapCovariances):
         if patterns < len(group.rows):
             return super().solved(group, precision, shift, mean, volume)
         block = np.empty((len(mean), gaps, gaps, patterns + -patterns % lanes))
-        self._call(_solve_kernel(), group, block, precision, shift, mean, volume, np.empty(gaps * lanes))
+        self._call(_kernel(_solving), group, block, precision, shift, mean, volume, np.empty(gaps * lanes))
         return block[..., :patterns]
 
     def add(self, totals: Array, group: GapGroup, block: Array, weight: Array) -> None:
         if block.shape[-1] < len(group.rows):
             super().add(totals, group, block, weight)
         else:
-            self._call(_add_kernel(), group, block.base, weight, totals)
+            self._call(_kernel(_adding), group, block.base, weight, totals)
 
     def _call(self, kernel: Callable[..., int], group: GapGroup, block: Array, *others: Array) -> None:
         arrays = [np.ascontiguousarray(array) for array in (group.rows, group.cells, block, *others)]
@@ -61,7 +61,11 @@ class _Group:
 
 
 @cache
-def _solve_kernel() -> Callable[..., int]:
+def _kernel(write: Callable[[], Builder]) -> Callable[..., int]:
+    return stored_function(("gaps", write.__name__), write)
+
+
+def _solving() -> Builder:
     """Gauss-Jordan elimination in place, which a positive definite matrix needs no pivoting for."""
     group, lanes = _Group(5), host_lanes()
     b, kind, (precision, shift, mean, volume, pulls) = group.builder, vector(lanes), group.others
@@ -109,11 +113,10 @@ def _solve_kernel() -> Callable[..., int]:
         for value, place in zip(b.lanes_of(after), places, strict=True):
             b.write(value, volume, place)
     b.ret(INT(0))
-    return compile_function(b)
+    return b
 
 
-@cache
-def _add_kernel() -> Callable[..., int]:
+def _adding() -> Builder:
     group = _Group(2)
     b, (weight, totals) = group.builder, group.others
     with (
@@ -126,4 +129,4 @@ def _add_kernel() -> Callable[..., int]:
         own = b.read(weight, b.offset((at, group.rows), (group.row(member), 1)))
         b.write(b.multiply_add(own, b.read(group.entry(at, i, j, member)), b.read(total)), total)
     b.ret(INT(0))
-    return compile_function(b)
+    return b

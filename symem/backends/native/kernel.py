@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from ...algebra.nodes import Var
-from ...runtime.arrays.sharing import side_by_side
+from ...runtime.arrays.sharing import large_empty, side_by_side
 from ...runtime.schema import Array
 from . import jit
 from .jit import INT, INTS, REALS, Builder, compile_function, integer
@@ -82,7 +82,7 @@ class Kernel:
     def __call__(self, sizes: dict[str, int], *inputs: Array) -> tuple[Array, ...]:
         batch = max([len(inputs[place]) for place in self._batched], default=1)
         arrays = [layout.readable(value, batch, sizes) for layout, value in zip(self._inputs, inputs, strict=True)]
-        outputs = [np.empty(layout.shape(batch, sizes), layout.dtype) for layout in self._outputs]
+        outputs = [large_empty(layout.shape(batch, sizes), layout.dtype) for layout in self._outputs]
         counts = [sizes[plate] for plate in self._plates]
         if self._divisible and counts[0] > 2 * _PIECE_ROWS:
             return self._in_pieces(batch, counts[0], arrays, outputs)

@@ -11,11 +11,13 @@ from itertools import product
 from llvmlite import ir
 
 from ...algebra.nodes import Index
+from . import elementary
 from .arithmetic import Evaluator, Point, combined
-from .jit import INT, Integer, constant, vector
+from .jit import BIT, INT, Integer, constant, vector
 from .lookahead import Lookahead
 from .memory import Block, Memory, Place, every_entry
 from .statements import Statement
+from .terms import Term
 from .tiling import Nest
 
 _MOST_VECTOR_TOTALS = 4096  # beyond this many entries, a vector for each would crowd the second-level cache
@@ -134,6 +136,8 @@ class AcrossRows(NestWriter):
                     builder.store(
                         evaluator.accumulated(statement.how, builder.load(total), statement.value, point), total
                     )
+            if self.nest.logged:
+                self._add_logs(totals[0], *self.nest.logged, block)
             evaluator = self.evaluator(self.lanes)
             lane_numbers = ir.Constant(vector(self.lanes, INT), list(range(self.lanes)))
             real = builder.icmp_signed("<", lane_numbers, builder.splat(block.count, self.lanes))
@@ -141,6 +145,29 @@ class AcrossRows(NestWriter):
                 # Only a block shorter than a vector has padding here, so it is enough to drop whole lanes.
                 value = builder.select(real, builder.load(total), constant(kind, _NOTHING_YET[statement.how]))
                 self._hand_in(statement, point, value, evaluator.address_in(self.places, statement.target, point))
+
+    def _add_logs(self, total: ir.Value, weight: Term, mass: Term, block: Block) -> None:
+        """Σ w log m as w log Π m in each lane, unless the weights differ or the product could leave the floats."""
+        builder, lanes, kind = self.builder, self.lanes, vector(self.lanes)
+        bound = 2.0 ** (1000 * lanes // block.capacity)
+        self.corner[self.first.row] = 0
+        usual = self.evaluator(lanes).value(weight, {})
+        product, fits = builder.variable(constant(kind, 1.0)), builder.variable(constant(vector(lanes, BIT), 1))
+        with self.rows(block.count, lanes):
+            w, m = (self.evaluator(lanes).value(term, {}) for term in (weight, mass))
+            builder.store(builder.fmul(builder.load(product), m), product)
+            for test in (("==", w, usual), ("<", m, constant(kind, bound)), (">", m, constant(kind, 1 / bound))):
+                builder.store(builder.and_(builder.load(fits), builder.fcmp_ordered(*test)), fits)
+
+        def add(w: ir.Value, m: ir.Value) -> None:
+            builder.store(builder.multiply_add(w, elementary.log(builder, m), builder.load(total)), total)
+
+        bits = builder.bitcast(builder.load(fits), ir.IntType(lanes))
+        with builder.if_else(builder.icmp_signed("==", bits, bits.type(-1))) as (together, one_by_one):
+            with together:
+                add(usual, builder.load(product))
+            with one_by_one, self.rows(block.count, lanes):
+                add(*(self.evaluator(lanes).value(term, {}) for term in (weight, mass)))
 
     def _hand_in(self, statement: Statement, point: Point, value: ir.Value, address: ir.Value) -> None:
         """Add a block's total to the running one, unless an overlapping tile has done so."""

@@ -9,7 +9,7 @@ from itertools import combinations
 
 from ...algebra.nodes import Index, Var
 from .statements import Shapes, Statement
-from .terms import Term, position
+from .terms import ZERO, Term, apply, position
 from .tiling import Nest, tiled
 
 _MOST_INLINED = 24  # operations
@@ -23,12 +23,46 @@ def plan(statements: Sequence[Statement], outputs: Collection[Var], shapes: Shap
     statements = [s.renamed({position(s.row): position(row)}, row) for s in statements]
     statements = _inline(statements, outputs, shapes)
     definitions = {s.var: s for s in statements if s.how == "set"}
+    logged = []
+    for statement in list(statements):
+        if found := _with_log_apart(statement, statements, outputs, shapes):
+            logged.append(found[0])
+            statements = [s for s in statements if s is not statement and s is not found[1]]
     nests = [tiled((s,), None, shapes) for s in statements if s.is_rowwise or s.is_indirect]
     totals: list[Nest] = []
     for statement in statements:
         if not statement.is_rowwise and not statement.is_indirect:
             _join(totals, tiled((statement,), _symmetry(statement, definitions), shapes), shapes)
-    return nests + totals
+    return nests + totals + logged
+
+
+def _with_log_apart(
+    total: Statement, statements: Sequence[Statement], outputs: Collection[Var], shapes: Shapes
+) -> tuple[Nest, Statement] | None:
+    """For Σ w × (log m + …), a nest that takes one log for many rows, and the statement that it makes needless."""
+    if total.how != "sum" or total.var.dims or total.summed or total.is_indirect or total.value.operation != "mul":
+        return None
+    stored = {s.var: s for s in statements if s.is_rowwise}
+    read = {load.subject for s in statements if s is not total for load in s.loads} | {*outputs}
+    for weight, terms in (total.value.arguments, total.value.arguments[::-1]):
+        for load in terms.loads:
+            log = stored.get(load.subject)
+            if log is None or log.var in read or log.how != "set" or log.value.operation != "log":
+                continue
+            (mass,), rest = log.value_at(load).arguments, apply("mul", weight, _without_addend(terms, load))
+            if mass.operation == "load" and mass.subject in stored and load not in rest.loads and rest.axes:
+                return replace(tiled((replace(total, value=rest),), None, shapes), logged=(weight, mass)), log
+    return None
+
+
+def _without_addend(term: Term, addend: Term) -> Term:
+    """With 0 for one occurrence of the addend in a sum."""
+    if term == addend:
+        return ZERO
+    for at in {"add": (0, 1), "fma": (2,)}.get(term.operation, ()):
+        if (changed := _without_addend(term.arguments[at], addend)) != term.arguments[at]:
+            return apply(term.operation, *term.arguments[:at], changed, *term.arguments[at + 1 :])
+    return term
 
 
 def _inline(statements: Sequence[Statement], outputs: Collection[Var], shapes: Shapes) -> list[Statement]:
@@ -54,6 +88,8 @@ def _inline(statements: Sequence[Statement], outputs: Collection[Var], shapes: S
 
 
 def _is_worth_inlining(statement: Statement, readers: list[tuple[Statement, Term]], shapes: Shapes) -> bool:
+    if statement.how == "set" and len(readers) == 1 and _goes_to_a_scatter(statement, *readers[0]):
+        return True
     if statement.how != "set" or statement.is_indirect or any(reader.is_indirect for reader, _ in readers):
         return False
     # Inlining a value that lacks an index would take away that index's loop from a sum.
@@ -70,6 +106,12 @@ def _is_worth_inlining(statement: Statement, readers: list[tuple[Statement, Term
     # Totals of one shape will share a nest, and so the work.
     nests = {reader.var if reader.is_rowwise else reader.var.dims for reader, _ in readers}
     return work <= (_MOST_INLINED if len(nests) == 1 else 2)
+
+
+def _goes_to_a_scatter(statement: Statement, reader: Statement, load: Term) -> bool:
+    """Whether it is cheap, and is read entry for entry by a scatter."""
+    same = set(statement.value.axes) == set(statement.target.axes) and len(load.axes) == len(reader.value.axes)
+    return same and statement.value.work <= 2 and reader.how == "scatter" and reader.value == load
 
 
 def _symmetry(statement: Statement, definitions: dict[Var, Statement]) -> tuple[Index, Index] | None:

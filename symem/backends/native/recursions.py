@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...runtime.arrays.sharing import large_empty, side_by_side
 from ...runtime.schema import Array
-from ...runtime.solvers.chain_blocks import Sweeps
+from ...runtime.solvers.chain_blocks import TRANSITION_FLOOR, Sweeps
 from ...runtime.solvers.chains import Chain, forward_backward, smooth_chain
 from ...runtime.solvers.gaussian import Moments, align_chain_blocks, gaussian_chain
 from .recursions_discrete import exp_kernel, sweeps_kernel
@@ -11,6 +12,8 @@ from .recursions_gaussian import smoother_kernel
 
 # Beyond these, a row's arithmetic outweighs a Python step, and its matrices are too large for a thread's stack.
 _MOST_STATES, _MOST_DIMENSIONS = 128, 64
+_PIECE_ROWS, _MARGIN = 1 << 16, 1 << 10
+_AGREEMENT = 1e-13  # relative, in every state
 
 
 def native_forward_backward(node: Array, pair: Array, first: Array) -> Chain:
@@ -37,10 +40,48 @@ def native_gaussian_chain(precision: Array, coupling: Array, shift: Array) -> Mo
 
 
 def _sweeps(node: Array, transition: Array, first: Array) -> Sweeps:
+    """A long chain is smoothed in fixed pieces, side by side, if it soon forgets where it began.
+
+    The messages that enter each piece come from a short window about the cut. They are exact if the pieces on either
+    side reproduce them, and otherwise the chain is smoothed in one piece.
+    """
+    chain = [np.ascontiguousarray(array) for array in (first, node, transition)]
+    rows, cuts = len(first), np.arange(_PIECE_ROWS, len(first) - _MARGIN, _PIECE_ROWS)
+    if len(cuts) and _agree(guessed := _about(cuts, _MARGIN, *chain), _about(cuts, _MARGIN // 2, *chain)):
+        links = np.maximum(transition[..., cuts] if transition.shape[-1] > 1 else transition, TRANSITION_FLOOR)
+        after = np.where(first[cuts], 1.0, np.einsum("sjkc,skc->sjc", links, guessed[1]))
+        result = _in_pieces([0, *cuts.tolist(), rows], guessed[0], after, *chain)
+        if _agree(guessed, (result[2][..., cuts - 1], result[3][..., cuts])):
+            return result
+    return _in_pieces([0, rows], node[..., :0], node[..., :0], *chain)
+
+
+def _about(cuts: Array, margin: int, first: Array, node: Array, transition: Array) -> tuple[Array, Array]:
+    """From the rows within a margin of each cut, the filtered probabilities before it and the ratios after it."""
+    rows = (cuts[:, None] + np.arange(-margin, margin)).ravel()
+    first, node = first[rows], node.take(rows, axis=-1)
+    first[:: 2 * margin] = True
+    transition = transition.take(rows, axis=-1) if transition.shape[-1] > 1 else transition
+    _, _, filtered, ratio = _in_pieces([0, len(rows)], node[..., :0], node[..., :0], first, node, transition)
+    return filtered[..., margin - 1 :: 2 * margin], ratio[..., margin :: 2 * margin]
+
+
+def _agree(one: tuple[Array, Array], other: tuple[Array, Array]) -> bool:
+    return all((np.abs(a - b) <= _AGREEMENT * a).all() for a, b in zip(one, other, strict=True))
+
+
+def _in_pieces(edges: list[int], before: Array, after: Array, first: Array, node: Array, transition: Array) -> Sweeps:
+    """`before` and `after` [S, K, cut] are the forward and backward messages at the row before each inner edge."""
     n_slices, n_states, rows = node.shape
-    inputs = [np.ascontiguousarray(array) for array in (first, node, transition)]
-    result = np.empty((n_slices, rows)), np.empty(node.shape), np.empty(node.shape), np.empty(node.shape)
-    sweeps_kernel(n_states, transition.shape[-1] > 1)(n_slices, rows, *_addresses(*inputs, *result))
+    entering = np.ones((len(edges) - 1, n_slices, 2, n_states))
+    entering[1:, :, 0], entering[:-1, :, 1] = np.moveaxis(before, -1, 0), np.moveaxis(after, -1, 0)
+    result = large_empty((n_slices, rows)), large_empty(node.shape), large_empty(node.shape), large_empty(node.shape)
+    kernel = sweeps_kernel(n_states, transition.shape[-1] > 1)
+
+    def smooth(n: int) -> None:
+        kernel(n_slices, rows, edges[n], edges[n + 1], *_addresses(first, entering[n], node, transition, *result))
+
+    side_by_side(smooth, range(len(entering)))
     return result
 
 

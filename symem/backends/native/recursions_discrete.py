@@ -19,7 +19,11 @@ _TILE = 256  # rows whose exponentials are taken together, and are still in cach
 
 @cache
 def sweeps_kernel(n_states: int, varying: bool) -> Callable[..., int]:
-    """kernel(S, T, first, node, transition, evidence, states, filtered, ratio), of contiguous arrays."""
+    """kernel(S, T, start, stop, first, entering, node, transition, evidence, states, filtered, ratio).
+
+    The arrays are contiguous. It smooths the rows from start to stop, given `entering` [S, 2, K]: the filtered
+    probabilities just before them, and the backward message at the last.
+    """
     return stored_function(("sweeps", n_states, varying), lambda: _Sweeps(n_states, varying).builder)
 
 
@@ -48,7 +52,7 @@ class _Sweeps:
     """Writes the kernel. A message is a vector of at least K lanes."""
 
     def __init__(self, n_states: int, varying: bool) -> None:
-        b = self.builder = Builder(INT, INT, _BYTE.as_pointer(), *[REALS] * 6)
+        b = self.builder = Builder(*[INT] * 4, _BYTE.as_pointer(), *[REALS] * 7)
         buffers = self.buffers = Buffers(b, n_states <= _MOST_UNROLLED)
         # LLVM is slow to compile a long vector of any other length than a power of two.
         self.lanes = n_states if buffers.unrolled else 1 << (n_states - 1).bit_length()
@@ -56,7 +60,9 @@ class _Sweeps:
         self.scratch, self.carried, self.scales = buffers.new(self.lanes), buffers.new(self.lanes), buffers.new(_TILE)
         # Indexed by whether they are transposed. Both are kept, so that either direction reads whole rows.
         self.links = [buffers.new(n_states * self.lanes) for _ in range(2)]
-        n_slices, self.rows, self.first, node, transition, evidence, *by_state = b.arguments
+        n_slices, self.rows, self.start, self.stop, self.first, entering, node, transition, evidence, *by_state = (
+            b.arguments
+        )
         with b.loop(0, n_slices) as index:
             before = b.mul(index, self.rows)
             self.evidence = b.at(evidence, before)
@@ -66,15 +72,20 @@ class _Sweeps:
             self.transition = b.at(transition, b.offset((before if varying else index, n_states**2)))
             if not varying:
                 self._load_links(0)
-            self._forward()
-            self._backward()
+            self._forward(self._message(b.at(entering, b.offset((index, 2 * n_states)))))
+            self._backward(self._message(b.at(entering, b.offset((index, 2 * n_states), (n_states, 1)))))
         b.ret(INT(0))
 
-    def _forward(self) -> None:
+    def _message(self, array: ir.Value) -> ir.Value:
+        for (state,) in self.buffers.each(self.n_states):
+            self.builder.write(self.builder.read(array, state), self.scratch, state)
+        return self.builder.read(self.scratch, 0, self.lanes)
+
+    def _forward(self, entering: ir.Value) -> None:
         b = self.builder
-        message, mass = b.variable(constant(self.kind, 1.0)), b.variable(REAL(1.0))
-        with b.loop(0, self.rows, _TILE) as start:
-            stop = b.least(b.add(start, INT(_TILE)), self.rows)
+        message, mass = b.variable(entering), b.variable(REAL(1.0))
+        with b.loop(self.start, self.stop, _TILE) as start:
+            stop = b.least(b.add(start, INT(_TILE)), self.stop)
             for row, lanes in _vectors_then_scalars(b, start, stop):
                 self._emissions(row, lanes)
             with b.loop(start, stop) as row:
@@ -114,10 +125,10 @@ class _Sweeps:
             cell = self._cell(state, row)
             b.write(elementary.exp(b, b.fsub(b.read(self.node, cell, lanes), b.load(top))), self.ratio, cell)
 
-    def _backward(self) -> None:
+    def _backward(self, entering: ir.Value) -> None:
         b, ones = self.builder, constant(self.kind, 1.0)
-        message = b.variable(ones)
-        with b.loop(b.sub(self.rows, INT(1)), -1, -1) as row:
+        message = b.variable(entering)
+        with b.loop(b.sub(self.stop, INT(1)), b.sub(self.start, INT(1)), -1) as row:
             states, ratio = (b.fmul(self._gather(array, row), b.load(message)) for array in (self.filtered, self.ratio))
             inverse = b.fdiv(REAL(1.0), self._total(states))  # 1, but for the rounding of a long sequence
             self._scatter(self._scaled(states, inverse), self.states, row)

@@ -125,6 +125,8 @@ def term_of(expr: Expr) -> Term:
         return number(LOG_ZERO)
     if expr.is_Number or expr.is_NumberSymbol:
         return number(expr)
+    if isinstance(expr, functions.log) and (constant := expr.args[0]).is_number and constant.is_positive:
+        return number(math.log(constant))
     if expr.is_Mul or expr.is_Pow:
         return _product(sympy.Mul.make_args(expr))
     if isinstance(expr, functions.LogRising) and expr.args[0] == 0:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ...algebra.nodes import Index
 from . import jit
 from .statements import Shapes, Statement
-from .terms import CHEAP, FREE
+from .terms import CHEAP, FREE, Term
 
 MOST_VECTORS = 4  # of rows, in one turn
 LIBRARY_CALLS = frozenset({"sin", "cos", "atan2", "pow", "lgamma"})
@@ -33,6 +33,7 @@ class Nest:
     symmetry: tuple[Index, Index] | None = None  # only entries with second ≤ first need be computed
     cycles: float = 0.0  # estimated, for one vector of rows
     turns: float = 1.0  # of the loops over the target's small axes
+    logged: tuple[Term, Term] | None = None  # w and m, where the total also takes in w × log m
 
 
 def tiled(statements: tuple[Statement, ...], symmetry: tuple[Index, Index] | None, shapes: Shapes) -> Nest:

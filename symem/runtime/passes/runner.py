@@ -68,6 +68,7 @@ class Runner:
             short = long = data.sizes[data.schema.rows]
         self._rows = {False: short, True: long}
         self._tiles: dict[int, list[Tile]] = {}
+        self._spares: tuple[str, list[Array]] = "", []  # the last pass, and the memory that it has freed
         self._passes: dict[str, Pass] = {}
         few = condensed(data) if program.outline.quadratic else None
         self._condensed = cut_tiles(few, self.sizes, short) if few else []
@@ -87,6 +88,7 @@ class Runner:
         work, extra = self._pass(name), sizes or {}
         shared, collected = self._before(work, arrays, extra), {}
         if work.collected:
+            self._spares = self._spares if self._spares[0] == name else (name, [])
             tiles = self._tiles_for(name, work, given)
             posterior = self._posterior(given, count) if given else None
             along = self._along_plates(arrays) | (by_member or {})
@@ -176,7 +178,7 @@ class Runner:
         if n_tiles == 1 and self.program.outline.coupled:  # the mapper keeps LAPACK's threads from spinning
             return merged(self._mapper(lambda n: mapped_over(map, single, [n])[0], [0]))
         if n_tiles == 1:
-            with lending(self._mapper):
+            with lending(self._mapper, self._spares[1]):
                 return mapped_over(map, single, [0])[0]
         step = -(-n_tiles // _CHUNKS)
         chunks = [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]

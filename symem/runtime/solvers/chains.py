@@ -17,6 +17,7 @@ import numpy as np
 
 from ..arrays.sharing import side_by_side
 from ..arrays.special import quick_exp
+from ..arrays.tensors import contract
 from ..schema import LOG_ZERO, Array
 from .chain_blocks import TRANSITION_FLOOR, Sweeps, blocked_sweeps
 from .chain_logs import LogPairs, best_path, smooth_in_logs
@@ -74,7 +75,7 @@ class Chain(Factored):
             before = self.filtered[..., start - 1 : stop - 1]
             after = self.ratio[..., start:stop] * np.where(self.first[start:stop], 0, weight[..., None, start:stop])
             if self.transition.shape[-1] == 1:
-                return before @ after.mT * self.transition[..., 0]
+                return contract("jt,kt->jk", before, after) * self.transition[..., 0]
             return np.einsum("...jt,...jkt,...kt->...jk", before, self.transition[..., start:stop], after)
 
         totals += sum(side_by_side(over, range(1, rows, width)))

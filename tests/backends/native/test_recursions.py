@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from symem.backends.native import recursions
 from symem.backends.native.recursions import native_forward_backward, native_gaussian_chain
 from symem.runtime.arrays.special import safe_log
 from symem.runtime.schema import LOG_ZERO, is_sound
@@ -76,3 +77,18 @@ def test_an_improper_gaussian_chain_spoils_only_its_slice():
     mean, *_, log_volume = native_gaussian_chain(precision, coupling, shift)
     assert np.isnan(mean[0]).all() and np.isnan(log_volume[0].sum())
     assert_allclose(mean[1], gaussian_chain(precision, coupling[1], shift)[0])
+
+
+@pytest.mark.parametrize(("stay", "spread", "pieces"), [(2, 1, 4), (40, 0.01, 1)])
+def test_a_chain_is_cut_into_pieces_only_if_it_forgets(stay, spread, pieces, monkeypatch):
+    monkeypatch.setattr(recursions, "_PIECE_ROWS", 500)
+    monkeypatch.setattr(recursions, "_MARGIN", 400)
+    counts, smooth = [], recursions._in_pieces
+    monkeypatch.setattr(
+        recursions, "_in_pieces", lambda edges, *rest: counts.append(len(edges) - 1) or smooth(edges, *rest)
+    )
+    rng, first = np.random.default_rng(4), np.isin(np.arange(2000), [0, 1000, 1490])
+    for rows in (1, 2000):
+        pair = stay * np.eye(3)[..., None] + rng.normal(size=(2, 3, 3, rows)) / 4
+        assert_same_chain(spread * rng.normal(size=(3, 2000)), pair, first)
+        assert counts[-1] == pieces
