@@ -40,6 +40,7 @@ _PURPOSES = {
     "seed": "Those arrays, from a start's guess at each latent.",
     "statistics": "The sums that the updates need, from a given posterior.",
     "score": "The gradient of the objective, with which Newton's method finishes a climb and certifies a maximum.",
+    "counts": "The mass that each count's prior has in the terms that are summed.",
     "summaries": "Each latent's marginal posterior.",
     "nudges": "How far a nudge of the data moves each component's log-density, which reveals a collapse.",
     "supports": "Where a cell is outside the support of its distribution.",

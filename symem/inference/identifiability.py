@@ -17,6 +17,7 @@ import numpy as np
 from ..backends import build_engine
 from ..model.checked import CheckedModel
 from ..model.cuts import cut_draws
+from ..runtime.counts import covering
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.tiles import can_be_cut
 from ..runtime.engine import Engine
@@ -198,10 +199,12 @@ class Probe:
                 continue
         return self.theta
 
-    def _engine_on(self, data: Dataset, nodes: Rule | None = None) -> Engine:
+    def _engine_on(self, data: Dataset, theta: Arrays, nodes: Rule | None = None) -> Engine:
         if nodes not in self._engines:
             self._engines[nodes] = Engine(self._program, data, nodes=nodes)
-        return self._engines[nodes].on(data)
+        engine = covering(self._engines[nodes].on(data), theta)
+        # Even a slight cut in the sum over a count would pass for information.
+        return engine.with_rule(engine.rule._replace(terms=2 * engine.rule.terms)) if engine.outline.counts else engine
 
     def _simulated(self, design: Dataset, point: Arrays) -> Dataset:
         try:
@@ -234,7 +237,7 @@ class Probe:
         """[S, size] for each batch, of the likelihood alone."""
 
         def score(data: Dataset) -> Array:
-            return self.layout.flatten(self._engine_on(data, nodes).score(theta))
+            return self.layout.flatten(self._engine_on(data, theta, nodes).score(theta))
 
         if self.data.schema.is_one_unit:  # the scores have mean 0, so their differences span what they do
             first = score(batches[0]) if self.model.priors else 0.0
@@ -246,7 +249,7 @@ class Probe:
     def _with_reals_moved(self, data: Dataset, point: Arrays) -> Arrays:
         """A real has no scale of its own, so each entry is moved by about what one unit could detect."""
         sample = data.take(0, max(64, self.layout.size)) if self.divisible else data
-        engine = self._engine_on(sample)
+        engine = self._engine_on(sample, point)
         here = engine.unit_logliks(point)
         if not is_sound(here).all():
             raise FitError("simulated data have no probability near the estimate")
@@ -281,7 +284,7 @@ class Probe:
         if lost.sum() > _MOST_SCALES:
             return self._like_siblings(scores, lost)
         sample = self._simulated(design.take(0, 64) if self.divisible else design, scores.point)
-        engine, moved = self._engine_on(sample), flat
+        engine, moved = self._engine_on(sample, scores.point), flat
         for entry, direction in product(np.flatnonzero(lost), (1, -1)):
             trials = np.repeat(moved, _DECADES, axis=0)
             trials[:, entry] *= 10.0 ** (direction * np.arange(_DECADES))
@@ -314,7 +317,7 @@ def _rules_to_try(engine: Engine) -> list[tuple[Rule | None, Rule | None]]:
     """Pairs of a coarse and a fine rule of quadrature, from about the fit's own upwards."""
     if not engine.outline.nodes:
         return [(None, None)]
-    finer = [rule for rule in quadrature_rules(engine.outline, engine.data) if rule.method != Method.HERMITE]
+    finer = [rule for rule in quadrature_rules(engine.outline, engine.data, engine.rule) if rule.method != Method.HERMITE]
     pairs: list[tuple[Rule | None, Rule | None]] = [pair for pair in pairwise(finer) if pair[1] > engine.rule]
     if engine.rule.method == Method.HERMITE:
         nodes = min(2 * max(engine.nodes, 11), MOST_NODES)

@@ -61,6 +61,13 @@ def sufficient_terms(engine: Engine, over_parts: OverParts, theta: Arrays) -> in
     )
 
 
+def covering(engine: Engine, theta: Arrays) -> Engine:
+    """An engine on data in memory, with as many terms as theta needs there."""
+    if not engine.outline.counts:
+        return engine
+    return engine.with_rule(engine.rule._replace(terms=sufficient_terms(engine, lambda work: [work(engine)], theta)))
+
+
 def _shortfalls(engine: Engine, over_parts: OverParts, theta: Arrays) -> Iterator[_Shortfall]:
     terms, most = engine.rule.terms, _most_terms(engine.data)
     while terms <= max(most, engine.rule.terms):

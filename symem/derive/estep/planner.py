@@ -144,6 +144,8 @@ class Plan:
     def _factorise(self) -> None:
         for latent in (latent for latent in self.joint.latents if latent.intervals and not latent.unread):
             raise NoPlan(f"'{latent.var.name}' is cut, censored or truncated")
+        for latent in (latent for latent in self.joint.latents if latent.is_count):
+            raise NoPlan(f"'{latent.var.name}' is a count with no largest value")
         if self.joint.multipliers:
             raise NoPlan("a Delta ties real latents together")
         sweep = mean_field(self.joint, FACTOR_METHODS)

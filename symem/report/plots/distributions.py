@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ...runtime.errors import SymemError
+from ...runtime.counts import covering
 from ...runtime.schema import Array, Variable, is_sound
 from ...simulation.ancestral import draw_variables
 from ...simulation.evaluator import as_stored
@@ -123,6 +124,7 @@ def _exact(fitted: Fitted, column: Column, histogram: Histogram) -> Curve:
     seen = {name: np.zeros(arrays[name].shape) for name in observed}
     seen[variable.name][column.at] = 1
     engine = fitted.engine_on(replace(rows, arrays=arrays, seen={k: v for k, v in seen.items() if not v.all()}))
+    engine = covering(engine, fitted.theta)
     logliks = engine.unit_logliks(fitted.theta)[0]
     heights = np.exp(np.where(is_sound(logliks), logliks, -np.inf))
     if fitted.classes is None or variable.family == "Delta":
