@@ -11,6 +11,7 @@ from scipy.special import entr
 
 from ..backends.processes import side_by_side
 from ..model.checked import CheckedModel
+from ..runtime.counts import covering
 from ..runtime.data.dataset import Dataset
 from ..runtime.data.lists import Lists
 from ..runtime.engine import Engine, over_parts
@@ -34,7 +35,7 @@ class Candidate:
 
     @cached_property
     def engine(self) -> Engine:
-        return self.engine_on(self.data)
+        return covering(self.engine_on(self.data), _as_theta(self.params))
 
 
 def _as_theta(params: Arrays) -> Arrays:

@@ -15,6 +15,7 @@ from ...derive.joint.censoring import at_recorded, is_unread
 from ...model.checked import Branch, CheckedModel, Draw
 from ...model.cuts import cut_draws
 from ...model.intervals import intersection, outside
+from ...model.states import with_states_listed
 from ...runtime.data.dataset import Dataset
 from ...runtime.schema import LOG_ZERO, Array, Arrays, is_sound
 from ...simulation.evaluator import COPY, At, Scene, as_declared, log_sum_exp
@@ -42,6 +43,7 @@ class Joint:
     def __init__(
         self, model: CheckedModel, data: Dataset, completed: Collection[str] = (), restored: Collection[str] = ()
     ) -> None:
+        model = with_states_listed(model, data.seen)
         self.model, self.data, self.units, self._completed = model, data, data.n_units, completed
         self._base, self._restored, self._draws = Scene.of(data, {}, padded=True), restored, cut_draws(model, data.seen)
         self._seen = {name: as_declared(data, name, seen) > 0 for name, seen in data.seen.items()}
