@@ -22,6 +22,7 @@ from .nodes import (
     Total,
     Var,
     Within,
+    addends,
     free_indices,
     map_arguments,
     total,
@@ -108,7 +109,7 @@ def gradient_terms(expr: Expr, entry: Ref) -> list[Product]:
         return any(not free_indices(delta).isdisjoint(entry.positions) for delta in part.atoms(Kronecker))
 
     terms = []
-    for outer in monomials(expr):
+    for outer in (one for term in addends(expr) if entry.var in variables(term) for one in monomials(term)):
         change = tangent(Mul(*outer.factors), [entry.var], rate)
         for term in monomials(change):
             for product in products(Mul(*term.factors), has_delta):
