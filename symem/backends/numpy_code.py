@@ -95,9 +95,9 @@ class _Writer:
         named = {var for var, _ in self.routine.labels}
         lines: list[tuple[Expr, Expr | None]] = []
         finished: list[Var] = []
+        awaited, due = set[Var](), 0  # what the steps that were put off read, and the last place that takes one up
         for step in steps:
-            awaited = (other for other in steps if written_by(other)[0] in self._inlined)
-            if any(self._disposable.get(step) in read_by(other) for other in awaited):
+            if self._disposable.get(step) in awaited:
                 del self._disposable[step]  # a formula that was put off has yet to read it
             value, (target, *_) = self._value(step), written_by(step)
             finished += [
@@ -108,11 +108,13 @@ class _Writer:
             once = uses[target] == 1 and target not in kept | named and isinstance(last_reader[target], Map)
             if isinstance(step, Map) and once and len(text := FormulaPrinter().doprint(value)) < _LONGEST_INLINED:
                 self._inlined[target] = f"({text})"
+                awaited |= read_by(step)
+                due = max(due, places[id(last_reader[target])])
                 continue
             names = ", ".join(self.names[var] for var in written_by(step))
             lines.append((Code(f"({names},)" if isinstance(step, Call) else names), value))
             # A step that was put off may still read an array that is otherwise finished.
-            if all(uses[var] == 0 or places[id(last_reader[var])] <= places[id(step)] for var in self._inlined):
+            if due <= places[id(step)]:
                 large = [
                     self.names[var] for var in finished if len(var.dims) > 1 and var.dims[-1] in self.routine.plates
                 ]

@@ -143,7 +143,7 @@ def _log_prior(model: CheckedModel, stacks: tuple[Stack, ...], families: dict[st
 
 def _check_all_matter(model: CheckedModel, q: Expr, estimated: Iterable[Var]) -> None:
     for var in estimated:
-        if all(tangent(term, [var], lambda _: Dummy()) == 0 for term in addends(q)):
+        if all(tangent(term, [var], lambda _: Dummy()) == 0 for term in addends(q) if var in variables(term)):
             spans = [draw.span for draw in model.draws if any(var in variables(e) for e in expressions_of(draw))]
             raise model.source.error(
                 f"'{var.name}' cannot be estimated: the likelihood's derivative in it is 0", *spans

@@ -317,7 +317,9 @@ def _rules_to_try(engine: Engine) -> list[tuple[Rule | None, Rule | None]]:
     """Pairs of a coarse and a fine rule of quadrature, from about the fit's own upwards."""
     if not engine.outline.nodes:
         return [(None, None)]
-    finer = [rule for rule in quadrature_rules(engine.outline, engine.data, engine.rule) if rule.method != Method.HERMITE]
+    finer = [
+        rule for rule in quadrature_rules(engine.outline, engine.data, engine.rule) if rule.method != Method.HERMITE
+    ]
     pairs: list[tuple[Rule | None, Rule | None]] = [pair for pair in pairwise(finer) if pair[1] > engine.rule]
     if engine.rule.method == Method.HERMITE:
         nodes = min(2 * max(engine.nodes, 11), MOST_NODES)

@@ -18,6 +18,7 @@ from ..backends import build_engine
 from ..derive.joint.log_joint import expressions_of
 from ..model.checked import CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
+from ..runtime.counts import covering
 from ..runtime.data.cells import label_positions
 from ..runtime.engine import Engine
 from ..runtime.schema import TABLE, Array, Arrays, Variable
@@ -43,7 +44,7 @@ class KnownLatents:
             self._saved[name] = places >= 0, stored
         self.model, arrays = _given(model, self._saved)
         data = replace(engine.data, schema=self.model.schema, arrays=engine.data.arrays | arrays)
-        self.engine = build_engine(self.model, data, engine.fixes, "numpy", nodes=engine.set_nodes)
+        self.engine = covering(build_engine(self.model, data, engine.fixes, "numpy", nodes=engine.set_nodes), theta)
 
     def marginals(self, found: dict[str, Arrays]) -> dict[str, Arrays]:
         """`Engine.marginals`, with the saved ones in their places."""

@@ -81,8 +81,13 @@ def _holding(expr: Expr, block: Collection[Var]) -> Expr:
 def _linear_blocks(terms: Sequence[Expr], params: Sequence[Var]) -> list[list[Var]]:
     """The sets of coupled parameters in which Q is jointly quadratic."""
 
+    holding: dict[Var, set[Expr]] = {var: set() for var in params}
+    for term in terms:
+        for var in variables(term) & holding.keys():
+            holding[var].add(term)
+
     def highest(block: Collection[Var]) -> float:
-        return max((degree(term, block) for term in terms), default=0)
+        return max((degree(term, block) for var in block for term in holding[var]), default=0)
 
     blocks: list[list[Var]] = []
     for var in params:
@@ -90,7 +95,7 @@ def _linear_blocks(terms: Sequence[Expr], params: Sequence[Var]) -> list[list[Va
             continue
         block = [var]
         for other in list(blocks):
-            coupled = any(var in used and not used.isdisjoint(other) for used in map(variables, terms))
+            coupled = any(not holding[var].isdisjoint(holding[member]) for member in other)
             if coupled and highest(other + block) == 2:
                 blocks.remove(other)
                 block = other + block

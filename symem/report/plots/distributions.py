@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ...runtime.errors import SymemError
 from ...runtime.counts import covering
+from ...runtime.errors import SymemError
 from ...runtime.schema import Array, Variable, is_sound
 from ...simulation.ancestral import draw_variables
 from ...simulation.evaluator import as_stored
