@@ -24,10 +24,10 @@ from .checks import Fault, faults_of_data, faults_of_parameters
 from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
 from .factored import factors_of, read_by_m_step
-from .meetings import meetings
 from .odds import without_logs
 from .passes import Output, PassBuilder, PassPlan, key_of
 from .stability import finite_slope
+from .start_scales import start_scales
 from .statistics import Statistics
 from .steps import Call, Step, written_by
 from .tape import Names
@@ -112,7 +112,7 @@ class Schedule:
             coupled=tuple(var.dims for stage in derivation.stages if stage.coupled for var in stage.latents),
             coefficients=derivation.acceleration and tuple(var.name for var in derivation.acceleration.coefficients),
             walls=tuple(Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._walls),
-            meetings=meetings(derivation.model),
+            start_scales=start_scales(derivation.model),
             carried=tuple(
                 Carried(key_of(carried(ref).var), ref.var.dims, ref.var.domain == "probability")
                 for ref in derivation.carried

@@ -99,7 +99,7 @@ class Nudge:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class StartScale:
     """A parameter that meets some data inside a nonlinear function, and so is started on their scale.
 
     By `kind`, it is about: `number` times one of their values (place); or their standard deviation (spread), or their
@@ -145,7 +145,7 @@ class Outline:
     # Those that the passes `moved_sweep` and `moved_posterior` solve for with the latents. None if there are no such.
     coefficients: tuple[str, ...] | None
     walls: tuple[Fix, ...]  # the entries that each prior bounds. The pass "walls" gives their low and high values
-    meetings: tuple[Meeting, ...]
+    start_scales: tuple[StartScale, ...]
     carried: tuple[Carried, ...]
 
 

@@ -89,7 +89,7 @@ class Starter:
         if latents:
             return self.draw(min(max(affordable, 3), 6))
         pair = self.draw(2)
-        if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.meetings:
+        if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.start_scales:
             return pair[:1]  # the M-step does not depend on where it begins
         return np.concatenate([pair, self.draw(min(max(affordable, 2), 10))])
 
@@ -174,7 +174,7 @@ class Starter:
     def _pivot_for(self, turn: int, attempt: int, boldness: int) -> Array:
         """Three pivots in four put the nonlinear parameters on the scale of the data that they meet."""
         has_rates = any(domain.is_rate for domain in self.layout.domains.values())
-        if not self.engine.outline.meetings or (turn % 4 == 3 and not has_rates):
+        if not self.engine.outline.start_scales or (turn % 4 == 3 and not has_rates):
             return self._pivot(boldness, {})
         return self._pivot(boldness if attempt > 1 else turn % 2, self._scales.draw())
 

@@ -83,7 +83,7 @@ class Pattern:
         while (found := next((f for f in self._removable(left) if self._is_nested(f, left)), None)) is not None:
             left.remove(found)
             self.nested.append(found)
-            for a, b, to_a, to_b in self._meetings(found, left):
+            for a, b, to_a, to_b in self._neighbour_pairs(found, left):
                 if a != b:
                     self._join(a, b, self.edges(found, a)[1][to_a], self.edges(found, b)[1][to_b])
         self.largest = max(self._removable(left), key=self._entries, default=None)
@@ -140,7 +140,7 @@ class Pattern:
     def _is_nested(self, family: int, left: list[int]) -> bool:
         return all(np.diff(self.edges(family, other)[0]).all() for other in left if (family, other) in self._keys)
 
-    def _meetings(self, family: int, others: list[int]) -> list[tuple[int, int, Array, Array]]:
+    def _neighbour_pairs(self, family: int, others: list[int]) -> list[tuple[int, int, Array, Array]]:
         """Each pair of a nested family's neighbours, and the edges by which one member reaches both."""
         members = {other: self.edges(family, other)[0] for other in others if (family, other) in self._keys}
         return [
@@ -150,7 +150,7 @@ class Pattern:
 
     def _fills(self, family: int) -> list[Fill]:
         fills = []
-        for a, b, to_a, to_b in self._meetings(family, self.neighbours[family]):
+        for a, b, to_a, to_b in self._neighbour_pairs(family, self.neighbours[family]):
             (members, rows), columns = self.pairs[family, a], self.pairs[family, b][1]
             targets = rows if a == b else self._places(a, b, rows[to_a], columns[to_b])
             count, copies = (

@@ -7,19 +7,19 @@ from sympy import Abs, Add, Expr, Function, Mul, Pow, S
 from ..algebra.markov import Exponential, time_of
 from ..algebra.nodes import Less, Previous, Ref, parts_of, variables
 from ..model.checked import CheckedModel
-from ..runtime.program import Meeting
+from ..runtime.program import StartScale
 
 
-def meetings(model: CheckedModel) -> tuple[Meeting, ...]:
+def start_scales(model: CheckedModel) -> tuple[StartScale, ...]:
     """At most one for each parameter that lies inside a function, a power or a comparison, beside some data."""
-    found: dict[str, Meeting] = {}
+    found: dict[str, StartScale] = {}
     for branch in (branch for draw in model.draws for branch in draw.branches):
         for expr in (branch.guard, *(argument.value for argument in branch.arguments)):
-            found |= {meeting.param: meeting for meeting in _generators(expr)}
+            found |= {rule.param: rule for rule in _generators(expr)}
             for inner in _nonlinear_arguments(expr):
                 for part in parts_of(inner):
-                    for meeting in (*_places(part), *_rates(part, is_whole=part == inner)):
-                        found.setdefault(meeting.param, meeting)
+                    for rule in (*_places(part), *_rates(part, is_whole=part == inner)):
+                        found.setdefault(rule.param, rule)
     return tuple(found[name] for name in sorted(found))
 
 
@@ -31,14 +31,14 @@ def _nonlinear_arguments(expr: Expr) -> Iterator[Expr]:
             yield from part.args
 
 
-def _generators(expr: Expr) -> Iterator[Meeting]:
+def _generators(expr: Expr) -> Iterator[StartScale]:
     """The Q of expm(Q * gap[t]), or of expm(Q * (time[t] - time[t-1]))."""
     for matrix in (part.args[0] for part in parts_of(expr) if isinstance(part, Exponential)):
         times = [part for part in parts_of(S(time_of(matrix) or 1)) if _is_data(part)]
         rates = (var for var in variables(matrix) if var.domain == "generator")
         if times:
             lagged = [time for time in times if time.has(Previous)]
-            yield Meeting(next(rates).name, (lagged or times)[0].var.name, "step" if lagged else "size", -1.0)
+            yield StartScale(next(rates).name, (lagged or times)[0].var.name, "step" if lagged else "size", -1.0)
 
 
 def _is_param(expr: Expr) -> bool:
@@ -51,24 +51,24 @@ def _is_data(expr: Expr) -> bool:
     )
 
 
-def _places(expr: Expr) -> list[Meeting]:
+def _places(expr: Expr) -> list[StartScale]:
     """The m of t - m, or of m + t."""
     terms = [term.as_coeff_Mul() for term in expr.args] if isinstance(expr, Add) else []
     return [
-        Meeting(param.var.name, data.var.name, "place", float(-other / own))
+        StartScale(param.var.name, data.var.name, "place", float(-other / own))
         for own, param in terms
         for other, data in terms
         if _is_param(param) and _is_data(data)
     ]
 
 
-def _rates(expr: Expr, is_whole: bool) -> Iterator[Meeting]:
+def _rates(expr: Expr, is_whole: bool) -> Iterator[StartScale]:
     """The k of k * t, t / k or k * (t - m). A real coefficient that is one term of a sum is well started near 0."""
     factors = [factor.as_base_exp() for factor in expr.args] if isinstance(expr, Mul) else []
     factors = [(base.args[0] if isinstance(base, Abs) else base, power) for base, power in factors if power.is_Number]
     for param, own in ((base, power) for base, power in factors if _is_param(base)):
         for base, other in factors:
             if places := _places(base):
-                yield Meeting(param.var.name, places[0].variable, "spread", float(-other / own))
+                yield StartScale(param.var.name, places[0].variable, "spread", float(-other / own))
             elif _is_data(base) and (is_whole or param.var.domain == "positive"):
-                yield Meeting(param.var.name, base.var.name, "size", float(-other / own))
+                yield StartScale(param.var.name, base.var.name, "size", float(-other / own))
