@@ -156,7 +156,7 @@ class Engine:
         objective, loglik = self._pass("loglik", theta)[1]
         return objective, loglik
 
-    def glance(self, theta: Arrays) -> Array:
+    def quick_objective(self, theta: Arrays) -> Array:
         """[S]: the objective, or a cheaper value that is finite exactly where the objective is."""
         return self.evaluate(theta)[0]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..schema import Array, is_sound
-from .climb import Climb, Status
+from .em_runs import EmRuns, Status
 from .squarem import Extrapolator
 
 _MEMORY = 12  # steps
@@ -17,31 +17,31 @@ _MOST_PASSES = 60
 _MOST_UNSEEN = 8  # steps in a row whose gain is lost in rounding
 
 
-def converge(climb: Climb, start: int, depth: float, tick: Callable[[], None]) -> None:
-    """Climb until the gain that is left is about `depth` times the tolerance. A start that is slow stays running."""
-    ids, jumps = np.array([start]), Extrapolator(climb.layout, 1)
+def converge(runs: EmRuns, start: int, depth: float, tick: Callable[[], None]) -> None:
+    """EmRuns until the gain that is left is about `depth` times the tolerance. A start that is slow stays running."""
+    ids, jumps = np.array([start]), Extrapolator(runs.layout, 1)
     ends: list[Array] = []
     steps: list[Array] = []
-    travel, unseen = np.zeros(climb.layout.size), 0
+    travel, unseen = np.zeros(runs.layout.size), 0
     measured: tuple[Array, float] | None = None  # the last EM step from a point whose gain could be seen, and that gain
     for _ in range(_MOST_PASSES):
-        if climb.status[start] != Status.RUNNING:
+        if runs.status[start] != Status.RUNNING:
             return
-        end, value = climb.mapped[start].copy(), float(climb.value[start])
-        step = end - climb.theta[start]
+        end, value = runs.mapped[start].copy(), float(runs.value[start])
+        step = end - runs.theta[start]
         ends, steps, travel = [*ends[-_MEMORY:], end], [*steps[-_MEMORY:], step], travel + np.abs(step)
         scale = jumps.scale(end[None], travel[None])[0]
         left = measured[1] * np.sum((step / scale) ** 2) / np.sum((measured[0] / scale) ** 2) if measured else np.inf
-        if left < depth * climb.tolerance(ids)[0] or unseen == _MOST_UNSEEN:
-            climb.status[start] = Status.CONVERGED
+        if left < depth * runs.tolerance(ids)[0] or unseen == _MOST_UNSEEN:
+            runs.status[start] = Status.CONVERGED
             return
         is_plain = len(steps) == 1 or not np.isfinite(step).all()
         trial = end[None] if is_plain else jumps.towards(end[None], _fixed_point(ends, steps, scale)[None])
-        height, mapped = climb.step(trial)
-        gain, rounding = float(height[0]) - value, float(climb.rounding(ids)[0])
+        height, mapped = runs.step(trial)
+        gain, rounding = float(height[0]) - value, float(runs.rounding(ids)[0])
         if is_plain or (is_sound(height[0]) and gain >= -rounding):
             measured, unseen = ((step, gain), 0) if gain > rounding else (measured, unseen + 1)
-            climb.move(ids, trial, np.maximum(height, value) if abs(gain) <= rounding else height, mapped)
+            runs.move(ids, trial, np.maximum(height, value) if abs(gain) <= rounding else height, mapped)
         else:
             ends, steps = [], []
         tick()

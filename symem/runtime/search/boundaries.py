@@ -17,7 +17,7 @@ _LEVEL, _FALL = 1e-3, 0.05  # in the objective, per unit of weight
 _UNBOUNDED = 1e3  # a squared coefficient of variation
 
 
-def runaways(surface: Surface, flat: Array, origin: Array, value: float, factor: float) -> dict[str, float]:
+def boundary_gains(surface: Surface, flat: Array, origin: Array, value: float, factor: float) -> dict[str, float]:
     """The positive entries, and directions of covariances, that `factor` can multiply at no cost; and what each gains.
 
     Each probe is a pass over the data. Where that is dear, only those that moved most that way from `origin` are run.
@@ -55,7 +55,7 @@ def runaways(surface: Surface, flat: Array, origin: Array, value: float, factor:
 def ends_of_scales(surface: Surface, flat: Array, origin: Array, value: float) -> tuple[list[str], list[str]]:
     """The positive entries, and directions of covariances, that go to zero; and those that go to infinity."""
     layout = surface.layout
-    shrinking, growing = (runaways(surface, flat, origin, value, factor) for factor in (SHRINK, GROW))
+    shrinking, growing = (boundary_gains(surface, flat, origin, value, factor) for factor in (SHRINK, GROW))
     if both := shrinking.keys() & growing.keys():
         # Far out the objective is level both ways, and further out it is only rounding. The way come tells the end.
         began, now = (

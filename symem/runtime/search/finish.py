@@ -12,8 +12,8 @@ import numpy as np
 from ..engine import Engine
 from ..schema import Array
 from .boundaries import diverging, unbounded
-from .climb import Climb, Status
 from .conjugate_gradients import conjugate_quadratic
+from .em_runs import EmRuns, Status
 from .hessian import dense_quadratic, first_differences
 from .starts import has_numeric_update, pass_work
 from .surface import Quadratic, Sites, Surface
@@ -31,26 +31,26 @@ _UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
 class Finisher:
     """Certifies the starts of one climb. With `accelerate="none"` it only judges them, and moves none."""
 
-    def __init__(self, climb: Climb, sample: Engine | None = None) -> None:
-        self.climb, self.surface = climb, Surface(climb.engine, sample)
-        engine, self.width = climb.engine, self.surface.width
+    def __init__(self, runs: EmRuns, sample: Engine | None = None) -> None:
+        self.runs, self.surface = runs, Surface(runs.engine, sample)
+        engine, self.width = runs.engine, self.surface.width
         sweeps = _SWEEPS_OF_A_SCORE if engine.outline.carried else 1
         affordable = max(_DENSE_WORK // (sweeps * pass_work(engine)), 40 if has_numeric_update(engine) else 3)
         self.is_dense = self.width <= min(affordable, _MOST_DENSE)
         # Conjugate gradients take many scores in a row, and for a bound each must converge q.
         self.is_affordable = self.is_dense or not engine.outline.carried
-        self._radius = np.full(len(climb.value), _RADIUS)
-        self._differences = np.full(climb.theta.shape if self.is_dense else 0, np.nan)
-        self._maybe_flat = np.ones(len(climb.value), dtype=bool)  # false where the last Hessian bounded every entry
+        self._radius = np.full(len(runs.value), _RADIUS)
+        self._differences = np.full(runs.theta.shape if self.is_dense else 0, np.nan)
+        self._maybe_flat = np.ones(len(runs.value), dtype=bool)  # false where the last Hessian bounded every entry
 
     def quadratic(self, ids: Array) -> tuple[Sites, Quadratic]:
         """The objective about the present point of each start."""
-        climb, surface = self.climb, self.surface
-        sites, tol = surface.sites(climb.theta[ids]), float(climb.tolerance(ids).min()) / surface.weight
+        runs, surface = self.runs, self.surface
+        sites, tol = surface.sites(runs.theta[ids]), float(runs.tolerance(ids).min()) / surface.weight
         if not self.is_dense:
-            return sites, conjugate_quadratic(surface, sites, climb.mapped[ids], tol)
+            return sites, conjugate_quadratic(surface, sites, runs.mapped[ids], tol)
         steps = self._differences[ids]
-        steps = np.where(np.isnan(steps), first_differences(surface, sites, climb.origin[ids]), steps)
+        steps = np.where(np.isnan(steps), first_differences(surface, sites, runs.origin[ids]), steps)
         model = dense_quadratic(surface, sites, steps, tol)
         self._differences[ids], self._maybe_flat[ids] = steps, unbounded(surface, sites, model).any(axis=1)
         return sites, model
@@ -59,27 +59,27 @@ class Finisher:
         """The entries that go to infinity from where a start has ended."""
         if not self._maybe_flat[start]:
             return []
-        climb, model = self.climb, self.quadratic(np.array([start])) if self.is_dense else None
-        return diverging(self.surface, climb.theta[start], climb.value[start], model)
+        runs, model = self.runs, self.quadratic(np.array([start])) if self.is_dense else None
+        return diverging(self.surface, runs.theta[start], runs.value[start], model)
 
     def run(self, ids: Array, tick: Callable[[], None]) -> None:
         """Take Newton steps until each start is certified, or has stalled, or is left running for EM to go on with."""
-        climb, last = self.climb, None
+        runs, last = self.runs, None
         pace, earlier = self._pace_of_em(ids), np.full(len(ids), np.inf)
         for _ in range(_MOST_STEPS):
             if not len(ids):
                 return
             sites, model = self._reused(ids, last) if last else self.quadratic(ids)
-            tol, gains = climb.tolerance(ids), self.surface.weight * model.gains
-            promised, best, height = gains.sum(axis=1), sites.flat.copy(), climb.value[ids]
+            tol, gains = runs.tolerance(ids), self.surface.weight * model.gains
+            promised, best, height = gains.sum(axis=1), sites.flat.copy(), runs.value[ids]
             # Along a ridge the slope is only rounding, and a step would wander.
             newton = np.where(gains > tol[:, None] / (10 * gains.shape[1]), model.slopes / model.curvatures, 0.0)
             self._line_search(ids, sites, model, newton, np.flatnonzero(promised > tol), best, height)
-            self._escape(sites, model, np.flatnonzero(height <= climb.value[ids] + tol), best, height)
-            gained = height - climb.value[ids]
+            self._escape(sites, model, np.flatnonzero(height <= runs.value[ids] + tol), best, height)
+            gained = height - runs.value[ids]
             rose = gained > tol
             self._conclude(ids[~rose], (promised / tol)[~rose], promised[~rose])
-            going = np.isin(ids, climb.go_on(ids[rose], best[rose], height[rose]))
+            going = np.isin(ids, runs.go_on(ids[rose], best[rose], height[rose]))
             as_promised = np.abs(gained / promised - 1) < 0.05
             if not self.is_dense:
                 # Among many entries that are bound for 0, a step of many passes may gain less than EM would.
@@ -90,26 +90,26 @@ class Finisher:
 
     def _pace_of_em(self, ids: Array) -> Array:
         """The gain of a recent iteration, but no less than makes a step worth its passes."""
-        climb = self.climb
-        lately = climb.value[ids] - climb.history[ids, np.maximum(climb.n_iter[ids] - 10, 0)]
-        return np.maximum(lately / 10, climb.tolerance(ids))
+        runs = self.runs
+        lately = runs.value[ids] - runs.history[ids, np.maximum(runs.n_iter[ids] - 10, 0)]
+        return np.maximum(lately / 10, runs.tolerance(ids))
 
     def _reused(self, ids: Array, last: Quadratic) -> tuple[Sites, Quadratic]:
         """The last step's Hessian with the new score, which costs one pass, if that step left little to gain."""
-        sites = self.surface.sites(self.climb.theta[ids])
+        sites = self.surface.sites(self.runs.theta[ids])
         model = replace(last, slopes=(last.directions @ sites.gradient[..., None])[..., 0])
         return (sites, model) if (model.gains.sum(axis=1) < last.gains.sum(axis=1) / 100).all() else self.quadratic(ids)
 
     def _conclude(self, ids: Array, tolerances: Array, promised: Array) -> None:
         """No step gains. If more was promised, there is a kink, an edge or error in the score, so EM must agree."""
-        climb = self.climb
+        runs = self.runs
         for start, excess, gain in zip(ids, tolerances, promised, strict=True):
-            if excess > 100 and climb.status[start] != Status.CONVERGED:
-                climb.certified[start] = climb.status[start] != Status.RUNNING
+            if excess > 100 and runs.status[start] != Status.CONVERGED:
+                runs.certified[start] = runs.status[start] != Status.RUNNING
                 continue
             doubtful = not gain < _UNEXPLAINED_GAIN * self.surface.weight
-            stalled = doubtful and climb.engine.stalled(climb.layout.unflatten(climb.theta[start, None]))
-            climb.status[start], climb.certified[start] = Status.STALLED if stalled else Status.CONVERGED, True
+            stalled = doubtful and runs.engine.stalled(runs.layout.unflatten(runs.theta[start, None]))
+            runs.status[start], runs.certified[start] = Status.STALLED if stalled else Status.CONVERGED, True
 
     def _line_search(
         self, ids: Array, sites: Sites, model: Quadratic, newton: Array, at: Array, best: Array, height: Array
@@ -118,7 +118,7 @@ class Finisher:
 
         It is lengthened for as long as that pays, since towards a boundary each Newton step gains a fixed share.
         """
-        surface, base, tol = self.surface, height.copy(), self.climb.tolerance(ids)
+        surface, base, tol = self.surface, height.copy(), self.runs.tolerance(ids)
         longest = np.abs(newton).max(axis=1)
         radius, stretch = np.minimum(self._radius[ids], longest), np.ones(len(ids))
         for _ in range(30):
@@ -128,10 +128,10 @@ class Finisher:
             moves = (steps[:, None] @ model.directions[at])[:, 0]
             moves = np.where(surface.logs, np.clip(moves, -_LONGEST_LOG_MOVE, _LONGEST_LOG_MOVE), moves)
             trials = surface.points(sites, at, moves)
-            found, had_risen = surface.heights(trials), height[at] > base[at]
+            found, had_risen = surface.objectives(trials), height[at] > base[at]
             linear = surface.weight * (steps * model.slopes[at]).sum(axis=1)
             # Where the objective is concave and all but level, a rise well above its tangent is rounding.
-            level = (linear < _LEAST_ESCAPE * self.climb.unit) & ~model.upturned[at].any(axis=1)
+            level = (linear < _LEAST_ESCAPE * self.runs.unit) & ~model.upturned[at].any(axis=1)
             rose = (found > height[at]) & ~(level & (found - base[at] > 3 * linear + tol[at]))
             best[at[rose]], height[at[rose]] = trials[rose], found[rose]
             self._radius[ids[at[rose]]] = np.maximum(2 * radius[at[rose]], _RADIUS / 10)
@@ -144,17 +144,17 @@ class Finisher:
 
     def _escape(self, sites: Sites, model: Quadratic, ended: Array, best: Array, height: Array) -> None:
         """The same, where the score is nil but the point is no maximum: at a saddle, or against the wrong boundary."""
-        trials = [(at, move) for at in ended for move in _ways_out(sites, model, at)]
+        trials = [(at, move) for at in ended for move in _escape_moves(sites, model, at)]
         if not trials:
             return
         owners, moves = map(np.array, zip(*trials, strict=True))
         points = self.surface.points(sites, owners, moves)
-        for at, point, found in zip(owners, points, self.surface.heights(points), strict=True):
-            if found > height[at] + _LEAST_ESCAPE * self.climb.unit:
+        for at, point, found in zip(owners, points, self.surface.objectives(points), strict=True):
+            if found > height[at] + _LEAST_ESCAPE * self.runs.unit:
                 best[at], height[at] = point, found
 
 
-def _ways_out(sites: Sites, model: Quadratic, at: int) -> list[Array]:
+def _escape_moves(sites: Sites, model: Quadratic, at: int) -> list[Array]:
     """Moves along the directions that curve upwards, and moves that bring vanishing entries back to where they tell."""
     upturned = np.flatnonzero(model.upturned[at])[:2]
     moves = [length * model.directions[at, n] for n in upturned for length in (0.1, 1, -1, 10)]

@@ -11,8 +11,8 @@ from ..engine import Engine
 from ..errors import FitError
 from ..schema import Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
-from .climb import Status
 from .degeneracy import has_twin_states, state_sums
+from .em_runs import Status
 from .options import SearchOptions
 from .outcome import Outcome
 from .pools import Pools
@@ -98,18 +98,18 @@ class _Search:
             lone = len(records) > 1 and race.times_reached < 2
         else:
             records, lone = whole.records(), whole.is_comparable(pool, best) and whole.times_reached(pool, best) < 2
-        sums = state_sums(pool.witness, pool.climb.theta[best])
+        sums = state_sums(pool.witness, pool.runs.theta[best])
         chose_starts = not (options.init or race) and bool(pool.finisher.width)
-        if chose_starts and pool.climb.status[best] == Status.CONVERGED and has_twin_states(sums):
+        if chose_starts and pool.runs.status[best] == Status.CONVERGED and has_twin_states(sums):
             # Equal components are a stationary point, and seldom the maximum. A better fresh start takes its place.
-            rerun = StartPool(engine, options, whole.draw(4), pool.climb.value[best])
+            rerun = StartPool(engine, options, whole.draw(4), pool.runs.value[best])
             rerun.run(lambda: None)
             other = rerun.winner()
-            if other is not None and rerun.climb.value[other] > pool.climb.value[best] + 1e-5 * pool.climb.unit:
+            if other is not None and rerun.runs.value[other] > pool.runs.value[best] + 1e-5 * pool.runs.unit:
                 records[whole.entries().index(found)] = start_records(rerun, len(records))[other]
-                pool, best, sums = rerun, other, state_sums(engine, rerun.climb.theta[other])
+                pool, best, sums = rerun, other, state_sums(engine, rerun.runs.theta[other])
         moved, notes = _relabel(pool, best, relabel) if relabel else (False, [])
-        sums = state_sums(pool.witness, pool.climb.theta[best]) if moved else sums
+        sums = state_sums(pool.witness, pool.runs.theta[best]) if moved else sums
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
         return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
 
@@ -124,7 +124,7 @@ class _Search:
     def _tick(self, pools: Pools, share: float = 1.0) -> None:
         """The pools have this share of the table."""
         if self._progress:
-            climbs = [pool.climb for pool in pools.pools]
+            climbs = [pool.runs for pool in pools.pools]
             values, status = np.concatenate([c.value for c in climbs]), np.concatenate([c.status for c in climbs])
             best = float(np.max(values, where=status < Status.UNSOUND, initial=-np.inf)) / share
             self._progress(Progress(len(values), int(np.count_nonzero(status)), int(climbs[-1].n_iter.max()), best))
@@ -136,21 +136,21 @@ class _Search:
 
 def _relabel(pool: StartPool, best: int, relabel: Relabel) -> tuple[bool, list[tuple[str, str]]]:
     """Relabel the winner and its start in place. Gives whether that changed it, and any warnings."""
-    climb = pool.climb
-    before = np.stack([climb.theta[best], climb.origin[best]])
-    theta, notes = relabel(climb.layout.unflatten(before))
-    after = climb.layout.flatten(theta)
+    runs = pool.runs
+    before = np.stack([runs.theta[best], runs.origin[best]])
+    theta, notes = relabel(runs.layout.unflatten(before))
+    after = runs.layout.flatten(theta)
     if moved := not np.array_equal(after[0], before[0]):
-        climb.theta[best], climb.origin[best] = after
+        runs.theta[best], runs.origin[best] = after
     return moved, notes
 
 
 def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings: list[tuple[str, str]]) -> Outcome:
-    climb = pool.climb
-    theta = climb.layout.unflatten(climb.theta[best, None].copy())
+    runs = pool.runs
+    theta = runs.layout.unflatten(runs.theta[best, None].copy())
     objective, loglik = pool.engine.evaluate(theta)
     theta = pool.engine.settled(theta)
-    trace = climb.trace(best)
+    trace = runs.trace(best)
     if not np.isclose(trace[-1], objective[0], rtol=1e-9, atol=1e-9):  # after an interrupt, or more sweeps of q
         records = [
             one | {"objective": float(objective[0])} if one["objective"] == trace[-1] else one for one in records
@@ -161,7 +161,7 @@ def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings
         q={name: value for name, value in theta.items() if is_carried(name)},
         loglik=float(loglik[0]),
         trace=trace,
-        converged=bool(climb.status[best] == Status.CONVERGED),
+        converged=bool(runs.status[best] == Status.CONVERGED),
         starts=records,
         warnings=[{"code": code, "message": message} for code, message in warnings],
     )

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array
-from .climb import Status
 from .effort import affordable_starts, slight_gain
+from .em_runs import Status
 from .options import SearchOptions
 from .records import start_records
 from .start_pruning import StartPool
@@ -41,9 +41,9 @@ class Pools:
         if (
             (found := self.best())
             and found[0].finisher.width
-            and not (self.options.init or asked or found[0].climb.slack)
+            and not (self.options.init or asked or found[0].runs.slack)
         ):
-            self._search_on(*found, size)
+            self._add_pools(*found, size)
 
     def draw(self, count: int) -> Array:
         """Further starts."""
@@ -53,11 +53,11 @@ class Pools:
         self._watch(self)
 
     def entries(self) -> list[Entry]:
-        return [(pool, start) for pool in self.pools for start in range(len(pool.climb.value))]
+        return [(pool, start) for pool in self.pools for start in range(len(pool.runs.value))]
 
     def records(self) -> list[dict[str, Any]]:
         """One for each of the `entries`."""
-        total = sum(len(pool.climb.value) for pool in self.pools)
+        total = sum(len(pool.runs.value) for pool in self.pools)
         return [record for pool in self.pools for record in start_records(pool, total)]
 
     def best(self) -> Entry | None:
@@ -65,24 +65,24 @@ class Pools:
         found: Entry | None = None
         for pool in self.pools:
             best = pool.winner()
-            if best is not None and (found is None or pool.beats(best, found[0].climb.value[found[1]])):
+            if best is not None and (found is None or pool.beats(best, found[0].runs.value[found[1]])):
                 found = pool, best
         return found
 
     def is_comparable(self, pool: StartPool, best: int) -> bool:
         """Whether there are several starts, and they were run to their ends."""
-        ended = self.options.gain_tol and pool.climb.status[best] != Status.MAX_ITER
-        return bool(ended) and len(self.pools[0].climb.value) > 1
+        ended = self.options.gain_tol and pool.runs.status[best] != Status.MAX_ITER
+        return bool(ended) and len(self.pools[0].runs.value) > 1
 
     def times_reached(self, pool: StartPool, best: int) -> int:
-        least = pool.climb.value[best] - pool.margin(best)
-        return sum(int(np.count_nonzero(other.climb.value[other.ranked()] >= least)) for other in self.pools)
+        least = pool.runs.value[best] - pool.margin(best)
+        return sum(int(np.count_nonzero(other.runs.value[other.ranked()] >= least)) for other in self.pools)
 
     def _add(self, starts: Array, rival: float = -np.inf) -> None:
         self.pools.append(StartPool(self.engine, self.options, starts, rival))
         self.pools[-1].run(self.tick)
 
-    def _search_on(self, pool: StartPool, best: int, size: int) -> None:
+    def _add_pools(self, pool: StartPool, best: int, size: int) -> None:
         """Add pools of this size, within a budget, until the best value has been reached twice.
 
         Split and merge takes turns with fresh starts. Among many classes, it also tests a value that few reached.
@@ -95,14 +95,14 @@ class Pools:
             if reached > 1 and not doubtful:
                 break
             if classes and (failures % 2 == 0 or (failures == 1 and classes > 2 * size)):
-                regrouped = regrouped or self._starter.regrouped(pool.climb.theta[best])
+                regrouped = regrouped or self._starter.regrouped(pool.runs.theta[best])
                 starts = np.array(list(islice(regrouped, min(max(size, classes // 2), _MOST_REGROUPED))))
             else:
                 starts = self.draw(size)
-            before = pool.climb.value[best]
+            before = pool.runs.value[best]
             self._add(starts, before)
             pool, best = self.best() or (pool, best)
-            if pool.climb.value[best] > before + pool.margin(best):
+            if pool.runs.value[best] > before + pool.margin(best):
                 regrouped, failures = None, 0
             else:
                 budget, failures = budget - 1, failures + 1

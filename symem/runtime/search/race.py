@@ -16,8 +16,8 @@ from ..data.sampling import Blocks, can_be_sampled
 from ..engine import Engine, over_parts
 from ..schema import PREDICTOR, Array, Arrays
 from .anderson import converge
-from .climb import Status
 from .degeneracy import class_latents, has_twin_states, state_sums
+from .em_runs import Status
 from .options import SearchOptions
 from .pools import Entry, Pools
 from .start_pruning import StartPool
@@ -84,7 +84,7 @@ class Race:
         if decided and self._followed(self.whole, self._blocks.count, decided, before):
             return True
         found = self.whole.best()
-        known = found[0].climb.theta[found[1], None] if found else self._carried()
+        known = found[0].runs.theta[found[1], None] if found else self._carried()
         self.whole.pools.clear()
         self.whole.explore(known)
         return False
@@ -105,7 +105,7 @@ class Race:
     def standing(self) -> Pools:
         """The best of the sample in hand, or else the leaders, as starts on the whole table that take no step."""
         found, pools = self._sample and self._sample.best(), Pools(self.engine, self.whole.options, lambda _: None)
-        starts = self._doubted(found[0].climb.theta[found[1], None], found[0].engine) if found else self._carried()
+        starts = self._doubted(found[0].runs.theta[found[1], None], found[0].engine) if found else self._carried()
         if len(starts):
             pools.pools.append(StartPool(self.engine, replace(pools.options, max_iter=0), starts))
         return pools
@@ -163,11 +163,11 @@ class Race:
         assert best is not None
         share, data = count / self._blocks.count, pools.engine.data
         reach, margin = _OUT_OF_REACH * mean_weight(pools.engine), best[0].margin(best[1])
-        alive = [(pool, start) for pool, start in entries if pool.climb.status[start] < Status.UNSOUND]
+        alive = [(pool, start) for pool, start in entries if pool.runs.status[start] < Status.UNSOUND]
         leaders = [best]
         for entry in sorted(alive, key=_value, reverse=True):
             is_new = _value(best) - reach < _value(entry) < _value(leaders[-1]) - margin
-            leaders += [entry] if is_new and entry[0].climb.status[entry[1]] != Status.SET_ASIDE else []
+            leaders += [entry] if is_new and entry[0].runs.status[entry[1]] != Status.SET_ASIDE else []
         recorded = set()
         for runner in (runner for runner in self._runners if runner.leader is not None):
             assert runner.leader is not None
@@ -178,7 +178,7 @@ class Race:
             same = (n for n, leader in enumerate(leaders) if abs(_value(entry) - _value(leader)) <= margin)
             runner.leader = next(same, None) if entry in alive else None
             runner.behind = (_value(best) - _value(entry if runner.leader is None else leaders[runner.leader])) / share
-        self._last, self._leaders = pools, np.array([pool.climb.theta[start] for pool, start in leaders])
+        self._last, self._leaders = pools, np.array([pool.runs.theta[start] for pool, start in leaders])
 
     def _is_decided(self, pools: Pools) -> bool:
         """Whether a sample has few leaders, the best of which was reached twice and has every class well filled."""
@@ -190,24 +190,24 @@ class Race:
 
     def _is_replicated(self, best: Entry) -> bool:
         enough = self.times_reached > 1 or bool(self.whole.options.starts)
-        return enough and best[0].climb.status[best[1]] == Status.CONVERGED
+        return enough and best[0].runs.status[best[1]] == Status.CONVERGED
 
     def _followed(self, pools: Pools, count: int, sample: Engine, before: int) -> bool:
         """Take the leaders to their maxima on `count` blocks, and say whether that bears out those on `before`."""
         is_whole = pools is self.whole
         pool = StartPool(pools.engine, pools.options, self._carried(), sample=sample)
         pools.pools.append(pool)
-        climb = pool.climb
-        for start in range(len(climb.value)):
+        runs = pool.runs
+        for start in range(len(runs.value)):
             # Conjugate gradients certify with one score if EM's own step has all but vanished.
-            converge(climb, start, 1e-5 if is_whole and not pool.finisher.is_dense else 1e-2, pools.tick)
-        climb.certified |= (climb.status == Status.CONVERGED) & (not is_whole)
+            converge(runs, start, 1e-5 if is_whole and not pool.finisher.is_dense else 1e-2, pools.tick)
+        runs.certified |= (runs.status == Status.CONVERGED) & (not is_whole)
         pool.run(pools.tick)
         if (best := pools.best()) is None:
             return False
         # By chance alone, the gain on the sample's scale is about half the number of entries.
-        gain = (_value(best) - climb.history[best[1], 0]) * before / count / mean_weight(sample)
-        pair = np.stack([climb.origin[best[1]], climb.theta[best[1]]])
+        gain = (_value(best) - runs.history[best[1], 0]) * before / count / mean_weight(sample)
+        pair = np.stack([runs.origin[best[1]], runs.theta[best[1]]])
         changes = (np.abs(new - old).sum(axis=1) / old.sum(axis=1) for old, new in _classes(sample, pair))
         is_near = gain < 2 * pool.finisher.width + 15 and all((each < _MOST_REASSIGNED).all() for each in changes)
         if is_near:
@@ -227,7 +227,7 @@ class Race:
 
 def _value(entry: Entry | None) -> float:
     assert entry is not None
-    return float(entry[0].climb.value[entry[1]])
+    return float(entry[0].runs.value[entry[1]])
 
 
 def _classes(engine: Engine, flat: Array) -> list[Array]:
@@ -258,4 +258,4 @@ def _after_one_round(tilted: Pools) -> Array:
     engine, options = tilted.engine, replace(tilted.options, max_iter=10)
     pool = StartPool(engine, options, tilted.draw(_MOST_LEADERS))
     pool.run(lambda: None)
-    return pool.climb.theta[pool.ranked()]
+    return pool.runs.theta[pool.ranked()]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..schema import Array, is_sound
-from .climb import Status
+from .em_runs import Status
 from .start_pruning import StartPool
 
 _SAVED_POINTS = 2000  # of the traces of all starts
@@ -13,15 +13,15 @@ _SAVED_POINTS = 2000  # of the traces of all starts
 
 def start_records(pool: StartPool, total: int) -> list[dict[str, Any]]:
     """One for each start of the pool. `total` is the number of starts in the whole search."""
-    climb, records = pool.climb, []
-    for start, status in enumerate(map(Status, climb.status)):
-        objective = None if status == Status.DISCARDED else float(climb.value[start])
-        record = {"status": status.name.lower(), "objective": objective, "n_iter": int(climb.n_iter[start])}
+    runs, records = pool.runs, []
+    for start, status in enumerate(map(Status, runs.status)):
+        objective = None if status == Status.DISCARDED else float(runs.value[start])
+        record = {"status": status.name.lower(), "objective": objective, "n_iter": int(runs.n_iter[start])}
         if status == Status.DISCARDED:
             record["reason"] = pool.reasons[start]
         elif status == Status.FELL:
-            record["reason"] = f"the next step lowered the objective by {climb.fall[start]:.3g}"
-        records.append(record | {"trace": _thinned(climb.trace(start), _SAVED_POINTS // total)})
+            record["reason"] = f"the next step lowered the objective by {runs.fall[start]:.3g}"
+        records.append(record | {"trace": _thinned(runs.trace(start), _SAVED_POINTS // total)})
     return records
 
 

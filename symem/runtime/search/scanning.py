@@ -27,6 +27,6 @@ def scanned(engine: Engine, flat: Array, pivot: Array, cells: Array, rng: np.ran
             guesses = [start[entry], cells.mean(), *rng.choice(cells, 1), *rng.uniform(-1, 1, _GUESSES)]
             trials = np.repeat(start[None], len(guesses), axis=0)
             trials[:, entry] = guesses
-            heights = engine.glance(layout.hold(layout.from_free(trials)))
-            start[entry] = guesses[np.argmax(np.where(is_sound(heights), heights, -np.inf))]
+            objectives = engine.quick_objective(layout.hold(layout.from_free(trials)))
+            start[entry] = guesses[np.argmax(np.where(is_sound(objectives), objectives, -np.inf))]
     return np.where(chosen, layout.flatten(layout.hold(layout.from_free(starts))), flat)

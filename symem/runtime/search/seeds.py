@@ -82,8 +82,8 @@ class Seeder:
         for name, way in cycle(ways):
             seeds = own | {name: next(way)[None]}
             for key in discrete:  # EM could not leave a probability of 0
-                doubt = 1e-3 / seeds[key].shape[-1] if self._smooth else 0.02
-                seeds[key] = seeds[key] * (1 - doubt) + doubt / seeds[key].shape[1]
+                smoothing = 1e-3 / seeds[key].shape[-1] if self._smooth else 0.02
+                seeds[key] = seeds[key] * (1 - smoothing) + smoothing / seeds[key].shape[1]
             yield seeds
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
@@ -108,8 +108,8 @@ class Seeder:
                 classes = partition(scored_points(scores, data.weights[plate], self.rng), count, turn // 4, self.rng)
             else:
                 classes = ward_classes(scores, count, self.rng)
-            doubt, routes = self.rng.uniform(0.05, 0.2), routes_to(data, plate)
-            table = (1 - doubt) * np.eye(count) + doubt / count
+            smoothing, routes = self.rng.uniform(0.05, 0.2), routes_to(data, plate)
+            table = (1 - smoothing) * np.eye(count) + smoothing / count
             guessed[latent.name] = table, classes
             # The schema does not say which row's class goes with which route, so starts differ in that.
             for n, own in enumerate(v for v in unlabelled if v.of == dim and v.dims == (schema.rows,)):
@@ -131,12 +131,15 @@ class Seeder:
         count = len(seed)
         classes = self._classes(latent, count, turn).reshape(seed.shape[1:])
         # Hard classes of discrete data give probabilities near 0, which EM is slow to leave.
-        doubt = min(1 / seed.shape[-1], 0.1) if self._smooth and turn % 3 != 2 else self.rng.uniform(0.05, 0.4)
+        smoothing = min(1 / seed.shape[-1], 0.1) if self._smooth and turn % 3 != 2 else self.rng.uniform(0.05, 0.4)
         if latent.name in self.data.seen:
             known = self.data.seen[latent.name] > 0
-            classes, doubt = np.where(known, self.data.arrays[latent.name], classes), np.where(known, 0.0, doubt)
+            classes, smoothing = (
+                np.where(known, self.data.arrays[latent.name], classes),
+                np.where(known, 0.0, smoothing),
+            )
         for state in range(count):
-            seed[state] = (classes == state) * (1 - doubt) + doubt / count
+            seed[state] = (classes == state) * (1 - smoothing) + smoothing / count
 
     def _classes(self, latent: Variable, count: int, turn: int) -> Array:
         entries = math.prod(self.data.sizes[dim] for dim in latent.dims[1:])

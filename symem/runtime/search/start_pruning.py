@@ -6,8 +6,8 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array
-from .boundaries import SHRINK, runaways
-from .climb import Climb, Status
+from .boundaries import SHRINK, boundary_gains
+from .em_runs import EmRuns, Status
 from .finish import Finisher
 from .options import SearchOptions
 from .starts import has_numeric_update, pass_work
@@ -33,8 +33,8 @@ class StartPool:
         sample: Engine | None = None,
     ) -> None:
         self.engine, self.options, self.rival = engine, options, rival
-        self.climb = Climb(engine, options, starts)
-        self.finisher = Finisher(self.climb, sample)
+        self.runs = EmRuns(engine, options, starts)
+        self.finisher = Finisher(self.runs, sample)
         self.witness = sample or engine  # of whether a component has collapsed, or is empty
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
@@ -49,104 +49,104 @@ class StartPool:
         self._newton_from = np.full(len(starts), max(self._round, cost) if takes_steps else np.inf)
 
     def run(self, tick: Callable[[], None]) -> None:
-        climb = self.climb
-        climb.advance(np.arange(len(climb.value)), self._round, tick)
+        runs = self.runs
+        runs.advance(np.arange(len(runs.value)), self._round, tick)
         while len(running := self._contenders(tick)):
             slow = running[: self._finishers]
-            if len(slow := slow[climb.n_iter[slow] >= self._newton_from[slow]]):
+            if len(slow := slow[runs.n_iter[slow] >= self._newton_from[slow]]):
                 self.finisher.run(slow, tick)
-                self._newton_from[slow] = (1.5 if self.finisher.is_dense else 2) * climb.n_iter[slow]
+                self._newton_from[slow] = (1.5 if self.finisher.is_dense else 2) * runs.n_iter[slow]
             else:
-                reached = int(climb.n_iter[running].min())
-                climb.advance(running, reached + max(self._round, reached // 8 * 2), tick)
+                reached = int(runs.n_iter[running].min())
+                runs.advance(running, reached + max(self._round, reached // 8 * 2), tick)
         # EM's word alone does not make a start converged.
-        unproven = (climb.status == Status.CONVERGED) & ~self._is_proven(np.arange(len(climb.value)))
-        climb.status[(climb.status == Status.RUNNING) | unproven] = Status.SET_ASIDE
+        unproven = (runs.status == Status.CONVERGED) & ~self._is_proven(np.arange(len(runs.value)))
+        runs.status[(runs.status == Status.RUNNING) | unproven] = Status.SET_ASIDE
 
     def ranked(self) -> Array:
         """The starts that are not discarded, best first."""
-        alive = np.flatnonzero(self.climb.status < Status.UNSOUND)
-        return alive[np.argsort(-self.climb.value[alive], kind="stable")]
+        alive = np.flatnonzero(self.runs.status < Status.UNSOUND)
+        return alive[np.argsort(-self.runs.value[alive], kind="stable")]
 
     def winner(self) -> int | None:
         """The best start that has not collapsed. Of equals it is the first to be certified, whatever the rounding."""
-        climb = self.climb
+        runs = self.runs
         self._discard_unsound()
         while len(ranked := self.ranked()):
-            equals = ranked[climb.value[ranked] >= climb.value[ranked[0]] - self._rounding(ranked[:1])]
-            converged, certified = climb.status == Status.CONVERGED, self.climb.certified
+            equals = ranked[runs.value[ranked] >= runs.value[ranked[0]] - self._rounding(ranked[:1])]
+            converged, certified = runs.status == Status.CONVERGED, self.runs.certified
             best = min(equals, key=lambda start: (not converged[start], not certified[start], start))
-            if self._vet(np.array([best])):
+            if self._discard_collapsed(np.array([best])):
                 return int(best)
         return None
 
     def beats(self, start: int, value: float) -> bool:
         """Whether a start's objective is above this value by more than rounding."""
-        return bool(self.climb.value[start] > value + self._rounding(np.array([start]))[0] / 2)
+        return bool(self.runs.value[start] > value + self._rounding(np.array([start]))[0] / 2)
 
     def margin(self, start: int) -> float:
         """How near another start's objective must be to this one's for the two to count as the same maximum."""
-        climb = self.climb
-        return max(_SAME_VALUE * climb.unit, 100 * float(climb.tolerance(np.array([start]))[0]), 3 * climb.slack)
+        runs = self.runs
+        return max(_SAME_VALUE * runs.unit, 100 * float(runs.tolerance(np.array([start]))[0]), 3 * runs.slack)
 
     def _rounding(self, ids: Array) -> Array:
         """The difference between two objectives that means nothing."""
-        climb = self.climb
-        return np.minimum(10 * climb.tolerance(ids), np.maximum(1e-6 * climb.unit, 1e-13 * np.abs(climb.value[ids])))
+        runs = self.runs
+        return np.minimum(10 * runs.tolerance(ids), np.maximum(1e-6 * runs.unit, 1e-13 * np.abs(runs.value[ids])))
 
     def _is_proven(self, ids: Array) -> Array:
         """Whether each start is certified, or has the objective of one that is."""
         if not self._certifies:
             return np.ones(len(ids), dtype=bool)
-        climb, certified = self.climb, self.climb.certified
-        known = np.sort([*climb.value[certified & (climb.status == Status.CONVERGED)], self.rival, np.inf])
+        runs, certified = self.runs, self.runs.certified
+        known = np.sort([*runs.value[certified & (runs.status == Status.CONVERGED)], self.rival, np.inf])
         slack = self._rounding(ids)
-        above = known[np.searchsorted(known[:-1], climb.value[ids] - slack / 2)]
-        return np.asarray(certified[ids] | (above <= climb.value[ids] + 10 * slack))
+        above = known[np.searchsorted(known[:-1], runs.value[ids] - slack / 2)]
+        return np.asarray(certified[ids] | (above <= runs.value[ids] + 10 * slack))
 
     def _contenders(self, tick: Callable[[], None]) -> Array:
         """The running starts among the best few, best first. As the leaders collapse, others take their places."""
-        climb = self.climb
+        runs = self.runs
         while True:
             self._discard_unsound()
             leaders = self.ranked()[: self._finalists]
-            stopped = climb.status[leaders] != Status.RUNNING
-            if not self._vet(leaders[stopped]):
+            stopped = runs.status[leaders] != Status.RUNNING
+            if not self._discard_collapsed(leaders[stopped]):
                 continue
             if not len(doubtful := self._to_certify(leaders)):
                 break
             self.finisher.run(doubtful, tick)
         running = leaders[~stopped]
-        best = max([self.rival, *climb.value[leaders[stopped]]])
+        best = max([self.rival, *runs.value[leaders[stopped]]])
         if best == -np.inf or not self.options.gain_tol:
             return running
         # Keep those that would catch the best finished start at their late pace: in 1000 iterations, or as many again.
-        count = climb.n_iter[running]
-        late_gain = climb.value[running] - climb.history[running, count // 2]
-        hopeful = 2 * late_gain * np.maximum(1000 / count, 1) > best - climb.value[running]
+        count = runs.n_iter[running]
+        late_gain = runs.value[running] - runs.history[running, count // 2]
+        hopeful = 2 * late_gain * np.maximum(1000 / count, 1) > best - runs.value[running]
         return running[(count < 3 * self._round) | hopeful]
 
     def _to_certify(self, leaders: Array) -> Array:
         """Of the best few different values at which EM has stopped, one start for each that is not yet proven."""
-        climb = self.climb
+        runs = self.runs
         ended = (Status.CONVERGED,) if self.options.accelerate == "none" else (Status.CONVERGED, Status.FELL)
-        ids = leaders[np.isin(climb.status[leaders], ended)]
-        group = np.cumsum(-np.diff(climb.value[ids], prepend=np.inf) > self._rounding(ids))
+        ids = leaders[np.isin(runs.status[leaders], ended)]
+        group = np.cumsum(-np.diff(runs.value[ids], prepend=np.inf) > self._rounding(ids))
         wanted = ~self._is_proven(ids) & (group <= self._finishers)
         return np.array([ids[wanted & (group == n)].min() for n in np.unique(group[wanted])], dtype=int)
 
-    def _vet(self, ids: Array) -> bool:
+    def _discard_collapsed(self, ids: Array) -> bool:
         """Discard those that have collapsed, and say whether none had. With no iterations, nothing can have."""
-        climb = self.climb
-        ids = ids[self._vetted_at[ids] != climb.n_iter[ids]]
+        runs = self.runs
+        ids = ids[self._vetted_at[ids] != runs.n_iter[ids]]
         if not len(ids) or not self.options.iteration_limit:
             return True
-        clauses = self.witness.collapsed(climb.layout.unflatten(climb.theta[ids]))
-        self._vetted_at[ids] = climb.n_iter[ids]
+        clauses = self.witness.collapsed(runs.layout.unflatten(runs.theta[ids]))
+        self._vetted_at[ids] = runs.n_iter[ids]
         for start, clause in zip(ids, clauses, strict=True):
             if clause and not self._is_bounded(start):
                 self._discard(start, clause)
-        return bool((climb.status[ids] != Status.DISCARDED).all())
+        return bool((runs.status[ids] != Status.DISCARDED).all())
 
     def _is_bounded(self, start: int) -> bool:
         """Whether a tiny variance is harmless, as when a continuous latent takes over all of a column's spread.
@@ -155,19 +155,19 @@ class StartPool:
         """
         if all(latent.of for latent in self.engine.data.schema.having("latent")):
             return False
-        climb = self.climb
-        gains = runaways(self.finisher.surface, climb.theta[start], climb.origin[start], climb.value[start], SHRINK)
+        runs = self.runs
+        gains = boundary_gains(self.finisher.surface, runs.theta[start], runs.origin[start], runs.value[start], SHRINK)
         return bool(gains) and max(gains.values()) < 0.01 * self.finisher.surface.weight
 
     def _discard_unsound(self) -> None:
-        climb, unflatten = self.climb, self.climb.layout.unflatten
-        ids = np.flatnonzero(climb.status == Status.UNSOUND)
-        clauses = self.engine.collapsed(unflatten(climb.theta[ids])) if len(ids) else []
+        runs, unflatten = self.runs, self.runs.layout.unflatten
+        ids = np.flatnonzero(runs.status == Status.UNSOUND)
+        clauses = self.engine.collapsed(unflatten(runs.theta[ids])) if len(ids) else []
         for start, clause in zip(ids, clauses, strict=True):
-            at_outset = np.array_equal(climb.mapped[start], climb.origin[start], equal_nan=True)
+            at_outset = np.array_equal(runs.mapped[start], runs.origin[start], equal_nan=True)
             known = None if at_outset else clause
-            self._discard(int(start), known or self.engine.explain_unsound(unflatten(climb.mapped[start, None])))
+            self._discard(int(start), known or self.engine.explain_unsound(unflatten(runs.mapped[start, None])))
 
     def _discard(self, start: int, reason: str) -> None:
         self.reasons[int(start)] = reason
-        self.climb.status[start] = Status.DISCARDED
+        self.runs.status[start] = Status.DISCARDED

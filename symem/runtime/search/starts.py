@@ -100,7 +100,7 @@ class Starter:
         flat, wanted = np.empty((count, self.layout.size)), np.arange(count)
         for attempt in range(_START_ATTEMPTS):
             flat[wanted] = self._seeded(turns[wanted] + attempt, attempt)
-            wanted = wanted[~is_sound(self.engine.glance(self.layout.unflatten(flat[wanted])))]
+            wanted = wanted[~is_sound(self.engine.quick_objective(self.layout.unflatten(flat[wanted])))]
             if not len(wanted) or (attempt >= 3 and len(wanted) <= count // 2):
                 break
         return flat

@@ -88,7 +88,7 @@ class Surface:
         flat = self.layout.flatten(self.layout.from_free(sites.free[at] + moves))
         return np.where(np.isnan(flat), sites.flat[at], flat)
 
-    def heights(self, flat: Array) -> Array:
+    def objectives(self, flat: Array) -> Array:
         """The objective, or -inf where it is not sound."""
         step = max(1, _BATCH_ENTRIES // max(1, self.layout.size))
         batches = (self.layout.unflatten(flat[start : start + step]) for start in range(0, len(flat), step))
@@ -99,10 +99,10 @@ class Surface:
         """Of the trials, over the objective's `value` at `flat`. A fall that a sample makes sure is only estimated."""
         gains, open_ = np.full(len(trials), -np.inf), np.ones(len(trials), dtype=bool)
         if self._sample and len(trials):
-            heights = self._sample.heights(np.vstack([flat, trials]))
-            gains = heights[1:] - heights[0]
+            objectives = self._sample.objectives(np.vstack([flat, trials]))
+            gains = objectives[1:] - objectives[0]
             open_ = ~(gains < -_SURE_FALL * self._sample.weight)
-        gains[open_] = self.heights(trials[open_]) - value
+        gains[open_] = self.objectives(trials[open_]) - value
         return gains
 
     def responses(self, sites: Sites, at: Array, moves: Array) -> Array:

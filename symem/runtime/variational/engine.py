@@ -66,7 +66,7 @@ class VariationalEngine(Engine):
         bounds = self._settled(theta)[1]
         return bounds[:, 0], bounds[:, 1]
 
-    def glance(self, theta: Arrays) -> Array:
+    def quick_objective(self, theta: Arrays) -> Array:
         return super()._pass(self._sweeping(self._slack), theta)[1][0]
 
     def settled(self, theta: Arrays) -> Arrays:

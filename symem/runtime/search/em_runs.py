@@ -28,7 +28,7 @@ class Status(IntEnum):
     DISCARDED = 7
 
 
-class Climb:
+class EmRuns:
     """The state of every start, one row each. Methods take `ids`, the rows to act on.
 
     EM's own rule only proposes that a start has converged: see `finish`.
@@ -76,7 +76,7 @@ class Climb:
         """How far the objective may be off."""
         return 4e-15 * self._scale(ids)
 
-    def go_on(self, ids: Array, points: Array, heights: Array) -> Array:
+    def go_on(self, ids: Array, points: Array, objectives: Array) -> Array:
         """Resume starts for which higher `points` are known, and give those that have moved there.
 
         Plain EM moves none. It climbs on by itself, or has stalled if it cannot.
@@ -88,10 +88,10 @@ class Climb:
             self._refuted_until[ids] = 2 * count + 10
             return ids[:0]
         room = count < self.options.iteration_limit
-        ids, points, heights = ids[room], points[room], heights[room]
+        ids, points, objectives = ids[room], points[room], objectives[room]
         if len(ids):
             self._earlier[ids] = points = self.layout.flatten(self.engine.settled(self.layout.unflatten(points)))
-            self.move(ids, points, heights, self.step(points)[1])
+            self.move(ids, points, objectives, self.step(points)[1])
         return ids[self.status[ids] == Status.RUNNING]
 
     def advance(self, ids: Array, until: int, tick: Callable[[], None]) -> None:
