@@ -82,7 +82,7 @@ class KnownGroups:
         return found
 
     def marginals(self, found: dict[str, Arrays]) -> dict[str, Arrays]:
-        """`Engine.marginals`, put right."""
+        """`Engine.marginals`, with those in the known groups taken from the saved posteriors."""
         if not self._own:
             return found
         found = {name: {key: value.copy() for key, value in values.items()} for name, values in found.items()}

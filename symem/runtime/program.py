@@ -100,10 +100,10 @@ class Nudge:
 
 @dataclass(frozen=True)
 class StartScale:
-    """A parameter that meets some data inside a nonlinear function, and so is started on their scale.
+    """How to start a parameter that stands beside some data x in a nonlinear function.
 
-    By `kind`, it is about: `number` times one of their values (place); or their standard deviation (spread), or their
-    mean absolute value (size), or their mean absolute change from a row to the next (step), to the power `number`.
+    With c for `number`, its start by `kind` is about: c × a value of x (place); sd(x)^c (spread); mean(|x|)^c (size);
+    or mean(|xₜ − xₜ₋₁|)^c (step).
     """
 
     param: str

@@ -52,7 +52,7 @@ class _Layout:
         return (batch, *shape) if self.batched else shape
 
     def readable(self, value: Array, batch: int, sizes: dict[str, int]) -> Array:
-        """The input as the code expects it. Nothing else stands between a wrong shape and a wild read."""
+        """The input, with the type, shape and alignment that the machine code assumes and does not check."""
         array, shape = np.asarray(value, self.dtype), self.shape(batch, sizes)
         if array.shape != shape:
             array = np.broadcast_to(array, shape)

@@ -73,7 +73,7 @@ class Newton:
         return point.theta, stalled
 
     def _climb(self, point: Point, active: Array, weight: float) -> tuple[Point, Array]:
-        """Each of the S has its own step length, and stops when it has nothing left to gain."""
+        """Newton steps with backtracking, for each `active` start [S]. Returns the last point, and which stalled."""
         system, stalled = self.system, np.zeros_like(active)
         enough = None
         for _ in range(_SCORING_STEPS if system.has_rates else _NEWTON_STEPS):

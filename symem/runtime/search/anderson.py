@@ -18,7 +18,7 @@ _MOST_UNSEEN = 8  # steps in a row whose gain is lost in rounding
 
 
 def converge(runs: EmRuns, start: int, depth: float, tick: Callable[[], None]) -> None:
-    """EmRuns until the gain that is left is about `depth` times the tolerance. A start that is slow stays running."""
+    """Iterate until the gain that is left is about `depth` times the tolerance. A start that is slow stays running."""
     ids, jumps = np.array([start]), Extrapolator(runs.layout, 1)
     ends: list[Array] = []
     steps: list[Array] = []

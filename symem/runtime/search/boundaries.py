@@ -1,4 +1,4 @@
-"""Estimates that lie on a boundary, or at infinity: the objective is level that way, and falls the other way."""
+"""Finding estimates on a boundary or at infinity, where the objective is flat outwards and falls inwards."""
 
 from collections.abc import Iterator
 from itertools import compress
@@ -18,9 +18,10 @@ _UNBOUNDED = 1e3  # a squared coefficient of variation
 
 
 def boundary_gains(surface: Surface, flat: Array, origin: Array, value: float, factor: float) -> dict[str, float]:
-    """The positive entries, and directions of covariances, that `factor` can multiply at no cost; and what each gains.
+    """By label, the gain ℓ(scaled) − `value` of each scale that can be multiplied by `factor` with no loss.
 
-    Each probe is a pass over the data. Where that is dear, only those that moved most that way from `origin` are run.
+    A scale is a positive entry, or a direction of a covariance. `flat` and `origin` [size] are the estimate and its
+    start. Each test is a pass over the data, so on large data only the scales that have moved most that way are tested.
     """
     layout = surface.layout
     affordable, among = _PROBE_WORK // pass_work(surface.engine), np.ones(layout.size, dtype=bool)
@@ -102,7 +103,10 @@ def diverging(surface: Surface, flat: Array, value: float, model: tuple[Sites, Q
 def _flat_directions(
     surface: Surface, flat: Array, model: tuple[Sites, Quadratic] | None
 ) -> Iterator[tuple[Array, float]]:
-    """Batches of moves [n, entry] that may be level, each with how many times as far to look for the fall."""
+    """Batches of directions [n, entry] in which the objective may be flat.
+
+    With each comes the multiple of the step at which the objective must have fallen, in the opposite direction.
+    """
     layout = surface.layout
     real = layout.mask_of(lambda domain: domain.is_unconstrained) & (flat != 0)
     affordable = _PROBE_WORK // pass_work(surface.engine)

@@ -149,9 +149,9 @@ class EmRuns:
         self.move(ids, theta, value, mapped)
 
     def _follow_drift(self, ids: Array, jumps: Extrapolator) -> None:
-        """Jump along the way that each start has come lately, as far as pays.
+        """Extrapolate to θ + s (θ − an earlier θ), doubling s from 1 to 64 for as long as the objective rises.
 
-        Single steps hide a direction that is far slower than the rest, as near a boundary. A long run shows it.
+        A direction that converges far more slowly than the rest, as near a boundary, shows only over many iterations.
         """
         theta, value, mapped = self.theta[ids], self.value[ids], self.mapped[ids]
         rising = np.arange(len(ids))
@@ -183,9 +183,9 @@ class EmRuns:
         self.theta[ids], self.mapped[ids], self.value[ids], self.n_iter[ids] = theta, mapped, value, count
 
     def _judge_falls(self, ids: Array, value: Array, fell: Array) -> Array:
-        """Stop the starts that did not rise, but for those whose fall is noise and that must go on, which it returns.
+        """Set the status of the runs whose objective `fell` [start]. Returns a mask of those that are to continue.
 
-        Exact EM cannot fall. A tiny fall is rounding or quadrature error, so nothing measurable is left to gain.
+        Exact EM cannot fall, so a fall within rounding or quadrature error counts as convergence.
         """
         drop, scale, sound = self.value[ids] - value, self._scale(ids), is_sound(value)
         noise = fell & sound & (drop <= 1e-6 * scale)
@@ -199,11 +199,11 @@ class EmRuns:
         return rounding
 
     def _scale(self, ids: Array) -> Array:
-        """The size of the sum that makes the objective, whose terms may cancel."""
+        """[start]: |objective| + the total weight, which sets the size of the objective's rounding error."""
         return np.abs(self.value[ids]) + self._total_weight
 
     def _little_remains(self, ids: Array, gain: Array) -> Array:
-        """Whether the gain that is left, by Aitken's estimate, is below the tolerance or lost in rounding."""
+        """[start]: whether Aitken's estimate of the gain that is left, gain / (1 − rate), is below the tolerance."""
         if self._jumps is None:
             rate = gain / self._last_gain[ids]
             remaining = np.where(rate < 1, gain / (1 - rate), np.inf)
@@ -215,7 +215,10 @@ class EmRuns:
         return (remaining < max(self._gain_tol, self.slack)) | (gain <= 4e-16 * self._scale(ids))
 
     def _is_leaving_boundary(self, theta: Array, mapped: Array) -> Array:
-        """Whether a probability is multiplying itself. While it is tiny, the objective shows no sign of that."""
+        """[start]: whether an EM step moved some probability at least 2% further from 0, or from 1.
+
+        While it is tiny, such growth hardly changes the objective, and would pass for convergence.
+        """
         from_zero = self._shares & (theta > 1e-100) & (mapped > 1.02 * theta)
         from_one = self._probabilities & (1 - theta > 1e-13) & (1 - mapped > 1.02 * (1 - theta))
         return (from_zero | from_one).any(axis=1)

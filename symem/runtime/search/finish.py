@@ -89,7 +89,7 @@ class Finisher:
             tick()
 
     def _pace_of_em(self, ids: Array) -> Array:
-        """The gain of a recent iteration, but no less than makes a step worth its passes."""
+        """[start]: the mean gain of the last ten iterations, or the tolerance if that is larger."""
         runs = self.runs
         lately = runs.value[ids] - runs.history[ids, np.maximum(runs.n_iter[ids] - 10, 0)]
         return np.maximum(lately / 10, runs.tolerance(ids))
@@ -101,7 +101,11 @@ class Finisher:
         return (sites, model) if (model.gains.sum(axis=1) < last.gains.sum(axis=1) / 100).all() else self.quadratic(ids)
 
     def _conclude(self, ids: Array, tolerances: Array, promised: Array) -> None:
-        """No step gains. If more was promised, there is a kink, an edge or error in the score, so EM must agree."""
+        """Set the status of the runs whose line search found no gain.
+
+        `promised` [start] is ½ gᵀH⁻¹g, and `tolerances` is that in units of the tolerance. A large value means a kink,
+        an edge or error in the score. Such a run has converged only if EM has stopped and its M-step has not stalled.
+        """
         runs = self.runs
         for start, excess, gain in zip(ids, tolerances, promised, strict=True):
             if excess > 100 and runs.status[start] != Status.CONVERGED:
@@ -114,9 +118,10 @@ class Finisher:
     def _line_search(
         self, ids: Array, sites: Sites, model: Quadratic, newton: Array, at: Array, best: Array, height: Array
     ) -> None:
-        """Raise `best` and `height` in place. A step is cut to a trust radius along each direction separately.
+        """Search along each Newton step, and write any better point into `best` [start, entry] and `height` [start].
 
-        It is lengthened for as long as that pays, since towards a boundary each Newton step gains a fixed share.
+        The step `newton` [start, direction] is clipped to a trust radius in each direction. It is doubled for as long
+        as the objective rises, since near a boundary a Newton step gains only a fixed share of what is left.
         """
         surface, base, tol = self.surface, height.copy(), self.runs.tolerance(ids)
         longest = np.abs(newton).max(axis=1)
@@ -143,7 +148,7 @@ class Finisher:
             at = at[longer | shorter]
 
     def _escape(self, sites: Sites, model: Quadratic, ended: Array, best: Array, height: Array) -> None:
-        """The same, where the score is nil but the point is no maximum: at a saddle, or against the wrong boundary."""
+        """As `_line_search`, where the score is 0 at a saddle point, or at a boundary that is not the maximum."""
         trials = [(at, move) for at in ended for move in _escape_moves(sites, model, at)]
         if not trials:
             return
@@ -155,7 +160,10 @@ class Finisher:
 
 
 def _escape_moves(sites: Sites, model: Quadratic, at: int) -> list[Array]:
-    """Moves along the directions that curve upwards, and moves that bring vanishing entries back to where they tell."""
+    """Trial moves [entry] away from a stationary point that may not be a maximum.
+
+    They follow directions of positive curvature, or enlarge entries near 0 until they affect the objective.
+    """
     upturned = np.flatnonzero(model.upturned[at])[:2]
     moves = [length * model.directions[at, n] for n in upturned for length in (0.1, 1, -1, 10)]
     slope, growth = sites.gradient[at], model.growth[at]

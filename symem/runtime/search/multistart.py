@@ -1,4 +1,4 @@
-"""The search for the maximum: make starts, race them, and say what is wrong with the winner."""
+"""Multi-start EM: make starts, run and prune them, and return the best with its warnings."""
 
 import time
 from collections.abc import Callable
@@ -124,10 +124,10 @@ class _Search:
     def _tick(self, pools: Pools, share: float = 1.0) -> None:
         """The pools have this share of the table."""
         if self._progress:
-            climbs = [pool.runs for pool in pools.pools]
-            values, status = np.concatenate([c.value for c in climbs]), np.concatenate([c.status for c in climbs])
+            every_run = [pool.runs for pool in pools.pools]
+            values, status = np.concatenate([c.value for c in every_run]), np.concatenate([c.status for c in climbs])
             best = float(np.max(values, where=status < Status.UNSOUND, initial=-np.inf)) / share
-            self._progress(Progress(len(values), int(np.count_nonzero(status)), int(climbs[-1].n_iter.max()), best))
+            self._progress(Progress(len(values), int(np.count_nonzero(status)), int(every_run[-1].n_iter.max()), best))
         if self._checkpoint and time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
             if outcome := self.unfinished("not_converged", "this was saved while the fit was still running"):
                 self._checkpoint(outcome)

@@ -117,7 +117,7 @@ class Seeder:
         return guessed
 
     def _shared(self, latent: Variable, turn: int) -> Array:
-        """No rows set one entry of a shared latent apart from the next, so they are drawn at random."""
+        """A random guess at a latent that all rows share. It has no rows of its own to cluster or project."""
         shape, points = self._shape(latent), self._points(self.data.schema.rows)
         noise, spread = self.rng.standard_normal(shape), points.spread[points.observed][0]
         if latent.domain == "real" and not latent.of:

@@ -21,7 +21,11 @@ class Extrapolator:
         self._longest = np.where(layout.mask_of(lambda d: d.in_logs), _LONGEST_LOG_JUMP, np.inf)
 
     def propose(self, ids: Array, path: Array) -> tuple[Array, Array]:
-        """Jumps, and their lengths in EM steps, from `path`: three successive iterates, [3, start, entry]."""
+        """The extrapolated points [start, entry], and their step lengths s [start].
+
+        `path` [3, start, entry] has three successive EM iterates. With r = θ₁ − θ₀ and v = θ₂ − 2θ₁ + θ₀ in
+        unconstrained coordinates, the point is θ₀ + 2s r + s² v.
+        """
         length = np.minimum(self._length(ids, path), self.reach[ids])
         before, here, after = self._free(path)
         stretch = length[:, None]
@@ -29,7 +33,7 @@ class Extrapolator:
         return self._displaced(path[2], after, beyond), length
 
     def prolong(self, earlier: Array, now: Array, stretch: float) -> Array:
-        """Where each start would be if it went on as it has since `earlier`, for `stretch` times as far."""
+        """now + stretch × (now − earlier), in unconstrained coordinates: [start, entry]."""
         before, after = self._free(np.stack([earlier, now]))
         return self._displaced(now, after, stretch * (after - before))
 
@@ -59,7 +63,11 @@ class Extrapolator:
         return np.where(((jump == 0) | (jump == 1)) & (self._longest < np.inf), flat, jump)
 
     def _length(self, ids: Array, path: Array) -> Array:
-        """The ratio of the first difference to the second."""
+        """[start]: the step length s = max(‖r‖ / ‖v‖, 1), for the first and second differences r and v of `path`.
+
+        Each entry is divided by the total distance that it has moved, so that units do not matter. A floor on that
+        keeps out entries that move only by rounding.
+        """
         step, bend = path[1] - path[0], path[2] - 2 * path[1] + path[0]
         self._travel[ids] = travel = self._travel[ids] + np.abs(step)
         scale = self.scale(path[1], travel)

@@ -1,4 +1,4 @@
-"""Which starts go on: all of them for a little, and then those that can still win."""
+"""Pruning starts: all run for a few iterations, and then only those that can still become the best."""
 
 from collections.abc import Callable
 
@@ -136,7 +136,7 @@ class StartPool:
         return np.array([ids[wanted & (group == n)].min() for n in np.unique(group[wanted])], dtype=int)
 
     def _discard_collapsed(self, ids: Array) -> bool:
-        """Discard those that have collapsed, and say whether none had. With no iterations, nothing can have."""
+        """Discard the starts that have a collapsed component. Returns whether none had one."""
         runs = self.runs
         ids = ids[self._vetted_at[ids] != runs.n_iter[ids]]
         if not len(ids) or not self.options.iteration_limit:

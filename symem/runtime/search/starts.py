@@ -1,4 +1,4 @@
-"""Where the climbs begin."""
+"""Starting values for EM."""
 
 import math
 from collections.abc import Iterator
@@ -172,7 +172,10 @@ class Starter:
         return flat
 
     def _pivot_for(self, turn: int, attempt: int, boldness: int) -> Array:
-        """Three pivots in four put the nonlinear parameters on the scale of the data that they meet."""
+        """[1, size]: the parameters at which a start's first M-step begins.
+
+        In three starts of four, those inside a nonlinear function are put on the scale of the data beside them.
+        """
         has_rates = any(domain.is_rate for domain in self.layout.domains.values())
         if not self.engine.outline.start_scales or (turn % 4 == 3 and not has_rates):
             return self._pivot(boldness, {})
@@ -183,7 +186,10 @@ class Starter:
         return DataScales(self.engine, self.rng)
 
     def _pivot(self, boldness: int, given: Arrays) -> Array:
-        """Jittered defaults. Bolder ones look for where an expression such as Poisson(a + b * x) is valid."""
+        """[1, size]: default values with noise, and the `given` ones.
+
+        A higher `boldness` tries other signs and scales, to find values at which such as Poisson(a + b * x) is valid.
+        """
         layout, rng = self.layout, self.rng
         free = layout.to_free(layout.default(1))
         real, positive = (
@@ -229,5 +235,5 @@ class Starter:
 
 
 def _role(variable: Variable) -> str:
-    """That of a variable's numbers. Bounds are on the scale of what is observed."""
+    """The role on whose scale a variable's values are: "" for levels, and "observed" for an input that is a bound."""
     return "" if variable.domain == "level" or variable.implied else "observed" if variable.bound else variable.role

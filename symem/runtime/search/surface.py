@@ -89,7 +89,7 @@ class Surface:
         return np.where(np.isnan(flat), sites.flat[at], flat)
 
     def objectives(self, flat: Array) -> Array:
-        """The objective, or -inf where it is not sound."""
+        """[n]: the objective at the parameters `flat` [n, entry], or −∞ where it is NaN or holds log 0."""
         step = max(1, _BATCH_ENTRIES // max(1, self.layout.size))
         batches = (self.layout.unflatten(flat[start : start + step]) for start in range(0, len(flat), step))
         values = np.concatenate([np.empty(0), *(self.engine.evaluate(theta)[0] for theta in batches)])
@@ -106,7 +106,7 @@ class Surface:
         return gains
 
     def responses(self, sites: Sites, at: Array, moves: Array) -> Array:
-        """How far the gradient falls: minus the Hessian times each move, to first order."""
+        """[n, entry]: g(θ) − g(θ + move), which to first order is minus the Hessian times each move."""
         gradient = self._gradient(self.points(sites, at, moves), sites.free[at] + moves)
         return np.where(sites.moving[at], sites.gradient[at] - gradient, 0.0)
 
