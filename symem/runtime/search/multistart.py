@@ -125,7 +125,7 @@ class _Search:
         """The pools have this share of the table."""
         if self._progress:
             every_run = [pool.runs for pool in pools.pools]
-            values, status = np.concatenate([c.value for c in every_run]), np.concatenate([c.status for c in climbs])
+            values, status = np.concatenate([c.value for c in every_run]), np.concatenate([c.status for c in every_run])
             best = float(np.max(values, where=status < Status.UNSOUND, initial=-np.inf)) / share
             self._progress(Progress(len(values), int(np.count_nonzero(status)), int(every_run[-1].n_iter.max()), best))
         if self._checkpoint and time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
