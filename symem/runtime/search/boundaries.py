@@ -70,7 +70,7 @@ def ends_of_scales(surface: Surface, flat: Array, origin: Array, value: float) -
 
 
 def unbounded(surface: Surface, sites: Sites, model: Quadratic) -> Array:
-    """[point, entry]: the real and positive entries whose standard errors, by the whole Hessian, dwarf their values."""
+    """[point, entry]: whether Var θ / θ² of a real entry, or Var log θ of a positive one, exceeds `_UNBOUNDED`."""
     variance = (model.directions**2 / model.curvatures[..., None]).sum(axis=1)
     real = surface.layout.mask_of(lambda domain: domain.is_unconstrained) & (sites.flat != 0)
     positive = surface.layout.mask_of(lambda domain: domain.is_scale and not domain.rank)

@@ -69,7 +69,7 @@ class EmRuns:
         return self.history[start, : self.n_iter[start] + 1].copy()
 
     def tolerance(self, ids: Array) -> Array:
-        """The gain that is not worth having, or is lost in rounding."""
+        """[start]: the gain below which a run stops: `--tol`, or the objective's rounding error if that is larger."""
         return np.maximum(self._gain_tol, self.rounding(ids))
 
     def rounding(self, ids: Array) -> Array:
@@ -77,9 +77,9 @@ class EmRuns:
         return 4e-15 * self._scale(ids)
 
     def go_on(self, ids: Array, points: Array, objectives: Array) -> Array:
-        """Resume starts for which higher `points` are known, and give those that have moved there.
+        """Move stopped runs to `points` [start, entry], which have higher objectives. Returns those that moved.
 
-        Plain EM moves none. It climbs on by itself, or has stalled if it cannot.
+        Without acceleration none moves: EM resumes where it stopped, and has stalled if it stops again too soon.
         """
         count = self.n_iter[ids]
         self.status[ids] = np.where(count < self.options.iteration_limit, Status.RUNNING, Status.MAX_ITER)

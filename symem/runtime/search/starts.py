@@ -49,7 +49,7 @@ def has_numeric_update(engine: Engine) -> bool:
 
 
 def with_doubt(layout: Layout, theta: Arrays, doubt: float = _DOUBT) -> Arrays:
-    """What a sample never saw may yet be in the table, and EM cannot leave a zero, so none is left."""
+    """Move probabilities and scales off 0. EM cannot leave a 0, and the table may have values that a sample lacks."""
     theta, neutral = dict(theta), layout.default(1)
     for name, domain in layout.domains.items():
         if domain.is_share:

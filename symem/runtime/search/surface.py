@@ -111,7 +111,7 @@ class Surface:
         return np.where(sites.moving[at], sites.gradient[at] - gradient, 0.0)
 
     def widest(self, sites: Sites) -> Array:
-        """[point, entry]: the scale on which a coordinate is far from where it was, whatever its curvature."""
+        """[point, entry]: a large move in each coordinate, whatever its curvature: 1 for a log, else max(|θ|, 1)."""
         return np.where(self.logs | ~sites.moving, 1.0, np.maximum(np.abs(sites.free), 1.0))
 
     def _gradient(self, flat: Array, free: Array) -> Array:
