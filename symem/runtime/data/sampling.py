@@ -1,4 +1,4 @@
-"""Samples of a long table, on which starts are made and raced."""
+"""Samples of a long table, on which starts are made and compared."""
 
 from dataclasses import replace
 

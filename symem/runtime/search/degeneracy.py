@@ -1,4 +1,4 @@
-"""Components that are empty, or equal to each other, where a climb ended."""
+"""Components that are empty, or equal to each other, where EM ended."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -11,7 +11,7 @@ _STARTS_WORK = 20_000_000  # of one sweep from every start
 
 
 def slight_gain(engine: Engine) -> float:
-    """What a climb on such a bound may leave ungained. For any other objective it is 0.
+    """What EM on such a bound may leave ungained. For any other objective it is 0.
 
     It is a thousandth for each entry that all rows share, which moves each by about a twentieth of its standard error.
     """

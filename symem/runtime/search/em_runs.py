@@ -48,7 +48,7 @@ class EmRuns:
         self.status = np.full(count, Status.RUNNING if options.iteration_limit else Status.MAX_ITER)
         self.fall = np.zeros(count)
         self.certified = np.zeros(count, dtype=bool)  # its stop needs no further test
-        self.unit = min(mean_weight(engine), 1.0)  # of gains, so that small weights do not end a climb early
+        self.unit = min(mean_weight(engine), 1.0)  # of gains, so that small weights do not end a run early
         # Each entry adds its share to the gain that remains, so by default many entries are held to no more than few.
         share = min(max(self.layout.size / 100, 1), 1000) if options.tol is None else 1
         self._gain_tol = options.gain_tol * self.unit * share

@@ -1,4 +1,4 @@
-"""The end of a climb: Newton steps on the objective itself, until the score and curvature certify a maximum.
+"""The end of a run: Newton steps on the objective itself, until the score and curvature certify a maximum.
 
 EM's recent gain says little where it is slow. What is left to gain is ½ gᵀH⁻¹g, for the score g and the observed
 information H. A step is taken only if the objective rises.
@@ -29,7 +29,7 @@ _UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
 
 
 class Finisher:
-    """Certifies the starts of one climb. With `accelerate="none"` it only judges them, and moves none."""
+    """Certifies the starts of one `EmRuns`. With `accelerate="none"` it only judges them, and moves none."""
 
     def __init__(self, runs: EmRuns, sample: Engine | None = None) -> None:
         self.runs, self.surface = runs, Surface(runs.engine, sample)

@@ -64,7 +64,7 @@ def _along(directions: Array, vectors: Array) -> Array:
 def _coordinate_differences(surface: Surface, sites: Sites, axes: Array, steps: Array) -> tuple[Array, Array]:
     """The step taken along each axis, and minus the Hessian [point, axis stepped, axis]; both 0 where that failed.
 
-    A step goes uphill, so that it crosses any kink that stops the climb. One of the wrong length is taken again.
+    A step goes uphill, so that it crosses any kink that stops EM. One of the wrong length is taken again.
     """
     taken, matrix = np.zeros(axes.shape), np.zeros((*axes.shape, axes.shape[1]))
     longest = np.where(surface.logs, _DIFFERENCE, 1e-3 * surface.widest(sites))

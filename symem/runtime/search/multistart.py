@@ -16,10 +16,10 @@ from .em_runs import Status
 from .options import SearchOptions
 from .outcome import Outcome
 from .pools import Pools
-from .race import Race, can_race
 from .records import start_records
 from .refinement import with_refinement
 from .start_pruning import StartPool
+from .subsamples import SubsampleSearch, can_subsample
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -46,7 +46,7 @@ def search(
     """The best fit from the starts that `options` asks for. `checkpoint` is given the best so far at intervals.
 
     `relabel` is given the winner before its warnings are worded, so that they name the final labels.
-    A KeyboardInterrupt, once the climb has begun, returns the best so far with the warning `interrupted`.
+    A KeyboardInterrupt, once EM has begun, returns the best so far with the warning `interrupted`.
     """
     return with_refinement(engine, options, lambda asked: _search(engine, asked, progress, checkpoint, relabel))
 
@@ -72,7 +72,7 @@ def _search(
 
 
 class _Search:
-    """Pools of starts on the whole table, after any race on samples."""
+    """Pools of starts on the whole table, after any search on subsamples."""
 
     def __init__(
         self,
@@ -82,24 +82,24 @@ class _Search:
         checkpoint: Callable[[Outcome], object] | None,
     ) -> None:
         self.engine, self.options, self.whole = engine, options, Pools(engine, options, self._tick)
-        self._race = Race(self.whole, self._tick) if can_race(engine, options) else None
+        self._subsamples = SubsampleSearch(self.whole, self._tick) if can_subsample(engine, options) else None
         self._progress, self._checkpoint, self._saved = progress, checkpoint, time.monotonic()
 
     def run(self, relabel: Relabel | None) -> Outcome:
         engine, options, whole = self.engine, self.options, self.whole
-        if self._race is None:
+        if self._subsamples is None:
             whole.explore()
-        race = self._race if self._race and self._race.run() else None
+        subsamples = self._subsamples if self._subsamples and self._subsamples.run() else None
         if (found := whole.best()) is None:
             raise FitError(no_fit(whole.pools[0]))
         pool, best = found
-        if race:
-            records = race.records()
-            lone = len(records) > 1 and race.times_reached < 2
+        if subsamples:
+            records = subsamples.records()
+            lone = len(records) > 1 and subsamples.times_reached < 2
         else:
             records, lone = whole.records(), whole.is_comparable(pool, best) and whole.times_reached(pool, best) < 2
-        sums = state_sums(pool.witness, pool.runs.theta[best])
-        chose_starts = not (options.init or race) and bool(pool.finisher.width)
+        sums = state_sums(pool.checking_engine, pool.runs.theta[best])
+        chose_starts = not (options.init or subsamples) and bool(pool.finisher.width)
         if chose_starts and pool.runs.status[best] == Status.CONVERGED and has_twin_states(sums):
             # Equal components are a stationary point, and seldom the maximum. A better fresh start takes its place.
             rerun = StartPool(engine, options, whole.draw(4), pool.runs.value[best])
@@ -109,15 +109,15 @@ class _Search:
                 records[whole.entries().index(found)] = start_records(rerun, len(records))[other]
                 pool, best, sums = rerun, other, state_sums(engine, rerun.runs.theta[other])
         moved, notes = _relabel(pool, best, relabel) if relabel else (False, [])
-        sums = state_sums(pool.witness, pool.runs.theta[best]) if moved else sums
+        sums = state_sums(pool.checking_engine, pool.runs.theta[best]) if moved else sums
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
         return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
 
     def unfinished(self, code: str, message: str) -> Outcome | None:
         """The best so far, with this warning. Before any start has reached the whole table, it is a sample's."""
         pools = self.whole
-        if pools.best() is None and self._race:
-            pools = self._race.standing()
+        if pools.best() is None and self._subsamples:
+            pools = self._subsamples.standing()
         found = pools.best()
         return found and replace(_outcome(*found, pools.records(), [(code, message)]), converged=False)
 

@@ -36,7 +36,7 @@ def with_refinement(engine: Engine, options: SearchOptions, search: Callable[[Se
 
 
 def _continued(rough: Outcome, exact: Outcome) -> Outcome:
-    """The last climb, in the place of the start that it continues."""
+    """The last run, in the place of the start that it continues."""
     objectives = [start["objective"] for start in rough.starts]
     best = objectives.index(max(value for value in objectives if value is not None))
     of_all_starts = [warning for warning in rough.warnings if warning["code"] == "not_replicated"]

@@ -1,6 +1,6 @@
 """Split and merge (Ueda and others, 2000): starts that differ from a fit in three of its components.
 
-With many components, a local maximum has two of them in one cluster, and one that spans two. No climb mends that.
+With many components, a local maximum has two of them in one cluster, and one that spans two. EM cannot mend that.
 """
 
 from collections.abc import Iterator

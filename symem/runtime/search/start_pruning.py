@@ -17,7 +17,7 @@ _SAME_VALUE = 1e-3  # starts that end nearer than this have found the same maxim
 
 
 class StartPool:
-    """Runs a climb in rounds. Between them it discards collapsed starts, sets hopeless ones aside, and hands the
+    """Runs EM in rounds. Between them it discards collapsed starts, sets hopeless ones aside, and hands the
     leaders to Newton's method once EM has stopped or has cost as much as that would.
 
     `rival` is the best objective that earlier pools have reached. `sample` is the engine on a part of the data whose
@@ -35,7 +35,7 @@ class StartPool:
         self.engine, self.options, self.rival = engine, options, rival
         self.runs = EmRuns(engine, options, starts)
         self.finisher = Finisher(self.runs, sample)
-        self.witness = sample or engine  # of whether a component has collapsed, or is empty
+        self.checking_engine = sample or engine  # of whether a component has collapsed, or is empty
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
         work, width = pass_work(engine), self.finisher.width
@@ -141,7 +141,7 @@ class StartPool:
         ids = ids[self._vetted_at[ids] != runs.n_iter[ids]]
         if not len(ids) or not self.options.iteration_limit:
             return True
-        clauses = self.witness.collapsed(runs.layout.unflatten(runs.theta[ids]))
+        clauses = self.checking_engine.collapsed(runs.layout.unflatten(runs.theta[ids]))
         self._vetted_at[ids] = runs.n_iter[ids]
         for start, clause in zip(ids, clauses, strict=True):
             if clause and not self._is_bounded(start):

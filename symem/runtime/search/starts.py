@@ -21,7 +21,7 @@ MOST_STARTS = 32  # in a first pool, by default
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
 _START_ATTEMPTS = 16
 _DENSE_SPEED = 250  # how much quicker LAPACK's arithmetic is than that of a pass
-_DOUBT = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
+_SMOOTHING = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
 
 
 @singledispatch
@@ -48,15 +48,15 @@ def has_numeric_update(engine: Engine) -> bool:
     return any(block.rule == "likelihood" or (block.rule == "newton" and block.late) for block in engine.outline.blocks)
 
 
-def with_doubt(layout: Layout, theta: Arrays, doubt: float = _DOUBT) -> Arrays:
+def without_zeros(layout: Layout, theta: Arrays, smoothing: float = _SMOOTHING) -> Arrays:
     """Move probabilities and scales off 0. EM cannot leave a 0, and the table may have values that a sample lacks."""
     theta, neutral = dict(theta), layout.default(1)
     for name, domain in layout.domains.items():
         if domain.is_share:
-            theta[name] = (1 - doubt) * theta[name] + doubt * neutral[name]
+            theta[name] = (1 - smoothing) * theta[name] + smoothing * neutral[name]
         elif domain.is_scale and domain.in_logs:
             usual = np.mean(theta[name], axis=tuple(range(1, theta[name].ndim)), keepdims=True)
-            theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, doubt))
+            theta[name] = np.where(theta[name] > 0, theta[name], np.where(usual > 0, usual, smoothing))
     return layout.hold(theta)
 
 
@@ -115,7 +115,7 @@ class Starter:
         (engine, is_sample), fitted = self._seeding, self.layout.unflatten(flat[None])
         for seeds in self._seeder.regrouped(engine.marginals(fitted)):
             theta = engine.from_seeds(fitted, seeds)
-            yield self.layout.flatten(with_doubt(self.layout, theta) if is_sample else theta)[0]
+            yield self.layout.flatten(without_zeros(self.layout, theta) if is_sample else theta)[0]
 
     def around(self, given: Arrays) -> Array:
         """One start with the given values, and with the others chosen to suit them.
@@ -161,7 +161,7 @@ class Starter:
         pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, first)
         # Seeds ignore the order of the rows, so they would send a chain's rates to infinity, from which none returns.
         theta = engine.from_seeds(layout.unflatten(pivot) | slow, seeds) | slow
-        flat = layout.flatten(with_doubt(self.layout, theta) if is_sample else theta)
+        flat = layout.flatten(without_zeros(self.layout, theta) if is_sample else theta)
         if len(self._observed_numbers):
             flat = scanned(engine, flat, unseeded, self._observed_numbers, self.rng)
         shaken = np.array([is_random_turn(turn) for turn in turns]) & any(v.of for v in self._seeder.latents)

@@ -1,6 +1,6 @@
-"""On a long table the starts race on a sample, and only the leaders go on to larger ones and to the whole.
+"""On a long table the starts are compared on a sample, and only the leaders go on to larger ones and to the whole.
 
-A sample is trusted only if the next one bears it out. Otherwise the race is run again, at last on the whole.
+A sample is trusted only if the next one bears it out. Otherwise the search is run again, at last on the whole.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from .em_runs import Status
 from .options import SearchOptions
 from .pools import Entry, Pools
 from .start_pruning import StartPool
-from .starts import with_doubt
+from .starts import without_zeros
 from .surface import mean_weight
 
 _FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 4  # of the first sample
@@ -38,7 +38,7 @@ _TILT = 0.25
 
 @dataclass
 class _Runner:
-    """One start of the race, as it stood on the last sample on which it climbed."""
+    """One start of the search, as it stood on the last sample on which it ran."""
 
     record: dict[str, Any]
     rows: int
@@ -47,7 +47,7 @@ class _Runner:
     leader: int | None = None  # which of the leaders has the same maximum
 
 
-def can_race(engine: Engine, options: SearchOptions) -> bool:
+def can_subsample(engine: Engine, options: SearchOptions) -> bool:
     """Whether the table is long enough, and the options leave the way to the maximum open."""
     outline, data = engine.outline, engine.data
     if options.init or options.accelerate == "none" or not options.gain_tol or options.max_iter is not None:
@@ -58,7 +58,7 @@ def can_race(engine: Engine, options: SearchOptions) -> bool:
     return is_plain and bool(data.schema.having("latent")) and engine.layout.mask_of().any() and can_be_sampled(data)
 
 
-class Race:
+class SubsampleSearch:
     """Fills the pools of the `whole` table. `tick` is called with the pools in hand, and their share of the table."""
 
     def __init__(self, whole: Pools, tick: Callable[[Pools, float], None]) -> None:
@@ -71,14 +71,14 @@ class Race:
         self._leaders = np.empty((0, self.engine.layout.size))
 
     def run(self) -> bool:
-        """True if the leaders of a sample have been followed to the whole, and false if that ran its own race."""
-        decided: Engine | None = None  # the sample on which the race was won
+        """True if the leaders of a sample have been followed to the whole, and false if that ran its own search."""
+        decided: Engine | None = None  # the sample on which the best start was chosen
         before = 0
         for count in self._counts():
             if (pools := self._on_sample(count)) is None:
                 continue
             if not (decided and self._followed(pools, count, decided, before)):
-                pools = self._raced(pools, count)
+                pools = self._searched(pools, count)
                 decided = pools.engine if self._is_decided(pools) else None
             before = count
         if decided and self._followed(self.whole, self._blocks.count, decided, before):
@@ -105,7 +105,7 @@ class Race:
     def standing(self) -> Pools:
         """The best of the sample in hand, or else the leaders, as starts on the whole table that take no step."""
         found, pools = self._sample and self._sample.best(), Pools(self.engine, self.whole.options, lambda _: None)
-        starts = self._doubted(found[0].runs.theta[found[1], None], found[0].engine) if found else self._carried()
+        starts = self._without_zeros(found[0].runs.theta[found[1], None], found[0].engine) if found else self._carried()
         if len(starts):
             pools.pools.append(StartPool(self.engine, replace(pools.options, max_iter=0), starts))
         return pools
@@ -137,13 +137,13 @@ class Race:
 
     def _carried(self) -> Array:
         """The leaders, with room for what their sample did not see."""
-        return self._leaders if self._last is None else self._doubted(self._leaders, self._last.engine)
+        return self._leaders if self._last is None else self._without_zeros(self._leaders, self._last.engine)
 
-    def _doubted(self, flat: Array, sample: Engine) -> Array:
+    def _without_zeros(self, flat: Array, sample: Engine) -> Array:
         layout, rows = self.engine.layout, sample.data.sizes[sample.data.schema.rows]
-        return layout.flatten(with_doubt(layout, layout.unflatten(flat), 1 / rows))
+        return layout.flatten(without_zeros(layout, layout.unflatten(flat), 1 / rows))
 
-    def _raced(self, pools: Pools, count: int, others: Array | None = None) -> Pools:
+    def _searched(self, pools: Pools, count: int, others: Array | None = None) -> Pools:
         """A search on a sample, from new starts and the leaders so far."""
         pools.pools.clear()
         pools.explore(self._carried() if others is None else np.concatenate([others, self._carried()]), _MOST_STARTS)
@@ -154,7 +154,7 @@ class Race:
         if self._rare is None:
             self._rare = self._ill_fitted(pools, count / self._blocks.count)
             if len(self._rare) and (tilted := self._on_sample(count, _TILT)) and (again := self._on_sample(count)):
-                return self._raced(again, count, _after_one_round(tilted))
+                return self._searched(again, count, _after_one_round(tilted))
         return pools
 
     def _rank(self, pools: Pools, count: int) -> None:

@@ -1,4 +1,4 @@
-"""Long tables: starts race on samples, and equal rows are merged. Neither may change the answer."""
+"""Long tables: starts are compared on samples, and equal rows are merged. Neither may change the answer."""
 
 import numpy as np
 import pytest
@@ -88,7 +88,7 @@ def test_chains_and_groups_are_sampled_whole():
         assert fit.loglik == pytest.approx(model.fit(data, init={"mu": [0, 2]}, backend="numpy").loglik, abs=1e-5)
 
 
-def test_an_interrupt_during_the_race_gives_a_fit_of_the_whole_table():
+def test_an_interrupt_on_a_subsample_gives_a_fit_of_the_whole_table():
     def interrupt(progress):
         raise KeyboardInterrupt
 
