@@ -46,7 +46,7 @@ _PURPOSES = {
     "supports": "Where a cell is outside the support of its distribution.",
     "needs": "Where a distribution's arguments are not valid.",
     "derived": "The model's derived quantities.",
-    "walls": "The bounds that priors set, within which a start must lie.",
+    "prior_bounds": "The bounds that priors set, within which a start must lie.",
 }
 _RULES = {
     "root": "The new value of {}.",

@@ -28,7 +28,7 @@ from .joint.censoring import Intervals
 from .joint.jumps import check_no_jumps
 from .joint.log_joint import expressions_of
 from .joint.stacking import find_stacks, stacked
-from .joint.support_bounds import walled_priors
+from .joint.support_bounds import bounded_priors
 from .joint.terms import is_binary_dim, split
 from .mstep.maximisation import maximise
 from .mstep.signs import Signs
@@ -58,10 +58,10 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     barrier = Add(
         *(total(posterior.plates.weight(t.place) * t.expr, *joint.states_in(t.expr), *t.place) for t in joint.barriers)
     )
-    walled = set()
-    for prior, branch in walled_priors(model):
+    prior_bounded = set()
+    for prior, branch in bounded_priors(model):
         barrier += total(stacked(branch.guard * log_slack(branch.support), stacks), *prior.plates)
-        walled.add(stack_of.get(prior.var, prior.var))
+        prior_bounded.add(stack_of.get(prior.var, prior.var))
     pinned = [var for var in estimated if any(term.constrains and var in variables(term.body) for term in terms)]
     _check_all_matter(model, q, [var for var in estimated if var not in pinned])
 
@@ -73,7 +73,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
     tidied = partial(tidy, normalised=normalised, is_binary=partial(is_binary_dim, schema=model.schema))
     partly_fixed = {stack_of.get(var, var) for var in (model.variables[fix.param] for fix in fixes)}
     movable = [var for var in estimated if var not in pinned]
-    steps = maximise(q, needs, barrier, movable, partly_fixed, walled, tidied, Signs(model.schema))
+    steps = maximise(q, needs, barrier, movable, partly_fixed, prior_bounded, tidied, Signs(model.schema))
     if entries := tuple(map(entry_of, pinned)):
         steps += (Update("likelihood", entries, tuple(gradient(scored, entry) for entry in entries)),)
     return Derivation(

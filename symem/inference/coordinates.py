@@ -15,7 +15,7 @@ from ..runtime.schema import Array, Arrays, Fix, is_sound
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_ON_A_WALL = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
+_ON_A_BOUND = 1e-7  # the barrier of a prior's bound leaves an estimate nearer than this
 _NEAR_EDGE = 0.01  # of a probability
 _MOST_COST = 1e-3  # of going nearer to a boundary, for an entry on it. Rounding is large where a variance is all but 0
 _MOST_GAIN = 0.05  # a larger one means that the entry is simply not at its maximum
@@ -128,10 +128,10 @@ def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
     """
     layout = engine.layout
     boundary = outside_domains(layout, flat)
-    for name, low, high in engine.walls:
+    for name, low, high in engine.prior_bounds:
         value = flat[layout.slices[name]]
         room = np.minimum(value - low.ravel(), high.ravel() - value)
-        boundary[layout.slices[name]] |= room < _ON_A_WALL * (1 + np.abs(value))
+        boundary[layout.slices[name]] |= room < _ON_A_BOUND * (1 + np.abs(value))
     probes = [probe for probe in _probes(layout, flat) if not boundary[probe[0]].any()]
     (value,), _ = engine.evaluate(layout.unflatten(flat[None]))
     for batch in (probes[start : start + _BATCH] for start in range(0, len(probes), _BATCH)):

@@ -12,7 +12,7 @@ from ..algebra.calculus import gradient
 from ..algebra.functions import log
 from ..algebra.nodes import Index, Ref, Var, total, variables
 from ..derive.derivation import Derivation, Probe
-from ..derive.joint.support_bounds import bounds_of, walled_priors
+from ..derive.joint.support_bounds import bounded_priors, bounds_of
 from ..derive.mstep.systems import entry_of
 from ..derive.plates import array
 from ..derive.stage import NORMAL, Definition, Solve, Stage, carried
@@ -45,7 +45,7 @@ class Schedule:
         self._faults = {"supports": list(faults_of_data(derivation)), "needs": list(faults_of_parameters(derivation))}
         self._chains = [stage for stage in derivation.stages if stage.path]
         self._estimated = list(dict.fromkeys(e.var for item in self.updates.lowered for e in item.update.entries))
-        self._walls = list(walled_priors(derivation.model))
+        self._bounded_priors = list(bounded_priors(derivation.model))
         self.plans: dict[str, Callable[[], PassPlan]] = {
             "sweep": lambda: self._sweep,
             "loglik": lambda: self._with_loglik("loglik").plan(self._objective),
@@ -57,7 +57,9 @@ class Schedule:
             "q_gradient": partial(self._gradient, "q_gradient", given=True),
             "summaries": self._summaries,
             "nudges": self._nudges,
-            "walls": lambda: self._sums("walls", [(end, w[0].plates) for w in self._walls for end in bounds_of(*w)]),
+            "prior_bounds": lambda: self._sums(
+                "prior_bounds", [(end, w[0].plates) for w in self._bounded_priors for end in bounds_of(*w)]
+            ),
             "paths": self._paths,
             **{name: partial(self._checks, name, faults) for name, faults in self._faults.items()},
         }
@@ -111,7 +113,9 @@ class Schedule:
             objective=derivation.objective,
             coupled=tuple(var.dims for stage in derivation.stages if stage.coupled for var in stage.latents),
             coefficients=derivation.acceleration and tuple(var.name for var in derivation.acceleration.coefficients),
-            walls=tuple(Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._walls),
+            prior_bounds=tuple(
+                Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._bounded_priors
+            ),
             start_scales=start_scales(derivation.model),
             carried=tuple(
                 Carried(key_of(carried(ref).var), ref.var.dims, ref.var.domain == "probability")

@@ -202,14 +202,14 @@ class Engine:
         return Given("seed", as_params(spreads, "spread"), cut)
 
     @cached_property
-    def walls(self) -> list[tuple[str, Array, Array]]:
+    def prior_bounds(self) -> list[tuple[str, Array, Array]]:
         """For each prior with hard bounds, its parameter and the lowest and highest value of every entry."""
-        ends = iter(self._pass("walls", self.layout.default(1))[1] if self.outline.walls else ())
+        ends = iter(self._pass("prior_bounds", self.layout.default(1))[1] if self.outline.prior_bounds else ())
 
-        def spread(wall: Fix, otherwise: float) -> Array:
-            return np.where(*self.layout.entries(replace(wall, value=next(ends)[0]), self.data), otherwise)
+        def spread(bound: Fix, otherwise: float) -> Array:
+            return np.where(*self.layout.entries(replace(bound, value=next(ends)[0]), self.data), otherwise)
 
-        return [(wall.param, spread(wall, -np.inf), spread(wall, np.inf)) for wall in self.outline.walls]
+        return [(bound.param, spread(bound, -np.inf), spread(bound, np.inf)) for bound in self.outline.prior_bounds]
 
     def marginals(self, theta: Arrays) -> dict[str, Arrays]:
         """For each latent, "probability" or else "mean" and "sd", laid out as the seeds are.

@@ -144,7 +144,7 @@ class Outline:
     coupled: tuple[tuple[str, ...], ...]  # the dims of each latent that is part of one large normal posterior
     # Those that the passes `moved_sweep` and `moved_posterior` solve for with the latents. None if there are no such.
     coefficients: tuple[str, ...] | None
-    walls: tuple[Fix, ...]  # the entries that each prior bounds. The pass "walls" gives their low and high values
+    prior_bounds: tuple[Fix, ...]  # the entries that each prior bounds. The pass of this name gives the bounds
     start_scales: tuple[StartScale, ...]
     carried: tuple[Carried, ...]
 

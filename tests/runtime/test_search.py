@@ -29,7 +29,7 @@ SCHEMA = Schema("mixture", "N", {"N": Dim("N"), "K": Dim("K")}, {variable.name: 
 
 class Mixture(Engine):
     batch_limit = 100
-    walls = ()
+    prior_bounds = ()
     outline = SimpleNamespace(**{field.name: () for field in fields(Outline)})
 
     def __init__(self, x, components=2):

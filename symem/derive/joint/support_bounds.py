@@ -12,7 +12,7 @@ from ...model.checked import Branch, CheckedModel, Draw
 from ...model.intervals import applied, larger, smaller, support_of
 
 
-def walled_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
+def bounded_priors(model: CheckedModel) -> Iterator[tuple[Draw, Branch]]:
     """Each prior that is truncated, or whose density is above 0 at an end of its support, with its branch."""
     for prior in model.priors:
         for branch in prior.branches:

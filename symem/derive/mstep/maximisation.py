@@ -26,24 +26,24 @@ def maximise(
     barrier: Expr,
     params: Sequence[Var],
     partly_fixed: Collection[Var],
-    walled: Collection[Var],
+    prior_bounded: Collection[Var],
     tidy: Tidy,
     signs: Signs,
 ) -> tuple[Update, ...]:
     """The updates, in order. `needs` is 0 where every distribution's arguments are valid, and `barrier` finite.
 
-    A prior bounds the `walled` parameters, so no closed form will do for them.
+    A prior bounds the `prior_bounded` parameters, so no closed form will do for them.
     """
     terms = addends(q)
     links = [variables(term) for term in terms]
-    blocks = _linear_blocks(terms, [var for var in params if var not in walled])
+    blocks = _linear_blocks(terms, [var for var in params if var not in prior_bounded])
     closed = []
     for block in blocks:
         all_free = all(DOMAINS[var.domain].is_unconstrained and var not in partly_fixed for var in block)
         closed.append(linear_update(_holding(q, block), block, all_free, tidy))
 
     def solve(objective: Expr, var: Var) -> Update | None:
-        if var in walled:
+        if var in prior_bounded:
             return None
         own = _holding(objective, [var])
         update = _closed_form(own, var, var in partly_fixed, tidy)

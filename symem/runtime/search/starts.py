@@ -212,7 +212,7 @@ class Starter:
             reals = sizes * rng.choice([1.0, 1.0, -1.0 if boldness % 2 else 1.0], free.shape) / 2
             free += np.log(sizes) * positive
         pivot = layout.from_free(np.where(real, reals, free)) | given
-        for name, low, high in self.engine.walls:
+        for name, low, high in self.engine.prior_bounds:
             pivot[name] = layout.domains[name].moved_between(pivot[name], low, high)
         return layout.flatten(layout.hold(pivot))
 

@@ -65,7 +65,7 @@ class Surface:
         self._estimated = self.layout.mask_of()
         self.logs = self.layout.by_domain(lambda domain, part: domain.log_entries(part.shape), self._estimated) > 0
         self._low, self._high = np.full((2, self.layout.size), [[-np.inf], [np.inf]])
-        for name, low, high in engine.walls:
+        for name, low, high in engine.prior_bounds:
             span = self.layout.slices[name]
             self._low[span] = np.maximum(self._low[span], low.ravel())
             self._high[span] = np.minimum(self._high[span], high.ravel())

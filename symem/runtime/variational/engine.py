@@ -28,7 +28,7 @@ _SETTLING_WORK = 100_000_000  # that is spent on the last digits of q
 _SWEEPS_FOR_A_SCORE = 30  # at least, however costly, or its differences would leave out how q moves
 _COLD_WORK = 2_000_000  # of one sweep of all the fresh guesses at q together
 _OPENING_ROUNDS = 4
-_WITHOUT_Q = ("supports", "walls", "derived")  # the passes that read no latent
+_WITHOUT_Q = ("supports", "prior_bounds", "derived")  # the passes that read no latent
 
 
 class VariationalEngine(Engine):
