@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ..inference.prediction import Predictor
     from ..runtime.data.dataset import Dataset
     from ..runtime.engine import Engine
+    from .diagnostics import Diagnostics
     from .model import Model  # only to annotate `Fit.model`
 
 
@@ -148,6 +149,12 @@ class Fit:
         checked, result = self.model._checked, self._result
         rows = template(checked, result, n, like, total, bind, self._read_options(read_options))
         return simulated_columns(checked, result, self.model._fixes(result["fix"]), rows, seed, total, latents)
+
+    def diagnose(self, data: Any, **reading: Any) -> Diagnostics:
+        """The checks of fit that suit the model, as `symem diagnose` prints them. `reading` is as for `report`."""
+        from .diagnostics import diagnostics_of
+
+        return diagnostics_of(self.model._checked, self._result, self.params, data, **reading)
 
     def report(self, data: Any, output: PathLike | None = None, **reading: Any) -> str:
         """The HTML that `symem report` writes, from the fit's own data. With `output`, it is also written there.

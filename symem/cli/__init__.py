@@ -10,6 +10,7 @@ from ..runtime.errors import SymemError
 from .check import check_command
 from .compile import compile_command
 from .derive import derive_command
+from .diagnose import diagnose_command
 from .fit import fit_command
 from .lsp import lsp_command
 from .new import new_command
@@ -51,6 +52,7 @@ class _Commands(click.Group):
         fit_command,
         compile_command,
         predict_command,
+        diagnose_command,
         select_command,
         simulate_command,
         report_command,

@@ -53,7 +53,9 @@ def _options(result: Mapping[str, Any]) -> Element:
         yield "columns", (f"{name} = {', '.join(columns)}" for name, columns in result["bind"].items() if columns)
         yield "weights", filter(None, [result["weights"]])
         yield "set", (f"{name} = {value:.15g}" for name, value in result["set"].items())
-        yield "fixed", result["fix"]
+        held = (result.get("first_step") or {}).get("held", [])
+        yield "fixed", result["fix"][len(held) :]
+        yield "from the first step", held
 
     given = ((term, "; ".join(values)) for term, values in items())
     return tag("dl", ((tag("dt", term), tag("dd", words)) for term, words in given if words))

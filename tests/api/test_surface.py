@@ -20,7 +20,8 @@ NAMES = {
     "Update": "param method equation",
     "Fit": "model params loglik trace n_iter converged starts warnings dims levels backend n_params aic bic "
     "objective derived stderr intervals covariance posterior predict residuals paths unit_logliks simulate report plot "
-    "to_frame to_dict to_json save to_latex z p_values bic_units adjusted_bic",
+    "to_frame to_dict to_json save diagnose to_latex z p_values bic_units adjusted_bic",
+    "Diagnostics": "g2 chi2 df p_value bivariate_residuals classes residuals notes to_dict to_json",
     "Moments": "mean sd",
     "Covariance": "labels matrix",
     "Selection": "table fits best warnings plot to_dict to_json save",
@@ -45,6 +46,7 @@ ARGUMENTS = {
     symem.Fit.residuals: "data reading",
     symem.Fit.simulate: "n like seed total latents bind read_options",
     symem.Fit.report: "data output reading",
+    symem.Fit.diagnose: "data reading",
     symem.Fit.plot: "data reading",
     symem.Fit.to_frame: "library",
 }
@@ -56,7 +58,7 @@ def objects():
     data = {"y": [0.0, 1.0, 3.0]}
     selection, derivation, check = symem.select(model, data, stderr=True), model.derive(), model.check()
     fit = selection.best
-    parts = [derivation.updates["m"], fit.posterior(data)["u"], fit.covariance, check.findings[0]]
+    parts = [derivation.updates["m"], fit.posterior(data)["u"], fit.diagnose(data), fit.covariance, check.findings[0]]
     return {"symem": symem} | {type(each).__name__: each for each in [model, derivation, fit, selection, check, *parts]}
 
 

@@ -80,7 +80,7 @@ class Fitted:
     @property
     def flat_values(self) -> Arrays:
         """The posterior mean of each flat latent, laid out as a parameter is. It has no law to be drawn from."""
-        return {v.name: self._scene.arrays[v.name][None] for v in self.schema.having("latent") if v.family == "Flat"}
+        return {v.name: self.scene.arrays[v.name][None] for v in self.schema.having("latent") if v.family == "Flat"}
 
     def labels(self, dim: str) -> list[str]:
         levels = self.data.levels.get(dim)
@@ -116,7 +116,7 @@ class Fitted:
         return self.on_rows(self.marginals[self.classes.name]["probability"].argmax(axis=0), self.classes.dims[0])
 
     @cached_property
-    def _scene(self) -> Scene:
+    def scene(self) -> Scene:
         scene = Scene.of(self.data, self.theta)
         for latent in self.schema.having("latent"):
             found = self.marginals[latent.name]
@@ -137,7 +137,7 @@ class Fitted:
     @np.errstate(all="ignore")
     def mean(self, column: Column, rows: Array, given: Mapping[str, Any] | None = None) -> Array:
         """On these rows, with each latent at its posterior mean or mode, but for the variables that are `given`."""
-        draw, scene = draw_of(self.model, column.variable.name), self._scene
+        draw, scene = draw_of(self.model, column.variable.name), self.scene
         changed = {name: np.broadcast_to(value, scene.arrays[name].shape) for name, value in (given or {}).items()}
         scene = replace(scene, arrays=scene.arrays | changed)
         at = At(dict(zip(draw.target.positions, (rows, *column.at), strict=True)), 1)

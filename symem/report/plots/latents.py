@@ -102,7 +102,7 @@ def group_effects(fitted: Fitted) -> Iterator[Chart]:
         if fitted.schema.plate_of(latent) in fitted.schema.groups:
             entries, count = _entries(fitted, [latent]), fitted.data.sizes[latent.dims[0]]
             shown = entries[:MOST_PANELS]
-            what = "probabilities" if latent.of else "mean, with two standard deviations either side"
+            what = "probabilities" if latent.of else "mean, with 1.96 sd either side. The line is their average"
             caption = f"Each group's posterior {what}." + some_of(_MOST_GROUPS, count, "groups, evenly spread in rank,")
             caption += some_of(len(shown), len(entries), "entries")
             yield Chart(
@@ -118,9 +118,9 @@ def _groups(fitted: Fitted, entries: list[Entry], panels: list[Axes]) -> None:
         order = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_GROUPS)).round().astype(int)]
         places = np.arange(len(order))
         if chances is None:
-            spread = 2 * found["sd"][at][order]
+            spread = 1.96 * found["sd"][at][order]
             axes.errorbar(places, found["mean"][at][order], spread, fmt="o", color=ACCENT, ms=3.5, elinewidth=0.9)
-            axes.grid(axis="y", color="#e4e7eb")
+            axes.axhline(found["mean"][at].mean(), color=INK, linewidth=0.7, zorder=0)
         else:
             tops = chances.cumsum(axis=0)[:, order]
             for n, name in enumerate(fitted.state_names(latent)):
