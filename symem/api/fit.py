@@ -41,7 +41,7 @@ class Fit:
         self, result: Result, model: Model, inputs: tuple[Path, ...] = (), saved_at: Path | None = None
     ) -> None:
         self._result = result
-        self._tested = result | wald_tests(model._checked, result)  # a fit from 0.1.0 has errors but no tests
+        self._tested = result | wald_tests(model._stored, result)  # a fit from 0.1.0 has errors but no tests
         self._inputs, self._saved_at = inputs, saved_at  # no output replaces these, but a fit may be saved again
         self.model = model
         self.params: Arrays = {name: np.array(value, dtype=float) for name, value in result["params"].items()}

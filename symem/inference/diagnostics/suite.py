@@ -38,7 +38,9 @@ def diagnose(
             found["bivariate_residuals"] = bivariate_residuals(engine_on, data, theta, items)
         except (Unsuited, ModelError) as cause:
             notes.append(f"there are no bivariate residuals: {str(cause).splitlines()[0]}")
-    if found["p_value"] is None and not found["bivariate_residuals"]:
+    # The residual of a 0 or a 1 says nothing of shape, but along a sequence it shows dependence.
+    is_binary = bool(items) and all(item.counts.max() <= 2 for item in items) and data.first is None
+    if found["p_value"] is None and not found["bivariate_residuals"] and not is_binary:
         for name, at, values in residual_columns(model, engine, theta, notes.append):
             if summary := residual_summary(data, values, is_smooth(model, name)):
                 found["residuals"][column_label(data, name, at)] = summary
@@ -46,6 +48,8 @@ def diagnose(
             notes.append(
                 "residuals of counts and censored cells lie at the middle of a jump, so are not tested for normality"
             )
+    if not any(found.values()) and found["g2"] is None:
+        notes.append("no check suits this model: it has no table of responses, no classes and no residuals")
     return found
 
 

@@ -20,7 +20,7 @@ from ...simulation.evaluator import At, as_stored
 from ...simulation.units import copied, rows_of
 from ..structure import draw_of, is_continuous, numeric_outcomes, parents
 from .canvas import MOST_PANELS, Chart, add_legend, colour, name_ticks, short
-from .distributions import Curve, _draw, _histogram, _points
+from .distributions import Curve, draw_distribution, grid_of, histogram_of
 from .fitted import Column, Fitted, some_of
 
 _MOST_AVERAGED = 300  # rows, where a state's density depends on the row
@@ -76,10 +76,10 @@ def state_densities(fitted: Fitted) -> Iterator[Chart]:
 
     def draw(panels: list[Axes]) -> None:
         for axes, column in zip(panels, shown, strict=True):
-            histogram = _histogram(fitted, column)
-            points, total = _points(column, histogram), chances[:, ~np.isnan(column.values)].sum()
+            histogram = histogram_of(fitted, column)
+            points, total = grid_of(column, histogram), chances[:, ~np.isnan(column.values)].sum()
             parts = np.array([part(column, points, state) for state in range(len(chances))]) / total
-            _draw(fitted, axes, column, histogram, Curve(points, parts.sum(axis=0), parts), exact=True)
+            draw_distribution(fitted, axes, column, histogram, Curve(points, parts.sum(axis=0), parts), exact=True)
         add_legend(panels[0])
 
     if shown:
@@ -179,6 +179,7 @@ def _time_of(fitted: Fitted, outcome: Variable) -> tuple[str, Array] | None:
         return rising[0] if rising else None
     within = np.diff(data.lying_in(schema.rows, schema.plates[-1])) == 0
     columns = fitted.columns([v for v in read if v.role == "input" and v.dims[:1] == (schema.rows,)])
+    columns = [column for column in columns if len(np.unique(column.values)) > 2]
     rises = [np.count_nonzero(np.diff(column.values)[within] > 0) for column in columns]
     if not any(rises):
         return None

@@ -59,7 +59,7 @@ def distributions(fitted: Fitted) -> Iterator[Chart]:
     outcomes = [v for v in schema.having("observed") if v.dims[0] == schema.rows]
     columns = fitted.columns([v for v in outcomes if len(v.dims) == 1 or v.domain not in ("level", "binary")])
     shown = columns[:MOST_PANELS]
-    histograms = [_histogram(fitted, column) for column in shown]
+    histograms = [histogram_of(fitted, column) for column in shown]
     exact = all(_has_exact_margin(fitted, column.variable) for column in shown)
     try:
         curves = (
@@ -70,7 +70,7 @@ def distributions(fitted: Fitted) -> Iterator[Chart]:
 
     def draw(panels: list[Axes]) -> None:
         for panel in zip(panels, shown, histograms, curves, strict=True):
-            _draw(fitted, *panel, exact=exact)
+            draw_distribution(fitted, *panel, exact=exact)
         add_legend(panels[0])
 
     if shown:
@@ -96,7 +96,7 @@ def _has_exact_margin(fitted: Fitted, variable: Variable) -> bool:
     )
 
 
-def _histogram(fitted: Fitted, column: Column) -> Histogram:
+def histogram_of(fitted: Fitted, column: Column) -> Histogram:
     variable, known = column.variable, ~np.isnan(column.values)
     low, high = column.values[known].min(), column.values[known].max()
     whole = variable.domain in ("count", "binary", "level")
@@ -116,7 +116,7 @@ def _histogram(fitted: Fitted, column: Column) -> Histogram:
 
 def _exact(fitted: Fitted, column: Column, histogram: Histogram) -> Curve:
     """From the likelihood of made-up rows, in which every other cell is missing."""
-    variable, points = column.variable, _points(column, histogram)
+    variable, points = column.variable, grid_of(column, histogram)
     rows = copied(fitted.data, np.zeros(len(points), dtype=np.intp), np.arange(len(points)))
     observed = [other.name for other in fitted.schema.having("observed")]
     arrays = {name: rows.arrays[name].copy() for name in rows.arrays if fitted.schema.variables[name].role != "latent"}
@@ -133,7 +133,7 @@ def _exact(fitted: Fitted, column: Column, histogram: Histogram) -> Curve:
     return Curve(points, heights, np.where(heights > 0, shares, 0) * heights)
 
 
-def _points(column: Column, histogram: Histogram) -> Array:
+def grid_of(column: Column, histogram: Histogram) -> Array:
     if histogram.whole:
         return histogram.centres
     domain, (low, high) = column.variable.domain, histogram.edges[[0, -1]]
@@ -161,7 +161,9 @@ def _simulated(fitted: Fitted, columns: list[Column], histograms: list[Histogram
     return curves
 
 
-def _draw(fitted: Fitted, axes: Axes, column: Column, histogram: Histogram, curve: Curve, exact: bool) -> None:
+def draw_distribution(
+    fitted: Fitted, axes: Axes, column: Column, histogram: Histogram, curve: Curve, exact: bool
+) -> None:
     heights = histogram.heights(column.values, fitted.data.weights[fitted.schema.rows])
     widths = np.diff(histogram.edges) * (0.8 if histogram.whole else 1)
     axes.bar(histogram.centres, heights, widths, color=DATA, edgecolor="white", linewidth=0.5, gid="data")
