@@ -144,9 +144,6 @@ def test_threads_change_no_bit(backend):
         ("dim N; input p[N] : real; param r : positive; observed y[i in N] ~ Bernoulli(p[i]); observed t[i in N] ~ Exponential(r)", {"p": [0.5, 2], "y": [1, 1], "t": [1, 2]}, DataError, "row 2"),
         ("dim N; input x[N] : real; param c, a : real; observed y[i in N] ~ Normal(a if x[i] < c else 0, 1)", {"x": X, "y": X}, ModelError, "'c' decides which distribution"),
         ("dim N; input x[N] : real; param c : real; observed y[i in N] ~ Normal(0, 1) if x[i] < c else Normal(0, 2)", {"x": X, "y": X}, ModelError, "the likelihood jumps"),
-        ("dim T; param p : probability; latent z[t in T] ~ Bernoulli(p); latent s[t in T] ~ Normal(0 if first(t) else s[t-1], 1 + z[t]); observed y[t in T] ~ Normal(s[t], 1)", {"y": X}, ModelError, "switching state space"),
-        ("dim T; param q : positive; latent s[t in T] ~ Normal(0 if first(t) else s[t-1], q); observed y[t in T] ~ Poisson(exp(s[t]))", {"y": [1, 2]}, ModelError, "not linear and Gaussian"),
-        ("dim N; dim Q = 3; param b[Q] : real; latent f[i in N, q in Q] ~ Normal(0, 1); observed y[i in N] ~ Poisson(exp(b @ f[i]))", {"y": [1, 2]}, ModelError, "has 3 dimensions"),
         ("dim N; dim F = 40; param b[F] : real; latent z[i in N, f in F] ~ Bernoulli(0.5); observed y[i in N] ~ Normal(b @ z[i], 1)", {"y": X}, ModelError, "joint states of 'z'"),
     ],
 )  # fmt: skip

@@ -98,7 +98,7 @@ def test_an_error_has_its_line_excerpt_caret_and_suggestion():
         ("param a real", "unexpected 'real'", "expected ',', ':', '[' or the end of the line"),
         ("latent z[i inN] ~ F()", "unexpected 'inN'", "did you mean 'in'?"),
         ("observed y[i in N] ~ F() censord left if a", "unexpected 'censord'", "did you mean 'censored'?"),
-        ("y ~ Normal(0, 1)", "unknown statement 'y'", "latent, observed, known, prior or density"),
+        ("y ~ Normal(0, 1)", "unknown statement 'y'", "latent, observed, known, prior, derived or density"),
         ('let a = "A', "unexpected character '\"'", "this quote is never closed"),
         ("let a = 1 − 2", "unexpected character '−'", "write a minus sign as -"),
         ("dim N; dim K", "unexpected character ';'", "write one statement a line"),
