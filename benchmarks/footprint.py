@@ -21,6 +21,8 @@ GROWTH = [
     (workloads.latent_classes, {"rows": 10_000, "columns": 200}, {"rows": 10_000, "columns": 2000}, 10),
     (workloads.hidden_markov, {"rows": 100_000}, {"rows": 1_000_000}, 10),
     (workloads.annotators, {"rows": 100_000, "raters": 100}, {"rows": 1_000_000, "raters": 1000}, 10),
+    (workloads.many_statements, {"statements": 5}, {"statements": 50}, 10),
+    (workloads.summed_latents, {"latents": 5}, {"latents": 8}, 8),
 ]
 
 

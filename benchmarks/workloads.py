@@ -85,6 +85,27 @@ def many_starts():
     return replace(normal_mixture(272, 2), init=None, options={"starts": 100})
 
 
+def many_statements(statements=5, rows=300):
+    """A mixture with a statement of its own for each column. Its cost is nearly all in deriving and compiling."""
+    rng, z, init = _classes(rows, 2)
+    source = "dim N\ndim K = 2\nparam w[K] : simplex\nlatent z[i in N] ~ Categorical(w)\n"
+    for j in range(statements):
+        source += f"param m{j}[K] : real\nparam s{j}[K] : positive\n"
+        source += f"observed y{j}[i in N] ~ Normal(m{j}[z[i]], s{j}[z[i]])\n"
+        init |= {f"m{j}": np.array([0.0, 1.0]), f"s{j}": np.ones(2)}
+    return Workload(source, {f"y{j}": rng.normal(2 * z) for j in range(statements)}, init)
+
+
+def summed_latents(latents=5, rows=300):
+    """Bernoulli latents that meet in one mean, so that a row has 2 ** latents joint states."""
+    rng, names = np.random.default_rng(0), [f"z{j}" for j in range(latents)]
+    source = "dim N\nparam q : probability\nparam b : real\nparam sd : positive\n"
+    source += "".join(f"latent {name}[i in N] ~ Bernoulli(q)\n" for name in names)
+    source += f"observed y[i in N] ~ Normal(b * ({' + '.join(f'{name}[i]' for name in names)}), sd)\n"
+    y = rng.normal(2 * rng.binomial(latents, 0.4, rows), 0.3)
+    return Workload(source, {"y": y}, {"q": 0.5, "b": 1.8, "sd": 1.0})
+
+
 def annotators(rows=1_000_000, raters=1000, k=3):
     rng, truth, init = _classes(rows // 10, k)
     item, rater = rng.permutation(rows) % len(truth), rng.integers(0, raters, rows)

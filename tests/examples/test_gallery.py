@@ -13,6 +13,7 @@ from symem.cli import main
 # The log-likelihood at the optimum, and the independent program or formula that reaches it.
 REFERENCES = {
     "abo": (-511.571470, "VGAM 1.1-7, vglm(family = ABO), less the multinomial coefficient"),
+    "bayesian_network": (-603.534184, "scipy's BFGS on the sum over each row's completions"),
     "bradley_terry": (-248.097917, "R's glm, as a logistic regression on the logs of the skills"),
     "crossed_reml": (-165.430294, "lme4 1.1-31, lmer(diameter ~ (1 | plate) + (1 | sample))"),
     "dawid_skene": (-317.256837, "poLCA 1.6.0.1 with two classes, on the wide table"),
@@ -29,6 +30,7 @@ REFERENCES = {
     "missing_cells": (-2326.697383, "norm 1.0-11.1, the density of the observed cells at em.norm's estimates"),
     "mixed_model": (-875.969672, "lme4 1.1-31, lmer(reaction ~ days + (days | subject), REML = FALSE)"),
     "multistate": (-1986.999223, "msm 1.7, msm(qmatrix, ematrix, initprobs = c(1, 0, 0, 0))"),
+    "n_mixture": (-587.327297, "scipy's BFGS on the sum over 0 to 199 animals"),
     "nmf": (-287.841474, "R's nlminb on the Poisson likelihood, in the logs of both factors"),
     "old_faithful": (-1034.001750, "mclust 6.0.0, Mclust(G = 2, modelNames = 'V')"),
     "ordinal": (-80.931295, "ordinal 2022.11-16, clmm(link = 'probit', nAGQ = 25)"),
