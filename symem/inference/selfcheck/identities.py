@@ -146,7 +146,8 @@ class Identities:
                     fall = np.maximum(self.engine.evaluate(earlier)[0] - self.engine.evaluate(theta)[0], 0)
                     yield _finding("update", f"the update of {name} does not lower the objective", fall[0], allowed)
                     continue
-                if step.bound:  # which it maximises in place of Q
+                # It maximises a bound in place of Q, or takes only a few steps of scoring.
+                if step.bound or any(entry.var.domain == "generator" for entry in step.entries):
                     yield _finding(
                         "update", f"the update of {name} does not lower Q", np.maximum(before - height, 0), allowed
                     )
