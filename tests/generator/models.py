@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generator import lists, logged_sums, mean_field
+from tests.generator import lists, logged_sums, mean_field, normal_latents
 from tests.generator.recipe import Param, Recipe, Variable
 
 # Each family's law, from a linear predictor {eta}, and its other parameters with their usual values.
@@ -360,6 +360,8 @@ def random_recipe(seed):
         mean_field.compose(composer)
         composer.priors_and_fixes()
         return composer.recipe
+    elif np.random.default_rng([seed, 14]).random() < 0.08:
+        normal_latents.compose(composer)
     elif np.random.default_rng([seed, 8]).random() < 0.08:
         logged_sums.compose(composer)
     else:

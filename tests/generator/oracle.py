@@ -4,6 +4,7 @@ A law's text is run as Python, on arrays with the axes [*latent states, row or g
 """
 
 import ast
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -123,8 +124,8 @@ class Scope(dict):
         return self.recipe.sizes[variable.axis.split()[-1]] if variable.axis else 1
 
     def draw(self, scores):
-        """Give each variable the values that have these normal scores, [*batch, member, entry]."""
-        for variable in self.recipe.variables:
+        """Give some variables the values that have these normal scores, [*batch, member, entry]."""
+        for variable in (variable for variable in self.recipe.variables if variable.name in scores):
             own = scores[variable.name]
             values = np.zeros(own.shape)
             self[variable.name] = Column(values)
@@ -187,6 +188,8 @@ def unit_logliks(recipe, theta, data, points=81):
     """log p(each unit's data). A continuous latent is summed over this many of its normal scores."""
     scope = Scope(recipe, theta, data)
     with np.errstate(all="ignore"):
+        if recipe.effect:
+            return _normal_bound(scope)
         return _jointly_normal(scope, data) if recipe.gaussian else _summed_out(scope, points)
 
 
@@ -287,16 +290,59 @@ def _forward(steps, starts, axis):
     return np.logaddexp.reduce(alpha, axis=axis, keepdims=True)
 
 
+def _draw_unit_vectors(scope, variables):
+    """Draw at the normal scores ε = 0, and then at each unit vector. Gives where each variable's scores end."""
+    shapes = {v.name: (scope.recipe.sizes[v.plate], scope.width(v)) for v in variables}
+    ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
+    parts = np.split(np.eye(ends[-1] + 1, ends[-1], k=-1), ends[:-1], axis=1)
+    scope.draw({name: part.reshape(-1, *shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)})
+    return ends
+
+
+def _normal_bound(scope):
+    """Each unit's highest bound over the normal q of the rows' effects r, whose prior is Normal(0, K).
+
+    The best q has the precision K⁻¹ + diag(w), for w = −E f″ (Opper and Archambeau, 2009), and Stein's identity gives
+    the means of the derivatives from values of the log-density f.
+    """
+    recipe, (nodes, shares) = scope.recipe, special.roots_hermitenorm(40)
+    *latents, response = recipe.variables
+    _draw_unit_vectors(scope, latents)
+    loadings = scope.law(replace(response, law=recipe.effect))[1:, :, 0]
+    prior, shares, eye = loadings.T @ loadings, shares / shares.sum(), np.eye(len(recipe.unit))
+    response = replace(response, law=response.law.replace(recipe.effect, "r"))
+
+    def at(shift, weight):
+        factor = np.linalg.cholesky(eye + np.sqrt(np.outer(weight, weight)) * prior)
+        gain = linalg.solve_triangular(factor, np.sqrt(weight)[:, None] * prior, lower=True)
+        covariance = prior - gain.T @ gain
+        mean, variance = covariance @ shift, np.maximum(covariance.diagonal(), 0)
+        sd = np.sqrt(np.maximum(variance, 1e-8))
+        scope["r"] = (mean + sd * nodes[:, None])[..., None]
+        values = _log_observed(scope, response)[..., 0]
+        divergence = np.log(factor.diagonal()) + (mean * (shift - weight * mean) - weight * variance) / 2
+        bend = np.maximum(-(shares * (nodes**2 - 1)) @ values / sd**2, 0)
+        return shares @ values - divergence, np.array([shares * nodes @ values / sd + bend * mean, bend])
+
+    sites, length = np.outer([0, 4], np.ones(len(eye))), 1.0
+    rows, wanted = at(*sites)
+    while length > 1e-6 and np.isfinite(wanted).all():
+        found = at(*(trial := sites + length * (wanted - sites)))
+        if abs(gain := found[0].sum() - rows.sum()) < 1e-11:
+            break
+        if gain > 0:
+            sites, (rows, wanted) = trial, found
+        length = min(1.5 * length, 1) if gain > 0 else length / 3
+    return np.bincount(recipe.unit, rows)
+
+
 def _jointly_normal(scope, data):
     """The data are m + Lε. A draw with ε = 0 gives m, and one with each unit vector gives a column of L.
 
     The ε of a flat latent have density 1. Integrating over them leaves the restricted likelihood.
     """
     recipe = scope.recipe
-    shapes = {v.name: (recipe.sizes[v.plate], scope.width(v)) for v in recipe.variables}
-    ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
-    parts = np.split(np.eye(ends[-1] + 1, ends[-1], k=-1), ends[:-1], axis=1)
-    scope.draw({name: part.reshape(-1, *shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)})
+    ends = _draw_unit_vectors(scope, recipe.variables)
     names = [variable.name for variable in recipe.variables if not variable.latent]
     drawn = np.concatenate([scope[name].values for name in names], axis=-1)
     y = np.column_stack([data[name] for name in names])

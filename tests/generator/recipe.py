@@ -107,6 +107,7 @@ class Recipe:
     derived: dict[str, str] = field(default_factory=dict)  # the text of each
     weights: np.ndarray | None = None  # of each unit
     gaussian: bool = False  # all its variables are jointly normal
+    effect: str = ""  # the text through which its one response reads normal latents, if a normal q is to bound it
     whole: bool = False  # the table is one unit
     features: set[str] = field(default_factory=set)
 

@@ -11,6 +11,8 @@ from tests.generator.trial import Trial
 def is_quick(seed):
     """Quadrature is slow within classes, and under the tails of a count."""
     recipe = random_recipe(seed)
+    if recipe.effect:  # the oracle's own bound is slow
+        return False
     latents = [variable for variable in recipe.variables if variable.latent]
     has_nodes = not (recipe.gaussian or "mean field" in recipe.features or all(latent.states for latent in latents))
     return not has_nodes or (len(latents) == 1 and not any(v.censored or v.truncated for v in recipe.variables))
