@@ -250,7 +250,8 @@ def settle_sites(function, *shapes):
     sites = [np.full(shape, start) for shape in shapes for start in (0.0, 1.0)]
     (bound, *wanted), length = function(*sites), 1.0
     while length > 1e-12:
-        trial = [now + length * (new - now) for now, new in zip(sites, wanted, strict=True)]
+        # The weight of a predictor with no variance is 0 / 0, and has no effect.
+        trial = [np.where(np.isfinite(b), a + length * (b - a), a) for a, b in zip(sites, wanted, strict=True)]
         height, *asked = function(*trial)
         if abs(height - bound) <= 1e-15 * abs(bound):
             return trial

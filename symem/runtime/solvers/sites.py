@@ -19,6 +19,7 @@ from .primitives import Closure
 _MOST_STEPS = 1000
 _SETTLED = 1e-14  # of `Point.residual`
 _ROUNDING = 1e-12  # of the bound, relative to its size
+_KNOWN = 1e-12  # a predictor's variance times its weight
 _SHORTEST = 1e-12
 _MIXED = 3  # earlier steps
 _COLD_WEIGHTS = (1.0, 1e3, 1e6, 1e9)
@@ -81,6 +82,8 @@ class Equations:
         mean, variance, slope, curvature = (self._joined(found[n::4], count) for n in range(4))
         sites = np.broadcast_to(sites, (count, *sites.shape[1:]))
         slope, excess = slope - sites[:, 0] + sites[:, 1] * mean, curvature - sites[:, 1]
+        # A predictor that is as good as known has no use for a weight, and its curvature is 0 / 0.
+        excess[(variance == 0) | (variance * (np.abs(curvature) + np.abs(sites[:, 1])) < _KNOWN)] = 0.0
         residual = (variance * (slope**2 + variance * excess**2 / 2)).sum(axis=1)
         return Point(sites, mean, variance, slope, excess, np.where(residual >= 0, residual, np.inf))
 

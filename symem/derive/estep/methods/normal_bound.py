@@ -21,7 +21,18 @@ from ..buckets import Bucket, Declined, Elimination, Potential
 from .coupled import coupled_gaussian
 from .gaussian import gaussian
 from .kalman import kalman
-from .predictors import ABSCISSAE, ETA, NODE, WEIGHTS, Predictor, collected, normal_mean, slope_of, standard_rule
+from .predictors import (
+    ABSCISSAE,
+    ETA,
+    NODE,
+    WEIGHTS,
+    Predictor,
+    collected,
+    mean_of_slope,
+    normal_mean,
+    slope_of,
+    standard_rule,
+)
 
 _PLAIN_NODES = 61  # for a script that cannot choose their number
 
@@ -37,7 +48,10 @@ _STATIONARY = (
 _REPLACED = "Make that replacement, for any {0} and {1}."
 _VOLUME = "The entropy of q follows from its volume:"
 _MOMENTS = "Each predictor then has the mean and variance"
-_RULE = "A mean that has no closed form is a sum over equally spaced nodes {0} between −7 and 7, with the weights"
+_RULE = (
+    "A mean that has no closed form is a sum over equally spaced nodes {0} between −7 and 7. By Stein's identity, that "
+    "of a second derivative needs only the first. The nodes' weights are"
+)
 _SETTLED = "At the best q, {0} is minus the mean of the second derivative, and {1} follows from that of the first:"
 _BOUND = (
     "The E-step repeats these equations until they settle. A step in {0} and {1} is a natural gradient step, and is "
@@ -76,11 +90,9 @@ class SiteArrays:
         return self.shift * predictor - self.weight * predictor**2 / 2
 
     def averaged(self, order: int) -> Expr:
-        """The mean of the site's function, or of a derivative of it."""
-        function = self.site.function
-        for _ in range(order):
-            function = collected(slope_of(function))
-        return normal_mean(function, self.mean, self.variance)
+        """The mean of the site's function, or of its first or second derivative."""
+        function = collected(slope_of(self.site.function)) if order else self.site.function
+        return (mean_of_slope if order == 2 else normal_mean)(function, self.mean, self.variance)
 
     def notation(self, tag: str) -> dict[Ref, Notation]:
         letters = {self.predictor: "ηζχ", self.term: "fgF", self.mean: "μνχ", self.variance: "vsτ"}

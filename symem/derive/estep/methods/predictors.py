@@ -125,20 +125,31 @@ def collected(function: Expr) -> Expr:
 
 def normal_mean(function: Expr, mean: Expr, variance: Expr) -> Expr:
     """Of a function of a normal `ETA`: exactly for quadratics and exponentials, and otherwise by `standard_rule`."""
-    exact, rough = [], []
-    for term in addends(function):
-        power = Add(*(part.args[0] for part in Mul.make_args(term) if isinstance(part, exp) and part.has(ETA)))
-        rest = Mul(*(part for part in Mul.make_args(term) if not (isinstance(part, exp) and part.has(ETA))))
-        if degree(term, [ETA.var]) <= 2:
-            exact.append(term + variance * slope_of(slope_of(term)) / 2)
-        elif degree(power, [ETA.var]) == 1 and not rest.has(ETA):
-            exact.append(rest * exp(power + slope_of(power) ** 2 * variance / 2))
-        else:
-            rough.append(term)
-    at_nodes = (term.xreplace({ETA: mean + variance**S.Half * ABSCISSAE}) for term in rough)
-    return Add(Add(*exact).xreplace({ETA: mean}), *(_over_nodes(term) for term in at_nodes))
+    means = ((term, _exact_mean(term, mean, variance)) for term in addends(function))
+    return Add(*(_over_nodes(term, mean, variance) if exact is None else exact for term, exact in means))
 
 
-def _over_nodes(term: Expr) -> Expr:
+def mean_of_slope(function: Expr, mean: Expr, variance: Expr) -> Expr:
+    """The `normal_mean` of a function's derivative. On nodes it is E[ξ f] / √v, by Stein's identity.
+
+    That is the exact slope of the rule's own sum, so q settles at the maximum of the bound however rough the rule is.
+    """
+    rough = [term for term in addends(function) if _exact_mean(term, mean, variance) is None]
+    by_stein = Add(*(_over_nodes(ABSCISSAE * term, mean, variance) for term in rough)) / variance**S.Half
+    return normal_mean(collected(slope_of(function - Add(*rough))), mean, variance) + by_stein
+
+
+def _exact_mean(term: Expr, mean: Expr, variance: Expr) -> Expr | None:
+    power = Add(*(part.args[0] for part in Mul.make_args(term) if isinstance(part, exp) and part.has(ETA)))
+    rest = Mul(*(part for part in Mul.make_args(term) if not (isinstance(part, exp) and part.has(ETA))))
+    if degree(term, [ETA.var]) <= 2:
+        return (term + variance * slope_of(slope_of(term)) / 2).xreplace({ETA: mean})
+    if degree(power, [ETA.var]) == 1 and not rest.has(ETA):
+        return (rest * exp(power + slope_of(power) ** 2 * variance / 2)).xreplace({ETA: mean})
+    return None
+
+
+def _over_nodes(term: Expr, mean: Expr, variance: Expr) -> Expr:
+    term = term.xreplace({ETA: mean + variance**S.Half * ABSCISSAE})
     inside = Mul(*(part for part in Mul.make_args(term) if part.has(NODE)))
     return Mul(*(part for part in Mul.make_args(term) if not part.has(NODE)), total(WEIGHTS * inside, NODE))
