@@ -24,7 +24,7 @@ from ..runtime.engine import Engine
 from ..runtime.errors import DataError, FitError
 from ..runtime.parameters.layout import Layout
 from ..runtime.passes.extents import MOST_NODES, all_sizes, first_rule, quadrature_rules, width_of
-from ..runtime.schema import Array, Arrays, is_sound
+from ..runtime.schema import PREDICTOR, Array, Arrays, is_sound
 from ..runtime.solvers.quadrature import Method, Rule
 from ..simulation.ancestral import draw_variables, with_values
 from .coordinates import interior_directions, jittered
@@ -40,7 +40,7 @@ _USUAL_NUMBERS = 100_000  # in the largest array of a pass; fewer units are used
 _ABOVE_NOISE = 30.0
 _SHARE_OF_COARSE_ERROR = 0.15  # the finer quadrature is much nearer to the truth than to the coarser
 _SMALLEST_SINGULAR_VALUE = 1e-10
-_SMALLEST_WITH_NUMERIC_TAILS = 1e-6
+_SMALLEST_WHEN_ROUGH = 1e-6  # where tails are integrated numerically, or a normal q is found by iteration
 _SMALLEST_WITH_QUADRATURE = 1e-5
 _SMALLEST_LOADING = 1e-5
 _WEIGHT = 2.0**40  # so that nothing is lost when a prior's gradient is taken away
@@ -114,7 +114,10 @@ class Probe:
         cut = cut_draws(model, data.seen)
         families = (b.family for draw in cut if draw.intervals or draw.truncation for b in draw.branches)
         numeric_tails = any(family is not None and family.log_survival is None for family in families)
-        self.floor = _SMALLEST_WITH_NUMERIC_TAILS if numeric_tails else _SMALLEST_SINGULAR_VALUE
+        is_rough = numeric_tails or PREDICTOR in engine.outline.nodes
+        self.floor = _SMALLEST_WHEN_ROUGH if is_rough else _SMALLEST_SINGULAR_VALUE
+        # Otherwise a weight repeats a part of a unit, and does not scale its score.
+        self._can_weigh = not (data.schema.is_one_unit or data.schema.repeats_rows)
 
     def fullest_scores(self) -> Scores:
         """Full rank on a few short units is full rank on all the data, so only a shortfall needs a wider look."""
@@ -222,7 +225,7 @@ class Probe:
             yield data.take(start, stop)
 
     def _weighted(self, data: Dataset, lowest: float = 0.2) -> Dataset:
-        if data.schema.is_one_unit:  # its weights would repeat parts of it, and not scale its score
+        if not self._can_weigh:
             return data
         schema, of_units = data.schema, _WEIGHT * self.rng.uniform(lowest, 1, data.n_units)
         if not schema.nesting:
@@ -239,7 +242,7 @@ class Probe:
         def score(data: Dataset) -> Array:
             return self.layout.flatten(self._engine_on(data, theta, nodes).score(theta))
 
-        if self.data.schema.is_one_unit:  # the scores have mean 0, so their differences span what they do
+        if not self._can_weigh:  # the scores have mean 0, so their differences span what they do
             first = score(batches[0]) if self.model.priors else 0.0
             return (score(batch) - first for batch in batches)
         weightless = {plate: 0 * weights for plate, weights in batches[0].weights.items()}
@@ -256,7 +259,7 @@ class Probe:
         reals = [name for name, domain in self.layout.domains.items() if domain.is_unconstrained]
         if not reals:
             return point
-        signed = [self._weighted(sample, lowest=-1) for _ in range(1 if data.schema.is_one_unit else 5)]
+        signed = [self._weighted(sample, lowest=-1) for _ in range(5 if self._can_weigh else 1)]
         spread = np.sqrt((np.vstack([*self._scores(signed, point)]) ** 2).mean(axis=0) / sample.n_units)
         scale = np.where(spread > 0, 1 / spread, np.maximum(np.abs(self.layout.flatten(point)[0]), 1))
         sides = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.3, 1, len(scale))
@@ -290,7 +293,8 @@ class Probe:
             trials[:, entry] *= 10.0 ** (direction * np.arange(_DECADES))
             logliks = engine.unit_logliks(layout.unflatten(trials))
             seen = np.argmin(np.abs(logliks - logliks[0]).mean(axis=1) < 0.3)  # 0 if no trial is detected
-            if seen > 2:
+            # Where a variance is all but 0, a smaller one changes the value only by rounding.
+            if seen > 2 and _is_steady(engine, layout, trials[seen], logliks[seen]):
                 moved = trials[seen - 1 : seen]
         return self._like_siblings(scores, lost) if moved is flat else layout.unflatten(moved)
 
@@ -313,10 +317,18 @@ class Probe:
         return True
 
 
+def _is_steady(engine: Engine, layout: Layout, flat: Array, logliks: Array) -> bool:
+    """Whether the units' log-likelihoods stay as they are when the last digits of the parameters change."""
+    nearby = engine.unit_logliks(layout.unflatten(flat[None] * (1 + 1e-13)))
+    return not np.abs(nearby - logliks).mean() > 1e-3
+
+
 def _rules_to_try(engine: Engine) -> list[tuple[Rule | None, Rule | None]]:
     """Pairs of a coarse and a fine rule of quadrature, from about the fit's own upwards."""
     if not engine.outline.nodes:
         return [(None, None)]
+    if PREDICTOR in engine.outline.nodes:  # on a ridge no predictor's mean or variance changes, whatever the rule
+        return [(engine.rule, engine.rule)]
     finer = [
         rule for rule in quadrature_rules(engine.outline, engine.data, engine.rule) if rule.method != Method.HERMITE
     ]

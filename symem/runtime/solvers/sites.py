@@ -16,7 +16,7 @@ import numpy as np
 from ..schema import Array, is_sound
 from .primitives import Closure
 
-_MOST_STEPS = 1000
+_MOST_STEPS = 100  # any q gives a bound, and the next call goes on from this one
 _SETTLED = 1e-14  # of `Point.residual`
 _ROUNDING = 1e-12  # of the bound, relative to its size
 _KNOWN = 1e-12  # a predictor's variance times its weight
