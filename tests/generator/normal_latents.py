@@ -1,7 +1,5 @@
 """Models with jointly normal latents: chains with `Delta` states, and other responses, which get the normal bound."""
 
-import numpy as np
-
 # Their log-densities are concave in the predictor, so the bound has one maximum in q.
 CONCAVE = ["Poisson", "NegativeBinomial", "Binomial", "probit", "Exponential", "Gamma", "Weibull", "LogNormal"]
 

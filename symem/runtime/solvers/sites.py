@@ -21,7 +21,8 @@ _SETTLED = 1e-14  # of `Point.residual`
 _ROUNDING = 1e-12  # of the bound, relative to its size
 _KNOWN = 1e-12  # a predictor's variance times its weight
 _SHORTEST = 1e-12
-_MIXED = 3  # earlier steps
+_MIXED = 5  # earlier steps
+_PATIENCE, _SETBACK = 4, 10.0  # how many such steps may pass without progress, and how far they may stray
 _COLD_WEIGHTS = (1.0, 1e3, 1e6, 1e9)
 
 
@@ -138,8 +139,9 @@ def _start(equations: Equations) -> Point:
 
 
 def _mixed(equations: Equations, point: Point) -> Point:
-    """Anderson's steps, for as long as each of them halves the residual. They need no value of the bound."""
+    """Anderson's steps, for as long as they keep halving the least residual. They need no value of the bound."""
     going, targets, errors = np.isfinite(point.residual), list[Array](), list[Array]()
+    best, idle = point, np.zeros(len(going))
     while (going := going & (point.residual > _SETTLED)).any():
         targets, errors = [*targets[-_MIXED:], point.sites + point.step(going)], [*errors[-_MIXED:], point.errors()]
         target = targets[-1]
@@ -151,9 +153,11 @@ def _mixed(equations: Equations, point: Point) -> Point:
             shares = np.linalg.solve(gram, changes @ errors[-1][..., None]) / lengths
             target = target - sum(shares[:, n, None] * (target - earlier) for n, earlier in enumerate(targets[:-1]))
         trial = equations.at(np.where(going[:, None, None], target, point.sites))
-        going = going & (trial.residual < point.residual / 2)
-        point = point.unless(going, trial)
-    return point
+        halved = going & (trial.residual < best.residual / 2)
+        best, idle = best.unless(halved, trial), (idle + 1) * ~halved
+        going = going & (idle <= _PATIENCE) & (trial.residual < _SETBACK * best.residual)
+        point = best.unless(going, trial)
+    return best
 
 
 def _searched(equations: Equations, point: Point, length: Array) -> tuple[Point, Array]:
