@@ -40,7 +40,15 @@ class FirstStep:
     def settings(self, given: Mapping[str, float]) -> dict[str, float]:
         """Those given, with the first fit's behind them."""
         names = {*self._schema.dims, *(const.name for const in self._schema.having("const"))}
-        return {name: value for name, value in self._fit._result["set"].items() if name in names} | dict(given)
+        settings = {name: value for name, value in self._fit._result["set"].items() if name in names} | dict(given)
+        for name in self.held:
+            dims, shape = self._schema.variables[name].dims, self._fit.params[name].shape
+            if len(dims) != len(shape):
+                raise OptionError(f"--first-step: {name} has {len(shape)} axes in that fit, but {len(dims)} here")
+            for dim, size in zip(dims, shape, strict=True):
+                if (here := settings.get(dim, self._schema.dims[dim].size)) not in (None, size):
+                    raise OptionError(f"--first-step: that fit has {name} for {dim} = {size}, but here it is {here:g}")
+        return settings
 
     def bindings(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """Likewise, for the variables that are declared alike in both models."""

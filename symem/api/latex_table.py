@@ -15,8 +15,8 @@ def latex_tables(grids: Iterable[Grid]) -> str:
     notation = Latex()
 
     def words(text: str) -> str:
-        if re.fullmatch(r"[A-Za-z][A-Za-z0-9 .,]*", text):
-            return text
+        if re.fullmatch(r"[A-Za-z0-9][][A-Za-z0-9 .,()_%]*", text):  # left as text, which is easier to edit
+            return re.sub("[_%]", r"\\\g<0>", text)
         return f"${notation.spell(Word(text))}$" if text else ""
 
     def number(text: str) -> str:

@@ -120,7 +120,8 @@ def _fitted(entry: Entry, data: Any, folds: int | None, search: SearchOptions, t
         return refusal
     if any(warning["code"] == "interrupted" for warning in fit.warnings):
         raise KeyboardInterrupt
-    tuning, where = entry.tuning() | {"threads": threads}, {"scheduler": options.get("scheduler")}
+    tuning: dict[str, Any] = entry.tuning() | {"threads": threads}
+    where = {"scheduler": options.get("scheduler")}
     with opened(checked, data, entry.reading(), tuning, stream=options.get("stream", False), **where) as (engine, _):
         restore_q(engine, engine.layout.check_init(fit.params), fit._result)
         entropy, relative = comparison.entropies(engine, fit.params)

@@ -36,7 +36,7 @@ def _density(fitted: Fitted, draw: Draw, values: Array, positions: tuple[Array |
     """Of a draw, as [value, member], with the arrays that are `given` in place of the fit's."""
     scene, point = fitted.scene, Ref(Var("#value", "const", (), draw.var.domain, draw.var.of))
     scene = replace(scene, arrays=scene.arrays | given | {"#value": values[:, None]})
-    at, total = At(dict(zip(draw.target.positions, positions, strict=True)), 2), 0.0
+    at, total = At(dict(zip(draw.target.positions, positions, strict=True)), 2), np.zeros(())
     for branch in draw.branches:
         parts = (branch.guard, branch.support, branch.log_density)
         guard, support, log = (scene.value(S(part).xreplace({draw.target: point}), at) for part in parts)
@@ -111,7 +111,7 @@ def class_probabilities(fitted: Fitted) -> Iterator[Chart]:
         is_few = bool(column.variable.of) or len(seen) == 2
         grid = seen if is_few or column.variable.domain == "count" else np.linspace(seen[0], seen[-1], _GRID)
         given = {v.name: np.repeat(typical(v)[None], len(grid), axis=0) for v in inputs}
-        given[column.variable.name][:, *column.at] = grid
+        np.moveaxis(given[column.variable.name], 0, -1)[column.at] = grid
         draw, members = draw_of(fitted.model, classes.name), np.arange(len(grid))
         for n, curve in enumerate(_density(fitted, draw, np.arange(len(names)), (members,), given)):
             axes.plot(grid, curve, "o:" if is_few else "-", color=colour(n), gid=names[n])
