@@ -53,6 +53,8 @@ def future_of(model: CheckedModel, ahead: int, load: Callable[[Schema], Dataset]
             f"--ahead: the model has no sequences. Declare `dim {schema.rows} by COLUMN` to make some, or predict rows "
             "whose outcome is blank, which gives each a mean and an sd"
         )
+    if not outcomes_of(model):
+        raise OptionError("--ahead: the model has only `known` conditions, and no observation to forecast")
     data, names = _loaded(schema, load)
     assert data.first is not None
     starts, scene, rows = np.flatnonzero(data.first), Scene.of(data, {}), np.arange(len(data.first))

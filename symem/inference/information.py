@@ -4,19 +4,23 @@ Every step is a small, fixed part of a standard error. So the curvature is measu
 identity, and that basis is found by measuring: a direction with little curvature is stretched, and measured again.
 One that the data determine then shows its curvature, however collinear it looked. A straight ridge stays flat, and
 along a curved one the curvature depends on the step.
+
+A smooth entry takes one pass to find its step, on a sample if the table is long, and then one on each side. Only the
+other entries, and the directions that are stretched, take central differences at two steps.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime.engine import Engine
+from ..runtime.engine import Engine, over_parts
 from ..runtime.schema import Array
 from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
 
 _STEP = 1e-3  # in standard errors
 _SHORTER = 0.5  # the second step, which shows the error of the first
 _AGREEMENT = 0.1  # of the two steps' curvatures
+_SMOOTH = 3e-3  # the most by which the curvatures on the two sides differ. The error left is about its square
 _WEAK = 1e-2  # a curvature that is measured again
 _STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
 _NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
@@ -42,6 +46,7 @@ class _Surface:
 
     def __init__(self, engine: Engine, point: Array, moving: Array, worth: float) -> None:
         self.engine, self.point, self.moving, self.worth = engine, point, moving, worth
+        self._scored: tuple[Array | None, Array] = None, point
 
     def scores(self, points: Array) -> Array:
         layout = self.engine.layout
@@ -61,27 +66,42 @@ class _Surface:
             parts.append((behind - ahead).T / 2)
         return steps, np.hstack([steps[:, :0], *parts])
 
-    def curvature(self, basis: Array, reach: Array) -> tuple[Array, Array]:
-        """BᵀHB [P, P] for the basis B, by Richardson extrapolation; and [P] whether its two step sizes agree.
+    def one_sided(self, steps: Array) -> Array:
+        """The information times each step [size, n], to first order, from one pass for each."""
+        (here,), parts = self.here(), []
+        for start in range(0, steps.shape[1], 2 * _BATCH):
+            parts.append((here - self.scores(self.point + steps[:, start : start + 2 * _BATCH].T)).T)
+        return np.hstack([steps[:, :0], *parts])
 
-        `reach` [P] is the factor by which each direction has been lengthened.
-        """
-        matrices = []
-        for step in (_STEP, _STEP * _SHORTER):
-            steps, responses = self.responses(basis * step)
-            matrices.append(steps.T @ responses / step**2)
-        long, short = matrices
-        agreed = np.abs(np.diag(long - short)) <= _AGREEMENT * np.maximum(np.abs(np.diag(short)), _WEAK)
-        matrix = (short - _SHORTER**2 * long) / (1 - _SHORTER**2)
-        # Of the two ways to a mixed derivative, the one that steps along the longer direction has less rounding.
-        share = reach**2 / (reach**2 + reach[:, None] ** 2)
-        return share * matrix + (share * matrix).T, agreed
+    def here(self) -> Array:
+        """The score at the point."""
+        if self._scored[0] is not self.point:
+            self._scored = self.point, self.scores(self.point[None])
+        return self._scored[1]
+
+    def products(self, basis: Array) -> tuple[Array, Array]:
+        """The information times each direction, from four passes; and along which of them it could be measured."""
+        long, short = (self.responses(basis * step)[1] / step for step in (_STEP, _STEP * _SHORTER))
+        gap, curvature = ((basis * part).sum(axis=0) for part in (long - short, short))
+        agreed = np.abs(gap) <= _AGREEMENT * np.maximum(np.abs(curvature), _WEAK)
+        return (short - _SHORTER**2 * long) / (1 - _SHORTER**2), agreed
+
+
+def _in_basis(basis: Array, products: Array, reach: Array | None = None) -> Array:
+    """The information in a basis, from its products with that. `reach` is the stretch of each direction."""
+    # Of the two ways to a mixed derivative, the one that steps along the longer direction has less rounding.
+    matrix = basis.T @ products * (0.5 if reach is None else reach**2 / (reach**2 + reach[:, None] ** 2))
+    return np.asarray(matrix + matrix.T)
 
 
 def unit_worth(engine: Engine) -> float:
     """The weight of one observation, where that is below 1."""
     weights = engine.data.weights[engine.data.schema.plates[-1]]
     return min(1.0, float(weights[weights > 0].mean()))
+
+
+def _rows(engine: Engine) -> int:
+    return engine.data.sizes[engine.data.schema.rows]
 
 
 def inverse_information(engine: Engine, flat: Array) -> Information:
@@ -103,19 +123,22 @@ def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple
     """The inverse information of the entries that are not on a `boundary`, and the point [size] after a Newton step."""
     directions, sizes, rooms = free_directions(engine.layout, flat, boundary)
     surface = _Surface(engine, flat, _moved_by(directions), worth)
-    scales = _scales(surface, directions, sizes, rooms)
-    curved = np.isfinite(scales)
-    basis = surface.rounded(directions[:, curved] * scales[curved])
-    matrix, smooth = surface.curvature(basis, np.ones(basis.shape[1]))
-    rough, kinks = _moved_by(directions[:, curved][:, ~smooth]), directions[:, curved][:, ~smooth]
-    basis, matrix = basis[:, smooth], matrix[np.ix_(smooth, smooth)]
-    if (np.linalg.eigvalsh(matrix) < _WEAK).any() and _polish(surface, basis, matrix):
-        matrix = np.nan_to_num(surface.curvature(basis, np.ones(len(matrix)))[0])
+    basis, products, smooth = _smooth_products(surface, directions, sizes, rooms)
+    rest, curved = np.flatnonzero(~smooth), np.ones(len(smooth), dtype=bool)
+    scales = _scales(surface, directions[:, rest], sizes[rest], rooms[rest])
+    curved[rest], rest, scales = np.isfinite(scales), rest[np.isfinite(scales)], scales[np.isfinite(scales)]
+    basis[:, rest] = surface.rounded(directions[:, rest] * scales)
+    products[:, rest], smooth[rest] = surface.products(basis[:, rest])
+    kinks, basis = directions[:, curved & ~smooth], basis[:, smooth]
+    rough, matrix = _moved_by(kinks), _in_basis(basis, products[:, smooth])
+    if (np.linalg.eigvalsh(matrix) < _WEAK).any() and _polish(surface, basis, matrix) > _STEP / 10:
+        basis = surface.rounded(basis)
+        matrix = np.nan_to_num(_in_basis(basis, surface.products(basis)[0]))
     factor, ridges, rises = _whitened(surface, basis, matrix)
 
     moved = np.abs(ridges).max(axis=1, initial=0.0) > np.linalg.norm(factor, axis=1)
     undetermined = moved | _moved_by(directions[:, ~curved])
-    slopes = surface.scores(surface.point[None])[0] @ factor
+    slopes = surface.here()[0] @ factor
     at_maximum = bool(slopes @ slopes / 2 < _NEAR_MAXIMUM and not rises)
     lost = np.hstack([ridges, _ENDLESS * directions[:, ~curved], _ENDLESS * kinks]) / np.sqrt(worth)
     root = factor / np.sqrt(worth)
@@ -127,12 +150,51 @@ def _moved_by(directions: Array) -> Array:
     return np.asarray(directions.any(axis=1))
 
 
-def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> Array:
-    """[P]: roughly (dᵀHd)^(−½) for each of the `directions` d [size, P], or NaN where there is no curvature.
+def _first_steps(sizes: Array, rooms: Array) -> Array:
+    """They are near the resolution of floats, since an entry's size says nothing of its scale."""
+    return np.asarray(np.minimum(np.maximum(sizes * 1e-11, 1e-60), rooms / 4))
 
-    The difference steps begin near the resolution of floats, since an entry's size says nothing of its scale.
+
+def _smooth_products(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> tuple[Array, Array, Array]:
+    """The directions at one standard error, the information times each, and for which of them those hold.
+
+    A step forwards and a shorter one backwards are weighted so that their first-order errors cancel. They disagree at a
+    kink, or where the curvature changes fast.
     """
-    steps, most = np.minimum(np.maximum(sizes * 1e-11, 1e-60), rooms / 4), rooms / 4
+    steps, (sample, is_sample) = _first_steps(sizes, rooms), surface.engine.for_seeding()
+    if is_sample:
+        share = _rows(sample) / sum(over_parts(surface.engine, _rows))
+        pilot = _Surface(sample, surface.point, surface.moving, surface.worth * share)
+        steps = _steps_ahead(pilot, directions, steps, rooms)[0]
+    steps, ahead, smooth = _steps_ahead(surface, directions, steps, rooms)
+    basis, behind = surface.rounded(directions * steps / _STEP), np.zeros_like(ahead)
+    behind[:, smooth] = surface.one_sided(basis[:, smooth] * -_STEP * _SHORTER) / (-_STEP * _SHORTER)
+    products = (_SHORTER * ahead + behind) / (1 + _SHORTER)
+    gap, curvature = ((basis * part).sum(axis=0) for part in (ahead - behind, products))
+    smooth &= np.abs(gap) < _SMOOTH * curvature
+    stretch = np.where(smooth, curvature, 1.0) ** -0.5
+    return basis * stretch, products * stretch, smooth
+
+
+def _steps_ahead(surface: _Surface, directions: Array, steps: Array, rooms: Array) -> tuple[Array, Array, Array]:
+    """Steps of about `_STEP`, the information times each over `_STEP`, and which were found in a few tries."""
+    steps, products, found = steps.copy(), np.zeros_like(directions), np.zeros(len(steps), dtype=bool)
+    pending = np.arange(len(steps))
+    for _ in range(4):
+        taken = surface.rounded(directions[:, pending] * steps[pending] / _STEP) * _STEP
+        products[:, pending] = surface.one_sided(taken) / _STEP
+        length = np.sqrt(np.abs((taken * products[:, pending]).sum(axis=0)) / _STEP)  # in units of `_STEP`
+        found[pending] = (length > 0.1) & (length < 3)
+        wanted = steps[pending] * np.clip(1 / length, 1e-4, 1e8)
+        again = ~found[pending] & (wanted < rooms[pending] / 4)
+        pending = pending[again]
+        steps[pending] = wanted[again]
+    return steps, products, found
+
+
+def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> Array:
+    """[P]: roughly (dᵀHd)^(−½) for each of the `directions` d [size, P], or NaN where there is no curvature."""
+    steps, most = _first_steps(sizes, rooms), rooms / 4
     least, scales, pending = 4 * np.spacing(sizes), np.full(len(steps), np.nan), np.arange(len(steps))
     for _ in range(30):
         if not pending.size:
@@ -149,14 +211,14 @@ def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) ->
     return scales
 
 
-def _polish(surface: _Surface, basis: Array, matrix: Array) -> bool:
-    """Take a few Newton steps, and return whether the point moved.
+def _polish(surface: _Surface, basis: Array, matrix: Array) -> float:
+    """Take a few Newton steps, and return how many standard errors the point moved.
 
     The information along a curved ridge is 0 only exactly at the maximum.
     """
     roots, vectors = np.linalg.eigh(matrix)
     factor = basis @ (vectors[:, roots > 1e-6] / np.sqrt(roots[roots > 1e-6]))
-    began, slopes = surface.point, surface.scores(surface.point[None])[0] @ factor
+    moved, slopes = 0.0, surface.here()[0] @ factor
     for _ in range(8 if slopes @ slopes / 2 < _NEAR_MAXIMUM else 0):
         trial = surface.point + factor @ slopes
         further = surface.scores(trial[None])[0] @ factor
@@ -164,8 +226,8 @@ def _polish(surface: _Surface, basis: Array, matrix: Array) -> bool:
             outside_domains(surface.engine.layout, trial) & surface.moving
         ).any() or not further @ further < slopes @ slopes:
             break
-        surface.point, slopes = trial, further
-    return surface.point is not began
+        surface.point, moved, slopes = trial, moved + float(np.linalg.norm(slopes)), further
+    return moved
 
 
 def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Array, bool]:
@@ -184,8 +246,12 @@ def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Ar
         if most is None or not weak.any():
             break
         stretch = np.minimum(np.abs(roots) ** -0.5, most)
-        basis, reach = surface.rounded(basis * stretch), reach * stretch
-        matrix, agreed = surface.curvature(basis, reach)
+        basis, reach, matrix, agreed = basis * stretch, reach * stretch, np.eye(len(roots)), ~weak
+        basis[:, weak] = surface.rounded(basis[:, weak])
+        products, agreed[weak] = surface.products(basis[:, weak])
+        matrix[:, weak] = basis.T @ products
+        matrix[weak] = matrix[:, weak].T
+        matrix[np.ix_(weak, weak)] = _in_basis(basis[:, weak], products, reach[weak])
         kept = ~weak | (agreed & (np.diag(matrix) > -_WEAK))
         # Whatever curvature a ridge seemed to have is spurious, so it is given the full stretch.
         ridges.append((basis * most / stretch)[:, ~kept])

@@ -149,6 +149,8 @@ class Predictor:
 
     def residuals(self) -> dict[str, Arrays]:
         """For each observation that is a number, its "fitted", "residual" and "observed" values, laid out as stored."""
+        if not outcomes_of(self._model):
+            raise OptionError("--residuals: the model has only `known` conditions, and no observation to have residuals")
         try:
             scores, refusals = quantile_residuals(self._model, self._engine, self._theta, self._warn)
         except ModelError as error:

@@ -8,7 +8,7 @@ from sympy import S
 
 from ..model.checked import CheckedModel, Draw
 from ..runtime.engine import Engine
-from ..runtime.schema import Array, Arrays
+from ..runtime.schema import LOG_ZERO, Array, Arrays
 from ..simulation.evaluator import At, Scene
 from .filtering.filter import Block, Filter
 from .means import is_angle
@@ -39,7 +39,8 @@ def tails_at(block: Block, name: str, points: Array) -> tuple[Array, Array]:
 
 def normal_score(below: Array, above: Array) -> Array:
     """Φ⁻¹ of a probability, from the logs of it and of its complement. The smaller has the more digits."""
-    return np.asarray(np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above)))
+    smaller = np.minimum(below, above)
+    return np.asarray(np.where(below < above, 1, -1) * ndtri_exp(np.where(smaller < LOG_ZERO / 1e40, -np.inf, smaller)))
 
 
 def quantile_residuals(

@@ -6,7 +6,7 @@ from sympy import Expr, S, oo, pi
 
 from ..algebra.functions import IMPOSSIBLE, Floor, log
 from ..algebra.logs import log_of
-from ..algebra.nodes import Both, Less, Not, Ref, Select, Size, Within
+from ..algebra.nodes import Both, Less, Not, Ref, Select, Size, total
 from ..derive.joint.censoring import Intervals
 from ..derive.plates import array
 from ..model.checked import Branch, Draw, Family, Interval
@@ -32,8 +32,8 @@ def log_tails(draw: Draw, branch: Branch, families: dict[str, Family]) -> tuple[
     if branch.name in ORDINAL:
         eta, cuts = branch.arguments
         is_low, has_upper = Less(point, 0), Less(point, Size(cuts.axes[0].dim))
-        place = Select(Within(Both(Not(is_low), has_upper)), Floor(point), 0)
-        distance, cdf = S(cuts.value).xreplace({cuts.axes[0]: place}) - eta.value, ORDINAL[branch.name].cdf
+        is_next = Both(Not(Less(point, *cuts.axes)), Less(point, cuts.axes[0] + 1))
+        distance, cdf = total(is_next * cuts.value, *cuts.axes) - eta.value, ORDINAL[branch.name].cdf
         below, above = (
             Select(has_upper, log_of(cdf(distance)), 0),
             Select(has_upper, log_of(cdf(-distance)), IMPOSSIBLE),

@@ -20,11 +20,11 @@ from ...runtime.mstep.blocks import as_params
 from ...runtime.passes.extents import all_sizes, quadrature_dimensions
 from ...runtime.passes.runner import Runner
 from ...runtime.program import Program
-from ...runtime.schema import Array, Arrays
+from ...runtime.schema import LOG_ZERO, Array, Arrays
 from ...runtime.solvers.quadrature import Method
 from ...simulation.units import copied
 from .normals import Normals
-from .outputs import Output, State, Values, switch_of
+from .outputs import Indices, Output, State, Values, switch_of
 from .plan import FilterPlan, Question, rows_read
 from .states import Belief, States, log_total
 
@@ -221,23 +221,30 @@ class View:
         plan, outputs, inputs = self._plan, self._plan.answers[key, name], dict(inputs)
         for stage in (stage for stage in plan.carried if isinstance(stage, Normals)):
             inputs |= stage.predicted(name, self.values, self.beliefs[stage.bucket.message])
-        states, local = {index for output in outputs for index in output.leading}, []
+        states = {index for output in outputs for index in output.leading}
+        needed, local = set(states), {}
         for own, posterior in plan.local.items():
-            if not states.isdisjoint(own.states):
-                states.update(own.given)
-                local.append(posterior)
-        found = self._block.computed([*outputs, *local], self._names, inputs)
-        weights = sum((np.log(found[posterior]) for posterior in local), self.log_weights(states))
-        return weights, [found[output] for output in outputs]
+            if not needed.isdisjoint(own.states):
+                needed.update(own.given)
+                local[own] = posterior
+        found = self._block.computed([*outputs, *local.values()], self._names, inputs)
+        factors = [(own.states, own.given, np.log(found[posterior])) for own, posterior in local.items()]
+        return self.log_weights(states, factors), [found[output] for output in outputs]
 
-    def log_weights(self, states: Iterable[Index]) -> Array:
-        """The joint log-posterior of some carried states, and of those outside them."""
-        weights, states = np.zeros([1] * (1 + len(self._plan.outputs.axes))), set(states)
-        for stage in self._plan.carried:
-            if not states.isdisjoint(stage.states):
-                unread = self._plan.outputs.places(state for state in stage.states if state not in states)
-                weights = weights + log_total(self.beliefs[stage.bucket.message].parts[0], unread)
-                states.update(stage.bucket.given)
+    def log_weights(self, states: Iterable[Index], local: Sequence[tuple[Indices, Indices, Array]] = ()) -> Array:
+        """The joint log-posterior of some states.
+
+        `local` has each stage of a row that they need: its states, those that it is given, and its log-posterior.
+        """
+        weights, kept = np.zeros([1] * (1 + len(self._plan.outputs.axes))), set(states)
+        stages = (stage for stage in self._plan.carried if stage.states)
+        carried = [(one.states, one.bucket.given, self.beliefs[one.bucket.message].parts[0]) for one in stages]
+        needed = set(kept)
+        for own, given, posterior in (*local, *carried):
+            if not needed.isdisjoint(own):
+                unread = self._plan.outputs.places(state for state in own if state not in kept)
+                weights = log_total(np.maximum(weights + posterior, LOG_ZERO), unread)
+                needed.update(given)
         return weights
 
     def log_mean(self, weights: Array, logs: Array) -> Array:

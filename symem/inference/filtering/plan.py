@@ -40,6 +40,8 @@ from .normals import Normals
 from .outputs import Output, Outputs, switch_of
 from .states import States
 
+_MOST_AXES = 56  # numpy has 64
+
 # From a draw, one of its branches as the distribution of one cell, and the families so far: some values given the
 # latents. It raises `ModelError` where there are none.
 Question = Callable[[Draw, Branch, dict[str, Family]], Sequence[Expr]]
@@ -96,6 +98,8 @@ class FilterPlan:
         self.draws = {draw.var.name: planner.plates.standard(draw) for draw in draws}
         self.outcomes = {name: self.draws[name] for name in outcomes}
         planner.plan(self._ask)
+        if len(self.outputs.axes) > _MOST_AXES:
+            raise ModelError(f"its discrete latents and further dims number more than {_MOST_AXES}")
         self.compiled = cache(self._compiled)
 
     def _ask(self, plan: Plan) -> None:
