@@ -59,6 +59,10 @@ def _as_function(
     holes = [Var(point.var.name, "hole", point.var.dims) for point in points]
     definitions = {var: item for var, item in lowering.definitions.items() if item is not solution}
     definitions |= {ref.var: Definition(ref, hole.at(*ref.positions)) for ref, hole in zip(points, holes, strict=True)}
+    # The nodes that these are placed given were found with these free, so are no function of the trial values.
+    for outer in (item for item in list(definitions.values()) if isinstance(item, Solve) and item.searches):
+        if outer.options[0] in points[0].var.dims:
+            definitions |= {ref.var: Definition(ref, lowering.value(ref)) for ref in outer.results}
     inner = type(lowering)(lowering.tape, definitions, lowering.families)
     inner.reach = lowering.reach
     outputs = [inner.array(value, value.positions) for value in values]
