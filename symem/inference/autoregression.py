@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from sympy import Expr, S
@@ -32,28 +32,11 @@ from .filtering.plan import outcomes_of, rows_read
 from .future import Future
 from .imputation import circular_sd
 from .means import are_angles, as_normal, moments_given, probability_of
+from .weighted_paths import Mixture, Paths, covariance_root
 
 LEVEL = 0.95
 _PATHS_AT_ONCE, _FEWEST_PATHS = 200_000, 10_000
 _MOST_NUMBERS = 1 << 24  # in the paths of one sequence that give exact moments
-
-
-@dataclass
-class _Paths:
-    """The values of each variable are [path, row, *axes] over the last few rows; a group's latent has one row."""
-
-    sequence: Array
-    weight: Array
-    values: Arrays
-
-    def taken(self, paths: Array, shares: Array | float = 1.0) -> _Paths:
-        values = {name: value[paths] for name, value in self.values.items()}
-        return _Paths(self.sequence[paths], self.weight[paths] * shares, values)
-
-    def mean(self, value: Array) -> Array:
-        """[sequence, ...]. The paths of a sequence are adjacent."""
-        starts = np.flatnonzero(np.diff(self.sequence, prepend=-1))
-        return np.asarray(np.add.reduceat(self.weight * value.T, starts, axis=-1).T)
 
 
 def forecast_by_paths(
@@ -65,7 +48,7 @@ def forecast_by_paths(
             "it reads earlier observations, and also has a `known`, a shared latent or parameters on a dim of groups"
         )
     walk = _Walk(model, theta, future)
-    start = walk.start(Filter(model, engine, theta, {}, warn))
+    start = walk.start(Filter(model, engine, theta, {}, warn, whole_units=True))
     edges = np.searchsorted(start.paths.sequence, np.arange(len(walk.ends) + 1))
     count = max(_FEWEST_PATHS, _PATHS_AT_ONCE // len(walk.ends))
     is_exact = walk.is_linear and np.diff(edges).max() * walk.growth(start) <= _MOST_NUMBERS
@@ -80,44 +63,6 @@ def forecast_by_paths(
             found |= {key: np.concatenate([one[key] for one in exact]) for key in exact[0]}
         parts.append(found)
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-
-
-@dataclass(frozen=True)
-class _Mixture:
-    """Paths in which the newest values of the variables in `spread` are normal: the value plus root @ noise."""
-
-    paths: _Paths
-    spread: dict[str, slice]  # each variable's place in the noise's effect
-    root: Array  # [path, n, n]
-
-    def _moved(self, at: Array, shares: Array | float, noise: Array) -> _Paths:
-        paths, change = self.paths.taken(at, shares), (self.root[at] @ noise[..., None])[..., 0]
-        for name, place in self.spread.items():
-            value = paths.values[name]
-            rows = (place.stop - place.start) // math.prod(value.shape[2:])
-            value[:, -rows:] += change[:, place].reshape(value[:, -rows:].shape)
-        return paths
-
-    def sigma_points(self, at: Array) -> _Paths:
-        """2n paths for each of some components, with its mean and covariance."""
-        n = self.root.shape[-1]
-        noise = np.sqrt(n) * np.vstack([np.eye(n), -np.eye(n)]) if n else np.zeros((1, 0))
-        return self._moved(np.repeat(at, len(noise)), 1 / len(noise), np.tile(noise, (len(at), 1)))
-
-    def sample(self, edges: Array, count: int, rng: np.random.Generator) -> _Paths:
-        """`count` paths for each of the sequences whose components lie between two edges."""
-        shares = [self.paths.weight[a:b] for a, b in zip(edges, edges[1:], strict=False)]
-        at = np.concatenate([a + rng.choice(len(p), count, p=p / p.sum()) for a, p in zip(edges, shares, strict=False)])
-        paths = self._moved(at, 1.0, rng.standard_normal((len(at), self.root.shape[-1])))
-        return replace(paths, weight=np.full(len(at), 1 / count))
-
-
-def _root(covariance: Array) -> Array:
-    """R with R Rᵀ equal to a covariance that may be singular, whatever the units of its entries."""
-    scale = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 0))[..., None]
-    unit = np.where(scale > 0, scale, 1.0)
-    roots, vectors = np.linalg.eigh(covariance / unit / unit.mT)
-    return np.asarray(scale * vectors * np.sqrt(np.maximum(roots, 0))[..., None, :])
 
 
 class _Walk:
@@ -141,7 +86,7 @@ class _Walk:
         rows = self.ends[sequence, None] + step + np.arange(1 - self._window, 1)
         return np.asarray(np.maximum(rows, self._starts[sequence, None]))
 
-    def start(self, source: Filter) -> _Mixture:
+    def start(self, source: Filter) -> Mixture:
         """The posterior at each sequence's last row, with a component for each joint state of the carried latents."""
         plan, sizes = source.plan, self._data.sizes
         if any(len(stage.bucket.place) > 1 for stage in plan.carried) or plan.labelled:
@@ -168,14 +113,18 @@ class _Walk:
         found = {key: value[kept] for key, value in found.items()}
         rows, scene, values = self._rows(kept[0], 0), Scene.of(self._data, {}), {}
         for var in (draw.var for draw in self._every):
-            shape = (len(rows), self._window if var.dims[0] == self._schema.rows else 1, *map(sizes.get, var.dims[1:]))
+            shape = (
+                len(rows),
+                self._window if var.dims[0] == self._schema.rows else 1,
+                *map(sizes.__getitem__, var.dims[1:]),
+            )
             values[var.name] = scene.arrays[var.name][rows] if var.role == "observed" else np.zeros(shape)
         for key, value in ((key, value) for key, value in found.items() if key[0] != "#"):
             name, lag = key.split(":")
             values[name][:, -1 - int(lag)] = value.reshape(values[name][:, -1].shape)
         spread, root = {}, np.zeros((len(rows), 0, 0))
         for n, stage in enumerate(normals):
-            own, size = _root(found[f"#covariance {n}"]), root.shape[-1]
+            own, size = covariance_root(found[f"#covariance {n}"]), root.shape[-1]
             for latent in stage.latents:
                 place = stage.slots[latent.unknown()]
                 spread[latent.var.name] = slice(size + place.start, size + place.stop)
@@ -183,7 +132,7 @@ class _Walk:
             root[:, size:, size:] = own
         if not np.isfinite(sum(value.sum() for value in values.values())):
             raise ModelError("a sequence is too short to determine its flat start")
-        return _Mixture(_Paths(kept[0], found["#weight"], values), spread, root)
+        return Mixture(Paths(kept[0], found["#weight"], values), spread, root)
 
     def _components(self, block: Block, normals: list[Normals]) -> Arrays:
         """[row, joint state, ...]: the weights, each latent's value by "NAME:LAG", and the normals' covariances."""
@@ -204,10 +153,10 @@ class _Walk:
             for key, value in found.items()
         }
 
-    def _advanced(self, paths: _Paths) -> None:
+    def _advanced(self, paths: Paths) -> None:
         paths.values = {name: np.roll(value, -1, axis=1) for name, value in paths.values.items()}
 
-    def _scene(self, paths: _Paths, step: int) -> tuple[Dataset, Scene, Array]:
+    def _scene(self, paths: Paths, step: int) -> tuple[Dataset, Scene, Array]:
         """A table with a unit for each path, and the row of each that is to be drawn."""
         rows = self._rows(paths.sequence, step).ravel()
         like = copied(self._data, rows, np.arange(len(rows)) // self._window)
@@ -217,7 +166,7 @@ class _Walk:
             scene.arrays[name] = value.astype(np.intp) if self._schema.variables[name].of else value
         return like, scene, np.arange(self._window - 1, len(rows), self._window)
 
-    def _summaries(self, paths: _Paths) -> Iterator[tuple[str, Array]]:
+    def _summaries(self, paths: Paths) -> Iterator[tuple[str, Array]]:
         for name in self._reported:
             value, dim = paths.values[name][:, -1], self._schema.variables[name].of
             if dim:
@@ -230,7 +179,7 @@ class _Walk:
                 yield f"mean:{name}", (mean := paths.mean(value))
                 yield f"sd:{name}", np.sqrt(paths.mean((value - mean[paths.sequence - paths.sequence[0]]) ** 2))
 
-    def simulated(self, paths: _Paths, rng: np.random.Generator) -> Arrays:
+    def simulated(self, paths: Paths, rng: np.random.Generator) -> Arrays:
         """Every summary, from random paths."""
         steps, count = [], paths.sequence[-1] - paths.sequence[0] + 1
         for step in range(1, self._future.ahead + 1):
@@ -274,7 +223,7 @@ class _Walk:
                 return False
         return True
 
-    def growth(self, start: _Mixture) -> int:
+    def growth(self, start: Mixture) -> int:
         """At most how many numbers the exact paths of a step hold, for each component at the start."""
         sizes = self._data.sizes
         numbers = sum(value[0].size for value in start.paths.values.values())
@@ -304,7 +253,7 @@ class _Walk:
             mean, covariance = Select(branch.guard, own[0], mean), Select(branch.guard, own[1], covariance)
         return mean, covariance, others
 
-    def exact(self, paths: _Paths) -> Arrays:
+    def exact(self, paths: Paths) -> Arrays:
         """The means, sds and probabilities of one sequence."""
         steps = []
         for step in range(1, self._future.ahead + 1):
@@ -315,7 +264,7 @@ class _Walk:
             paths = self._merged(paths)
         return _by_row(steps)
 
-    def _branched(self, paths: _Paths, draw: Draw, step: int) -> _Paths:
+    def _branched(self, paths: Paths, draw: Draw, step: int) -> Paths:
         """Each path goes on with each value of a discrete draw, or with values that have a draw's first two moments."""
         (_, scene, rows), name = self._scene(paths, step), draw.var.name
         at, count = At({draw.plates[0]: rows}, 1), len(rows)
@@ -332,10 +281,10 @@ class _Walk:
         covariance *= math.prod(map(Same, draw.plates[1:], further))
         paths.values[name][:, -1] = scene.entries(mean, own, at)
         covariance = np.broadcast_to(scene.entries(covariance, (*own, *further, *others), at), (count, *shape, *shape))
-        root = _root(covariance.reshape(count, math.prod(shape), -1))
-        return _Mixture(paths, {name: slice(0, math.prod(shape))}, root).sigma_points(np.arange(count))
+        root = covariance_root(covariance.reshape(count, math.prod(shape), -1))
+        return Mixture(paths, {name: slice(0, math.prod(shape))}, root).sigma_points(np.arange(count))
 
-    def _merged(self, paths: _Paths) -> _Paths:
+    def _merged(self, paths: Paths) -> Paths:
         """Few paths with the same moments, for each joint value of the discrete variables that later rows can read."""
         count = len(paths.weight)
         read = {name: value[:, value.shape[1] > 1 :].reshape(count, -1) for name, value in paths.values.items()}
@@ -345,7 +294,7 @@ class _Walk:
         state, names = state.ravel()[order], [name for name in read if name not in self._listed]
         masses = np.bincount(state, paths.weight[order])
         within, joined = (
-            _Paths(state, paths.weight[order] / masses[state], {}),
+            Paths(state, paths.weight[order] / masses[state], {}),
             np.hstack([read[n] for n in names])[order],
         )
         means = within.mean(joined)
@@ -355,8 +304,8 @@ class _Walk:
             spread[name] = slice(end, end := end + read[name].shape[1])
             held = merged.values[name][:, merged.values[name].shape[1] > 1 :]
             held[...] = means[:, spread[name]].reshape(held.shape)
-        root = _root(within.mean(distances[:, :, None] * distances[:, None]))
-        return _Mixture(merged, spread, root).sigma_points(np.arange(len(masses)))
+        root = covariance_root(within.mean(distances[:, :, None] * distances[:, None]))
+        return Mixture(merged, spread, root).sigma_points(np.arange(len(masses)))
 
 
 def _by_row(steps: list[Arrays]) -> Arrays:

@@ -14,7 +14,7 @@ from ..model.domains import DISCRETE
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.errors import ModelError, OptionError
-from ..runtime.schema import Array, Arrays, is_sound
+from ..runtime.schema import COUNTS, Array, Arrays, Variable, is_sound
 from .autoregression import LEVEL, forecast_by_paths
 from .columns import ColumnNames, Columns, as_table
 from .filtering.filter import Block, Filter, by_sd
@@ -26,6 +26,7 @@ from .residuals import normal_score, tails_at
 from .tails import log_tails
 
 EngineOn = Callable[[Dataset], tuple[Engine, Arrays]]
+_MOST_PAIRS = 1e7
 _level_of = cache(fresh)
 
 
@@ -33,8 +34,7 @@ def forecast(model: CheckedModel, future: Future, engine_on: EngineOn, warn: Cal
     """The columns of `predict --ahead`, with the sequences in the order of the input."""
     for name in (name for name, draw in outcomes_of(model).items() if lacks_total(draw)):
         raise OptionError(f"--ahead: the model does not give the total of a future row of '{name}'")
-    # The E-step cannot take a blank cell of a continuous observation that later rows read.
-    by_paths = any(variable.must_be_filled for variable in model.schema.having("observed"))
+    by_paths = any(_needs_paths(variable, future) for variable in model.schema.having("observed"))
     try:
         if not by_paths:
             try:
@@ -52,6 +52,14 @@ def forecast(model: CheckedModel, future: Future, engine_on: EngineOn, warn: Cal
         raise OptionError(f"--ahead: this model has no forecast, as {str(error).splitlines()[0]}") from None
     order = np.argsort(np.repeat(future.places, future.ahead), kind="stable")
     return as_table((name, column[order]) for name, column in _columns(model, future, found))
+
+
+def _needs_paths(variable: Variable, future: Future) -> bool:
+    """The E-step cannot take a blank continuous cell that others read. For a count, it sums over pairs of values."""
+    cells, seen = future.data.arrays[variable.name], future.data.seen[variable.name]
+    if not str(variable.states).startswith(COUNTS):
+        return variable.must_be_filled
+    return bool(seen[..., future.steps == 0].all() and cells.size * cells.max() ** 2 > _MOST_PAIRS)
 
 
 def _require_a_past(future: Future) -> None:
@@ -86,7 +94,7 @@ def _by_filter(
     model: CheckedModel, engine: Engine, theta: Arrays, future: Future, warn: Callable[[str], None]
 ) -> Arrays:
     """A blank row's predictive distribution is the forecast. The keys are "MEANING:NAME", and the rows come first."""
-    source = Filter(model, engine, theta, {"summary": _summary, "tails": log_tails}, warn)
+    source = Filter(model, engine, theta, {"summary": _summary, "tails": log_tails}, warn, whole_units=True)
     plan, wanted = source.plan, future.steps > 0
     for name in (name for name in plan.outcomes if ("summary", name) not in plan.answers):
         raise ModelError(plan.refusals[name])

@@ -106,7 +106,7 @@ def _rows(engine: Engine) -> int:
 
 def inverse_information(engine: Engine, flat: Array) -> Information:
     """At an estimate, with the entries that lie on a boundary held there."""
-    worth = unit_worth(engine)
+    worth, engine = unit_worth(engine), engine.merged()
     with np.errstate(all="ignore"):
         boundary = boundary_entries(engine, flat, worth)
         while True:

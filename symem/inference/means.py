@@ -64,8 +64,8 @@ def as_normal(draw: Draw, branch: Branch, others: tuple[Index, ...]) -> Normal |
     if branch.family is None:
         if branch.name not in ("Delta", "MultivariateNormal") or draw.var.domain != "real":
             return None
-        mean, *spread = branch.arguments
-        return Normal(draw.target, _entry(mean, *draw.axes), _entry(*spread, *draw.axes, *others) if spread else S.Zero)
+        spread = S.Zero if branch.name == "Delta" else _entry(branch.arguments[1], *draw.axes, *others)
+        return Normal(draw.target, _entry(branch.arguments[0], *draw.axes), spread)
     if branch.family.built_in and branch.name in ("Normal", "LogNormal"):
         (mean, sd), logged = branch.arguments, branch.name == "LogNormal"
         return Normal(log(draw.target) if logged else draw.target, S(mean.value), S(sd.value) ** 2, logged)

@@ -150,7 +150,14 @@ class Predictor:
     def residuals(self) -> dict[str, Arrays]:
         """For each observation that is a number, its "fitted", "residual" and "observed" values, laid out as stored."""
         if not outcomes_of(self._model):
-            raise OptionError("--residuals: the model has only `known` conditions, and no observation to have residuals")
+            raise OptionError(
+                "--residuals: the model has only `known` conditions, and no observation to have residuals"
+            )
+        if unordered := [name for name, draw in outcomes_of(self._model).items() if draw.var.domain == "level"]:
+            cause = f"the levels of {some_names(unordered)} have no order, so there are no residuals for them"
+            if len(unordered) == len(outcomes_of(self._model)):
+                raise OptionError(f"--residuals: {cause}")
+            self._warn(cause)
         try:
             scores, refusals = quantile_residuals(self._model, self._engine, self._theta, self._warn)
         except ModelError as error:
@@ -170,10 +177,6 @@ class Predictor:
             residual = self._blanked(np.moveaxis(residual, 0, -1), self._schema.variables[name])
             means = np.where((self._data.seen.get(name, 1) > 0) | (not lacks_total(draw)), means, np.nan)
             found[name] = {"fitted": means, "residual": residual, "observed": np.moveaxis(observed, 0, -1)}
-        if names := some_names([name for name in outcomes_of(self._model) if name not in found]):
-            if not found:
-                raise OptionError(f"--residuals: the levels of {names} have no order, so there are no residuals")
-            self._warn(f"the levels of {names} have no order, so there are no residuals or fitted values for them")
         return found
 
     def in_given_order(self, cells: Array) -> Array:

@@ -86,8 +86,8 @@ class Sandwich:
         if not len(moves):
             return found
         engine = fitted if self.column is None or CLUSTER in fitted.data.arrays else fitted.on(self.engine.data)
-        sides = [layout.unflatten(flat + side * steps * moves) for side in (1, -1)]
-        parts = over_parts(engine, partial(_sums, *sides, 2 * steps))
+        ahead, behind = (layout.unflatten(flat + side * steps * moves) for side in (1, -1))
+        parts = over_parts(engine, partial(_sums, ahead, behind, 2 * steps))
         if self.column is None:
             middle = sum(total for _, total in parts)
         else:

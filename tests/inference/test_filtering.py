@@ -134,6 +134,41 @@ def test_a_flat_prior_gives_recursive_residuals():
     assert_allclose(found, [np.nan, np.nan, *innovations(np.zeros(6), covariance, y)[2:]], atol=1e-5)
 
 
+@pytest.mark.parametrize("top", ["Normal(0, 2)", "Flat()"])
+def test_a_forecast_is_given_the_later_sequences_of_its_unit(top):
+    text = f"""dim T by g
+    dim G
+    input g[T] : G
+    param s : positive
+    latent a ~ {top}
+    latent u[k in G] ~ Normal(a, 1)
+    observed y[t in T] ~ Normal(u[g[t]], s)"""
+    g, y = np.array([0, 1, 1, 1, 2, 2, 0, 2]), np.array([np.nan, 1.0, 2.0, np.nan, -1.0, 0.5, np.nan, np.nan])
+    covariance = (1e8 if top == "Flat()" else 4) + np.equal.outer(g, g) + np.eye(8)
+    future = fit_at(text, {"g": g, "y": y}, s=1).predict({"g": g, "y": y}, ahead=1)
+    expected = [conditioned(np.zeros(8), covariance, y, row, range(8)) for row in (0, 3, 7)]
+    assert_allclose(np.c_[future["y_mean"], future["y_sd"]], expected, atol=1e-5)
+
+
+def test_three_levels_by_quadrature():
+    text = """dim T by g
+    dim G, S
+    input g[T] : G
+    input s[G] : S
+    param m : real
+    latent v[k in S] ~ Normal(0, 1)
+    latent u[k in G] ~ Normal(v[s[k]], 0.7)
+    observed y[t in T] ~ Bernoulli(logistic(m + u[g[t]]))"""
+    data = {"g": [0, 0, 1, 1], "s": [0] * 4, "y": [1, 0, 1, 1]}
+    x, w = np.polynomial.hermite_e.hermegauss(40)
+    p, w = 1 / (1 + np.exp(-0.3 - x[:, None] - 0.7 * x)), w / w.sum()
+    likelihood, onward = (w @ ((p**n * (1 - p)) @ w * (p**2 @ w)) for n in (1, 2))
+    fit = fit_at(text, data, m=0.3)
+    assert_allclose(
+        [fit.loglik, fit.predict(data, ahead=1)["y_mean"][0]], [np.log(likelihood), onward / likelihood], rtol=1e-5
+    )
+
+
 def test_censored_counts_with_a_frailty_by_quadrature():
     text = """dim N, G
     input g[N] : G

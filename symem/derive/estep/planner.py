@@ -29,6 +29,7 @@ from ..groups import connected
 from ..joint.latents import Choices, Latent, Replan
 from ..joint.log_joint import Joint
 from ..plates import Place, Plates
+from ..stage import Stage
 from .buckets import Bucket, Declined, Elimination, Method, Potential
 from .cliques import next_to_sum
 from .mean_field.sweep import mean_field
@@ -119,6 +120,7 @@ class Plan:
     def __init__(self, joint: Joint, choices: Choices, is_bound: bool = False) -> None:
         self.joint, self._choices = joint, choices
         self.steps: list[Elimination] = []
+        self.buckets: dict[Stage, Bucket] = {}  # what each stage of an exact plan was made from
         self.potentials = [
             Potential(term.place, term.expr, frozenset(joint.states_in(term.expr)), term.draw)
             for term in (*joint.terms, *joint.needs)
@@ -276,6 +278,7 @@ class Plan:
             step = method(bucket)
             if not isinstance(step, Declined):
                 self.steps.append(step)
+                self.buckets[step.stage] = bucket
                 self.potentials.append(Potential(bucket.place, bucket.message, frozenset(bucket.given), bucket.message))
                 return
             reasons.append(step.reason)

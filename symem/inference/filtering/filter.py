@@ -34,10 +34,16 @@ _AGREEMENT = 1e-3  # of two grids. The error of the finer is far smaller
 _NEGLIGIBLE = -1e50  # a log-probability that stands for log 0
 
 Reader = Callable[["Block"], Arrays]
+# For a stage: its innermost plate of groups, each row's group there, and each group's posterior given the whole unit.
+Smoothed = dict[States | Normals, tuple[str, Array, State]]
 
 
 class Filter:
-    """One fit on one dataset. `warn` is told what the user should know."""
+    """One fit on one dataset. `warn` is told what the user should know.
+
+    With `whole_units`, a group's latents are given all of its unit's rows. That is for forecasts, where the later rows
+    of other sequences count too.
+    """
 
     def __init__(
         self,
@@ -46,6 +52,7 @@ class Filter:
         theta: Arrays,
         questions: Mapping[str, Question],
         warn: Callable[[str], None],
+        whole_units: bool = False,
     ) -> None:
         self.plan, self.engine, self.theta, self._warn = FilterPlan(model, engine, questions), engine, theta, warn
         data, self.context = engine.data, rows_read(model)
@@ -54,6 +61,7 @@ class Filter:
         self.opens = {plate: run_beginnings(data.lying_in(rows, plate)) for plate in data.schema.plates[1:]}
         self.opens[rows] = np.ones(data.sizes[rows], bool) if data.first is None else data.first > 0
         self.numeric = [stage for stage in self.plan.carried if stage.bucket.latents[0].numeric]
+        self._looks_ahead = whole_units and self.opens[rows].sum() > self.opens[data.schema.plates[-1]].sum()
         self.level = 0  # of the rule of quadrature that was last used
         self._marginals = engine.marginals(theta) if self.numeric else {}
 
@@ -105,9 +113,32 @@ class Filter:
         self.grid_sizes = {f"#nodes:{name}": self._grids[level] ** counts[name] for name in names}
         sizes = all_sizes(self.plan.outline, self.data, self.rule) | self.grid_sizes
         step, total = max(1, _BLOCK_NUMBERS // self.plan.width(sizes)), sizes[self.data.schema.rows]
-        last: dict[Expr, State] = {}
-        for start in range(0, total, step):
-            yield Block(self, np.arange(start, min(start + step, total)), last)
+
+        def sweep(smoothed: Smoothed) -> Iterator[Block]:
+            last: dict[Expr, State] = {}
+            for start in range(0, total, step):
+                yield Block(self, np.arange(start, min(start + step, total)), last, smoothed)
+
+        return sweep(self._smoothed(sweep({})) if self._looks_ahead else {})
+
+    def _smoothed(self, blocks: Iterable[Block]) -> Smoothed:
+        """The outermost group's posterior is whole at its last row. Those inside it are then brought up to date."""
+        plates = self.data.schema.plates
+        held = {stage: {latent.place[-1].dim for latent in stage.bucket.latents} for stage in self.plan.carried}
+        is_last = {plate: np.roll(self.opens[plate], -1) for plate in plates[1:]}
+        ends: dict[tuple[States | Normals, str], list[State]] = {
+            (stage, plate): [] for plate in plates[:0:-1] for stage in held if plate in held[stage]
+        }
+        for block in blocks:
+            for (stage, plate), found in ends.items():
+                parts = block.given(self.plan.outcomes).beliefs[stage.bucket.message].parts
+                found.append(tuple(part[is_last[plate][block.rows]] for part in parts))
+        smoothed: Smoothed = {}
+        for (stage, plate), found in ends.items():
+            state = tuple(map(np.concatenate, zip(*found, strict=True)))
+            state = _updated(stage, state, smoothed, np.flatnonzero(is_last[plate]))
+            smoothed[stage] = plate, np.cumsum(self.opens[plate]) - 1, state
+        return smoothed
 
     def grid(self, stage: States, groups: Array) -> dict[Ref, Array]:
         """The nodes and log-weights of a latent in some groups.
@@ -135,6 +166,15 @@ class Filter:
         return {latent.nodes: centre + scale * np.sinh(steps * end), stage.log_weights: log_weights}
 
 
+def _updated(stage: States | Normals, state: State, smoothed: Smoothed, rows: Array) -> State:
+    """A stage's posterior at some rows, given the later rows of their groups too."""
+    if stage not in smoothed:
+        return state
+    plate, groups, whole = smoothed[stage]
+    later = tuple(part[groups[rows]] for part in whole)
+    return stage.given_later(state, later, plate) if isinstance(stage, Normals) else later
+
+
 def by_sd(found: Arrays) -> Arrays:
     """Scales for arrays whose keys are "MEANING:NAME": each one's "sd:NAME", where there is one."""
     return {key: found[sd] for key in found if (sd := f"sd:{key.partition(':')[2]}") in found}
@@ -151,8 +191,8 @@ def _on_nodes(latent: Latent, mean: Array, sd: Array) -> tuple[Array, Array]:
 class Block:
     """Some adjacent rows, with what the earlier ones say of each carried latent. It brings `last` up to date."""
 
-    def __init__(self, source: Filter, rows: Array, last: dict[Expr, State]) -> None:
-        self.plan, self.rows, self._source = source.plan, rows, source
+    def __init__(self, source: Filter, rows: Array, last: dict[Expr, State], smoothed: Smoothed) -> None:
+        self.plan, self.rows, self._source, self._smoothed = source.plan, rows, source, smoothed
         whole, held = source.data, np.arange(max(0, rows[0] - source.context), rows[-1] + 1)
         part = copied(whole, held, np.zeros(len(held), np.intp), can_be_renumbered(whole.schema))
         self.data = replace(part, sizes=part.sizes | source.grid_sizes, unit_starts=np.array([0, len(held)]))
@@ -179,7 +219,8 @@ class Block:
             if last is not None:
                 opens = self._opens[stage.bucket.place[-1].dim]
                 self._before[key], last[key] = stage.remembered(terms, opens, last.get(key))
-            view.beliefs[key] = stage.belief(self._before[key], terms)
+            belief = stage.belief(self._before[key], terms)
+            view.beliefs[key] = replace(belief, parts=_updated(stage, belief.parts, self._smoothed, self.rows))
         return view
 
     def computed(self, outputs: Sequence[Output], names: Collection[str], inputs: Mapping[Ref, Array]) -> Values:

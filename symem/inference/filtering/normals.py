@@ -192,6 +192,21 @@ class Normals:
             m, P, evidence = m + gain * error, P - change - change.mT, evidence - cost / 2
         return Belief(evidence[..., 0, 0], (m, P, A))
 
+    def given_later(self, state: State, later: State, plate: str) -> State:
+        """Later rows tell only of the latents of a plate and of those above it. The rest follow by their regression."""
+        plates, (m, P, A) = self._joint.model.schema.plates, state
+        outer = (one for one in self.latents if plates.index(one.place[-1].dim) >= plates.index(plate))
+        H = np.vstack([np.eye(self.size)[self.slots[latent.unknown()]] for latent in outer])
+        spread = np.sqrt(np.abs(np.diagonal(H @ P @ H.T, axis1=-2, axis2=-1)))[..., None]
+        H = H / np.where(spread > 0, spread, 1.0)
+        # The regression G is the best one that passes the flat part on exactly: G H A = A.
+        flat = np.where(_flat_part(np.eye(self.size), A)[1], A, 0.0)
+        system = np.block([[H @ P @ H.mT, H @ flat], [(H @ flat).mT, np.zeros_like(A)]])
+        solved = np.linalg.pinv(system, rcond=1e-13, hermitian=True) @ np.concatenate([H @ P, flat.mT], axis=-2)
+        moved = solved[..., : H.shape[-2], :].mT @ H
+        kept = np.eye(self.size) - moved
+        return m + moved @ (later[0] - m), kept @ P @ kept.mT + moved @ later[1] @ moved.mT, moved @ later[2]
+
     def predictive(self, draw: Draw) -> tuple[Ref, Ref, Expr] | None:
         """If it holds an observation: the arrays for its mean and variance, and its sd."""
         for one in (one for one in self._observed if one.draw.var == draw.var):

@@ -63,18 +63,6 @@ def rows_read(model: CheckedModel) -> int:
     return max([1, *map(lag_of, parts), *(int(part.args[2]) for part in parts if isinstance(part, Early))])
 
 
-class _Recorded(Plan):
-    """The same plan again, with the bucket that each stage was made from."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.buckets: dict[object, Bucket] = {}
-        super().__init__(plan.joint, plan._choices)
-
-    def _eliminate(self, bucket: Bucket) -> None:
-        super()._eliminate(bucket)
-        self.buckets[self.steps[-1].stage] = bucket
-
-
 class FilterPlan:
     """Raises `ModelError` with the reason where a model cannot be filtered.
 
@@ -83,7 +71,7 @@ class FilterPlan:
 
     def __init__(self, model: CheckedModel, engine: Engine, questions: Mapping[str, Question]) -> None:
         if model.schema.is_crossed:
-            raise ModelError("its groups are crossed, so each row would need the whole E-step again")
+            raise ModelError("its groups are crossed, so no state of a fixed size sums up the earlier rows")
         if engine.outline.objective == "elbo":
             raise ModelError("its E-step only bounds the likelihood, so it has no predictive distribution")
         if weights_bear(model.schema) and (engine.data.weights[model.schema.rows] != 1).any():
@@ -103,7 +91,6 @@ class FilterPlan:
         self.compiled = cache(self._compiled)
 
     def _ask(self, plan: Plan) -> None:
-        plan = _Recorded(plan)
         self.joint, self.outputs = plan.joint, Outputs()
         self.families: dict[str, Family] = {}
         self.carried: list[States | Normals] = []
@@ -217,7 +204,7 @@ class FilterPlan:
 
     def parents(self, name: str) -> frozenset[str]:
         """The observations of the same row that one depends on, directly or through others."""
-        found, pending = set(), [name]
+        found, pending = set[str](), [name]
         while pending:
             parts = (part for e in expressions_of(self.draws[pending.pop()]) for part in parts_of(e))
             refs = (part for part in parts if isinstance(part, Ref) and part.var.name in self.draws)
