@@ -1,11 +1,11 @@
 """Logarithms taken by structure, so that a density written as in a textbook never overflows."""
 
-from sympy import Abs, Add, Expr, Mul, Pow, exp
+from sympy import Abs, Add, Expr, Mul, Pow, Tuple, exp
 
 from ..runtime.domains.registry import entry_bounds
 from .functions import Larger, Logistic, LogNormalBetween, LogNormalCdf, Smaller, Softplus, log
 from .markov import is_chance
-from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, map_arguments
+from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, free_indices, map_arguments
 
 
 def is_nonnegative(expr: Expr) -> bool:
@@ -61,6 +61,15 @@ def is_probability(expr: Expr) -> bool:
     if isinstance(expr, Add):
         constant, rest = expr.as_coeff_Add()
         return bool(0 < constant <= 1) and not rest.is_Add and is_probability(-rest / constant)
+    if isinstance(expr, Total):  # an average of probabilities, by the weights of a simplex
+        body, over = expr.opened()
+        weights = (f for f in Mul.make_args(body) if isinstance(f, Ref) and f.var.domain == "simplex")
+        return any(
+            w.positions[-1:] == over
+            and over[0] not in free_indices(Tuple(*w.positions[:-1]))
+            and is_probability(body / w)
+            for w in weights
+        )
     return isinstance(expr, Logistic | Indicator) or is_chance(expr)
 
 

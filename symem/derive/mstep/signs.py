@@ -75,14 +75,14 @@ class Signs:
     def _complement(self, p: Expr, block: Collection[Var]) -> Expr | None:
         if (share := rest_of_share(self._narrowed(p))) is not None:
             return share.xreplace({self._narrowed(var): var for var in variables(p)})
+        if isinstance(p, Total):
+            return self._of_average(p, block)
         if self.is_probability(p):
             first, *others = sorted(Mul.make_args(p), key=lambda factor: variables(factor).isdisjoint(block))
             rest = self._complement(Mul(*others), block) if others and not variables(p).isdisjoint(block) else None
             if rest is None or any(factor.is_Number for factor in others):
                 return 1 - p
             return 1 - first + first * rest
-        if isinstance(p, Total):
-            return self._of_average(p, block)
         return self._of_two_cases(p, block) if p.is_Add else None
 
     def _of_average(self, p: Total, block: Collection[Var]) -> Expr | None:

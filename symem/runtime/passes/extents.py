@@ -97,6 +97,8 @@ def known_arrays(outline: Outline, data: Dataset, sizes: dict[str, int]) -> Arra
     schema = data.schema
     known = {f"size:{dim}": np.array(float(size)) for dim, size in sizes.items()}
     known |= {f"const:{const.name}": np.asarray(data.arrays[const.name]) for const in schema.having("const")}
+    if schema.is_one_unit:  # an update may read these for a parameter that has an entry for each group
+        known |= {f"place {plate}": data.members[plate] for plate in schema.groups}
     for dim, label in schema.quoted:
         known[f"level:{dim}={label}"] = np.array(data.levels[dim].index(label) if dim in data.levels else int(label))
     for name, dims in outline.joint_states.items():

@@ -45,6 +45,8 @@ class StartPool:
         is_mixture = any(latent.of for latent in engine.data.schema.having("latent"))
         self._round = FIRST_ROUND if is_mixture else FIRST_ROUND // 2
         cost = (width // 2 if has_numeric_update(engine) else 2 * width) if self.finisher.is_dense else 100
+        if engine.outline.carried:  # each score converges q, which may take hundreds of sweeps
+            cost, self._finishers = 20 * cost, 2
         takes_steps = self._certifies and options.accelerate != "none"
         self._newton_from = np.full(len(starts), max(self._round, cost) if takes_steps else np.inf)
 

@@ -11,7 +11,7 @@ from ..data.lists import Lists
 from ..engine import Engine
 from ..parameters.layout import Layout
 from ..passes.extents import dense_entries
-from ..schema import PREDICTOR, Array, Arrays, Variable, is_carried, is_sound
+from ..schema import PREDICTOR, TABLE, Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
 from .partitions import is_random_turn
 from .scanning import scanned
@@ -33,12 +33,15 @@ def pass_work(engine: Engine) -> int:
         cells += data.sizes[data.schema.rows] * engine.layout.shapes[name][-1] ** 4  # the slopes of its exponential
     sizes = data.sizes | usual_lengths(data)
     cells += sum(data.sizes[data.schema.rows] for _ in data.schema.lists)
-    widths = [
-        sizes[data.schema.list_of(latent) or latent.of]
-        if latent.of
-        else 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
-        for latent in data.schema.having("latent")
-    ]
+
+    def width(latent: Variable) -> int:
+        if latent.of:
+            return sizes[data.schema.list_of(latent) or latent.of]
+        if engine.outline.carried and data.schema.plate_of(latent) == TABLE:  # a cell reads one line of a shared table
+            return 2 * min((sizes[dim] for dim in latent.dims), default=1)
+        return 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
+
+    widths = map(width, data.schema.having("latent"))
     dense = dense_entries(engine.outline, data) ** 3 // _DENSE_SPEED
     return max(1, cells * max(1, sum(widths)) * (4 if data.schema.sequential else 1) + dense)
 

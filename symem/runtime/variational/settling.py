@@ -11,6 +11,7 @@ Sweep = Callable[[Array, Array], tuple[Array, Array]]
 
 _STILL = 1e-10  # a relative change that is too small to tell on a differenced score
 _SLIGHT_GAIN = 1e-9  # relative to the bound
+_AMPLE_SWEEPS = 450
 _MOST_CYCLES = 2000
 _LONGEST_LOG_JUMP = 3.0
 
@@ -39,7 +40,7 @@ def settle(sweep: Sweep, q: Array, logs: Array, edges: Array, affordable: int, s
         reach[ids] = np.where(rose, np.where(length >= reach[ids], 4, 1) * reach[ids], np.maximum(length / 4, 1.0))
         before[ids] = np.where(rose[:, None], landing, after)
         bounds[ids], q[ids] = sweep(ids, before[ids])
-        if 3 * cycle >= affordable:
+        if 3 * cycle >= min(affordable, _AMPLE_SWEEPS):
             ids = ids[~(bounds[ids, 0] - last <= _SLIGHT_GAIN * np.abs(last))]
     return bounds, q
 

@@ -8,12 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sympy import Add, Expr, Mul, Tuple, exp
 
 from ....algebra.functions import log
 from ....algebra.logs import log_of
-from ....algebra.nodes import Index, LogSumExp, Ref, Total, addends, free_indices, has_role, total, variables
+from ....algebra.nodes import (
+    Index,
+    LogSumExp,
+    Ref,
+    Total,
+    addends,
+    free_indices,
+    has_role,
+    map_arguments,
+    total,
+    variables,
+)
 from ....algebra.products import monomials, products
 from ...joint.log_joint import Joint
 from ...joint.terms import Term
@@ -77,7 +89,8 @@ class Split:
 def split_sums(joint: Joint) -> tuple[list[Term], list[Split]]:
     """The terms of the log joint with each sum that can be split so, and those sums."""
     signs, splits, terms = Signs(joint.model.schema), dict[tuple[Expr, Place], Split](), []
-    for term in (part for whole in joint.terms for part in _with_unit_sums(whole, joint)):
+    summands = (replace(term, body=_without_differences(term.body, signs)) for term in joint.terms)
+    for term in (part for whole in summands for part in _with_unit_sums(whole, joint)):
         if not _has_logged_sum(term.body):
             terms.append(term)
             continue
@@ -85,17 +98,24 @@ def split_sums(joint: Joint) -> tuple[list[Term], list[Split]]:
             logs, weights = product.split(_has_logged_sum)
             whole = logs[0].args[0] if len(logs) == 1 and isinstance(logs[0], log) else None
             rises = signs.of(product.coefficient, (*term.guards, *weights)) > 0
-            if whole is None or product.over or not rises or not signs.is_nonnegative(whole):
+            if whole is None or not rises or not signs.is_nonnegative(whole):
                 terms.append(replace(term, body=product.expr))
                 continue
-            key, weight = (whole, term.place), product.having(weights).expr
+            key, weight, over = (whole, term.place), product.having(weights, ()).expr, product.over
             split = splits[key] = splits.get(key) or _split(joint, whole, term.place, len(splits))
             for part in split.parts:
                 for piece in monomials(log_of(part.term)):
-                    terms.append(replace(term, body=weight * total(part.share * piece.expr, *part.over)))
+                    terms.append(replace(term, body=total(weight * total(part.share * piece.expr, *part.over), *over)))
                 entropy = -weight * total(part.share * (part.logit - split.log_normaliser), *part.over)
-                terms.append(replace(term, body=entropy, branch=None, in_q=False))
+                terms.append(replace(term, body=total(entropy, *over), branch=None, in_q=False))
     return terms, list(splits.values())
+
+
+def _without_differences(expr: Expr, signs: Signs) -> Expr:
+    """With log(1 − Σ wₖ pₖ) as log Σ wₖ (1 − pₖ), for a simplex w, where that holds latents."""
+    if isinstance(expr, log) and expr.has(Total) and has_role(expr, "unknown"):
+        return log(signs.without_differences(expr.args[0], ()))
+    return map_arguments(expr, partial(_without_differences, signs=signs))
 
 
 def _with_unit_sums(term: Term, joint: Joint) -> Iterator[Term]:
