@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import betaln, logsumexp
+from scipy.special import betaln, gammaln, logsumexp
 
 import symem
 from tests.variational import by_hand
-from tests.variational.models import CASES, TEXT, TOPICS
+from tests.variational.models import CASES, GRAPH, NODES, TEXT, TOPICS
 
 pytestmark = pytest.mark.filterwarnings("ignore::symem.SymemWarning")
 ONE_STEP = {"max_iter": 1, "tol": 0, "accelerate": "none", "threads": 1}
@@ -67,6 +67,35 @@ def test_a_weight_repeats_a_word_and_not_its_document():
     cells, counts = np.unique(np.stack([TEXT["doc"], TEXT["word"]]), axis=1, return_counts=True)
     counted = at_truth("lda", {"doc": cells[0], "word": cells[1]}, weights=counts, **ONE_STEP)
     np.testing.assert_allclose(counted.trace, at_truth("lda", **ONE_STEP).trace, rtol=1e-9)
+
+
+def test_a_multinomial_over_words_adds_only_its_coefficient():
+    counts = np.eye(10)[TEXT["doc"]].T @ np.eye(5)[TEXT["word"]]
+    source = """dim D, Word
+    dim K = 2
+    param topic[K, Word] : simplex
+    latent theta[d in D, K] ~ Dirichlet(0.5)
+    observed y[d in D, Word] ~ Multinomial(theta[d] @ topic)"""
+    coefficient = (gammaln(21) - gammaln(counts + 1).sum(axis=1)).sum()
+    fit = symem.parse(source).fit({"y": counts}, init={"topic": TOPICS}, max_iter=0)
+    assert fit.loglik == pytest.approx(by_hand.lda(**TEXT, alpha=0.5, topic=TOPICS)[0] + coefficient)
+
+
+def test_an_admixture_has_the_bound_of_its_unwritten_classes():
+    case = CASES["grade_of_membership"]
+    source = case.source.split("latent z")[0] + "observed y[i in N, j in J] ~ "
+    summed = symem.parse(source + "Bernoulli(sum(g[i, k] * p[k, j] for k in K))")
+    steps = summed.fit(case.data, init=case.params, **ONE_STEP).trace
+    np.testing.assert_allclose(steps, at_truth("grade_of_membership", **ONE_STEP).trace, rtol=1e-8)
+
+
+def test_a_parameter_for_each_node_ends_at_a_stationary_point():
+    source = NODES + "param d[Node] : positive; latent z[v in Node] ~ Categorical([0.5, 0.5]);"
+    source += "observed tie[n in N] ~ Poisson(d[a[n]] * d[b[n]] * (3 if z[a[n]] == z[b[n]] else 1))"
+    fit = symem.parse(source.replace(";", "\n")).fit(GRAPH, starts=1)
+    (a, b, tie), d, r = GRAPH.values(), fit.params["d"], fit.posterior(GRAPH)["z"]
+    excess = tie - d[a] * d[b] * (1 + 2 * (r[a] * r[b]).sum(axis=1))
+    np.testing.assert_allclose(np.bincount(np.r_[a, b], np.tile(excess, 2)), 0, atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["lda", "blocks"])

@@ -168,7 +168,8 @@ class VariationalEngine(Engine):
     def _pass(
         self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None
     ) -> tuple[Arrays, tuple[Array, ...]]:
-        q = {} if name in _WITHOUT_Q else self._settled(theta, for_score=name == "score")[0]
+        as_given = name in _WITHOUT_Q or (name == "nudges" and _has_q(theta))  # a collapse shows under any recent q
+        q = {} if as_given else self._settled(theta, for_score=name == "score")[0]
         return super()._pass(name, theta | q, others, sizes)
 
 
