@@ -14,6 +14,7 @@ from symem.cli import main
 REFERENCES = {
     "abo": (-511.571470, "VGAM 1.1-7, vglm(family = ABO), less the multinomial coefficient"),
     "bayesian_network": (-603.534184, "scipy's BFGS on the sum over each row's completions"),
+    "block_model": (-193.531649, "the bound, by variational EM written separately in numpy, and by BayesPy 0.6.6"),
     "bradley_terry": (-248.097917, "R's glm, as a logistic regression on the logs of the skills"),
     "crossed_reml": (-165.430294, "lme4 1.1-31, lmer(diameter ~ (1 | plate) + (1 | sample))"),
     "dawid_skene": (-317.256837, "poLCA 1.6.0.1 with two classes, on the wide table"),
@@ -25,6 +26,7 @@ REFERENCES = {
     "item_response": (-2658.805114, "mirt 1.41, mirt(data, 1, '2PL', quadpts = 101)"),
     "kalman": (-640.380540, "statsmodels 0.15.0, UnobservedComponents('llevel') with the first state's law given"),
     "latent_classes": (-504.467670, "poLCA 1.6.0.1 with two classes"),
+    "lda": (-31919.054183, "the bound of topicmodels 0.2-17, LDA(k = 3, alpha = 0.5, estimate.alpha = FALSE)"),
     "logistic_mixed_model": (-91.983369, "BFGS on 151-point Gauss-Hermite; lme4's glmer has the same estimates"),
     "masked_causes": (-984.692108, "R's nlminb, in the logs of the rates"),
     "missing_cells": (-2326.697383, "norm 1.0-11.1, the density of the observed cells at em.norm's estimates"),
