@@ -110,7 +110,7 @@ class Fit:
                     "--ahead writes only future rows, so takes no --latent, --by-row, --filtered or --residuals"
                 )
             return self._forecast(data, ahead, **reading)
-        latents = chosen_latents(self.model._checked.schema, latent)
+        latents = chosen_latents(self.model._stored.schema, latent)
         return self._predictor(data, **reading).table(latents, by_row, filtered, residuals)
 
     def residuals(self, data: Any, **reading: Any) -> dict[str, Residuals]:
@@ -185,14 +185,14 @@ class Fit:
         """A pandas or polars frame with a row for each entry: its estimate, and any standard error and interval."""
         from .display import estimates_frame
 
-        return estimates_frame(self._tested | {"params": self.params}, self.model._checked.schema, library)
+        return estimates_frame(self._tested | {"params": self.params}, self.model._stored.schema, library)
 
     def to_latex(self) -> str:
         """The tables that the fit prints, with all their rows, as `tabular`s."""
         from .display import estimate_grids
         from .latex_table import latex_tables
 
-        return latex_tables(estimate_grids(self._tested, self.model._checked.schema, whole=True))
+        return latex_tables(estimate_grids(self._tested, self.model._stored.schema, whole=True))
 
     def to_dict(self) -> Result:
         """The result as plain data."""
@@ -209,12 +209,12 @@ class Fit:
     def __str__(self) -> str:
         from .estimates_table import estimates_text
 
-        return estimates_text(self._tested, self.model._checked.schema)
+        return estimates_text(self._tested, self.model._stored.schema)
 
     def _repr_html_(self) -> str:
         from .display import fit_fragment
 
-        return fit_fragment(self._tested, self.model._checked.schema)
+        return fit_fragment(self._tested, self.model._stored.schema)
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"
@@ -260,7 +260,7 @@ class Fit:
         self, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions, scoring: bool = False
     ) -> tuple[Engine, Arrays]:
         """The model on other data, coded as the fit's were, and the estimates. `scoring` needs the outcomes."""
-        return self._engine_for(self._dataset(self.model._checked.schema, data, bind, read, scoring))
+        return self._engine_for(self._dataset(self.model._stored.schema, data, bind, read, scoring))
 
     def _dataset(
         self, schema: Schema, data: Any, bind: Mapping[str, Any] | None, read: ReadOptions, scoring: bool = False
