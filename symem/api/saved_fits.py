@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..inference.group_posteriors import loaded_groups
 from ..inference.lasting_latents import loaded_latents
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import DataError, SymemError
@@ -17,6 +16,8 @@ from .uncertainty import has_sound_uncertainty, labels_of
 
 def load_fit(path: PathLike) -> Fit:
     """Read a result that `Fit.save` or `symem fit -o` wrote."""
+    from ..inference.group_posteriors import loaded_groups  # it needs sympy, which `symem fit` may not
+
     result = read_result(path)
     try:
         model = named_model(result["model"], result["name"])

@@ -11,15 +11,16 @@ from ..runtime.engine import Engine
 from ..runtime.errors import OptionError
 from ..runtime.gaps import gaps_of
 from ..runtime.passes.extents import all_sizes, first_rule, width_of
+from ..runtime.program import Outline
 from ..runtime.schema import Fix
 from ..runtime.solvers.quadrature import Rule
 from ..runtime.variational.engine import engine_of
 from .programs import Programs
 from .threads import threaded
 
-# Numbers in one pass, and rows of a chain, above which a fit repays the time to compile its kernels.
-_NATIVE_NUMBERS = 200_000
-_NATIVE_CHAIN_ROWS = 2_000
+# Numbers in one pass, above which a fit repays the time to compile its kernels. Classes bring many more starts.
+_FUSED_NUMBERS, _FUSED_WITH_CLASSES = 200_000, 50_000
+_NATIVE_CHAIN_ROWS = 200  # a chain's recursions are compiled once for all models
 
 
 def build_engine(
@@ -34,20 +35,23 @@ def build_engine(
     fixes = tuple(fixes)
     programs = Programs.of(model, fixes, gaps_of(data))
     sizes = all_sizes(programs.outline, data, first_rule(programs.outline, data, nodes))
-    backend = _chosen(backend, programs, data, sizes)
-    program = programs.native(sizes) if backend == "native" else programs.numpy
+    is_fused = backend == "native" or (backend == "auto" and _repays_kernels(programs.outline, data, sizes))
+    is_long_chain = backend == "auto" and programs.is_chained and sizes[data.schema.rows] >= _NATIVE_CHAIN_ROWS
+    backend = "native" if (is_fused or is_long_chain) and _can_compile(backend) else "numpy"
+    program = programs.native(sizes, is_fused) if backend == "native" else programs.numpy
     return engine_of(program, data, fixes, nodes, threaded(threads, bool(programs.outline.coupled)), backend)
 
 
-def _chosen(backend: str, programs: Programs, data: Dataset, sizes: dict[str, int]) -> str:
-    rows = sizes[data.schema.rows]
-    large = rows * width_of(programs.outline, sizes | usual_lengths(data)) >= _NATIVE_NUMBERS or (
-        programs.is_chained and rows >= _NATIVE_CHAIN_ROWS
-    )
-    if backend == "numpy" or (backend == "auto" and (programs.outline.quadratic or not large)):
-        return "numpy"
+def _repays_kernels(outline: Outline, data: Dataset, sizes: dict[str, int]) -> bool:
+    least = _FUSED_WITH_CLASSES if any(latent.of for latent in data.schema.having("latent")) else _FUSED_NUMBERS
+    rows = least / width_of(outline, sizes | usual_lengths(data))
+    plate = data.schema.rows
+    return not outline.quadratic and sizes[plate] >= rows and (data.merged or data).sizes[plate] >= rows
+
+
+def _can_compile(asked: str) -> bool:
     from .native import native_available
 
-    if backend == "native" and not native_available():
+    if asked == "native" and not native_available():
         raise OptionError("there is no native back end here, as llvmlite cannot compile for this machine; use numpy")
-    return "native" if native_available() else "numpy"
+    return native_available()

@@ -47,16 +47,16 @@ class Programs:
         self.outline, self._names, self.is_chained = recalled(model, key, self._summary)
         self.numpy = Program(self.outline, _Passes(self._names, self._numpy_pass))
 
-    def native(self, sizes: dict[str, int]) -> Program:
-        """Kernels run the part of each iteration's passes that reads the data, and numpy does the rest."""
-        return Program(self.outline, _Passes(self._names, partial(self._native_pass, sizes)))
+    def native(self, sizes: dict[str, int], fused: bool) -> Program:
+        """With native recursions. If `fused`, kernels also run the part of each iteration that reads the data."""
+        return Program(self.outline, _Passes(self._names, partial(self._native_pass, sizes, fused)))
 
     def _numpy_pass(self, name: str) -> Pass:
         with self._lock:
             return self._pass(name, False, False)
 
-    def _native_pass(self, sizes: dict[str, int], name: str) -> Pass:
-        is_fused = name in self._repeated
+    def _native_pass(self, sizes: dict[str, int], fused: bool, name: str) -> Pass:
+        is_fused = fused and name in self._repeated
         with self._lock:
             work = self._pass(name, self.is_chained, is_fused)
         if not (is_fused and work.tile):
@@ -108,8 +108,8 @@ class Programs:
         return recalled(self._model, (self._key, name, native_chains, is_fused), make)
 
     def _stored_kernel(self, name: str, sizes: Sizes) -> Compiled:
-        from .native import native_routine
         from .native.jit import processor
+        from .native.stages import native_routine
         from .numpy_code import numpy_routine
 
         fallback = partial(numpy_routine, overrides=_native_recursions())

@@ -15,7 +15,8 @@ from sympy import Rational, exp
 from symem.algebra import functions, nodes
 from symem.algebra.functions import IMPOSSIBLE, log
 from symem.algebra.nodes import Both, Choose, Index, Less, Not, Ref, Same, Select, Var, Whole, fresh
-from symem.backends.native import jit, native_routine
+from symem.backends.native import jit
+from symem.backends.native.stages import native_routine
 from symem.lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, read_by, written_by
 from symem.runtime.schema import LOG_ZERO
 

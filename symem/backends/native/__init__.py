@@ -6,6 +6,5 @@ fused. For each run, `plan` decides what is recomputed and what is stored, `tili
 """
 
 from .jit import native_available
-from .stages import native_routine
 
-__all__ = ["native_available", "native_routine"]
+__all__ = ["native_available"]

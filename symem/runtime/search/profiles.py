@@ -3,10 +3,12 @@
 Means over a group's rows cannot tell such groups apart. The leading singular vectors of their table can.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from ..data.dataset import Dataset
 from ..schema import Array, Variable
@@ -25,7 +27,7 @@ def profile_scores(data: Dataset, plate: str, count: int, rng: np.random.Generat
     """[component, member]: about `count` principal scores, or None if the rows meet nothing but their groups."""
     if not (tables := list(_profile_tables(data, plate))):
         return None
-    table = sparse.hstack(tables, format="csr")
+    table = scipy.sparse.hstack(tables, format="csr")
     basis = rng.standard_normal((table.shape[0], count + _SPARE_VECTORS))
     for _ in range(_POWER_STEPS):
         basis = np.linalg.qr(table @ (table.T @ basis))[0]
@@ -47,19 +49,19 @@ def _of_rows(data: Dataset, role: str) -> list[Variable]:
     return [variable for variable in data.schema.having(role) if variable.dims == (data.schema.rows,)]
 
 
-def _profile_tables(data: Dataset, plate: str) -> Iterator[sparse.csr_array]:
+def _profile_tables(data: Dataset, plate: str) -> Iterator[scipy.sparse.csr_array]:
     """[member, level] for each factor: the roots of an observed one's frequencies, or the deviations across another."""
     routes, weights = routes_to(data, plate), data.weights[data.schema.rows]
 
-    def table(values: Array, pairs: list[tuple[Array, Array]], dim: str) -> sparse.csr_array:
+    def table(values: Array, pairs: list[tuple[Array, Array]], dim: str) -> scipy.sparse.csr_array:
         near, far = (np.concatenate(ends) for ends in zip(*pairs, strict=True))
-        return sparse.csr_array((np.tile(values, len(pairs)), (near, far)), (data.sizes[plate], data.sizes[dim]))
+        return scipy.sparse.csr_array((np.tile(values, len(pairs)), (near, far)), (data.sizes[plate], data.sizes[dim]))
 
     for variable in _of_rows(data, "observed") if routes else ():
         values, seen = data.arrays[variable.name], weights * data.seen.get(variable.name, 1)
         if variable.domain == "level":
             counts = table(seen, [(route, values.astype(np.intp)) for route in routes], str(variable.of))
-            yield (sparse.diags_array(1 / np.maximum(counts.sum(axis=1), 1e-300)) @ counts).sqrt()
+            yield (scipy.sparse.diags_array(1 / np.maximum(counts.sum(axis=1), 1e-300)) @ counts).sqrt()
         values = np.sqrt(np.abs(values)) if variable.domain == "count" else values
         deviations = seen * (values - seen @ values / max(seen.sum(), 1e-300))
         for dim in data.schema.groups:
