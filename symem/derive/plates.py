@@ -59,7 +59,7 @@ class Plates:
             position = self._variables[factor].at(position)
         return position
 
-    def is_detour(self, position: Expr) -> bool:
+    def is_other_route(self, position: Expr) -> bool:
         """Whether factors reach a group by another route than `position` takes, as `away[i]` does beside `home[i]`."""
         if not isinstance(position, Ref):
             return False
@@ -73,7 +73,7 @@ class Plates:
     def summed_up(self, expr: Expr, place: Place, owner: Place, position: Expr | None = None) -> Expr:
         """The sum of an expression over the members of `place` that lie in one member of `owner`.
 
-        A member counts as often as its weight repeats it within the owner. `position` is for a detour.
+        A member counts as often as its weight repeats it within the owner. `position` is for another route.
         """
         further = [index for index in place[:-1] if index not in owner]
         if place[-1] == owner[-1]:

@@ -27,7 +27,7 @@ class Potential:
     expr: Expr
     states: frozenset[Index]
     origin: Draw | Ref  # a statement, or the message of an earlier stage
-    position: Expr | None = None  # the member of the bucket's plate that it belongs to, if a detour leads there
+    position: Expr | None = None  # the member of the bucket's plate that it belongs to, if another route leads there
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Elimination:
     moments: Mapping[Var, tuple[Expr, Expr]] = field(default_factory=dict)  # each latent's mean and variance
     # Where it is the whole E-step: a faster one, as `methods.expansion.expansion` finds it.
     accelerate: Callable[[Sequence[Potential], Sequence[Var], Collection[Var]], Acceleration | None] | None = None
-    # Where detours reach its states: the probability of those among some states, at a place, and which they are.
+    # Where other routes reach its states: the probability of those among some states, at a place, and which they are.
     chance: Callable[[frozenset[Index], Place], tuple[Expr, tuple[Index, ...]]] | None = None
 
 

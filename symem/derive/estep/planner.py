@@ -202,7 +202,7 @@ class Plan:
         if head.enumerated:
             return None
         latents, plates = connected([one for one in self._left if not one.enumerated], held)[0], self.joint.plates
-        if len({one.place[-1] for one in latents}) == 1 and not any(one.shared or one.detours for one in latents):
+        if len({one.place[-1] for one in latents}) == 1 and not any(one.shared or one.other_routes for one in latents):
             return None
         unit = plates.indices[-1:] if self.joint.model.schema.is_crossed else latents[-1].place[-1:]
         bucket = self._bucket(latents, held, unit)
@@ -252,9 +252,11 @@ class Plan:
     def _tie(self, bucket: Bucket, others: list[Latent]) -> str:
         """What ties the members of a bucket together, so that they cannot be taken one by one; "" if nothing does."""
         head, plates = bucket.latents[0], self.joint.plates
-        for latent in (one for one in (*bucket.latents, *others) if one.detours):
-            route = plates.position(tuple(free_indices(latent.detours[0])), latent.place)
-            return f"'{latent.var.name}' is reached through both {' and '.join(_factors(route, latent.detours[0]))}"
+        for latent in (one for one in (*bucket.latents, *others) if one.other_routes):
+            route = plates.position(tuple(free_indices(latent.other_routes[0])), latent.place)
+            return (
+                f"'{latent.var.name}' is reached through both {' and '.join(_factors(route, latent.other_routes[0]))}"
+            )
         for other in (other for other in others if other.place[-1] != bucket.place[-1]):
             if other.shared and not other.enumerated:
                 return f"all the rows share '{other.var.name}'"

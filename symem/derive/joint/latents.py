@@ -39,7 +39,7 @@ class Latent:
     """A latent, or the missing cells of a vector observation. One is eliminated for each member of `place`.
 
     Its stand-ins do not say which member they are of. So there is one for the member that a term lies in, one for each
-    `previous` row, and one `via` each of its `detours`.
+    `previous` row, and one `via` each of its `other_routes`.
     """
 
     var: Var
@@ -48,7 +48,7 @@ class Latent:
     entry: tuple[Index, ...]  # an index for each of its axes but its plate: the place's, or else one of `axes`
     lagged: int  # how many rows back it is read
     choices: Choices
-    detours: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
+    other_routes: tuple[Expr, ...] = ()  # the positions at which it is read by another route, such as away[i]
     intervals: tuple[Interval, ...] = ()  # to which it is confined, at `place` and `entry` and in the stand-ins
     unread: bool = False  # no statement reads it, so it is integrated as a censored value is, with no bucket
     among: Var | None = None  # the input that lists its possible levels. Its states are then the places in that list
@@ -104,7 +104,7 @@ class Latent:
         """Every index that stands for it."""
         if not self.enumerated:
             return ()
-        return (*map(self.state, range(self.lagged, -1, -1)), *(self.state(via=v) for v in self.detours))
+        return (*map(self.state, range(self.lagged, -1, -1)), *(self.state(via=v) for v in self.other_routes))
 
     def lag_of(self, state: Index) -> int:
         """How many rows back one of its `states` is."""
@@ -113,13 +113,13 @@ class Latent:
     def unknown(self, previous: int = 0, via: Expr | None = None) -> Var:
         """The stand-in for a continuous latent that is to be integrated out exactly."""
         domain = self.var.domain if self.var.role == "latent" else "real"
-        name = self.var.name if via is None else f"{self.var.name} via {self.detours.index(via)}"
+        name = self.var.name if via is None else f"{self.var.name} via {self.other_routes.index(via)}"
         return Var(name, "before" if previous else "unknown", tuple(axis.dim for axis in self.axes), domain)
 
     @property
     def unknowns(self) -> tuple[Var, ...]:
         """Every unknown that may stand for it."""
-        return (self.unknown(), self.unknown(previous=True), *(self.unknown(via=via) for via in self.detours))
+        return (self.unknown(), self.unknown(previous=True), *(self.unknown(via=via) for via in self.other_routes))
 
     def read(self, *positions: Expr) -> Expr:
         """What replaces the model's entry at these positions."""
@@ -128,7 +128,7 @@ class Latent:
     def stand_in(self, plate: Expr, *positions: Expr) -> Expr:
         """What replaces one entry of one member in a term."""
         along = [position for position, index in zip(positions, self.entry, strict=True) if index in self.axes]
-        previous, via = lag_of(plate), plate if plate in self.detours else None
+        previous, via = lag_of(plate), plate if plate in self.other_routes else None
         if self.numeric:
             return self._at_nodes[0].xreplace({**dict(zip(self.axes, along, strict=True)), self.place[-1]: plate})
         if not self.discrete:
@@ -225,5 +225,5 @@ def latent_of(draw: Draw, uses: Iterable[Ref], choices: Choices, plates: Plates)
     place = (*(index for index in entry if index in draw.plates), draw.plates[-1])
     members = dict.fromkeys(position for use in uses for position in use.positions[:first])
     lagged = max(map(lag_of, members), default=0)
-    detours = tuple(filter(plates.is_detour, members))
-    return Latent(draw.var, draw, place, tuple(entry), lagged, choices, detours)
+    other_routes = tuple(filter(plates.is_other_route, members))
+    return Latent(draw.var, draw, place, tuple(entry), lagged, choices, other_routes)

@@ -56,7 +56,7 @@ def _unknowns(latents: Sequence[Latent]) -> list[Var]:
 def _bucket(joint: Joint, latents: list[Latent], potentials: Sequence[Potential], is_normal: bool) -> Bucket:
     plates, unit = joint.plates, latents[0].place[:0]
     latents = sorted(latents, key=lambda one: plates.level(one.place))
-    if is_normal and (len({one.place[-1] for one in latents}) > 1 or any(one.detours for one in latents)):
+    if is_normal and (len({one.place[-1] for one in latents}) > 1 or any(one.other_routes for one in latents)):
         unit = plates.indices[-1:] if joint.model.schema.is_crossed else latents[-1].place[-1:]
     if unit or len({one.place for one in latents}) > 1:
         for latent in (one for one in latents if len(one.place) > 1):

@@ -34,7 +34,7 @@ from ...stage import Definition, Notation, Sentence, Solve, Step, carried
 from ..buckets import Bucket, Declined, Elimination, Potential
 from ..methods.enumeration import guesses
 
-Route = Expr | None  # a latent's position by a detour, or None for the usual one
+Route = Expr | None  # a latent's position by another route, or None for the usual one
 
 _LINKS = "The terms that hold one member's state add up to {0}, and those that hold the states at both ends to {1}:"
 _IN_TURN = (
@@ -47,7 +47,7 @@ _PAIRS = "The two ends are independent under the factor, unless they are the sam
 def routes_in(expr: Expr, latent: Latent) -> list[Route]:
     """The routes by which an expression reads a latent."""
     held = free_indices(expr) | variables(expr)
-    return [via for via in (None, *latent.detours) if _stand_in(latent, via) in held]
+    return [via for via in (None, *latent.other_routes) if _stand_in(latent, via) in held]
 
 
 def _stand_in(latent: Latent, via: Route) -> Index | Var:
@@ -61,9 +61,9 @@ def by_route(expr: Expr, latent: Latent) -> Iterator[tuple[list[Route], Expr]]:
 
 
 def rerouted(bucket: Bucket) -> Bucket:
-    """With each term that reads one member by a detour written in the usual stand-in, and placed at that member."""
+    """With each term that reads one member by another route in the usual stand-in, and placed at that member."""
     latent = bucket.latents[0]
-    if bucket.is_coupled or not latent.detours:
+    if bucket.is_coupled or not latent.other_routes:
         return bucket
     potentials = []
     for potential in bucket.potentials:
@@ -79,10 +79,10 @@ def is_tied(bucket: Bucket) -> bool:
     return not bucket.is_coupled and any(len(routes_in(p.expr, bucket.latents[0])) > 1 for p in bucket.potentials)
 
 
-def with_detours(step: Elimination, bucket: Bucket) -> Elimination:
-    """A factor whose expectations are also taken at the members that detours reach."""
+def with_other_routes(step: Elimination, bucket: Bucket) -> Elimination:
+    """A factor whose expectations are also taken at the members that other routes reach."""
     latent = bucket.latents[0]
-    if bucket.is_coupled or not latent.detours:
+    if bucket.is_coupled or not latent.other_routes:
         return step
     if latent.discrete:
         return replace(step, chance=partial(_chance, step, latent, bucket.plates))
@@ -110,7 +110,7 @@ def _at(var: Var, member: Expr, *positions: Expr) -> Ref:
 def _chance(
     step: Elimination, latent: Latent, plates: Plates, states: frozenset[Index], place: Place
 ) -> tuple[Expr, tuple[Index, ...]]:
-    routes = [via for via in (None, *latent.detours) if latent.state(via=via) in states]
+    routes = [via for via in (None, *latent.other_routes) if latent.state(via=via) in states]
     scope = tuple(latent.state(via=via) for via in routes)
     if len(routes) == 2:
         return S(step.stage.pairs), scope

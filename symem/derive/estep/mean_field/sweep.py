@@ -22,7 +22,7 @@ from ..averaging import Averaging, NoClosedForm
 from ..buckets import Bucket, Declined, Elimination, Method, Potential
 from .factors import factors_of, holds
 from .log_sums import Split, split_sums
-from .routes import in_turn, is_tied, rerouted, with_detours
+from .routes import in_turn, is_tied, rerouted, with_other_routes
 
 # A method speaks of the exact posterior. Here the same equations give a factor of q.
 _REWORDED = (
@@ -88,7 +88,7 @@ def _factor(
     for method in [in_turn] if is_tied(bucket) else methods:
         step = method(bucket)
         if not isinstance(step, Declined):
-            return with_detours(step, bucket)
+            return with_other_routes(step, bucket)
     return step if is_tied(bucket) else Declined(f"{bucket.names} is not conjugate even given the other latents")
 
 

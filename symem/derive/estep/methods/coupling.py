@@ -91,7 +91,7 @@ class Coupling:
         return [
             Read(latent, latent.unknown(via=via), self.plates.position(place, latent.place) if via is None else via)
             for latent in self.latents
-            for via in (None, *latent.detours)
+            for via in (None, *latent.other_routes)
             if latent.unknown(via=via) in variables(expr)
         ]
 

@@ -228,7 +228,7 @@ class _Bound:
 
         plates, entries = self._bucket.plates, {}
         for latent in self._bucket.latents:
-            entries |= {latent.unknown(via=via): partial(entry, latent, via) for via in latent.detours}
+            entries |= {latent.unknown(via=via): partial(entry, latent, via) for via in latent.other_routes}
             entries[latent.unknown(previous=True)] = partial(entry, latent, Previous(place[-1]))
             if plates.lies_in(place, latent.place):
                 entries[latent.unknown()] = partial(entry, latent, plates.position(place, latent.place))
