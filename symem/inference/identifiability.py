@@ -126,8 +126,9 @@ class Probe:
         basis = interior_directions(self.layout, point)
         count = basis.shape[0] + _SPARE_BATCHES
         found = self.scores(self._batches(design, point, count), point, basis)
-        if found.n_null() and (inner := self._off_boundaries(design, found)) is not None:
-            point, found = inner, self.scores(self._batches(design, inner, count), inner, basis)
+        before = np.inf  # rounding can hide a scale at 0 from one look, so look again while that helps
+        while 0 < found.n_null() < before and (inner := self._off_boundaries(design, found)) is not None:
+            before, point, found = found.n_null(), inner, self.scores(self._batches(design, inner, count), inner, basis)
         if complete or not found.n_null():
             return found
         designs = [partial(covering_design, data, design.n_units, self.rng)]
