@@ -8,6 +8,9 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import symem
+from symem.backends import build_engine
+from symem.data import load_dataset
+from symem.model import check_model
 
 N = np.arange(3000)[:, None]
 
@@ -228,3 +231,17 @@ def test_the_limit_is_on_the_largest_clique():
         forward = forward @ stats.norm.pdf(value, [[0, -2], [2, 0]]) * [0.7, 0.3]
     data = {f"y{j}": [value] for j, value in enumerate(y)}
     assert loglik_at(head + pairs, data, {"q": 0.3, "b": 2}) == pytest.approx(np.log(forward.sum()), rel=1e-12)
+
+
+def test_a_guess_at_an_impossible_branch_leaves_a_hurdle_s_start_finite():
+    text = """
+    dim N
+    param p : probability
+    param b : real
+    latent some[i in N] ~ Bernoulli(p)
+    observed y[i in N] ~ Delta(0) if not some[i] else Poisson(exp(b)) truncated below 1
+    """
+    model = check_model(text)
+    engine = build_engine(model, load_dataset(model.schema, {"y": [0] * 30 + [1, 2, 3]}), backend="numpy")
+    rate = np.exp(engine.from_seeds(engine.layout.default(1), {"some": np.full((1, 2, 33), 0.5)})["b"][0])
+    assert rate / -np.expm1(-rate) == pytest.approx(2)  # the mean of the counts that passed the hurdle

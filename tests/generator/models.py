@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.generator import lists, logged_sums, mean_field, normal_latents
+from tests.generator import discrete, lists, logged_sums, mean_field, normal_latents
 from tests.generator.recipe import Param, Recipe, Variable
 
 # Each family's law, from a linear predictor {eta}, and its other parameters with their usual values.
@@ -364,6 +364,10 @@ def random_recipe(seed):
         normal_latents.compose(composer)
     elif np.random.default_rng([seed, 8]).random() < 0.08:
         logged_sums.compose(composer)
+    elif np.random.default_rng([seed, 13]).random() < 0.1:
+        discrete.compose(composer)
+        composer.priors_and_fixes()
+        return composer.recipe
     else:
         composer.coupled() if is_coupled else composer.one_of([composer.summed] * 6 + [composer.gaussian])()
     composer.priors_and_fixes()

@@ -247,7 +247,7 @@ def _log_observed(scope, variable):
 def _summed_out(scope, points):
     """Each latent has an axis of states, and a chain one more, which is the last, for its state at the row before."""
     recipe = scope.recipe
-    latents = [variable for variable in recipe.variables if variable.latent]
+    latents = [variable for variable in recipe.variables if variable.latent or variable.states]
 
     def along(axis, values):
         return np.reshape(values, [-1 if other == axis else 1 for other in range(len(latents) + 3)])
@@ -255,9 +255,10 @@ def _summed_out(scope, points):
     logs, step = {"N": along(0, 0.0), "G": along(0, 0.0)}, None
     for axis, latent in enumerate(latents):
         if latent.states:
-            states = np.arange(latent.states)
+            states, cells = np.arange(latent.states), np.nan if latent.latent else scope[latent.name].values
             scope[latent.name] = Column(along(axis, states), along(len(latents), states) if latent.lagged else None)
             log_mass = scope.law(latent).logpdf(along(axis, states))
+            log_mass = log_mass + np.log(1.0 * (np.isnan(cells) | (cells == along(axis, states))))
             if f"{latent.name}_among" in recipe.lists:
                 is_there = along(axis, states) == scope[f"{latent.name}_among"].values
                 log_mass = log_mass + np.log(1.0 * is_there.any(axis=-1, keepdims=True))
@@ -271,7 +272,7 @@ def _summed_out(scope, points):
             step, chain = log_mass, axis
         else:
             logs[latent.plate] = logs[latent.plate] + log_mass
-    rows = logs["N"] + sum(_log_observed(scope, variable) for variable in recipe.variables if not variable.latent)
+    rows = logs["N"] + sum(_log_observed(scope, variable) for variable in recipe.variables if variable not in latents)
     own = tuple(axis for axis, latent in enumerate(latents) if latent.plate == "N" and not latent.lagged)
     rows = np.logaddexp.reduce(np.where(np.isnan(rows), -np.inf, rows), axis=own, keepdims=True)
     starts = np.flatnonzero(scope.position == 0)

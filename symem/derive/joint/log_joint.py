@@ -204,8 +204,11 @@ class Joint:
     def _add_truncation(self, intervals: Intervals, mask: Expr) -> None:
         """Divide by the probability of the range. Q may instead take the draws that fell outside it."""
         draw, guard, restored = intervals.draw, intervals.branch.guard, intervals.is_restored()
+        # A start's guess may give weight to a branch that cannot have drawn a value. There -log P alone has no maximum.
+        support = S(intervals.branch.support)
+        drawn = Within(support) if not draw.intervals and has_role(Both(guard, support), "latent") else S.One
         for where, body in intervals.log_terms(intervals.kept):
-            terms = self._terms(draw, Both(guard, where), -body, mask)
+            terms = self._terms(draw, Both(guard, drawn, where), -body, mask)
             self.terms += [replace(term, in_q=not restored, in_score=True) for term in terms]
         for interval, mass, count in intervals.lost if restored else ():
             given = {"count": count, "mean": None if S(mass.mean).is_number else mass.mean, "variance": mass.variance}
