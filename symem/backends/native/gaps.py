@@ -10,6 +10,7 @@ from ...runtime.schema import Array
 from ...runtime.solvers.gaps import GapCovariances, GapGroup
 from . import elementary
 from .jit import INT, INTS, REALS, Builder, constant, host_lanes, stored_function, vector
+from .memory import elements_of
 
 
 class NativeGapCovariances(GapCovariances):
@@ -31,16 +32,18 @@ class NativeGapCovariances(GapCovariances):
 
     def _call(self, kernel: Callable[..., int], group: GapGroup, block: Array, *others: Array) -> None:
         arrays = [np.ascontiguousarray(array) for array in (group.rows, group.cells, block, *others)]
-        kernel(len(block), *self.shape[-2:], *group.cells.shape, block.shape[-1], *(a.ctypes.data for a in arrays))
+        kernel(len(block), *self.shape[-2:], *group.cells.shape, block.shape[-1], *map(id, arrays))
 
 
 class _Group:
     """The arguments that both kernels begin with, for one slice. `others` are their further arrays."""
 
     def __init__(self, count: int) -> None:
-        b = self.builder = Builder(*[INT] * 6, INTS, INTS, *[REALS] * (1 + count))
+        b = self.builder = Builder(*[INT] * (9 + count))
         self.slices, self.size, self.rows, self.gaps, self.members, self.padded, *arrays = b.arguments
-        self._rows, self._cells, self._block, *self.others = arrays
+        self._rows, self._cells, self._block, *self.others = (
+            elements_of(b, array, INTS if n < 2 else REALS) for n, array in enumerate(arrays)
+        )
 
     def row(self, member: ir.Value) -> ir.Value:
         return self.builder.read(self._rows, member)

@@ -50,6 +50,11 @@ class Block:
     padded: ir.Value
 
 
+def elements_of(builder: Builder, address: ir.Value, kind: ir.Type) -> ir.Value:
+    """A pointer to the first element of an array, from the address of the numpy object."""
+    return builder.inttoptr(builder.read(builder.inttoptr(address, INTS), _DATA_FIELD), kind)
+
+
 def dense_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, ...]:
     """The strides of a contiguous array whose entries each take up `innermost` elements."""
     return tuple(math.prod(shape[axis + 1 :]) * innermost for axis in range(len(shape)))
@@ -80,7 +85,7 @@ class Memory:
         """Find the elements of one of the caller's arrays, from the address of the numpy object."""
         builder = self.builder
         header = builder.inttoptr(address, INTS)
-        start = builder.inttoptr(builder.read(header, _DATA_FIELD), INTS if var.domain == "level" else REALS)
+        start = elements_of(builder, address, INTS if var.domain == "level" else REALS)
         in_bytes = builder.inttoptr(builder.read(header, _STRIDES_FIELD), INTS)
         strides = (builder.sdiv(builder.read(in_bytes, axis), integer(ITEM)) for axis in count())
         if var in self.shapes.batched:

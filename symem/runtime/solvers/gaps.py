@@ -74,7 +74,7 @@ class GapCovariances(Factored):
 
     def totals(self, weight: Array) -> Array:
         *lead, size, rows = self.shape
-        weight = np.broadcast_to(weight, (*lead, rows)).reshape(-1, rows)
+        weight = np.broadcast_to(weight, (*lead, rows)).reshape(math.prod(lead), rows)
         totals = np.zeros((len(weight), size * size))
         for group, block in zip(self.groups, self.blocks, strict=True):
             self.add(totals, group, block, weight)
