@@ -39,7 +39,7 @@ class Module:
         self.tree = ast.parse(self.text)
         self._line_starts = [0, *itertools.accumulate(map(len, self.text.splitlines(keepends=True)))]
         package = name if path.stem == "__init__" else name.rpartition(".")[0]
-        imports = [node for node in ast.walk(self.tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+        imports = [node for node in _statements(self.tree) if isinstance(node, ast.Import | ast.ImportFrom)]
         self.imports = dict(pair for node in imports for pair in _imported(node, package))
         self.statements = [node for node in self.tree.body if not _is_header(node)]
         self.definitions: dict[str, list[ast.stmt]] = {}
@@ -80,6 +80,14 @@ def origin(module: str, name: str) -> Global | None:
     return Global(f"{module}.{name}") if f"{module}.{name}" in modules else None
 
 
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """The statements within a node at any depth, found without a walk through its expressions."""
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for statement in getattr(node, field, ()):
+            yield statement
+            yield from _statements(statement)
+
+
 def _imported(node: ast.Import | ast.ImportFrom, package: str) -> Iterator[tuple[str, Global]]:
     for alias in node.names:
         local = alias.asname or alias.name.partition(".")[0]
@@ -111,28 +119,28 @@ def bound_names(body: Iterable[ast.AST]) -> Iterator[str]:
             yield from bound_names(ast.iter_child_nodes(node))
 
 
-def scoped_nodes(
-    node: ast.AST, skipped: set[ast.AST], local: frozenset[str] = frozenset(), members: frozenset[str] = frozenset()
-) -> Iterator[tuple[ast.AST, frozenset[str]]]:
-    """Each node outside the `skipped` ones, with the names that are not global where it stands.
-
-    `members` are the names of the enclosing class, which the functions inside it do not see.
-    """
-    if node in skipped:
-        return
-    yield node, local | members
-    inner: dict[ast.AST, tuple[frozenset[str], frozenset[str]]] = {}
-    if isinstance(node, _FUNCTIONS):
-        body = node.body if isinstance(node.body, list) else [node.body]
-        arguments = (part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg))
-        inner = dict.fromkeys(body, (local.union(arguments, bound_names(body)), frozenset()))
-    elif isinstance(node, _COMPREHENSIONS):
-        local = local.union(bound_names(loop.target for loop in node.generators))
-    elif isinstance(node, ast.ClassDef):
-        for n, statement in enumerate(node.body):
-            inner[statement] = local, frozenset(bound_names(node.body[:n]))
-    elif isinstance(node, ast.Assign | ast.AnnAssign) and node.col_offset:
-        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        inner = {target: (local.union(bound_names([target])), members) for target in targets}
-    for child in ast.iter_child_nodes(node):
-        yield from scoped_nodes(child, skipped, *inner.get(child, (local, members)))
+def scoped_nodes(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST, frozenset[str]]]:
+    """Each node outside the `skipped` ones, in order, with the names that are not global where it stands."""
+    # `members` are the names of the enclosing class, which the functions inside it do not see.
+    waiting = [(root, frozenset[str](), frozenset[str]())]
+    while waiting:
+        node, local, members = waiting.pop()
+        if node in skipped:
+            continue
+        yield node, local | members if members else local
+        if isinstance(node, ast.Name | ast.Constant):
+            continue
+        inner: dict[ast.AST, tuple[frozenset[str], frozenset[str]]] = {}
+        if isinstance(node, _FUNCTIONS):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            arguments = (part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg))
+            inner = dict.fromkeys(body, (local.union(arguments, bound_names(body)), frozenset()))
+        elif isinstance(node, _COMPREHENSIONS):
+            local = local.union(bound_names(loop.target for loop in node.generators))
+        elif isinstance(node, ast.ClassDef):
+            for n, statement in enumerate(node.body):
+                inner[statement] = local, frozenset(bound_names(node.body[:n]))
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.col_offset:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            inner = {target: (local.union(bound_names([target])), members) for target in targets}
+        waiting += [(child, *inner.get(child, (local, members))) for child in ast.iter_child_nodes(node)][::-1]

@@ -6,10 +6,11 @@ It holds the very functions that lambdify makes for the numpy back end, and the 
 from __future__ import annotations
 
 import ast
+import gc
 import pprint
 import textwrap
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -124,6 +125,19 @@ class _Named:
         raise TypeError(f"{self.name} exists only in the written module")
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Syntax trees and formulas are many objects with no cycles, and looking for some takes a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes: Iterable[Fix]) -> str:
     """The module's text."""
     fixes = tuple(fixes)

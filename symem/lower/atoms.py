@@ -37,6 +37,8 @@ class Atoms(ABC):
         self.tape, self.definitions, self.families = tape, definitions, families
         self.reach: dict[str, int] = {}  # for a dim, the highest position that a number names
         self.defined: dict[Var, tuple[Expr, tuple[Expr, ...]]] = {}  # an array's atom, and the indices it is at
+        # For a matrix, its inverse and log-determinant, and the indices before and after its own.
+        self.inverses: dict[Expr, tuple[Var, Var, Sequence[Index], Sequence[Index]]] = {}
         self._atoms: dict[Expr, Expr] = {}
 
     def value(self, expr: Expr) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sympy import Expr
 
 from ..algebra.markov import Exponential, ExponentialSlope, OfMatrix, time_of
-from ..algebra.nodes import LogDet, Ref, Var, free_indices
+from ..algebra.nodes import Inverse, LogDet, Ref, Var, free_indices
 from ..derive.stage import Definition, Solve
 from .atoms import Atoms
 from .steps import Routine, read_by
@@ -15,6 +15,10 @@ from .steps import Routine, read_by
 
 def lower_matrix(lowering: Atoms, node: Expr) -> Expr:
     """An entry of a function of a matrix. An inverse and a log-determinant come from one factorisation."""
+    if isinstance(node, Inverse | LogDet) and node.args[0] in lowering.inverses:
+        inverse, log_det, leading, trailing = lowering.inverses[node.args[0]]
+        axes = (*leading, *node.args[1:], *trailing)
+        return lowering.value((log_det if isinstance(node, LogDet) else inverse).at(*axes))
     body, square = node.args[0].opened()
     outer = lowering.tape.names.ordered(free_indices(body) - set(square))
     plates = sum(index.dim in lowering.tape.names.plates for index in outer)
@@ -33,9 +37,8 @@ def lower_matrix(lowering: Atoms, node: Expr) -> Expr:
     matrix = lowering.array(body, (*leading, *square, *trailing))
     inverse, log_det = lowering.tape.call("inverted", [matrix], [matrix.dims, tuple(i.dim for i in outer)], plates)
     lowering.tape.labels |= {inverse: "inverse", log_det: "log_det"}
-    return lowering.value(
-        log_det.at(*outer) if isinstance(node, LogDet) else inverse.at(*leading, *node.args[1:], *trailing)
-    )
+    lowering.inverses[node.args[0]] = inverse, log_det, leading, trailing
+    return lower_matrix(lowering, node)
 
 
 def lower_solution(lowering: Atoms, solution: Solve) -> tuple[Var, ...]:

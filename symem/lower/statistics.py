@@ -41,6 +41,11 @@ class Statistics:
         self._names, self._prefix = names, prefix
         self._found: dict[Expr, Statistic] = {}
 
+    def copy(self) -> Statistics:
+        other = Statistics(self._names, self._prefix)
+        other._found = dict(self._found)
+        return other
+
     @property
     def listed(self) -> list[Statistic]:
         return list(self._found.values())

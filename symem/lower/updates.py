@@ -70,9 +70,9 @@ class Updates:
             if not variables(value).isdisjoint(moving):
                 raise Inseparable
             return [(self.shared.extracted(value), axes)]
-        # A trial run, so that a block that turns out to be late leaves nothing for the sweep to do.
-        for statistics in (Statistics(self._names, "trial"), self.shared):
-            finished = [(statistics.extracted(value, moving), axes) for value, axes in outputs]
+        trial = self.shared.copy()  # so that a block that turns out to be late leaves nothing for the sweep to do
+        finished = [(trial.extracted(value, moving), axes) for value, axes in outputs]
+        self.shared = trial
         return finished
 
 

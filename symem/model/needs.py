@@ -193,7 +193,7 @@ def covariance_needs(value: Expr, a: Index, b: Index, subject: str) -> list[Need
         gap = entry(row, column) - entry(column, row)
         if gap.is_number:
             return S.One if gap == 0 else S.Zero
-        return Not(Less(TOLERANCE**2 * entry(row, row) * entry(column, column), gap**2))
+        return Not(Less(TOLERANCE**2 * entry(row, row) * entry(column, column), absolute(gap) ** 2))
 
     if length:
         symmetric = Both(*(mirrored(*pair) for pair in combinations(range(length), 2)))

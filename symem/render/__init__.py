@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 
 import sympy
 
@@ -49,6 +50,8 @@ def equation(derivation: Derivation, param: str) -> sympy.Eq:
 def update_text(derivation: Derivation, update: Update) -> str:
     """One update as plain text. It holds the user's levels, so it must be escaped before it stands in code."""
     theory = Theory(Writer(derivation))
+    if update.rule == "newton" and not derivation.stacks:  # its Hessian is not shown, and is slow to rewrite
+        update = replace(update, hessian=tuple((sympy.S.Zero,) * len(line) for line in update.hessian))
     shown = theory.writer.equations.update(update)
     blocks = [block for part in (shown, *shown.profiled) for block in UpdatePrinter(theory, part).summary()]
     return _plain([*blocks, *notes(theory.writer)])
