@@ -136,7 +136,8 @@ def scoped_nodes(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST
             arguments = (part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg))
             inner = dict.fromkeys(body, (local.union(arguments, bound_names(body)), frozenset()))
         elif isinstance(node, _COMPREHENSIONS):
-            local = local.union(bound_names(loop.target for loop in node.generators))
+            assigned = [part.target for part in ast.walk(node) if isinstance(part, ast.NamedExpr)]
+            local = local.union(bound_names([*assigned, *(loop.target for loop in node.generators)]))
         elif isinstance(node, ast.ClassDef):
             for n, statement in enumerate(node.body):
                 inner[statement] = local, frozenset(bound_names(node.body[:n]))
