@@ -245,3 +245,29 @@ def test_a_guess_at_an_impossible_branch_leaves_a_hurdle_s_start_finite():
     engine = build_engine(model, load_dataset(model.schema, {"y": [0] * 30 + [1, 2, 3]}), backend="numpy")
     rate = np.exp(engine.from_seeds(engine.layout.default(1), {"some": np.full((1, 2, 33), 0.5)})["b"][0])
     assert rate / -np.expm1(-rate) == pytest.approx(2)  # the mean of the counts that passed the hurdle
+
+
+THINNED = """
+dim N
+param m : positive
+param p : probability
+latent n[i in N] ~ Poisson(m)
+observed y[i in N] ~ Binomial(n[i], p)
+"""
+
+
+def test_a_thinned_count_has_one_parameter_however_far_its_sum_runs():
+    y = np.random.default_rng(6).poisson(25, 30)
+    fit = symem.parse(THINNED).fit({"y": y}, starts=1)
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-6)
+    assert fit.n_params == 1
+
+
+def test_the_plain_script_finds_its_own_number_of_terms():
+    script, y = {}, np.array([70, 95])
+    exec(symem.parse(THINNED).compile(plain=True), script)
+    assert script["loglik"]({"y": y}, {"m": 200, "p": 0.4}) == pytest.approx(stats.poisson.logpmf(y, 80).sum())
+
+
+def test_check_sums_over_counts_and_gaps_in_parents():
+    assert symem.parse(THINNED + "observed v[i in N] ~ Normal(y[i], 1)").check(gaps=True).passed

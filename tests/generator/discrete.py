@@ -11,7 +11,7 @@ def compose(composer):
     composer.table(grouped=above in ("chain", "group class") or kind == "longer lags" or composer.chance(0.3))
     if above != "no class":
         getattr(composer, above.replace(" ", "_"))()
-        composer.direct_response("v", composer.classes)
+        composer.scalar_response("v", composer.classes, [], ["Normal", "Poisson"])
     KINDS[kind](composer)
 
 
