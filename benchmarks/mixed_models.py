@@ -1,10 +1,13 @@
-"""Whole default fits of linear mixed models, against lme4's lmer on the same table, in one run.
+"""Whole default fits of mixed models, against lme4's lmer and glmer on the same table, in one run.
 
-`python benchmarks/mixed_models.py [--scale 0.1] [crossed nested]`. Each side is timed from a table in memory to its
-estimates, on one thread, so symem's time includes deriving and compiling. It needs R with lme4.
+`python benchmarks/mixed_models.py [--scale 0.1] [crossed nested verbagg]`. Each side is timed from a table in memory to
+its estimates, on one thread. symem's first fit starts from an empty cache, so it includes importing, deriving and
+compiling. The others, like lme4's, are the median of the rounds after it. It needs R with lme4.
 """
 
 import argparse
+import csv
+import os
 import resource
 import statistics
 import subprocess
@@ -18,11 +21,10 @@ from threadpoolctl import threadpool_limits
 
 import symem
 
-LMER = """
-arguments <- commandArgs(trailingOnly = TRUE)
+PEER = """
 suppressMessages(library(lme4))
-table <- read.csv(arguments[1])
-seconds <- system.time(fit <- lmer(as.formula(arguments[2]), table, REML = FALSE))[["elapsed"]]
+table <- read.csv("{path}")
+seconds <- system.time(fit <- {call})[["elapsed"]]
 cat(format(c(seconds, as.numeric(logLik(fit))), digits = 17))
 """
 
@@ -30,7 +32,7 @@ cat(format(c(seconds, as.numeric(logLik(fit))), digits = 17))
 @dataclass
 class Design:
     source: str
-    formula: str
+    call: str  # the same fit in R
     data: dict
 
 
@@ -50,7 +52,7 @@ def crossed(rng, scale):
     observed y[i in N] ~ Normal(a + b * x[i] + u[student[i]] + v[lecturer[i]], sigma)
     """
     data = {"student": student, "lecturer": lecturer, "x": x, "y": y + rng.normal(0, 1.2, rows)}
-    return Design(source, "y ~ x + (1 | student) + (1 | lecturer)", data)
+    return Design(source, "lmer(y ~ x + (1 | student) + (1 | lecturer), table, REML = FALSE)", data)
 
 
 def nested(rng, scale):
@@ -71,10 +73,38 @@ def nested(rng, scale):
     observed y[i in N] ~ Normal((beta + u[pupil[i]] + v[school[pupil[i]]]) @ [1, x[i]], sigma)
     """
     data = {"pupil": pupil, "school": school, "x": x, "y": lines[:, 0] + lines[:, 1] * x + rng.normal(size=len(x))}
-    return Design(source, "y ~ x + (x | pupil) + (x | school)", data)
+    return Design(source, "lmer(y ~ x + (x | pupil) + (x | school), table, REML = FALSE)", data)
 
 
-DESIGNS = {"crossed": crossed, "nested": nested}
+def verbagg(rng, scale):
+    """Verbal aggression, from lme4 (De Boeck and Wilson, 2004): 316 persons by 24 items."""
+    script = "suppressMessages(library(lme4)); write.csv(VerbAgg, row.names = FALSE)"
+    rows = [row for row in csv.DictReader(r_output(script).splitlines()) if int(row["id"]) <= max(316 * scale, 30)]
+    source = """
+    dim N, Person, Item
+    input person[N] : Person, item[N] : Item
+    input anger[N] : real, male[N] : real, scold[N] : real, shout[N] : real, self[N] : real
+    param a, b, c, d, e, f : real
+    param sd_person, sd_item : positive
+    latent u[p in Person] ~ Normal(0, sd_person)
+    latent v[j in Item] ~ Normal(0, sd_item)
+    let fixed[i in N] = a + b * anger[i] + c * male[i] + d * scold[i] + e * shout[i] + f * self[i]
+    observed y[i in N] ~ Bernoulli(logistic(fixed[i] + u[person[i]] + v[item[i]]))
+    """
+    table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    flags = {"male": ("Gender", "M"), "self": ("situ", "self"), "y": ("r2", "Y")}
+    flags |= {kind: ("btype", kind) for kind in ("scold", "shout")}
+    data = {name: 1 * (table[column] == level) for name, (column, level) in flags.items()}
+    data |= {"person": table["id"].astype(int), "item": np.unique(table["item"], return_inverse=True)[1]}
+    formula = "y ~ anger + male + scold + shout + self + (1 | person) + (1 | item)"
+    return Design(source, f"glmer({formula}, table, binomial)", data | {"anger": table["Anger"].astype(float)})
+
+
+DESIGNS = {"crossed": crossed, "nested": nested, "verbagg": verbagg}
+
+
+def r_output(script):
+    return subprocess.run(["Rscript", "-e", script], check=True, capture_output=True, text=True).stdout
 
 
 def ours(design):
@@ -84,12 +114,10 @@ def ours(design):
     return time.perf_counter() - began, fit.loglik
 
 
-def lmer(design):
-    with tempfile.TemporaryDirectory() as folder:
-        path, header = Path(folder) / "table.csv", ",".join(design.data)
-        np.savetxt(path, np.column_stack([*design.data.values()]), "%.17g", ",", header=header, comments="")
-        command = ["Rscript", "-e", LMER.strip().replace("\n", "; "), str(path), design.formula]
-        seconds, loglik = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+def lme4(design, folder):
+    path, header = Path(folder) / "table.csv", ",".join(design.data)
+    np.savetxt(path, np.column_stack([*design.data.values()]), "%.17g", ",", header=header, comments="")
+    seconds, loglik = r_output(PEER.strip().replace("\n", "; ").format(path=path, call=design.call)).split()
     return float(seconds), float(loglik)
 
 
@@ -99,14 +127,18 @@ def main():
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print("| design | rows | lmer | symem | ratio | log-likelihood gained | peak memory so far |\n|" + " --- |" * 7)
-    for name in options.designs or DESIGNS:
-        design = DESIGNS[name](np.random.default_rng(0), options.scale)
-        rounds = [(ours(design), lmer(design)) for _ in range(options.rounds)]
-        mine, theirs = (statistics.median(seconds for seconds, _ in side) for side in zip(*rounds, strict=True))
-        gained, memory = rounds[0][0][1] - rounds[0][1][1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        cells = [f"{len(design.data['y']):,}", f"{theirs:.3g} s", f"{mine:.3g} s", f"{theirs / mine:.1f}×"]
-        print(f"| {name} | {' | '.join(cells)} | {gained:+.2g} | {memory:.0f} MB |", flush=True)
+    print("| design | rows | lme4 | symem | ratio | symem's first fit | objective gained | peak memory so far |")
+    print("|" + " --- |" * 8)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SYMEM_CACHE"] = folder
+        for name in options.designs or DESIGNS:
+            design = DESIGNS[name](np.random.default_rng(0), options.scale)
+            first, loglik = ours(design)
+            rounds = [(ours(design), lme4(design, folder)) for _ in range(options.rounds)]
+            mine, theirs = (statistics.median(seconds for seconds, _ in side) for side in zip(*rounds, strict=True))
+            gained, memory = loglik - rounds[0][1][1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            cells = [f"{len(design.data['y']):,}", f"{theirs:.3g} s", f"{mine:.3g} s", f"{theirs / mine:.1f}×"]
+            print(f"| {name} | {' | '.join(cells)} | {first:.3g} s | {gained:+.2g} | {memory:.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,13 @@ def criteria(model: AnyModel, engine: Engine, outcome: Outcome, check: bool | No
     """
     absent = absent_answers(model, outcome.params)
     theta = {name: value[None] for name, value in outcome.params.items()}
-    n_params, warnings = _count(model, engine, HeldLayout(engine.layout, absent, outcome.params), theta, check)
+    layout = HeldLayout(engine.layout, absent, outcome.params)
+    # No ridge passes through a regular maximum of the likelihood itself, with no prior added.
+    is_regular = outcome.regular and abs(outcome.trace[-1] - outcome.loglik) < 1e-8
+    if check is None and is_regular and not engine.outline.carried:
+        n_params, warnings = count_free(layout), list[dict[str, str]]()
+    else:
+        n_params, warnings = _count(model, engine, layout, theta, check)
     if any(warning["code"] == "not_identifiable" for warning in warnings):  # it says more than the search could
         warnings = [warning for warning in outcome.warnings if warning["code"] != "not_identifiable"] + warnings
     else:

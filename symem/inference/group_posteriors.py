@@ -20,6 +20,7 @@ from sympy import Expr, S
 
 from ..algebra.nodes import Index, Ref, fresh, parts_of
 from ..backends.engines import gaps_of
+from ..cache import remembered
 from ..derive.estep.methods.quadrature import use_nodes
 from ..derive.estep.posterior import Posterior
 from ..derive.joint.latents import Latent
@@ -29,6 +30,7 @@ from ..model.checked import CheckedModel
 from ..model.cuts import is_piece
 from ..runtime.derived import with_nulls
 from ..runtime.engine import Engine, over_parts
+from ..runtime.program import Program
 from ..runtime.schema import Array, Arrays, Schema
 from .expectation import Expectations, expected_values
 
@@ -201,11 +203,12 @@ class _OfPart:
         return _of_part_from_text, (self.model.source.text, self.theta)
 
     def _of_plate(self, engine: Engine, plate: str) -> GroupPosteriors:
-        data, key = engine.data, ("group posteriors", plate, gaps_of(engine.data))
-        if key not in self.model.cache:
-            layout = _Targets(plate)
-            self.model.cache[key] = Expectations(self.model, engine).program(layout), layout
-        program, layout = self.model.cache[key]
+        def compiled() -> tuple[Program, _Targets]:
+            targets = _Targets(plate)
+            return Expectations(self.model, engine).program(targets), targets
+
+        data = engine.data
+        program, layout = remembered(self.model, ("group posteriors", plate, gaps_of(data)), compiled)
         arrays = dict(zip(layout.keys, expected_values(program, engine, self.theta, refine=False), strict=True))
         marginals: dict[str, Arrays] = {}
         mixture = {}

@@ -96,7 +96,13 @@ def expm1(x: ArrayLike) -> Array:
 
 def logistic(x: ArrayLike) -> Array:
     """1 / (1 + exp(-x))."""
-    return scipy.special.expit(x)
+    if np.size(x) < 1000:
+        return scipy.special.expit(x)
+    result = np.negative(x, dtype=float)  # numpy's exp is vectorised, and scipy's is not
+    with np.errstate(over="ignore"):
+        np.exp(result, out=result)
+    result += 1
+    return np.reciprocal(result, out=result)
 
 
 def softplus(x: ArrayLike) -> Array:

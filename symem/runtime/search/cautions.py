@@ -65,7 +65,7 @@ def estimate_warnings(
         count = f"{len(reasons)} of the {len(records)} starts were discarded"
         yield "degenerate", f"{count}, and this is the best of the rest: {_commonest(reasons)}. {_REMEDY}"
     settled = runs.status[best] != Status.MAX_ITER or (runs.n_iter[best] >= 100 and pool.options.gain_tol)
-    if settled and pool.finisher.width:
+    if settled and pool.finisher.width and not pool.finisher.is_regular(best):
         yield from (("degenerate", message) for message in _boundary_messages(pool, best))
     if states := empty_states(engine, sums):
         advice = "so the data say nothing about its parameters. Try fewer components or other starts"

@@ -25,6 +25,7 @@ _DENSE_WORK = 10_000_000
 _SWEEPS_OF_A_SCORE = 10  # about, where q must be converged for it
 _MOST_DENSE = 300  # coordinates
 _LEAST_ESCAPE = 1e-4  # a smaller gain that the score did not promise may be rounding
+_CLEAR_CURVATURE = 0.01  # along a direction that is one standard error long with all else held
 _UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
 
 
@@ -42,6 +43,12 @@ class Finisher:
         self._radius = np.full(len(runs.value), _RADIUS)
         self._differences = np.full(runs.theta.shape if self.is_dense else 0, np.nan)
         self._maybe_flat = np.ones(len(runs.value), dtype=bool)  # false where the last Hessian bounded every entry
+        self._clear, self._is_sampled = np.zeros(len(runs.value), dtype=bool), sample is not None
+
+    def is_regular(self, start: int) -> bool:
+        """Whether a start has ended where the whole Hessian curves clearly down: on no boundary, and on no ridge."""
+        is_measured = self._clear[start] and not (self._maybe_flat[start] or self._is_sampled)
+        return bool(is_measured and self.runs.certified[start] and self.runs.status[start] == Status.CONVERGED)
 
     def quadratic(self, ids: Array) -> tuple[Sites, Quadratic]:
         """The objective about the present point of each start."""
@@ -53,6 +60,8 @@ class Finisher:
         steps = np.where(np.isnan(steps), first_differences(surface, sites, runs.origin[ids]), steps)
         model = dense_quadratic(surface, sites, steps, tol)
         self._differences[ids], self._maybe_flat[ids] = steps, unbounded(surface, sites, model).any(axis=1)
+        clear = model.directions.any(axis=2) & ~model.upturned & (model.curvatures > _CLEAR_CURVATURE)
+        self._clear[ids] = clear.sum(axis=1) == self.width
         return sites, model
 
     def diverging(self, start: int) -> list[str]:
