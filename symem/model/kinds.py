@@ -2,7 +2,7 @@
 
 from sympy import Expr
 
-from ..algebra.nodes import Index, Indicator, Less, Level, Not, Ref, Same, variables
+from ..algebra.nodes import Indicator, Less, Level, Not, Ref, Same, variables
 from ..syntax import tree
 from .arithmetic import substitute
 from .indices import is_computed
@@ -88,8 +88,6 @@ def _check_foreign_position(scope: Scope, option: Expr, dim: str, node: tree.Nod
         hint = "an index is a bound name, a whole number from 0, a quoted level, a factor or a discrete variable"
         if isinstance(option, Ref) and option.var.role == "input" and not is_made_up(dim):
             hint = f"to make '{option.var.name}' a factor, declare it with ': {dim}'"
-        elif option.is_Add and isinstance(option.as_coeff_Add()[1], Index):
-            hint = f"to shift along a vector x, write: sum(x[l] if l == {text} else 0 for l in {dim})"
         raise scope.error(f"'{text}' is not a position or a level", node, hint=hint)
 
 
