@@ -15,7 +15,7 @@ def test_a_model_with_no_parameters_has_empty_tables():
     fit = symem.parse("dim N\nobserved y[i in N] ~ Normal(0, 1)").fit({"y": [0.0, 0.0]}, stderr=True)
     assert fit.loglik == pytest.approx(-np.log(2 * np.pi))
     assert "0 parameters" in str(fit) and "0 parameters" in fit._repr_html_()
-    assert fit.to_frame().shape == (0, 6)
+    assert fit.to_frame().shape == (0, 8)
 
 
 @pytest.mark.parametrize("form", ["fit", "dict", "path"])
