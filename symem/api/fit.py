@@ -172,14 +172,13 @@ class Fit:
             write_text(output, page)
         return page
 
-    def plot(self, data: Any = None, **reading: Any) -> Figure:
-        """The report's plots, as one matplotlib figure. With no data, only those that need none."""
+    def plot(self, data: Any = None, *, only: str | Sequence[str] | None = None, **reading: Any) -> Figure:
+        """The report's plots as one matplotlib figure, or `only` those with some titles. Most of them need the data."""
         from .reporting import fit_figure, on_data
 
         checked, result = self.model._checked, self._result
-        return fit_figure(
-            checked, result, None if data is None else on_data(checked, result, self.params, data, **reading)
-        )
+        fitted = None if data is None else on_data(checked, result, self.params, data, **reading)
+        return fit_figure(checked, result, fitted, only)
 
     def to_frame(self, library: str = "pandas") -> Any:
         """A pandas or polars frame with a row for each entry: its estimate, and any standard error and interval."""

@@ -49,8 +49,16 @@ def report_latex(result: Result, fitted: plots.Fitted) -> str:
     return latex_tables(estimate_grids(result | wald_tests(fitted.model, result), fitted.schema, whole=True))
 
 
-def fit_figure(model: CheckedModel, result: Result, fitted: plots.Fitted | None) -> Figure:
-    return plots.as_figure([*plots.charts(plots.Estimates(model, result), fitted), plots.traces(result)])
+def fit_figure(model: CheckedModel, result: Result, fitted: plots.Fitted | None, only: Any = None) -> Figure:
+    """All the charts, or those whose titles are in `only`, in that order."""
+    charts = [*plots.charts(plots.Estimates(model, result), fitted), plots.traces(result)]
+    if only is None:
+        return plots.as_figure(charts)
+    titles, wanted = [chart.title for chart in charts], only if isinstance(only, list | tuple) else [only]
+    if not wanted or any(title not in titles for title in wanted):
+        has = "this fit has" if fitted else "with no data, this fit has"
+        raise OptionError(f"only takes the titles of plots, not {only!r}: {has} {', '.join(map(repr, titles))}")
+    return plots.as_figure([chart for title in wanted for chart in charts if chart.title == title])
 
 
 def selection_figure(table: list[dict[str, Any]]) -> Figure:

@@ -47,7 +47,7 @@ ARGUMENTS = {
     symem.Fit.simulate: "n like seed total latents bind read_options",
     symem.Fit.report: "data output reading",
     symem.Fit.diagnose: "data reading",
-    symem.Fit.plot: "data reading",
+    symem.Fit.plot: "data only reading",
     symem.Fit.to_frame: "library",
 }
 

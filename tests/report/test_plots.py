@@ -33,6 +33,16 @@ def test_density_and_its_components(example):
     assert sum(bar.get_height() * bar.get_width() for bar in axes.containers[0]) == pytest.approx(1)
 
 
+def test_plots_are_chosen_by_title_and_skip_an_intercept():
+    model = symem.parse("dim N, P\ninput x[N, P] : real\nparam b[P] : real\nobserved y[i in N] ~ Normal(x[i] @ b, 1)")
+    data = pd.DataFrame({"one": 1.0, "dose": [0.0, 1, 2, 4], "y": [1.0, 2, 2, 5]})
+    fit = model.fit(data, bind={"x": "one,dose"})
+    ((title, panels),) = charts(fit.plot(data, only="Outcome and inputs")).items()
+    assert (title, [axes.get_xlabel() for axes in panels]) == ("Outcome and inputs", ["dose"])
+    with pytest.raises(symem.OptionError, match="with no data, this fit has 'The trace of each start'"):
+        fit.plot(only=["Outcome and inputs"])
+
+
 def test_counts_are_bars_that_use_the_weights(example):
     fit, data = example("poisson_mixture")
     (axes,), days = charts(fit.plot(data))["Fitted distribution"], pd.read_csv(data)["days"]
@@ -86,9 +96,9 @@ def test_response_curves(example):
 def test_without_data_there_are_parameters_and_traces(example):
     fit, _ = example("latent_classes")
     found = charts(fit.plot())
-    assert list(found) == ["Profiles: p", "The climb of each start"]
+    assert list(found) == ["Profiles: p", "The trace of each start"]
     assert lines(found["Profiles: p"][0])["z = 1"][1] == pytest.approx(fit.params["p"][1])
-    ends = [line.get_ydata()[-1] for line in found["The climb of each start"][0].lines]
+    ends = [line.get_ydata()[-1] for line in found["The trace of each start"][0].lines]
     assert ends == pytest.approx([*(start["objective"] for start in fit.starts), fit.loglik])
 
 

@@ -42,7 +42,8 @@ def regressions(fitted: Fitted) -> Iterator[Chart]:
     for outcome in numeric_outcomes(fitted.schema):
         inputs = parents(fitted.model, outcome.name, "input")
         measured = [v for v in inputs if v.domain in ("real", "positive") and v.dims[:1] == (fitted.schema.rows,)]
-        pairs += product(fitted.columns(measured), fitted.columns([outcome]))
+        varying = (x for x in fitted.columns(measured) if np.ptp(x.values))  # a design matrix has an intercept
+        pairs += product(varying, fitted.columns([outcome]))
     shown, rows = pairs[:MOST_PANELS], _sample(fitted)
     lines = [list(_lines(fitted, x, y, rows)) for x, y in shown]
 

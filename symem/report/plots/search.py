@@ -1,4 +1,4 @@
-"""How the search went: the climb of each start, and the criteria of several fits."""
+"""How the search went: the trace of each start, and the criteria of several fits."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ def traces(result: Record) -> Chart:
             axes.set_xlabel("iteration")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
             axes.ticklabel_format(axis="y", useOffset=False)
-        whole.set(title="The whole climb", ylabel="objective")
+        whole.set(title="All iterations", ylabel="objective")
         depth = _depth(best, [start["objective"] for start in result["starts"] if start["objective"] is not None])
         top.set(title="Near the top", ylim=(best[-1] - depth, best[-1] + depth / 12))
         add_legend(whole)
 
     name = "lower bound on the log-likelihood" if result.get("objective") == "elbo" else "log-likelihood"
     caption = f"The {name}, with the log prior if there is one, after each iteration. A dot ends each start."
-    return Chart("The climb of each start", caption, draw, panels=2)
+    return Chart("The trace of each start", caption, draw, panels=2)
 
 
 def _depth(best: Array, ends: list[float]) -> float:
