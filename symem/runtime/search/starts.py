@@ -13,6 +13,7 @@ from ..parameters.layout import Layout
 from ..passes.extents import dense_entries
 from ..schema import PREDICTOR, TABLE, Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
+from .features import CONTINUOUS_DOMAINS
 from .partitions import is_random_turn
 from .scanning import scanned
 from .seeds import Seeder
@@ -100,6 +101,8 @@ class Starter:
         """Starts whose objective is sound, as far as a few attempts can find them."""
         turns = self._turn + np.arange(count)
         self._turn += count
+        if PREDICTOR in self.engine.outline.nodes:
+            turns = 3 * turns + self._best_scale
         flat, wanted = np.empty((count, self.layout.size)), np.arange(count)
         for attempt in range(_START_ATTEMPTS):
             flat[wanted] = self._seeded(turns[wanted] + attempt, attempt)
@@ -107,6 +110,14 @@ class Starter:
             if not len(wanted) or (attempt >= 3 and len(wanted) <= count // 2):
                 break
         return flat
+
+    @cached_property
+    def _best_scale(self) -> int:
+        """Which of the three scales that seeds take in turn suits a predictor. On a wrong one, q is slow to settle."""
+        if not any(v.domain in CONTINUOUS_DOMAINS for v in self.engine.data.schema.having("observed")):
+            return 0
+        values = self.engine.quick_objective(self.layout.unflatten(self._seeded(np.arange(3), 0)))
+        return int(np.argmax(np.where(is_sound(values), values, -np.inf)))
 
     @property
     def classes(self) -> int:
