@@ -143,7 +143,7 @@ class _Writer:
     def _option(self, option: int | str | Routine) -> str:
         if not isinstance(option, Routine):
             return repr(option)
-        rest = "".join(f"{self.names[var]}, " for var in option.inputs[option.holes :])
+        rest = "".join(f"{self.names[var]}, " for var in option.inputs[option.n_placeholders :])
         return f"Closure({identifier(option.name)}, sizes, ({rest.rstrip()}))"
 
     def _map(self, step: Map) -> Expr:

@@ -59,9 +59,12 @@ def _as_function(
     lowering: Atoms, solution: Solve, points: Sequence[Ref], values: Sequence[Ref], resized: str = ""
 ) -> Routine:
     """Some arrays as functions of some results of a routine, which calls them at trial values."""
-    holes = [Var(point.var.name, "hole", point.var.dims) for point in points]
+    placeholders = [Var(point.var.name, "placeholder", point.var.dims) for point in points]
     definitions = {var: item for var, item in lowering.definitions.items() if item is not solution}
-    definitions |= {ref.var: Definition(ref, hole.at(*ref.positions)) for ref, hole in zip(points, holes, strict=True)}
+    definitions |= {
+        ref.var: Definition(ref, placeholder.at(*ref.positions))
+        for ref, placeholder in zip(points, placeholders, strict=True)
+    }
     # The nodes that these are placed given were found with these free, so are no function of the trial values.
     for outer in (item for item in list(definitions.values()) if isinstance(item, Solve) and item.searches):
         if outer.options[0] in points[0].var.dims:
@@ -69,15 +72,17 @@ def _as_function(
     inner = type(lowering)(lowering.tape, definitions, lowering.families)
     inner.reach = lowering.reach
     outputs = [inner.array(value, value.positions) for value in values]
-    return function_of(lowering, f"function_of_{holes[0].name}", holes, *outputs, resized=resized)
+    return function_of(lowering, f"function_of_{placeholders[0].name}", placeholders, *outputs, resized=resized)
 
 
-def function_of(lowering: Atoms, name: str, holes: list[Var], *outputs: Var, resized: str = "") -> Routine:
-    """The steps from the holes to the outputs. What needs neither a hole nor the resized dim is computed outside."""
-    tape, inside = lowering.tape, set(holes)
+def function_of(lowering: Atoms, name: str, placeholders: list[Var], *outputs: Var, resized: str = "") -> Routine:
+    """The steps from the placeholders to the outputs. What needs neither a placeholder nor the resized dim is computed outside."""
+    tape, inside = lowering.tape, set(placeholders)
     for var, step in tape.steps.items():
         if not inside.isdisjoint(read_by(step)) or resized in var.dims:
             inside.add(var)
     steps, inputs = tape.needed(outputs, inside.__contains__)
     name = f"{name}_{outputs[0].name}"  # two of a user's names may become one identifier in generated code
-    return tape.routine(name, [*holes, *(var for var in inputs if var not in holes)], steps, outputs, len(holes))
+    return tape.routine(
+        name, [*placeholders, *(var for var in inputs if var not in placeholders)], steps, outputs, len(placeholders)
+    )

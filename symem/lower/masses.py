@@ -75,9 +75,13 @@ def lower_mass(lowering: Atoms, mass: LogMass) -> Expr:
     shape = (end if end.is_number else name for end, name in ((low, _LOW), (high, _HIGH)))
     if (formula := _formula(family, *shape, orders)) is not None:
         return lowering.value(formula.xreplace(values | {_LOW: low, _HIGH: high}))
-    holes = {ref.var: Var(f"{family.name} {ref.var.name}", "hole", ()) for ref in (family.x, *family.formals)}
-    log_density = Select(gaps_in_support(family), family.log_density, IMPOSSIBLE).xreplace(holes)
-    density = function_of(lowering, f"log_density_of_{family.name}", [*holes.values()], lowering.array(log_density, ()))
+    placeholders = {
+        ref.var: Var(f"{family.name} {ref.var.name}", "placeholder", ()) for ref in (family.x, *family.formals)
+    }
+    log_density = Select(gaps_in_support(family), family.log_density, IMPOSSIBLE).xreplace(placeholders)
+    density = function_of(
+        lowering, f"log_density_of_{family.name}", [*placeholders.values()], lowering.array(log_density, ())
+    )
     first, last = (end.xreplace(values) for end in support_of(family))
     upper = low != -oo or high == oo
     # It is integrated from `bound` outwards, as far as the other end or that of the support.

@@ -66,7 +66,7 @@ class Scatter:
 class Call:
     """results = function(*arguments, *options), for a function of `runtime.primitives`.
 
-    A `Routine` among the options is passed as a function of its first inputs, one for each of `Routine.holes`.
+    A `Routine` among the options is passed as a function of its first inputs, one for each of `Routine.n_placeholders`.
     """
 
     results: tuple[Var, ...]
@@ -91,7 +91,7 @@ class Routine:
     outputs: tuple[Var, ...]
     batched: frozenset[Var]
     plates: tuple[str, ...]  # the rows first
-    holes: int = 0
+    n_placeholders: int = 0
     labels: tuple[tuple[Var, str], ...] = ()  # what the derivation calls some of the arrays
 
 
@@ -103,7 +103,12 @@ def written_by(step: Step) -> tuple[Var, ...]:
 def read_by(step: Step) -> frozenset[Var]:
     """The arrays that a step needs."""
     if isinstance(step, Call):
-        inner = [var for option in step.options if isinstance(option, Routine) for var in option.inputs[option.holes :]]
+        inner = [
+            var
+            for option in step.options
+            if isinstance(option, Routine)
+            for var in option.inputs[option.n_placeholders :]
+        ]
         return frozenset([*step.arguments, *inner])
     if isinstance(step, Map):
         return variables(step.formula)

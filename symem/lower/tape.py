@@ -25,7 +25,7 @@ _BY_ROLE = {
     **dict.fromkeys(("const", "size", "level", "digits", "nudge"), Varies.NEVER),
     **dict.fromkeys(("param", "shift", "statistic", "direction", "spread"), Varies.THETA),
     **dict.fromkeys(("observed", "input", "weight", "seen", "label", "first", "row"), Varies.TILE),
-    **dict.fromkeys(("posterior", "carried", "seed", "hole"), Varies.BOTH),
+    **dict.fromkeys(("posterior", "carried", "seed", "placeholder"), Varies.BOTH),
 }
 
 
@@ -120,12 +120,14 @@ class Tape:
         return list(ordered.values()), sorted(inputs, key=lambda var: (var.role, var.name))
 
     def routine(
-        self, name: str, inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var], holes: int = 0
+        self, name: str, inputs: Sequence[Var], steps: Sequence[Step], outputs: Sequence[Var], n_placeholders: int = 0
     ) -> Routine:
         arrays = [*inputs, *(var for step in steps for var in written_by(step))]
         batched = frozenset(var for var in arrays if Varies.THETA in self.varies(var))
         labels = tuple((var, self.labels[var]) for var in arrays if var in self.labels)
-        return Routine(name, tuple(inputs), tuple(steps), tuple(outputs), batched, self.names.plates, holes, labels)
+        return Routine(
+            name, tuple(inputs), tuple(steps), tuple(outputs), batched, self.names.plates, n_placeholders, labels
+        )
 
     def _add(
         self,

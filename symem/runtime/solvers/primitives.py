@@ -26,12 +26,12 @@ class Closure:
     sizes: dict[str, int]
     rest: tuple[Array, ...]
 
-    def __call__(self, *holes: Array, resized: dict[str, int] | None = None) -> Array:
-        return self.code(self.sizes | (resized or {}), *holes, *self.rest)[0]
+    def __call__(self, *placeholders: Array, resized: dict[str, int] | None = None) -> Array:
+        return self.code(self.sizes | (resized or {}), *placeholders, *self.rest)[0]
 
-    def every(self, *holes: Array) -> tuple[Array, ...]:
+    def every(self, *placeholders: Array) -> tuple[Array, ...]:
         """All its outputs."""
-        return self.code(self.sizes, *holes, *self.rest)
+        return self.code(self.sizes, *placeholders, *self.rest)
 
 
 def inverted(arrays: Sequence[Array], plates: int) -> tuple[Array, Array]:
