@@ -24,7 +24,7 @@ from ..runtime.engine import Engine
 from ..runtime.errors import ModelError
 from ..runtime.schema import Array, Arrays
 from ..simulation.ancestral import draw_rows
-from ..simulation.evaluator import At, Scene
+from ..simulation.evaluator import At, Evaluator
 from ..simulation.units import copied
 from .filtering.filter import Block, Filter, by_sd
 from .filtering.normals import Normals
@@ -111,14 +111,14 @@ class _Walk:
         found = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
         kept = np.nonzero(found["#weight"] > 1e-16)
         found = {key: value[kept] for key, value in found.items()}
-        rows, scene, values = self._rows(kept[0], 0), Scene.of(self._data, {}), {}
+        rows, evaluator, values = self._rows(kept[0], 0), Evaluator.of(self._data, {}), {}
         for var in (draw.var for draw in self._every):
             shape = (
                 len(rows),
                 self._window if var.dims[0] == self._schema.rows else 1,
                 *map(sizes.__getitem__, var.dims[1:]),
             )
-            values[var.name] = scene.arrays[var.name][rows] if var.role == "observed" else np.zeros(shape)
+            values[var.name] = evaluator.arrays[var.name][rows] if var.role == "observed" else np.zeros(shape)
         for key, value in ((key, value) for key, value in found.items() if key[0] != "#"):
             name, lag = key.split(":")
             values[name][:, -1 - int(lag)] = value.reshape(values[name][:, -1].shape)
@@ -156,15 +156,15 @@ class _Walk:
     def _advanced(self, paths: Paths) -> None:
         paths.values = {name: np.roll(value, -1, axis=1) for name, value in paths.values.items()}
 
-    def _scene(self, paths: Paths, step: int) -> tuple[Dataset, Scene, Array]:
+    def _evaluator(self, paths: Paths, step: int) -> tuple[Dataset, Evaluator, Array]:
         """A table with a unit for each path, and the row of each that is to be drawn."""
         rows = self._rows(paths.sequence, step).ravel()
         like = copied(self._data, rows, np.arange(len(rows)) // self._window)
-        scene = Scene.of(like, self._theta, padded=True)
+        evaluator = Evaluator.of(like, self._theta, padded=True)
         for name, value in paths.values.items():
             value = value.reshape(-1, *value.shape[2:])
-            scene.arrays[name] = value.astype(np.intp) if self._schema.variables[name].of else value
-        return like, scene, np.arange(self._window - 1, len(rows), self._window)
+            evaluator.arrays[name] = value.astype(np.intp) if self._schema.variables[name].of else value
+        return like, evaluator, np.arange(self._window - 1, len(rows), self._window)
 
     def _summaries(self, paths: Paths) -> Iterator[tuple[str, Array]]:
         for name in self._reported:
@@ -184,9 +184,9 @@ class _Walk:
         steps, count = [], paths.sequence[-1] - paths.sequence[0] + 1
         for step in range(1, self._future.ahead + 1):
             self._advanced(paths)
-            like, scene, rows = self._scene(paths, step)
-            draw_rows(self._model, like, scene, rows, rng)
-            paths.values = {name: scene.arrays[name].reshape(value.shape) for name, value in paths.values.items()}
+            like, evaluator, rows = self._evaluator(paths, step)
+            draw_rows(self._model, like, evaluator, rows, rng)
+            paths.values = {name: evaluator.arrays[name].reshape(value.shape) for name, value in paths.values.items()}
             steps.append(dict(self._summaries(paths)))
             for name in (name for name, draw in self._outcomes.items() if not (draw.var.of or are_angles(draw))):
                 value = paths.values[name][:, -1]
@@ -266,11 +266,11 @@ class _Walk:
 
     def _branched(self, paths: Paths, draw: Draw, step: int) -> Paths:
         """Each path goes on with each value of a discrete draw, or with values that have a draw's first two moments."""
-        (_, scene, rows), name = self._scene(paths, step), draw.var.name
+        (_, evaluator, rows), name = self._evaluator(paths, step), draw.var.name
         at, count = At({draw.plates[0]: rows}, 1), len(rows)
         if name in self._listed:
-            values = np.arange(scene.sizes.get(draw.var.of or "", 2))
-            chances = (scene.value(self._chance(draw, S(value)), at) for value in values.tolist())
+            values = np.arange(evaluator.sizes.get(draw.var.of or "", 2))
+            chances = (evaluator.value(self._chance(draw, S(value)), at) for value in values.tolist())
             shares = np.stack([np.broadcast_to(chance, count) for chance in chances], axis=1)
             kept = np.nonzero(shares > 0)
             paths = paths.taken(kept[0], shares[kept])
@@ -279,8 +279,10 @@ class _Walk:
         (mean, covariance, others), own = self._moments(draw), draw.target.positions[1:]
         shape, further = paths.values[name].shape[2:], tuple(fresh(index.dim) for index in draw.plates[1:])
         covariance *= math.prod(map(Same, draw.plates[1:], further))
-        paths.values[name][:, -1] = scene.entries(mean, own, at)
-        covariance = np.broadcast_to(scene.entries(covariance, (*own, *further, *others), at), (count, *shape, *shape))
+        paths.values[name][:, -1] = evaluator.entries(mean, own, at)
+        covariance = np.broadcast_to(
+            evaluator.entries(covariance, (*own, *further, *others), at), (count, *shape, *shape)
+        )
         root = covariance_root(covariance.reshape(count, math.prod(shape), -1))
         return Mixture(paths, {name: slice(0, math.prod(shape))}, root).sigma_points(np.arange(count))
 

@@ -13,7 +13,7 @@ from ..algebra.nodes import Index, Ref, Same, fresh, variables
 from ..model.checked import Argument, CheckedModel
 from ..runtime.engine import Engine
 from ..runtime.schema import Array, Arrays
-from ..simulation.evaluator import At, Scene
+from ..simulation.evaluator import At, Evaluator
 from .information import Information
 
 _CANCELLED = 1e-4  # what may be left of the changes along a ridge, in a quantity that it leaves alone
@@ -41,14 +41,14 @@ def delta_errors(model: CheckedModel, engine: Engine, flat: Array, found: Inform
 
 def _slopes(model: CheckedModel, engine: Engine, flat: Array, quantity: Argument) -> tuple[Array, tuple[int, ...]]:
     """[entry of the quantity, flat entry of the parameters], and the quantity's shape."""
-    layout, scene = engine.layout, Scene.of(engine.data, engine.layout.unflatten(flat[None]))
-    shape = tuple(scene.sizes[axis.dim] for axis in quantity.axes)
+    layout, evaluator = engine.layout, Evaluator.of(engine.data, engine.layout.unflatten(flat[None]))
+    shape = tuple(evaluator.sizes[axis.dim] for axis in quantity.axes)
     slopes = np.zeros((math.prod(shape), layout.size))
     for var in (var for var in variables(S(quantity.value)) if var.role == "param"):
         entry = tuple(map(fresh, var.dims))
         slope = tangent(S(quantity.value), [var], partial(_is_entry, entry))
         slopes[:, layout.slices[var.name]] = np.reshape(
-            scene.entries(slope, (*quantity.axes, *entry), At()), (len(slopes), -1)
+            evaluator.entries(slope, (*quantity.axes, *entry), At()), (len(slopes), -1)
         )
     return slopes, shape
 

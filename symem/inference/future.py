@@ -17,7 +17,7 @@ from ..runtime.data.tiles import can_be_renumbered
 from ..runtime.errors import DataError, OptionError
 from ..runtime.schema import Array, Dim, Schema, Variable
 from ..runtime.search.options import require_whole
-from ..simulation.evaluator import Scene
+from ..simulation.evaluator import Evaluator
 from ..simulation.units import copied
 from .filtering.plan import outcomes_of, weights_bear
 from .residuals import recorded_ranges
@@ -57,10 +57,12 @@ def future_of(model: CheckedModel, ahead: int, load: Callable[[Schema], Dataset]
         raise OptionError("--ahead: the model has only `known` conditions, and no observation to forecast")
     data, names = _loaded(schema, load)
     assert data.first is not None
-    starts, scene, rows = np.flatnonzero(data.first), Scene.of(data, {}), np.arange(len(data.first))
+    starts, evaluator, rows = np.flatnonzero(data.first), Evaluator.of(data, {}), np.arange(len(data.first))
     if len(starts) * ahead > MOST_LINES:
         raise OptionError(f"--ahead {ahead}: that is {len(starts) * ahead:,} lines, but the limit is {MOST_LINES:,}")
-    blanks = [np.isnan(recorded_ranges(scene, draw)[0]).reshape(len(rows), -1) for draw in outcomes_of(model).values()]
+    blanks = [
+        np.isnan(recorded_ranges(evaluator, draw)[0]).reshape(len(rows), -1) for draw in outcomes_of(model).values()
+    ]
     filled = np.where(np.hstack(blanks).all(axis=1), 0, rows + 1)
     ends, stops = np.maximum(np.maximum.reduceat(filled, starts), starts), np.append(starts[1:], len(rows))
     given = stops - ends

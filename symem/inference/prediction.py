@@ -11,7 +11,7 @@ from ..runtime.data.lists import Lists, list_cell, lists_in
 from ..runtime.errors import ModelError, OptionError
 from ..runtime.posteriors import items_of, likeliest
 from ..runtime.schema import TABLE, Array, Arrays, Schema, Variable, is_sound
-from ..simulation.evaluator import Scene
+from ..simulation.evaluator import Evaluator
 from .columns import ColumnNames, Columns, as_table
 from .expectation import Expectations
 from .filtering.filter import Filter, by_sd
@@ -163,11 +163,11 @@ class Predictor:
         except ModelError as error:
             scores, refusals = {}, {}
             self._warn(f"this model has fitted values but no residuals, as {_cause(error)}")
-        found, scene = {}, Scene.of(self._data, self._theta)
+        found, evaluator = {}, Evaluator.of(self._data, self._theta)
         for name, draw in outcomes_of(self._model).items():
             if draw.var.domain == "level":
                 continue
-            low, high = recorded_ranges(scene, draw)
+            low, high = recorded_ranges(evaluator, draw)
             means, cause = self._cells(name, fitted)
             if cause:
                 self._warn(f"'{name}' has no fitted values: {cause}")

@@ -9,21 +9,23 @@ from sympy import S
 from ..model.checked import CheckedModel, Draw
 from ..runtime.engine import Engine
 from ..runtime.schema import LOG_ZERO, Array, Arrays
-from ..simulation.evaluator import At, Scene
+from ..simulation.evaluator import At, Evaluator
 from .filtering.filter import Block, Filter
 from .means import is_angle
 from .tails import log_tails, point_of
 
 
-def recorded_ranges(scene: Scene, draw: Draw) -> tuple[Array, Array]:
+def recorded_ranges(evaluator: Evaluator, draw: Draw) -> tuple[Array, Array]:
     """The least and the greatest value that each cell can have, [row, *axes]. A blank one has NaN."""
-    at = At().spanning(draw.target.positions, scene.sizes)
-    exact = np.where(scene.arrays.get(f"seen:{draw.var.name}", 1) > 0, scene.value(S(draw.recorded), at), np.nan)
+    at = At().spanning(draw.target.positions, evaluator.sizes)
+    exact = np.where(
+        evaluator.arrays.get(f"seen:{draw.var.name}", 1) > 0, evaluator.value(S(draw.recorded), at), np.nan
+    )
     low = high = np.broadcast_to(exact, at.shape)
     for interval in draw.intervals:
-        holds = np.greater(scene.value(S(interval.condition), at), 0) & ~np.isnan(exact)
+        holds = np.greater(evaluator.value(S(interval.condition), at), 0) & ~np.isnan(exact)
         ends = zip((interval.low, interval.high), (low, high), strict=True)
-        low, high = (np.where(holds, scene.value(S(end), at), others) for end, others in ends)
+        low, high = (np.where(holds, evaluator.value(S(end), at), others) for end, others in ends)
     is_blank = np.isinf(low) & np.isinf(high)
     return np.where(is_blank, np.nan, low), np.where(is_blank, np.nan, high)
 
@@ -51,9 +53,9 @@ def quantile_residuals(
     Where F jumps at a cell, or the cell is censored, they take the middle of the jump.
     """
     source = Filter(model, engine, theta, {"tails": log_tails}, warn)
-    scene, ranges = Scene.of(engine.data, theta), {}
+    evaluator, ranges = Evaluator.of(engine.data, theta), {}
     for draw in (draw for draw in model.draws if ("tails", draw.var.name) in source.plan.answers):
-        low, high = recorded_ranges(scene, draw)
+        low, high = recorded_ranges(evaluator, draw)
         if any(map(is_angle, draw.branches)):
             low = high = np.pi - (np.pi - low) % (2 * np.pi)
         is_smooth = all(branch.continuous for branch in draw.branches)

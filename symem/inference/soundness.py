@@ -17,7 +17,7 @@ from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import DataError
 from ..runtime.schema import Arrays
-from ..simulation.evaluator import At, Scene
+from ..simulation.evaluator import At, Evaluator
 from ..simulation.grid import MASS_TOLERANCE, can_have_unit_mass, total_mass
 
 _PLACES = 8  # at which a density's mass is found
@@ -38,23 +38,24 @@ def require_unit_mass(model: CheckedModel, data: Dataset, theta: Arrays, fitted:
 
     One whose mass is 1 at some arguments may fall short at others. It is only held to at most 1, once it is `fitted`.
     """
-    scene = Scene.of(data, theta)
+    evaluator = Evaluator.of(data, theta)
     for latent in data.schema.having("latent"):  # any value will do
         shape = [data.sizes[dim] for dim in latent.dims]
-        scene.arrays[latent.name] = np.broadcast_to(0 if latent.of else 1 if latent.states else 0.5, shape)
+        evaluator.arrays[latent.name] = np.broadcast_to(0 if latent.of else 1 if latent.states else 0.5, shape)
     for draw, branch in ((one, each) for one in model.draws for each in one.branches):
         if branch.family is None or branch.family.built_in:
             continue
         proper = can_have_unit_mass(branch.family)
         if proper and not fitted:
             continue
-        at = At().spanning(draw.plates, scene.sizes)
-        applies = np.broadcast_to(scene.value(_on_data(branch.guard), at), at.shape).ravel() > 0
+        at = At().spanning(draw.plates, evaluator.sizes)
+        applies = np.broadcast_to(evaluator.value(_on_data(branch.guard), at), at.shape).ravel() > 0
         places = np.flatnonzero(applies)[
             np.unique(np.linspace(0, applies.sum() - 1, _PLACES * applies.any(), dtype=int))
         ]
         arguments = [
-            np.broadcast_to(scene.value(held.value, at), at.shape).ravel()[places] * 1.0 for held in branch.arguments
+            np.broadcast_to(evaluator.value(held.value, at), at.shape).ravel()[places] * 1.0
+            for held in branch.arguments
         ]
         masses = total_mass(branch.family, arguments, len(places)) if len(places) else np.ones(0)
         # With no mass at all, the arguments are not valid: they belong to another state of a latent.
@@ -103,10 +104,10 @@ def _on_data(condition: Expr) -> Expr:
 
 
 def _reached(model: CheckedModel, data: Dataset) -> list[bool]:
-    scene, reached = Scene.of(data, {}), []
+    evaluator, reached = Evaluator.of(data, {}), []
     for draw, _, condition in _parts(model):
-        holds = scene.value(condition, At().spanning(draw.plates, scene.sizes))
-        reached.append(bool(np.any(holds * scene.arrays.get(f"seen:{draw.var.name}", 1))))
+        holds = evaluator.value(condition, At().spanning(draw.plates, evaluator.sizes))
+        reached.append(bool(np.any(holds * evaluator.arrays.get(f"seen:{draw.var.name}", 1))))
     return reached
 
 

@@ -19,7 +19,7 @@ from ..runtime.data.dataset import Dataset
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, Arrays
 from .censoring import Recorder, lenient_recorder, recorder
-from .evaluator import At, Scene, as_declared, as_stored
+from .evaluator import At, Evaluator, as_declared, as_stored
 from .samplers import draw_within, sampler_of
 from .units import unweighted
 
@@ -57,7 +57,7 @@ def draw_variables(
             "held, but not how the data in it come about. An observed condition, or 'censored between', says that too"
         )
     with np.errstate(all="ignore"):
-        run = _Run(model, like, Scene.of(like, theta, padded=True), rng, total, exploring, theta)
+        run = _Run(model, like, Evaluator.of(like, theta, padded=True), rng, total, exploring, theta)
         for draws, cyclic in _stages(model):
             if draws[0].var.name in theta:
                 continue
@@ -66,16 +66,16 @@ def draw_variables(
             else:
                 run.all_at_once(draws[0])
             run.require_finite(draws)
-    arrays = run.scene.arrays
+    arrays = run.evaluator.arrays
     blanked = (variable.name for variable in _tabled(like) if variable.bound and f"seen:{variable.name}" in arrays)
     arrays |= {name: np.where(arrays[f"seen:{name}"], arrays[name], np.nan) for name in blanked}
     return {variable.name: arrays[variable.name] for variable in _tabled(like)}
 
 
-def draw_rows(model: CheckedModel, like: Dataset, scene: Scene, rows: Array, rng: np.random.Generator) -> None:
-    """Draw each statement of the model at some rows, into a scene that holds all that they read."""
+def draw_rows(model: CheckedModel, like: Dataset, evaluator: Evaluator, rows: Array, rng: np.random.Generator) -> None:
+    """Draw each statement of the model at some rows, into a evaluator that holds all that they read."""
     with np.errstate(all="ignore"):
-        run = _Run(model, like, scene, rng, None, False, scene.arrays)
+        run = _Run(model, like, evaluator, rng, None, False, evaluator.arrays)
         for draw in model.draws:
             with run._blaming(draw):
                 run._draw(draw, rows)
@@ -136,44 +136,44 @@ def _on_row(draw: Draw, first: bool) -> Draw:
 
 
 class _Run:
-    """One simulation, which writes into its scene."""
+    """One simulation, which writes into its evaluator's arrays."""
 
     def __init__(
         self,
         model: CheckedModel,
         like: Dataset,
-        scene: Scene,
+        evaluator: Evaluator,
         rng: np.random.Generator,
         total: int | None,
         exploring: bool,
         given: Collection[str],
     ) -> None:
-        self.model, self.like, self.scene, self.rng, self.exploring = model, like, scene, rng, exploring
+        self.model, self.like, self.evaluator, self.rng, self.exploring = model, like, evaluator, rng, exploring
         self.totals: Arrays = {}
         self.recorders: dict[str, Recorder] = {}
         for draw in model.draws:
             with self._blaming(draw):
                 self._prepare(draw, total)
         for draw in model.draws:
-            shape = [scene.sizes[dim] for dim in draw.var.dims]
+            shape = [evaluator.sizes[dim] for dim in draw.var.dims]
             if draw.var.name not in given:
-                scene.arrays[draw.var.name] = np.zeros(shape, np.intp if draw.var.of else float)
+                evaluator.arrays[draw.var.name] = np.zeros(shape, np.intp if draw.var.of else float)
 
     def _prepare(self, draw: Draw, total: int | None) -> None:
-        name, scene = draw.var.name, self.scene
+        name, evaluator = draw.var.name, self.evaluator
         seen = as_declared(self.like, name, self.like.seen[name]) if name in self.like.seen else None
         if draw.censored is not None and self.exploring:
-            self.recorders[name] = lenient_recorder(self.model, draw, scene)
+            self.recorders[name] = lenient_recorder(self.model, draw, evaluator)
         elif draw.censored is not None:
-            self.recorders[name] = recorder(self.model, draw, scene, seen, self.rng)
+            self.recorders[name] = recorder(self.model, draw, evaluator, seen, self.rng)
         if any(branch.name == "Multinomial" for branch in draw.branches):
-            if total is None and name not in scene.arrays:
+            if total is None and name not in evaluator.arrays:
                 raise DataError("the model does not give each row's total. Give one with --total, or use --like")
-            shape = [scene.sizes[index.dim] for index in draw.plates]
-            self.totals[name] = scene.arrays[name].sum(axis=-1) if total is None else np.full(shape, total)
+            shape = [evaluator.sizes[index.dim] for index in draw.plates]
+            self.totals[name] = evaluator.arrays[name].sum(axis=-1) if total is None else np.full(shape, total)
 
     def all_at_once(self, draw: Draw) -> None:
-        sizes = self.scene.sizes
+        sizes = self.evaluator.sizes
         if not draw.plates:
             with self._blaming(draw):
                 self._draw(draw, 0)
@@ -187,9 +187,9 @@ class _Run:
 
     def step_by_step(self, draws: list[Draw]) -> None:
         """All the sequences advance together, the longest first in the list."""
-        assert self.scene.first is not None
-        starts = np.flatnonzero(self.scene.first)
-        lengths = np.diff(starts, append=len(self.scene.first))
+        assert self.evaluator.first is not None
+        starts = np.flatnonzero(self.evaluator.first)
+        lengths = np.diff(starts, append=len(self.evaluator.first))
         order = np.argsort(-lengths, kind="stable")
         starts, running = starts[order], np.searchsorted(-lengths[order], -np.arange(lengths.max()))
         forms = [[_on_row(draw, first) for draw in draws] for first in (True, False)]
@@ -202,55 +202,57 @@ class _Run:
     def require_finite(self, draws: list[Draw]) -> None:
         for draw in draws:
             with self._blaming(draw):
-                if draw.exact is None and not np.isfinite(self.scene.arrays[draw.var.name]).all():
+                if draw.exact is None and not np.isfinite(self.evaluator.arrays[draw.var.name]).all():
                     raise DataError("at these parameters its values grow beyond what a number can hold")
 
     def _draw(self, draw: Draw, members: Any) -> None:
         at = At(dict.fromkeys(draw.plates[:1], members), int(not isinstance(members, int)))
         if len(draw.plates) > 1:
-            at = at.spanning(draw.plates[1:], self.scene.sizes)
+            at = at.spanning(draw.plates[1:], self.evaluator.sizes)
         if len(draw.branches) == 1:
             self._draw_branch(draw, draw.branches[0], at)
         else:
             for branch in draw.branches:
-                mask = np.broadcast_to(self.scene.value(branch.guard, at), at.shape) > 0
+                mask = np.broadcast_to(self.evaluator.value(branch.guard, at), at.shape) > 0
                 if mask.any():
                     self._draw_branch(draw, branch, at.where(mask))
         if draw.censored is not None:
             self.recorders[draw.var.name](at)
 
     def _draw_branch(self, draw: Draw, branch: Branch, at: At) -> None:
-        scene, name = self.scene, draw.var.name
+        evaluator, name = self.evaluator, draw.var.name
         cells = tuple([at.positions[index] for index in draw.plates])
         for need, words in branch.needs:
-            if not np.all(scene.value(need, at)):
+            if not np.all(evaluator.value(need, at)):
                 raise DataError(f"in {branch.name}, {words}, which fails at these parameters and inputs")
-        arguments = [scene.entries(held.value, held.axes, at) for held in branch.arguments]
+        arguments = [evaluator.entries(held.value, held.axes, at) for held in branch.arguments]
         if branch.name == "Multinomial":
             arguments.append(self.totals[name][cells])
         # A time that never comes can only be recorded as censored.
         sampler = sampler_of(branch, not self.exploring and any(one.high.is_infinite for one in draw.intervals))
         if draw.truncation and branch.family is not None:
-            cases = [[scene.value(part, at) for part in (one.condition, one.low, one.high)] for one in draw.truncation]
+            cases = [
+                [evaluator.value(part, at) for part in (one.condition, one.low, one.high)] for one in draw.truncation
+            ]
             ends = (np.select([np.greater(case[0], 0) for case in cases], [case[n] for case in cases]) for n in (1, 2))
             vectors = (np.broadcast_to(array, at.shape).ravel() for array in (*ends, *arguments))
-            scene.arrays[name][cells] = draw_within(branch, sampler, self.rng, *vectors).reshape(at.shape)
+            evaluator.arrays[name][cells] = draw_within(branch, sampler, self.rng, *vectors).reshape(at.shape)
         else:
-            scene.arrays[name][cells] = sampler(self.rng, at.shape, *arguments)
+            evaluator.arrays[name][cells] = sampler(self.rng, at.shape, *arguments)
         if self.exploring and not (branch.continuous or draw.axes or branch.name == "Delta"):
             self._oversample_rare(draw, branch, at, cells)
 
     def _oversample_rare(self, draw: Draw, branch: Branch, at: At, cells: tuple[Any, ...]) -> None:
         """Move some discrete values to others that are possible."""
-        values, var = self.scene.arrays[draw.var.name], draw.var
+        values, var = self.evaluator.arrays[draw.var.name], draw.var
         drawn = np.array(values[cells])
-        count = 2 if var.domain == "binary" else self.scene.sizes.get(var.of or "")
+        count = 2 if var.domain == "binary" else self.evaluator.sizes.get(var.of or "")
         others = self.rng.integers(count, size=at.shape) if count else abs(drawn + self.rng.integers(-3, 4, at.shape))
         if var.of in self.model.schema.lists:
-            others %= self.scene.arrays[str(var.of)][at.positions[draw.plates[0]]].astype(np.intp)
+            others %= self.evaluator.arrays[str(var.of)][at.positions[draw.plates[0]]].astype(np.intp)
         values[cells] = others
         possible = np.logical_and(
-            self.scene.value(branch.support, at), self.scene.value(branch.log_density, at) > _RAREST_OVERSAMPLED
+            self.evaluator.value(branch.support, at), self.evaluator.value(branch.log_density, at) > _RAREST_OVERSAMPLED
         )
         values[cells] = np.where(possible & (self.rng.random(at.shape) < _OVERSAMPLED_SHARE), others, drawn)
 

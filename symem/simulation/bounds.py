@@ -12,10 +12,12 @@ from ..model.reading import refs_in
 from ..model.structure import all_read
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
-from .evaluator import At, Scene
+from .evaluator import At, Evaluator
 
 
-def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene, keep_gaps: bool = False) -> Callable[[At], None]:
+def bounds_recorder(
+    model: CheckedModel, draw: Draw, evaluator: Evaluator, keep_gaps: bool = False
+) -> Callable[[At], None]:
     """Put each new value between two of its row's old bounds. These were fixed before the draw, so tell nothing of it.
 
     Where the data's intervals do not overlap, as in a table of classes, every row has all their bounds. With
@@ -24,19 +26,19 @@ def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene, keep_gaps: bo
     names = _bound_inputs(model, draw)
     step = 0.5 * all(not branch.continuous for branch in draw.branches)  # counts are parted between whole numbers
     low, high = (
-        np.where(scene.arrays.get(f"seen:{name}", 1) > 0, scene.arrays[name], side * np.inf)
+        np.where(evaluator.arrays.get(f"seen:{name}", 1) > 0, evaluator.arrays[name], side * np.inf)
         for name, side in zip(names, (-1, 1), strict=True)
     )
     low, high = (np.ceil(low) - step, np.floor(high) + step) if step else (low, high)
     classes = _classes(low, high)
-    never_open = [keep_gaps and f"seen:{name}" not in scene.arrays for name in names]
+    never_open = [keep_gaps and f"seen:{name}" not in evaluator.arrays for name in names]
     for name in names:
-        seen = np.ones(low.shape) * scene.arrays.get(f"seen:{name}", 1)
-        scene.arrays |= {name: scene.arrays[name].copy(), f"seen:{name}": seen}
+        seen = np.ones(low.shape) * evaluator.arrays.get(f"seen:{name}", 1)
+        evaluator.arrays |= {name: evaluator.arrays[name].copy(), f"seen:{name}": seen}
 
     def record(at: At) -> None:
         cells = tuple(at.positions[index] for index in draw.plates)
-        value, first, last = scene.arrays[draw.var.name][cells], low[cells], high[cells]
+        value, first, last = evaluator.arrays[draw.var.name][cells], low[cells], high[cells]
         if classes is None:
             below, above = value < first, value > last
             ends = np.select([below, above], [-np.inf, last], first), np.select([below, above], [first, np.inf], last)
@@ -49,8 +51,8 @@ def bounds_recorder(model: CheckedModel, draw: Draw, scene: Scene, keep_gaps: bo
         for name, end, side in zip(names, ends, (1, -1), strict=True):
             end = np.where(first == last, value, end + side * step)
             given = np.isfinite(end) & ~unseen
-            scene.arrays[name][cells] = np.where(given, end, scene.arrays[name][cells])
-            scene.arrays[f"seen:{name}"][cells] = given
+            evaluator.arrays[name][cells] = np.where(given, end, evaluator.arrays[name][cells])
+            evaluator.arrays[f"seen:{name}"][cells] = given
 
     return record
 

@@ -15,9 +15,9 @@ from ..model.draws import inputs_of, refs_in
 from ..runtime.errors import DataError
 from ..runtime.schema import Array
 from .bounds import bounds_recorder
-from .evaluator import At, Scene
+from .evaluator import At, Evaluator
 
-# Turns the true values that were just drawn at some places into the recorded ones, in the scene.
+# Turns the true values that were just drawn at some places into the recorded ones, in the evaluator's arrays.
 Recorder = Callable[[At], None]
 
 
@@ -26,41 +26,45 @@ def needs_recorded_values(draw: Draw) -> bool:
     return draw.exact is None and any(draw.var not in variables(one.condition) for one in draw.intervals)
 
 
-def recorder(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None, rng: np.random.Generator) -> Recorder:
-    """Censor at the threshold in the condition, or else at times like those in the scene, which is not yet drawn."""
+def recorder(
+    model: CheckedModel, draw: Draw, evaluator: Evaluator, seen: Array | None, rng: np.random.Generator
+) -> Recorder:
+    """Censor at the threshold in the condition, or else at times like those in the evaluator's arrays, which is not yet drawn."""
     if draw.exact is not None:
-        return bounds_recorder(model, draw, scene)
+        return bounds_recorder(model, draw, evaluator)
     if len(draw.intervals) > 1:
         if all(map(needs_recorded_values, _sides(draw))):
             raise DataError("it is censored on both sides by a status, so no limit is known for its other side")
-        return _in_turn([recorder(model, side, scene, seen, rng) for side in _sides(draw)])
+        return _in_turn([recorder(model, side, evaluator, seen, rng) for side in _sides(draw)])
     if needs_recorded_values(draw):
-        return _by_status(model, draw, scene, seen, rng)
+        return _by_status(model, draw, evaluator, seen, rng)
     limit = _threshold(draw)
     if limit is None:
         raise DataError(_no_threshold(draw))
-    return _at_threshold(draw, scene, limit, strict=True)
+    return _at_threshold(draw, evaluator, limit, strict=True)
 
 
-def lenient_recorder(model: CheckedModel, draw: Draw, scene: Scene) -> Recorder:
+def lenient_recorder(model: CheckedModel, draw: Draw, evaluator: Evaluator) -> Recorder:
     """For values that need only be possible: what cannot be cut at a threshold keeps its censored cells."""
     if draw.exact is not None:
         with suppress(DataError):
-            return bounds_recorder(model, draw, scene, keep_gaps=True)
+            return bounds_recorder(model, draw, evaluator, keep_gaps=True)
         return _in_turn([])
     if len(draw.intervals) > 1:
-        return _in_turn([lenient_recorder(model, side, scene) for side in _sides(draw)])
+        return _in_turn([lenient_recorder(model, side, evaluator) for side in _sides(draw)])
     limit, name = _threshold(draw), draw.var.name
     if limit is not None:
-        return _at_threshold(draw, scene, limit, strict=False)
-    if name not in scene.arrays:
+        return _at_threshold(draw, evaluator, limit, strict=False)
+    if name not in evaluator.arrays:
         return lambda at: None
-    before = scene.arrays[name]
-    censored = np.broadcast_to(scene.value(draw.censored, At().spanning(draw.plates, scene.sizes)), before.shape)
+    before = evaluator.arrays[name]
+    censored = np.broadcast_to(
+        evaluator.value(draw.censored, At().spanning(draw.plates, evaluator.sizes)), before.shape
+    )
 
     def record(at: At) -> None:
         cells = _cells(draw, at)
-        scene.arrays[name][cells] = np.where(censored[cells], before[cells], scene.arrays[name][cells])
+        evaluator.arrays[name][cells] = np.where(censored[cells], before[cells], evaluator.arrays[name][cells])
 
     return record
 
@@ -100,44 +104,48 @@ def _no_threshold(draw: Draw) -> str:
     )
 
 
-def _at_threshold(draw: Draw, scene: Scene, limit: Expr, strict: bool) -> Recorder:
+def _at_threshold(draw: Draw, evaluator: Evaluator, limit: Expr, strict: bool) -> Recorder:
     def record(at: At) -> None:
-        values, cells, bound = scene.arrays[draw.var.name], _cells(draw, at), scene.value(limit, at)
+        values, cells, bound = evaluator.arrays[draw.var.name], _cells(draw, at), evaluator.value(limit, at)
         true = np.array(values[cells])
         values[cells] = bound
-        cut = scene.value(draw.censored, at) & (true >= bound if _is_right(draw) else true <= bound)
+        cut = evaluator.value(draw.censored, at) & (true >= bound if _is_right(draw) else true <= bound)
         values[cells] = np.where(cut, bound, true)
-        if strict and np.any(scene.value(draw.censored, at) != cut):
+        if strict and np.any(evaluator.value(draw.censored, at) != cut):
             raise DataError(_no_threshold(draw))
 
     return record
 
 
-def _by_status(model: CheckedModel, draw: Draw, scene: Scene, seen: Array | None, rng: np.random.Generator) -> Recorder:
+def _by_status(
+    model: CheckedModel, draw: Draw, evaluator: Evaluator, seen: Array | None, rng: np.random.Generator
+) -> Recorder:
     name, statuses = draw.var.name, _statuses(model, draw)
-    if name not in scene.arrays:
+    if name not in evaluator.arrays:
         raise DataError("the model does not say when values are censored. Give data to take that from, with --like")
     side = 1 if _is_right(draw) else -1
-    times = side * scene.arrays[name]
-    censored = np.broadcast_to(scene.value(draw.censored, At().spanning(draw.plates, scene.sizes)), times.shape) > 0
+    times = side * evaluator.arrays[name]
+    censored = (
+        np.broadcast_to(evaluator.value(draw.censored, At().spanning(draw.plates, evaluator.sizes)), times.shape) > 0
+    )
     if censored.all():
         raise DataError(f"every value in the data is censored, so none shows how '{statuses[0]}' marks one that is not")
     limits = np.full(times.shape, np.inf)
     for column in np.ndindex(times.shape[1:]):
         filled = (slice(None) if seen is None else seen[:, *column] > 0, *column)
         limits[filled] = _censoring_times(times[filled], censored[filled], rng)
-    marks = {status: np.array(scene.arrays[status]) for status in statuses}
-    scene.arrays |= {status: mark.copy() for status, mark in marks.items()}
+    marks = {status: np.array(evaluator.arrays[status]) for status in statuses}
+    evaluator.arrays |= {status: mark.copy() for status, mark in marks.items()}
 
     def record(at: At) -> None:
-        values, cells = scene.arrays[name], _cells(draw, at)
+        values, cells = evaluator.arrays[name], _cells(draw, at)
         true = side * values[cells]
         limit = np.where(np.isinf(true) & np.isinf(limits[cells]), times.max(), limits[cells])  # it never fails
         cut = true >= limit if draw.intervals[0].closed else true > limit
         values[cells] = np.where(cut, side * limit, values[cells])
         for status, mark in marks.items():
             changed = np.where(cut, mark.flat[censored.argmax()], mark.flat[censored.argmin()])
-            scene.arrays[status][cells] = np.where(cut == censored[cells], mark[cells], changed)
+            evaluator.arrays[status][cells] = np.where(cut == censored[cells], mark[cells], changed)
 
     return record
 

@@ -66,7 +66,7 @@ class _ListEntries:
 
 
 @dataclass
-class Scene:
+class Evaluator:
     """Evaluates a model's expressions, from a value for each array, by name, with its axes as declared."""
 
     arrays: Arrays
@@ -76,7 +76,7 @@ class Scene:
     copied: frozenset[str] = frozenset()  # these have a further leading axis
 
     @classmethod
-    def of(cls, data: Dataset, theta: Arrays, padded: bool = False) -> Scene:
+    def of(cls, data: Dataset, theta: Arrays, padded: bool = False) -> Evaluator:
         """The data, and the first of theta's values. Lists that are not `padded` into arrays can only be read."""
         arrays: dict[str, Any] = {
             name: _ListEntries(array) if isinstance(array, Lists) and not padded else as_declared(data, name, array)
@@ -103,7 +103,7 @@ class Scene:
         return value.transpose(*range(len(axes), value.ndim), *range(len(axes)))
 
 
-Reader = Callable[[Scene, At], Any]
+Reader = Callable[[Evaluator, At], Any]
 
 
 def _is_turned(data: Dataset, name: str) -> bool:
@@ -126,12 +126,12 @@ def _axis(size: int, depth: int) -> Array:
     return np.arange(size).reshape(size, *[1] * depth)
 
 
-def _spread(body: Reader, indices: Sequence[Index], scene: Scene, at: At) -> Array:
+def _spread(body: Reader, indices: Sequence[Index], evaluator: Evaluator, at: At) -> Array:
     """The body at every value of the indices, which are its leading axes."""
-    inner = at.spanning(indices, scene.sizes)
-    value = np.asarray(body(scene, inner))
+    inner = at.spanning(indices, evaluator.sizes)
+    value = np.asarray(body(evaluator, inner))
     value = value.reshape((1,) * (inner.depth - value.ndim) + value.shape)
-    shape = (*(scene.sizes[index.dim] for index in indices), *value.shape[len(indices) :])
+    shape = (*(evaluator.sizes[index.dim] for index in indices), *value.shape[len(indices) :])
     return value if value.shape == shape else np.broadcast_to(value, shape)
 
 
@@ -180,54 +180,54 @@ def _reader(expr: Expr) -> Reader:
     if isinstance(expr, Ref):
         return _entry(expr)
     if isinstance(expr, Index):
-        return lambda scene, at: at.positions[expr]
+        return lambda evaluator, at: at.positions[expr]
     if isinstance(expr, nodes.Size):
-        return lambda scene, at: scene.sizes[expr.dim]
+        return lambda evaluator, at: evaluator.sizes[expr.dim]
     if isinstance(expr, nodes.Level):
-        return lambda scene, at: (
-            scene.levels[expr.dim].index(expr.label) if expr.dim in scene.levels else int(expr.label)
+        return lambda evaluator, at: (
+            evaluator.levels[expr.dim].index(expr.label) if expr.dim in evaluator.levels else int(expr.label)
         )
     if expr.is_number or expr == IMPOSSIBLE:
         number = LOG_ZERO if expr == IMPOSSIBLE else float(expr)
-        return lambda scene, at: number
+        return lambda evaluator, at: number
     if isinstance(expr, nodes.Inverse | nodes.LogDet | OfMatrix):
         return _of_matrix(expr)
     if isinstance(expr, nodes.Binder):
         body, indices, reduction = _reader(expr.args[0]), expr.args[1:], _REDUCTIONS[type(expr)]
-        return lambda scene, at: reduction(_spread(body, indices, scene, at), axis=tuple(range(len(indices))))
+        return lambda evaluator, at: reduction(_spread(body, indices, evaluator, at), axis=tuple(range(len(indices))))
     return _product(expr) if expr.is_Mul else _operation(expr)
 
 
 def _operation(expr: Expr) -> Reader:
     parts = [_reader(arg) for arg in expr.args]
     if isinstance(expr, nodes.Early):
-        return lambda scene, at: scene.elapsed[parts[1](scene, at)] < parts[2](scene, at)
+        return lambda evaluator, at: evaluator.elapsed[parts[1](evaluator, at)] < parts[2](evaluator, at)
     if isinstance(expr, nodes.First):
-        return lambda scene, at: scene.first[parts[0](scene, at)]  # type: ignore[index]
+        return lambda evaluator, at: evaluator.first[parts[0](evaluator, at)]  # type: ignore[index]
     if type(expr) in _OPERATIONS:
         operation = _OPERATIONS[type(expr)]
-        return lambda scene, at: operation(*[part(scene, at) for part in parts])
+        return lambda evaluator, at: operation(*[part(evaluator, at) for part in parts])
     function = getattr(special, expr.runtime) if isinstance(expr, Special) else _FUNCTIONS[type(expr)]
-    return lambda scene, at: function(*[1.0 * part(scene, at) for part in parts])
+    return lambda evaluator, at: function(*[1.0 * part(evaluator, at) for part in parts])
 
 
 def _position(expr: Expr, dim: str = "") -> Reader:
     read = _reader(expr)
     if dim and nodes.is_arithmetic(expr):  # where it is off its axis, a guard discards what is read
-        return lambda scene, at: np.clip(read(scene, at), 0, scene.sizes[dim] - 1).astype(np.intp)
+        return lambda evaluator, at: np.clip(read(evaluator, at), 0, evaluator.sizes[dim] - 1).astype(np.intp)
     is_whole = isinstance(expr, Index | nodes.Previous) or (isinstance(expr, Ref) and expr.var.domain == "level")
-    return read if is_whole else lambda scene, at: np.asarray(read(scene, at)).astype(np.intp, copy=False)
+    return read if is_whole else lambda evaluator, at: np.asarray(read(evaluator, at)).astype(np.intp, copy=False)
 
 
 def _entry(ref: Ref) -> Reader:
     name, positions = ref.var.name, list(map(_position, ref.positions, ref.var.dims))
     name = f"seen:{name}" if ref.var.role == "seen" else name
 
-    def read(scene: Scene, at: At) -> Any:
-        if ref.var.role == "seen" and name not in scene.arrays:
+    def read(evaluator: Evaluator, at: At) -> Any:
+        if ref.var.role == "seen" and name not in evaluator.arrays:
             return 1.0
-        place = [position(scene, at) for position in positions]
-        return scene.arrays[name][(at.positions[COPY], *place) if name in scene.copied else tuple(place)]
+        place = [position(evaluator, at) for position in positions]
+        return evaluator.arrays[name][(at.positions[COPY], *place) if name in evaluator.copied else tuple(place)]
 
     return read
 
@@ -236,12 +236,12 @@ def _product(expr: Expr) -> Reader:
     guards = [_reader(arg) for arg in expr.args if isinstance(arg, Indicator)]
     factors = [_reader(arg) for arg in expr.args if not isinstance(arg, Indicator)]
 
-    def read(scene: Scene, at: At) -> Any:
+    def read(evaluator: Evaluator, at: At) -> Any:
         value: Any = 1.0
         for factor in factors:
-            value = value * factor(scene, at)
+            value = value * factor(evaluator, at)
         for guard in guards:
-            value = np.where(guard(scene, at), value, 0.0)
+            value = np.where(guard(evaluator, at), value, 0.0)
         return value
 
     return read
@@ -250,9 +250,9 @@ def _product(expr: Expr) -> Reader:
 def _of_matrix(expr: Expr) -> Reader:
     (body, *axes), positions = expr.args[0].args, [_position(position) for position in expr.args[1:]]
 
-    def read(scene: Scene, at: At) -> Any:
-        matrix = scene.entries(body, axes, at)
-        place = (*np.indices(matrix.shape[:-2], sparse=True), *(position(scene, at) for position in positions))
+    def read(evaluator: Evaluator, at: At) -> Any:
+        matrix = evaluator.entries(body, axes, at)
+        place = (*np.indices(matrix.shape[:-2], sparse=True), *(position(evaluator, at) for position in positions))
         if isinstance(expr, OfMatrix):
             return OF_A_MATRIX[expr.runtime][0](matrix)[place]
         factor = cholesky_or_nan(matrix)

@@ -16,7 +16,7 @@ from ..model.checked import Family
 from ..model.intervals import support_of
 from ..runtime.errors import DataError
 from ..runtime.schema import Array, is_sound
-from .evaluator import At, Scene
+from .evaluator import At, Evaluator
 
 _POWERS = np.array([1e-12, 1e-6, 1e-3, 0.1, 1, 10, 100, 1e3, 1e4, 1e6, 1e9, 1e12, 1e18, 1e30, 1e40])
 _LOGS = np.array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 700.0])
@@ -38,17 +38,17 @@ class Density:
     def __init__(self, family: Family, arguments: list[Array], count: int) -> None:
         self.family, self.arguments, self.count = family, arguments, count
         self.discrete = family.x.var.domain in ("count", "binary")
-        scene = self._scene(0.0, np.arange(count))
-        self.low, self.high = (np.broadcast_to(scene.value(end, At()), count) for end in support_of(family))
+        evaluator = self._evaluator(0.0, np.arange(count))
+        self.low, self.high = (np.broadcast_to(evaluator.value(end, At()), count) for end in support_of(family))
         self._ends = bool(np.isfinite(self.low).all()), bool(np.isfinite(self.high).all())
         if self._ends == (False, False) and self._is_circular():
             self.low, self.high, self._ends = np.full(count, -np.pi), np.full(count, np.pi), (True, True)
 
     def log_density(self, x: Any, owner: Array) -> Array:
         """Minus infinity outside the support."""
-        scene = self._scene(x, owner)
-        value = scene.value(self.family.log_density, At()) + np.zeros(np.shape(x))
-        return np.where(np.logical_and(scene.value(self.family.support, At()), is_sound(value)), value, -np.inf)
+        evaluator = self._evaluator(x, owner)
+        value = evaluator.value(self.family.log_density, At()) + np.zeros(np.shape(x))
+        return np.where(np.logical_and(evaluator.value(self.family.support, At()), is_sound(value)), value, -np.inf)
 
     def point(self, u: Array, owner: Array) -> tuple[Array, Any]:
         """The value at a place on the grid's scale, and the log of its derivative."""
@@ -78,9 +78,9 @@ class Density:
         marks = np.where((marks > common.min()) & (marks < common.max()), marks, 0.0)
         return np.sort(np.hstack([np.tile(common, (self.count, 1)), marks]), axis=1)
 
-    def _scene(self, x: Any, owner: Array) -> Scene:
+    def _evaluator(self, x: Any, owner: Array) -> Evaluator:
         formals = zip(self.family.formals, self.arguments, strict=True)
-        return Scene({self.family.x.var.name: x, **{formal.var.name: value[owner] for formal, value in formals}})
+        return Evaluator({self.family.x.var.name: x, **{formal.var.name: value[owner] for formal, value in formals}})
 
     def _is_circular(self) -> bool:
         """A density of angles repeats, and has its unit of mass in each turn."""

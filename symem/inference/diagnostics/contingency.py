@@ -17,7 +17,7 @@ from ...runtime.data.dataset import Dataset
 from ...runtime.data.tiles import can_be_cut
 from ...runtime.engine import Engine
 from ...runtime.schema import Array, Arrays, is_sound
-from ...simulation.evaluator import At, Scene
+from ...simulation.evaluator import At, Evaluator
 from ...simulation.units import copied, unit_edges
 from ..resampling import EngineMaker, unit_weights
 
@@ -54,7 +54,7 @@ def column_label(data: Dataset, name: str, at: tuple[int, ...]) -> str:
 
 def finite_items(model: CheckedModel, data: Dataset, theta: Arrays, drop_absent: bool) -> list[Item]:
     """The columns of responses, if each has finitely many values. With `drop_absent`, an item has only those seen."""
-    schema, scene, items = data.schema, Scene.of(data, theta), []
+    schema, evaluator, items = data.schema, Evaluator.of(data, theta), []
     rows = np.arange(data.sizes[schema.rows])
     if any(draw.intervals and not draw.is_cut or draw.truncation for draw in model.draws) or schema.lists:
         return []
@@ -65,7 +65,7 @@ def finite_items(model: CheckedModel, data: Dataset, theta: Arrays, drop_absent:
         cells = np.where(data.seen.get(name, 1), data.arrays[name], -1)
         for at in np.ndindex(cells.shape[:-1]):
             where = At(dict(zip(draw.target.positions, (rows, *at), strict=True)), 1)
-            counts = [_value_count(data, draw, branch, scene, where) for branch in draw.branches]
+            counts = [_value_count(data, draw, branch, evaluator, where) for branch in draw.branches]
             if any(count is None for count in counts):
                 return []
             most = np.max([np.broadcast_to(count, rows.shape) for count in counts], axis=0).astype(np.intp)
@@ -76,7 +76,7 @@ def finite_items(model: CheckedModel, data: Dataset, theta: Arrays, drop_absent:
     return items if all(item.counts.max() > 1 for item in items[:1]) else []
 
 
-def _value_count(data: Dataset, draw: Draw, branch: Branch, scene: Scene, at: At) -> Any:
+def _value_count(data: Dataset, draw: Draw, branch: Branch, evaluator: Evaluator, at: At) -> Any:
     """How many values a branch allows in each row; None if they have no end."""
     variable = data.schema.variables[draw.var.name]
     if variable.domain in ("level", "binary"):
@@ -87,7 +87,7 @@ def _value_count(data: Dataset, draw: Draw, branch: Branch, scene: Scene, at: At
         return 1 if len(draw.branches) > 1 else None
     if branch.name in ("Binomial", "BetaBinomial"):
         try:
-            return scene.value(S(branch.arguments[0].value), at) + 1
+            return evaluator.value(S(branch.arguments[0].value), at) + 1
         except KeyError:  # the number of trials is latent
             return None
     return 2 if branch.name == "Bernoulli" else None

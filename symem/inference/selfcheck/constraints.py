@@ -14,7 +14,7 @@ from sympy import S
 from ...model.checked import Branch, Draw
 from ...model.constraints import is_constraint
 from ...runtime.schema import Array, Arrays
-from ...simulation.evaluator import COPY, At, Scene
+from ...simulation.evaluator import COPY, At, Evaluator
 from .joint import Joint
 
 
@@ -28,8 +28,8 @@ class ConstrainedJoint(Joint):
     def values(self, theta: Arrays, states: Array, free: Array) -> Arrays:
         return super().values(theta, states, self._projected(theta, states, free)[0])
 
-    def _branch_value(self, draw: Draw, branch: Branch, scene: Scene, old: Scene | None, at: At) -> Array:
-        return np.zeros(()) if is_constraint(draw, branch) else super()._branch_value(draw, branch, scene, old, at)
+    def _branch_value(self, draw: Draw, branch: Branch, evaluator: Evaluator, old: Evaluator | None, at: At) -> Array:
+        return np.zeros(()) if is_constraint(draw, branch) else super()._branch_value(draw, branch, evaluator, old, at)
 
     def _projected(self, theta: Arrays, states: Array, free: Array) -> tuple[Array, Array]:
         """z [point, unit, dimension], and the normal log-density of g(w)."""
@@ -47,13 +47,13 @@ class ConstrainedJoint(Joint):
         """g [point, unit, constraint], and where each constraint applies. It is 0 elsewhere."""
         values = self.unknowns(states, free)[0]
         arrays = self._base.arrays | values | {name: value[0] for name, value in theta.items()}
-        scene, parts = replace(self._base, arrays=arrays, copied=frozenset(values)), []
+        evaluator, parts = replace(self._base, arrays=arrays, copied=frozenset(values)), []
         for draw, branch in ((one, case) for one in self._draws for case in one.branches if is_constraint(one, case)):
-            at = At().spanning([COPY, *draw.plates, *draw.axes], scene.sizes | {COPY.dim: len(free)})
+            at = At().spanning([COPY, *draw.plates, *draw.axes], evaluator.sizes | {COPY.dim: len(free)})
             (value,) = branch.arguments
             residual = draw.target - S(value.value).xreplace(dict(zip(value.axes, draw.axes, strict=False)))
-            applies = np.broadcast_to(scene.value(branch.guard, at), at.shape) * self._seen.get(draw.var.name, True)
-            both = np.stack([np.where(applies, scene.value(residual, at), 0.0), applies])
+            applies = np.broadcast_to(evaluator.value(branch.guard, at), at.shape) * self._seen.get(draw.var.name, True)
+            both = np.stack([np.where(applies, evaluator.value(residual, at), 0.0), applies])
             parts.append(both.reshape(2, len(free), self.units, -1))
         residuals, applies = np.concatenate(parts, axis=-1)
         return residuals, applies

@@ -12,7 +12,7 @@ import numpy as np
 from ...model.checked import Branch, CheckedModel, Draw
 from ...model.ordinal import ORDINAL
 from ...runtime.schema import Array
-from ...simulation.evaluator import At, Scene
+from ...simulation.evaluator import At, Evaluator
 from ...simulation.grid import can_have_unit_mass, total_mass
 from .report import Finding
 
@@ -20,18 +20,18 @@ _PLACES = 6
 _ALLOWED = 2e-5
 
 
-def density_findings(model: CheckedModel, scene: Scene) -> Iterator[Finding]:
-    """One for each distribution, at arguments that it takes in the scene."""
+def density_findings(model: CheckedModel, evaluator: Evaluator) -> Iterator[Finding]:
+    """One for each distribution, at arguments that it takes in the evaluator's arrays."""
     for draw in (*model.draws, *model.priors):
-        at = At().spanning(draw.plates, scene.sizes)
+        at = At().spanning(draw.plates, evaluator.sizes)
         for branch in draw.branches:
-            mask = np.broadcast_to(scene.value(branch.guard, at), at.shape) > 0
+            mask = np.broadcast_to(evaluator.value(branch.guard, at), at.shape) > 0
             if branch.name in ("Delta", "Flat") or not mask.any():
                 continue
             places = np.argwhere(mask)
             places = places[np.unique(np.linspace(0, len(places) - 1, _PLACES).astype(int))].tolist()
             spots = [At(dict(zip(draw.plates, place, strict=True))) for place in places]
-            masses = _masses(draw, branch, scene, spots)
+            masses = _masses(draw, branch, evaluator, spots)
             worst = masses[np.argmax(np.nan_to_num(np.abs(masses - 1), nan=np.inf))]
             verb = "integrates" if branch.continuous else "sums"
             claim = f"{branch.name} (line {model.source.line_of(draw.span)}) {verb} to 1"
@@ -39,9 +39,9 @@ def density_findings(model: CheckedModel, scene: Scene) -> Iterator[Finding]:
             yield Finding("density", claim, float(abs(worst - 1)), _ALLOWED, note)
 
 
-def _masses(draw: Draw, branch: Branch, scene: Scene, spots: list[At]) -> Array:
+def _masses(draw: Draw, branch: Branch, evaluator: Evaluator, spots: list[At]) -> Array:
     if branch.family is not None:
-        arguments = [np.array([scene.value(held.value, at) for at in spots], float) for held in branch.arguments]
+        arguments = [np.array([evaluator.value(held.value, at) for at in spots], float) for held in branch.arguments]
         masses = total_mass(branch.family, arguments, len(spots))
         # A density with a cured share falls short of 1 at some arguments only.
         return (
@@ -50,34 +50,36 @@ def _masses(draw: Draw, branch: Branch, scene: Scene, spots: list[At]) -> Array:
             else masses
         )
     if branch.continuous:
-        return np.array([_ratio_to_scipy(draw, branch, scene, at) for at in spots])
+        return np.array([_ratio_to_scipy(draw, branch, evaluator, at) for at in spots])
     if not draw.axes:
         is_ordinal = branch.name in ORDINAL
-        outcomes: list[Any] = list(range(scene.sizes[branch.arguments[-1].axes[0].dim] + is_ordinal))
+        outcomes: list[Any] = list(range(evaluator.sizes[branch.arguments[-1].axes[0].dim] + is_ordinal))
     else:  # every way to spread two counts
-        units = np.eye(scene.sizes[draw.axes[0].dim])
+        units = np.eye(evaluator.sizes[draw.axes[0].dim])
         outcomes = [a + b for a, b in itertools.combinations_with_replacement(units, 2)]
-    total, lengths = np.zeros(len(spots)), scene.arrays.get(draw.var.of or "")  # of the lists that it picks from
+    total, lengths = np.zeros(len(spots)), evaluator.arrays.get(draw.var.of or "")  # of the lists that it picks from
     length = None if lengths is None else [lengths[at.positions[draw.plates[0]]] for at in spots]
     for outcome in outcomes:
         for n, at in enumerate(spots):
-            values = scene.arrays[draw.var.name].copy()
+            values = evaluator.arrays[draw.var.name].copy()
             values[tuple(at.positions.values())] = outcome
-            trial = replace(scene, arrays=scene.arrays | {draw.var.name: values})
+            trial = replace(evaluator, arrays=evaluator.arrays | {draw.var.name: values})
             total[n] += np.exp(trial.value(branch.log_density, at)) * (length is None or outcome < length[n])
     return total
 
 
-def _ratio_to_scipy(draw: Draw, branch: Branch, scene: Scene, at: At) -> float:
+def _ratio_to_scipy(draw: Draw, branch: Branch, evaluator: Evaluator, at: At) -> float:
     """A density of several dimensions is compared with one that is known to be normalised."""
     from scipy import stats
 
     peer = {"MultivariateNormal": stats.multivariate_normal, "Dirichlet": stats.dirichlet}.get(
         branch.name, stats.invwishart
     )
-    arguments = [scene.entries(held.value, held.axes, at) for held in branch.arguments]
-    value = scene.entries(draw.target, draw.axes, at)
+    arguments = [evaluator.entries(held.value, held.axes, at) for held in branch.arguments]
+    value = evaluator.entries(draw.target, draw.axes, at)
     if branch.name == "Dirichlet" and not value.all():  # an entry is fixed at 0, where there is no density to compare
         value, name = np.full(value.shape, 1 / len(value)), draw.var.name
-        scene = replace(scene, arrays=scene.arrays | {name: np.broadcast_to(value, scene.arrays[name].shape)})
-    return float(np.exp(scene.value(branch.log_density, at) - peer(*arguments).logpdf(value)))
+        evaluator = replace(
+            evaluator, arrays=evaluator.arrays | {name: np.broadcast_to(value, evaluator.arrays[name].shape)}
+        )
+    return float(np.exp(evaluator.value(branch.log_density, at) - peer(*arguments).logpdf(value)))

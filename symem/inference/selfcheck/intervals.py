@@ -7,7 +7,7 @@ import numpy as np
 from ...model.checked import Branch, Interval
 from ...model.intervals import contains, support_of
 from ...runtime.schema import LOG_ZERO, Array
-from ...simulation.evaluator import At, Scene, log_sum_exp
+from ...simulation.evaluator import At, Evaluator, log_sum_exp
 from ...simulation.grid import MASS_TOLERANCE
 
 _STEP = 1 / 20
@@ -23,34 +23,39 @@ def between(free: Array, low: Array | float, high: Array | float) -> tuple[Array
     return value, np.select(kinds, [0 * free, free, free], np.log(np.subtract(high, low)) - up - down)
 
 
-def log_mass(branch: Branch, interval: Interval, scene: Scene, at: At) -> Array:
+def log_mass(branch: Branch, interval: Interval, evaluator: Evaluator, at: At) -> Array:
     """log P(interval). What a user's density lacks of a mass of 1 lies above every bound."""
     if branch.family is None:
-        return np.where(scene.value(contains(interval, branch.arguments[0].value), at), 0.0, LOG_ZERO)
+        return np.where(evaluator.value(contains(interval, branch.arguments[0].value), at), 0.0, LOG_ZERO)
     if interval.low.is_infinite and interval.high.is_infinite:
         return np.zeros(())
-    mass = log_sum_exp(log_terms(branch, interval, scene, at), 0)
+    mass = log_sum_exp(log_terms(branch, interval, evaluator, at), 0)
     if interval.high.is_infinite and not branch.family.built_in:
-        head = log_sum_exp(log_terms(branch, Interval(interval.condition, high=interval.low), scene, at), 0)
+        head = log_sum_exp(log_terms(branch, Interval(interval.condition, high=interval.low), evaluator, at), 0)
         mass = np.where(1 - np.exp(head) - np.exp(mass) > MASS_TOLERANCE, np.log(-np.expm1(head)), mass)
     return mass
 
 
-def jensen_bound(branch: Branch, interval: Interval, scene: Scene, old: Scene, at: At) -> tuple[Array, Array]:
+def jensen_bound(
+    branch: Branch, interval: Interval, evaluator: Evaluator, old: Evaluator, at: At
+) -> tuple[Array, Array]:
     """log P(interval) at the `old` parameters; and the mean there of how much the log-density has risen since."""
-    terms, old_terms = (log_terms(branch, interval, each, at) for each in (scene, old))
+    terms, old_terms = (log_terms(branch, interval, each, at) for each in (evaluator, old))
     mass = log_sum_exp(old_terms, 0)
     return mass, np.where(old_terms - mass > -100, np.exp(old_terms - mass) * (terms - old_terms), 0.0).sum(axis=0)
 
 
-def log_terms(branch: Branch, interval: Interval, scene: Scene, at: At) -> Array:
+def log_terms(branch: Branch, interval: Interval, evaluator: Evaluator, at: At) -> Array:
     """The logs of the terms of the rule or of the sum, on a new first axis."""
     family = branch.family
     assert family is not None
     formals = zip(family.formals, branch.arguments, strict=True)
-    own = Scene({formal.var.name: np.asarray(scene.value(argument.value, at)) for formal, argument in formals})
+    own = Evaluator({formal.var.name: np.asarray(evaluator.value(argument.value, at)) for formal, argument in formals})
     first, last = (own.value(end, At()) for end in support_of(family))
-    low, high = np.maximum(scene.value(interval.low, at), first), np.minimum(scene.value(interval.high, at), last)
+    low, high = (
+        np.maximum(evaluator.value(interval.low, at), first),
+        np.minimum(evaluator.value(interval.high, at), last),
+    )
     if family.is_discrete:
         x = np.ceil(low) + _COUNTS.reshape(-1, *[1] * at.depth)
         log_weights = np.where(x <= high, 0.0, -np.inf)

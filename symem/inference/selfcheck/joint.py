@@ -18,7 +18,7 @@ from ...model.intervals import intersection, outside
 from ...model.states import with_states_listed
 from ...runtime.data.dataset import Dataset
 from ...runtime.schema import LOG_ZERO, Array, Arrays, is_sound
-from ...simulation.evaluator import COPY, At, Scene, as_declared, log_sum_exp
+from ...simulation.evaluator import COPY, At, Evaluator, as_declared, log_sum_exp
 from .intervals import between, jensen_bound, log_mass
 
 _NUMBERS_AT_ONCE = 1 << 16
@@ -45,7 +45,11 @@ class Joint:
     ) -> None:
         model = with_states_listed(model, data.seen)
         self.model, self.data, self.units, self._completed = model, data, data.n_units, completed
-        self._base, self._restored, self._draws = Scene.of(data, {}, padded=True), restored, cut_draws(model, data.seen)
+        self._base, self._restored, self._draws = (
+            Evaluator.of(data, {}, padded=True),
+            restored,
+            cut_draws(model, data.seen),
+        )
         self._seen = {name: as_declared(data, name, seen) > 0 for name, seen in data.seen.items()}
         self._discrete = [self._block(d, True) for d in self._draws if d.var.role == "latent" and d.var.of]
         unknown = [(draw, self._unknown_cells(draw)) for draw in self._draws if not draw.var.of]
@@ -83,10 +87,12 @@ class Joint:
         for start in range(0, len(states), step):
             values, total = self.unknowns(states[start : start + step], free[start : start + step])
             arrays = self._base.arrays | values | {name: value[0] for name, value in theta.items()}
-            scene = replace(self._base, arrays=arrays, copied=frozenset(values))
-            old = replace(scene, arrays=arrays | {name: value[0] for name, value in given.items()}) if given else None
+            evaluator = replace(self._base, arrays=arrays, copied=frozenset(values))
+            old = (
+                replace(evaluator, arrays=arrays | {name: value[0] for name, value in given.items()}) if given else None
+            )
             for draw in self._draws:
-                total = total + self._log_density(draw, scene, old, len(total))
+                total = total + self._log_density(draw, evaluator, old, len(total))
             parts.append(total)
         total = np.concatenate(parts)
         return np.where(is_sound(total), total, -np.inf)
@@ -113,14 +119,14 @@ class Joint:
         return values, log_slope
 
     def log_prior(self, theta: Arrays) -> float:
-        scene, total = Scene.of(self.data, theta), 0.0
+        evaluator, total = Evaluator.of(self.data, theta), 0.0
         for prior in self.model.priors:
-            at = At().spanning(prior.plates, scene.sizes)
+            at = At().spanning(prior.plates, evaluator.sizes)
             for branch in prior.branches:
-                value = _branch_density(branch, scene, at) - sum(
-                    log_mass(branch, kept, scene, at) for kept in prior.truncation
+                value = _branch_density(branch, evaluator, at) - sum(
+                    log_mass(branch, kept, evaluator, at) for kept in prior.truncation
                 )
-                value = np.where(scene.value(branch.guard, at), value, 0.0)
+                value = np.where(evaluator.value(branch.guard, at), value, 0.0)
                 total += np.broadcast_to(value, at.shape).sum()
         return total if is_sound(np.array(total)) else -np.inf
 
@@ -146,10 +152,12 @@ class Joint:
         draw, domain = block.draw, block.draw.var.domain
         low, high = -np.inf if domain == "real" else 0.0, 1.0 if domain == "probability" else np.inf
         if draw.is_cut:
-            scene = replace(self._base, arrays=self._base.arrays | states, copied=frozenset(states))
-            at = At().spanning([COPY, *draw.target.positions], scene.sizes | {COPY.dim: len(free)})
-            held = [np.broadcast_to(scene.value(one.condition, at) > 0, at.shape) for one in draw.intervals]
-            lows, highs = ([scene.value(getattr(one, end), at) for one in draw.intervals] for end in ("low", "high"))
+            evaluator = replace(self._base, arrays=self._base.arrays | states, copied=frozenset(states))
+            at = At().spanning([COPY, *draw.target.positions], evaluator.sizes | {COPY.dim: len(free)})
+            held = [np.broadcast_to(evaluator.value(one.condition, at) > 0, at.shape) for one in draw.intervals]
+            lows, highs = (
+                [evaluator.value(getattr(one, end), at) for one in draw.intervals] for end in ("low", "high")
+            )
             ends = np.maximum(np.select(held, lows), low), np.minimum(np.select(held, highs), high)
             return between(free, *(end.reshape(free.shape) for end in ends))
         if domain != "simplex":
@@ -160,41 +168,41 @@ class Joint:
         slope = logs[..., 1:] + logs[..., :1] / (size - 1)
         return np.exp(logs).reshape(*free.shape[:2], -1), slope.reshape(free.shape)
 
-    def _log_density(self, draw: Draw, scene: Scene, old: Scene | None, count: int) -> Array:
-        at, name = At().spanning([COPY, *draw.plates], scene.sizes | {COPY.dim: count}), draw.var.name
+    def _log_density(self, draw: Draw, evaluator: Evaluator, old: Evaluator | None, count: int) -> Array:
+        at, name = At().spanning([COPY, *draw.plates], evaluator.sizes | {COPY.dim: count}), draw.var.name
         total = np.zeros(at.shape)
         for branch in draw.branches:
-            value = self._branch_value(draw, branch, scene, old, at)
-            total += np.where(scene.value(branch.guard, at), value, 0.0)
+            value = self._branch_value(draw, branch, evaluator, old, at)
+            total += np.where(evaluator.value(branch.guard, at), value, 0.0)
         if name in self._seen and draw.var.role == "latent":
-            total[self._seen[name] & (scene.arrays[name] != self._base.arrays[name])] = LOG_ZERO
+            total[self._seen[name] & (evaluator.arrays[name] != self._base.arrays[name])] = LOG_ZERO
         elif name in self._seen and not is_filled_in(draw):
             total = np.where(self._seen[name].reshape(*at.shape[1:], -1)[..., 0], total, 0.0)
         return total.reshape(count, self.units, -1).sum(axis=2)
 
-    def _branch_value(self, draw: Draw, branch: Branch, scene: Scene, old: Scene | None, at: At) -> Array:
+    def _branch_value(self, draw: Draw, branch: Branch, evaluator: Evaluator, old: Evaluator | None, at: At) -> Array:
         """The log-density, or the log of an interval's mass, less that of the range of truncation.
 
         Where Q takes hidden values in place of such a log, it is Jensen's bound on that log, tight at `old`.
         """
         name, truncation = draw.var.name, draw.truncation if branch.family else ()
         unread = is_unread(draw, self._draws)
-        value = LOG_ZERO if draw.is_cut and unread else _branch_density(at_recorded(draw, branch), scene, at)
+        value = LOG_ZERO if draw.is_cut and unread else _branch_density(at_recorded(draw, branch), evaluator, at)
         known = draw.intervals if unread or draw.var.role != "latent" else ()
         for one in [intersection(*pair) for pair in itertools.product(known, truncation)] or known:
             if old is not None and name in self._completed and branch.family:
-                inside = sum(jensen_bound(branch, one, scene, old, at))
+                inside = sum(jensen_bound(branch, one, evaluator, old, at))
             else:
-                inside = log_mass(branch, one, scene, at)
-            value = np.where(scene.value(one.condition, at), inside, value)
+                inside = log_mass(branch, one, evaluator, at)
+            value = np.where(evaluator.value(one.condition, at), inside, value)
         for kept in truncation:
             if old is not None and name in self._restored:
                 whole = log_mass(branch, kept, old, at)
-                lost = (jensen_bound(branch, part, scene, old, at) for part in outside(kept, branch))
+                lost = (jensen_bound(branch, part, evaluator, old, at) for part in outside(kept, branch))
                 change = sum(np.exp(mass - whole) * rise for mass, rise in lost) - whole
             else:
-                change = -log_mass(branch, kept, scene, at)
-            value = value + np.where(scene.value(kept.condition, at), change, 0.0)
+                change = -log_mass(branch, kept, evaluator, at)
+            value = value + np.where(evaluator.value(kept.condition, at), change, 0.0)
         return np.asarray(value)
 
 
@@ -203,6 +211,6 @@ def is_filled_in(draw: Draw) -> bool:
     return all(branch.name == "MultivariateNormal" for branch in draw.branches)
 
 
-def _branch_density(branch: Branch, scene: Scene, at: At) -> Array:
+def _branch_density(branch: Branch, evaluator: Evaluator, at: At) -> Array:
     valid: Expr = Both(branch.support, *(need for need, _ in branch.needs))
-    return np.where(scene.value(valid, at), scene.value(branch.log_density, at), LOG_ZERO)
+    return np.where(evaluator.value(valid, at), evaluator.value(branch.log_density, at), LOG_ZERO)

@@ -17,7 +17,7 @@ from ...runtime.errors import DataError, OptionError
 from ...runtime.parameters.layout import Layout
 from ...runtime.schema import COUNTS, Array, Arrays, Fix
 from ...simulation.ancestral import draw_variables, with_values
-from ...simulation.evaluator import Scene, as_stored
+from ...simulation.evaluator import Evaluator, as_stored
 from ...simulation.grid import ImproperDensity
 from .bounds import with_bounds_in_order, with_events_holding, with_lists_of
 from .brute_force import MOST_POINTS, can_be_sampled, is_within_reach
@@ -82,10 +82,10 @@ def check_derivation(
             build_engine(model, trial.data, fixes, "numpy", threads=1, nodes=engine.nodes * n // 2) for n in (3, 4)
         )
     engine, rougher = (one.with_rule(one.rule._replace(terms=_TERMS[small])) for one in (engine, rougher))
-    scene = Scene.of(trial.data, trial.drawn_at)
+    evaluator = Evaluator.of(trial.data, trial.drawn_at)
     at = (joint, trial.theta, trial.truth, rng)
     findings = (
-        *density_findings(model, replace(scene, arrays=scene.arrays | trial.truth)),
+        *density_findings(model, replace(evaluator, arrays=evaluator.arrays | trial.truth)),
         *(BoundIdentities(engine, *at) if is_bound else Identities(engine, rougher, *at)).findings(derivation),
     )
     return CheckReport(model.schema.name, {d: n for d, n in trial.data.sizes.items() if d[0] != "#"}, findings)

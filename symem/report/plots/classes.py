@@ -34,12 +34,12 @@ _MOST_CLASSES = 10
 @np.errstate(all="ignore")
 def _density(fitted: Fitted, draw: Draw, values: Array, positions: tuple[Array | int, ...], given: Arrays) -> Array:
     """Of a draw, as [value, member], with the arrays that are `given` in place of the fit's."""
-    scene, point = fitted.scene, Ref(Var("#value", "const", (), draw.var.domain, draw.var.of))
-    scene = replace(scene, arrays=scene.arrays | given | {"#value": values[:, None]})
+    evaluator, point = fitted.evaluator, Ref(Var("#value", "const", (), draw.var.domain, draw.var.of))
+    evaluator = replace(evaluator, arrays=evaluator.arrays | given | {"#value": values[:, None]})
     at, total = At(dict(zip(draw.target.positions, positions, strict=True)), 2), np.zeros(())
     for branch in draw.branches:
         parts = (branch.guard, branch.support, branch.log_density)
-        guard, support, log = (scene.value(S(part).xreplace({draw.target: point}), at) for part in parts)
+        guard, support, log = (evaluator.value(S(part).xreplace({draw.target: point}), at) for part in parts)
         total = total + np.where(np.logical_and(guard, support), np.exp(log), 0.0)
     return np.broadcast_to(total, (len(values), np.size(positions[0])))
 
@@ -99,7 +99,7 @@ def class_probabilities(fitted: Fitted) -> Iterator[Chart]:
     shown, weights, names = columns[:MOST_PANELS], fitted.data.weights[classes.dims[0]], fitted.state_names(classes)
 
     def typical(variable: Variable) -> Array:
-        values = fitted.scene.arrays[variable.name]
+        values = fitted.evaluator.arrays[variable.name]
         if variable.domain in ("real", "positive", "nonnegative", "probability"):
             return np.asarray(np.average(values, axis=0, weights=weights))
         return np.apply_along_axis(lambda codes: np.bincount(codes.astype(int), weights).argmax(), 0, values).astype(

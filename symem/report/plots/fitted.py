@@ -17,7 +17,7 @@ from ...runtime.data.lists import lists_in
 from ...runtime.engine import Engine
 from ...runtime.posteriors import by_value, likeliest
 from ...runtime.schema import TABLE, Array, Arrays, Variable
-from ...simulation.evaluator import At, Scene, as_declared
+from ...simulation.evaluator import At, Evaluator, as_declared
 from ..structure import class_latent, draw_of
 
 _MOST_LISTED_LEVELS = 32
@@ -80,7 +80,7 @@ class Fitted:
     @property
     def flat_values(self) -> Arrays:
         """The posterior mean of each flat latent, laid out as a parameter is. It has no law to be drawn from."""
-        return {v.name: self.scene.arrays[v.name][None] for v in self.schema.having("latent") if v.family == "Flat"}
+        return {v.name: self.evaluator.arrays[v.name][None] for v in self.schema.having("latent") if v.family == "Flat"}
 
     def labels(self, dim: str) -> list[str]:
         levels = self.data.levels.get(dim)
@@ -116,17 +116,17 @@ class Fitted:
         return self.on_rows(self.marginals[self.classes.name]["probability"].argmax(axis=0), self.classes.dims[0])
 
     @cached_property
-    def scene(self) -> Scene:
-        scene = Scene.of(self.data, self.theta)
+    def evaluator(self) -> Evaluator:
+        evaluator = Evaluator.of(self.data, self.theta)
         for latent in self.schema.having("latent"):
             found = self.marginals[latent.name]
             if not self.has_few_values(latent):
-                scene.arrays[latent.name] = likeliest(self.data, latent, lists_in(found, "probability"))
+                evaluator.arrays[latent.name] = likeliest(self.data, latent, lists_in(found, "probability"))
                 continue
             guess = found["probability"].argmax(axis=0) if latent.of else found["mean"]
             shared = self.schema.plate_of(latent) == TABLE
-            scene.arrays[latent.name] = guess[..., 0] if shared else as_declared(self.data, latent.name, guess)
-        return scene
+            evaluator.arrays[latent.name] = guess[..., 0] if shared else as_declared(self.data, latent.name, guess)
+        return evaluator
 
     def has_mean(self, variable: Variable) -> bool:
         """Whether its mean is a formula, given all that it depends on."""
@@ -137,12 +137,12 @@ class Fitted:
     @np.errstate(all="ignore")
     def mean(self, column: Column, rows: Array, given: Mapping[str, Any] | None = None) -> Array:
         """On these rows, with each latent at its posterior mean or mode, but for the variables that are `given`."""
-        draw, scene = draw_of(self.model, column.variable.name), self.scene
-        changed = {name: np.broadcast_to(value, scene.arrays[name].shape) for name, value in (given or {}).items()}
-        scene = replace(scene, arrays=scene.arrays | changed)
+        draw, evaluator = draw_of(self.model, column.variable.name), self.evaluator
+        changed = {name: np.broadcast_to(value, evaluator.arrays[name].shape) for name, value in (given or {}).items()}
+        evaluator = replace(evaluator, arrays=evaluator.arrays | changed)
         at = At(dict(zip(draw.target.positions, (rows, *column.at), strict=True)), 1)
-        guards = [np.broadcast_to(scene.value(S(branch.guard), at), rows.shape) != 0 for branch in draw.branches]
-        return np.select(guards, [scene.value(mean_of(draw, branch, {}), at) for branch in draw.branches])
+        guards = [np.broadcast_to(evaluator.value(S(branch.guard), at), rows.shape) != 0 for branch in draw.branches]
+        return np.select(guards, [evaluator.value(mean_of(draw, branch, {}), at) for branch in draw.branches])
 
 
 def some_of(shown: int, count: int, things: str) -> str:
