@@ -76,7 +76,7 @@ def _as_function(
 
 
 def function_of(lowering: Atoms, name: str, placeholders: list[Var], *outputs: Var, resized: str = "") -> Routine:
-    """The steps from the placeholders to the outputs. What needs neither a placeholder nor the resized dim is computed outside."""
+    """The outputs as a function of the placeholders. What needs neither those nor the resized dim is done outside."""
     tape, inside = lowering.tape, set(placeholders)
     for var, step in tape.steps.items():
         if not inside.isdisjoint(read_by(step)) or resized in var.dims:

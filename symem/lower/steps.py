@@ -66,7 +66,7 @@ class Scatter:
 class Call:
     """results = function(*arguments, *options), for a function of `runtime.primitives`.
 
-    A `Routine` among the options is passed as a function of its first inputs, one for each of `Routine.n_placeholders`.
+    A `Routine` among the options is passed as a function of its first `n_placeholders` inputs.
     """
 
     results: tuple[Var, ...]

@@ -73,7 +73,7 @@ def draw_variables(
 
 
 def draw_rows(model: CheckedModel, like: Dataset, evaluator: Evaluator, rows: Array, rng: np.random.Generator) -> None:
-    """Draw each statement of the model at some rows, into a evaluator that holds all that they read."""
+    """Draw each statement of the model at some rows, into an evaluator that holds all that they read."""
     with np.errstate(all="ignore"):
         run = _Run(model, like, evaluator, rng, None, False, evaluator.arrays)
         for draw in model.draws:

@@ -29,7 +29,7 @@ def needs_recorded_values(draw: Draw) -> bool:
 def recorder(
     model: CheckedModel, draw: Draw, evaluator: Evaluator, seen: Array | None, rng: np.random.Generator
 ) -> Recorder:
-    """Censor at the threshold in the condition, or else at times like those in the evaluator's arrays, which is not yet drawn."""
+    """Censor at the threshold in the condition, or else at times like those in the data before the draw."""
     if draw.exact is not None:
         return bounds_recorder(model, draw, evaluator)
     if len(draw.intervals) > 1:
