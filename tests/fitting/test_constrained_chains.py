@@ -114,6 +114,26 @@ def test_likelihood_posterior_score_and_step(name, y):
     assert case.dense(y, **single(new))[0] > loglik and all(new[key] != theta[key] for key in theta)
 
 
+def test_the_self_check_and_the_plain_script_agree_with_the_fitter():
+    case, script = CASES["ARMA"], {}
+    model = symem.parse(case.source)
+    assert model.check().passed
+    exec(model.compile(plain=True), script)
+    found = script["fit"]({"y": Y}, case.theta, max_iter=1)
+    assert_allclose(found["trace"], [case.dense(Y, **theta)[0] for theta in (case.theta, found["params"])], rtol=1e-9)
+    assert found["trace"][1] > found["trace"][0]
+
+
+def test_a_mean_far_from_zero_does_not_lead_every_start_to_a_unit_root():
+    model = symem.parse("""dim T
+        param mu, phi, theta : real
+        param sd : positive
+        latent e[t in T] ~ Normal(0, sd)
+        observed y[t in T] ~ Normal(mu, 3) if first(t) else Delta(mu + phi * (y[t-1] - mu) + e[t] + theta * e[t-1])""")
+    near, far = model.fit({"y": Y}, init={"mu": 2, "phi": 0.3, "theta": 0.5, "sd": 1}), model.fit({"y": Y + 1000})
+    assert far.loglik > near.loglik - 1e-6
+
+
 @pytest.mark.parametrize(
     "last, words",
     [

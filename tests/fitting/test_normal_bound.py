@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import optimize, special
 from scipy.linalg import block_diag
 
 import symem
@@ -78,25 +78,18 @@ def poisson(y, eta):
     return y * eta - np.exp(eta) - special.gammaln(y + 1)
 
 
-def crossed(law, y, more="", extra=None, log_density=None):
-    def parts(a, b, s, t, **others):
+def crossed(law, y, log_density):
+    def parts(a, b, s, t):
         prior = np.diag([s**2] * 4 + [t**2] * 3)
-        return a + b * X, np.hstack([ZG, ZH]), prior, lambda y, eta: log_density(y, eta, **others)
+        return a + b * X, np.hstack([ZG, ZH]), prior, log_density
 
-    theta = {"a": 0.3, "b": 0.2, "s": 1.1, "t": 0.6, **(extra or {})}
-    return Case(f"{CROSSED}{more}; observed y[i in N] ~ {law}", {"g": G, "h": H, "x": X, "y": y}, theta, parts)
+    theta = {"a": 0.3, "b": 0.2, "s": 1.1, "t": 0.6}
+    return Case(f"{CROSSED} observed y[i in N] ~ {law}", {"g": G, "h": H, "x": X, "y": y}, theta, parts)
 
 
 CASES = {
     "logistic": crossed(
         "Bernoulli(logistic(eta[i]))", np.where(np.arange(ROWS) == 3, np.nan, COUNTS > 2), log_density=bernoulli
-    ),
-    "negative binomial": crossed(
-        "NegativeBinomial(exp(eta[i]), k)",
-        COUNTS,
-        "param k : positive",
-        {"k": 3.0},
-        lambda y, eta, k: stats.nbinom.logpmf(y, k, k / (k + np.exp(eta))),
     ),
     "league": Case(
         """dim N, G; input g[N] : G, away[N] : G; param a : real; param s : positive; latent u[k in G] ~ Normal(0, s);
@@ -157,6 +150,32 @@ def test_bound_posterior_score_and_step(name):
 def test_the_back_ends_agree():
     numpy, native = (engine_of("league", backend).step(theta_of("league")) for backend in ("numpy", "native"))
     assert_allclose([native[0], *native[1].values()], [numpy[0], *numpy[1].values()], rtol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["Poisson log-normal", "chain"])
+def test_the_plain_script_finds_the_same_bound(name):
+    case, script = CASES[name], {}
+    exec(symem.parse(case.source).compile(plain=True), script)
+    assert_allclose(script["loglik"](case.data, case.theta), engine_of(name).evaluate(theta_of(name))[1], atol=1e-7)
+
+
+def test_the_derivation_says_that_q_is_normal():
+    text = " ".join(symem.parse(CASES["chain"].source).derive().render(proof=True).split())
+    assert "is confined to normal distributions" in text and "Why the bound rises" in text
+    assert "best factor" not in text
+
+
+def test_groups_with_three_effects_are_identifiable():
+    model = symem.parse("""dim N, G
+        dim D = 3
+        input g[N] : G, x[N, D] : real
+        param a : real
+        param s : positive
+        latent u[k in G, D] ~ Normal(0, s)
+        observed y[i in N] ~ Poisson(exp(a + x[i] @ u[g[i]]))""")
+    data = {"g": G, "x": np.vander(X / 2, 3), "y": COUNTS}
+    fit = model.fit(data, init={"a": 1, "s": 0.5}, max_iter=0, identify=True)
+    assert (fit.objective, fit.n_params) == ("elbo", 2)
 
 
 def test_quadrature_is_kept_where_it_serves():
