@@ -9,6 +9,7 @@ import symem
 from symem.data import load_dataset
 from symem.runtime.data.sampling import Blocks
 from symem.runtime.passes.runner import Runner
+from symem.runtime.search import subsamples
 
 MIXTURE = symem.parse("""dim N, K
 param w[K] : simplex
@@ -29,6 +30,11 @@ param w[K] : simplex
 param mu[K] : real
 latent z[j in G] ~ Categorical(w)
 observed x[i in N] ~ Normal(mu[z[g[i]]], 1)""")
+
+
+@pytest.fixture(autouse=True)
+def short_tables_are_sampled(monkeypatch):
+    monkeypatch.setattr(subsamples, "_LEAST_WORK", 60_000)
 
 
 def clusters(means, counts):

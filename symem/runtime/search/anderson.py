@@ -14,6 +14,7 @@ from .squarem import Extrapolator
 
 _MEMORY = 12  # steps
 _MOST_PASSES = 60
+_MOST_FAILURES = 3  # in a row, before the past steps are forgotten
 _MOST_UNSEEN = 8  # steps in a row whose gain is lost in rounding
 
 
@@ -22,7 +23,7 @@ def converge(runs: EmRuns, start: int, depth: float, tick: Callable[[], None]) -
     ids, jumps = np.array([start]), Extrapolator(runs.layout, 1)
     ends: list[Array] = []
     steps: list[Array] = []
-    travel, unseen = np.zeros(runs.layout.size), 0
+    travel, unseen, failures = np.zeros(runs.layout.size), 0, 0
     measured: tuple[Array, float] | None = None  # the last EM step from a point whose gain could be seen, and that gain
     for _ in range(_MOST_PASSES):
         if runs.status[start] != Status.RUNNING:
@@ -41,7 +42,10 @@ def converge(runs: EmRuns, start: int, depth: float, tick: Callable[[], None]) -
         gain, rounding = float(height[0]) - value, float(runs.rounding(ids)[0])
         if is_plain or (is_sound(height[0]) and gain >= -rounding):
             measured, unseen = ((step, gain), 0) if gain > rounding else (measured, unseen + 1)
+            failures = 0
             runs.move(ids, trial, np.maximum(height, value) if abs(gain) <= rounding else height, mapped)
+        elif (failures := failures + 1) < _MOST_FAILURES and is_sound(height[0]):
+            ends[-1], steps[-1] = mapped[0], mapped[0] - trial[0]  # a step that fell shows the map too
         else:
             ends, steps = [], []
         tick()

@@ -32,12 +32,17 @@ class Pools:
         self.pools: list[StartPool] = []
 
     def explore(self, known: Array | None = None, most: int = MOST_STARTS) -> None:
-        """Run the starts that the options ask for, or by default up to `most` at first, beside some `known` ones."""
+        """Run the starts that the options ask for, or by default up to `most` at first.
+
+        `known` starts, and any that the pools have already, take the places of some.
+        """
         starts, asked = _first_starts(self._starter, self.options, most), self.options.starts
-        size = len(starts)
+        size, taken = len(starts), len(self.entries())
         if known is not None:
-            starts = np.concatenate([known[: (asked + 1) // 2] if asked else known, starts])[:asked]
-        self._add(starts)
+            known = known[: (size + 1) // 2]
+            starts = np.concatenate([known, starts])[: size if asked else len(known) + max(size - len(known), 3)]
+        if len(starts := starts[: size - taken] if asked else starts):
+            self._add(starts)
         if (
             (found := self.best())
             and found[0].finisher.width
@@ -72,13 +77,14 @@ class Pools:
     def is_comparable(self, pool: StartPool, best: int) -> bool:
         """Whether there are several starts, and they were run to their ends."""
         ended = self.options.gain_tol and pool.runs.status[best] != Status.MAX_ITER
-        return bool(ended) and len(self.pools[0].runs.value) > 1
+        return bool(ended) and len(self.entries()) > 1
 
     def times_reached(self, pool: StartPool, best: int) -> int:
         least = pool.runs.value[best] - pool.margin(best)
         return sum(int(np.count_nonzero(other.runs.value[other.ranked()] >= least)) for other in self.pools)
 
-    def _add(self, starts: Array, rival: float = -np.inf) -> None:
+    def _add(self, starts: Array) -> None:
+        rival = found[0].runs.value[found[1]] if (found := self.best()) else -np.inf
         self.pools.append(StartPool(self.engine, self.options, starts, rival))
         self.pools[-1].run(self.tick)
 
@@ -100,7 +106,7 @@ class Pools:
             else:
                 starts = self.draw(size)
             before = pool.runs.value[best]
-            self._add(starts, before)
+            self._add(starts)
             pool, best = self.best() or (pool, best)
             if pool.runs.value[best] > before + pool.margin(best):
                 regrouped, failures = None, 0

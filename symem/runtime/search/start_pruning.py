@@ -65,6 +65,10 @@ class StartPool:
         unproven = (runs.status == Status.CONVERGED) & ~self._is_proven(np.arange(len(runs.value)))
         runs.status[(runs.status == Status.RUNNING) | unproven] = Status.SET_ASIDE
 
+    def distrust_sample(self) -> None:
+        """From now on, ask everything of the whole data."""
+        self.checking_engine, self.finisher, self._vetted_at[:] = self.engine, Finisher(self.runs), -1
+
     def ranked(self) -> Array:
         """The starts that are not discarded, best first."""
         alive = np.flatnonzero(self.runs.status < Status.UNSOUND)

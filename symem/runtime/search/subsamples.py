@@ -21,10 +21,11 @@ from .em_runs import Status
 from .options import SearchOptions
 from .pools import Entry, Pools
 from .start_pruning import StartPool
-from .starts import without_zeros
+from .starts import pass_work, without_zeros
 from .surface import mean_weight
 
-_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 4  # of the first sample
+_LEAST_WORK = 1_000_000  # of a pass over the table. With less, Python takes most of the time
+_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 8  # of the first sample
 _FEWEST_WINDOWS, _FEWEST_GROUPS = 64, 512
 _GROWTH = 8
 _MOST_STARTS = 8  # in a sample's first pool
@@ -32,7 +33,7 @@ _SAMPLE_TOL = 1e-4
 _OUT_OF_REACH = 50.0  # a deficit in a sample's objective of about five standard errors
 _MOST_LEADERS = 4
 _FEWEST_OF_A_CLASS = 30
-_MOST_REASSIGNED = 0.3  # of a class's members, from one sample's estimates to the next's
+_MOST_REASSIGNED = 0.25  # of a large class's members, from one sample's estimates to the next's
 _TILT = 0.25
 
 
@@ -52,7 +53,7 @@ def can_subsample(engine: Engine, options: SearchOptions) -> bool:
     outline, data = engine.outline, engine.data
     if options.init or options.accelerate == "none" or not options.gain_tol or options.max_iter is not None:
         return False
-    if data.sizes[data.schema.rows] < _GROWTH * _FEWEST_ROWS or options.param_tol or not engine.holds_table:
+    if pass_work(engine) < _LEAST_WORK or options.param_tol or not engine.holds_table:
         return False
     is_plain = not (outline.carried or outline.coupled or outline.quadratic or PREDICTOR in outline.nodes)
     return is_plain and bool(data.schema.having("latent")) and engine.layout.mask_of().any() and can_be_sampled(data)
@@ -83,10 +84,9 @@ class SubsampleSearch:
             before = count
         if decided and self._followed(self.whole, self._blocks.count, decided, before):
             return True
-        found = self.whole.best()
-        known = found[0].runs.theta[found[1], None] if found else self._carried()
-        self.whole.pools.clear()
-        self.whole.explore(known)
+        for pool in self.whole.pools:
+            pool.distrust_sample()
+        self.whole.explore(None if self.whole.pools else self._carried())
         return False
 
     def records(self) -> list[dict[str, Any]]:
@@ -120,11 +120,15 @@ class SubsampleSearch:
         data, total = self.engine.data, self._blocks.count
         rows = max(_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY * self.engine.layout.size)
         fewest = _FEWEST_GROUPS if data.schema.groups else _FEWEST_WINDOWS
-        count = max(rows * total // data.sizes[data.schema.rows], fewest)
-        limit = total // _GROWTH
-        while count <= limit:
+        count = max(
+            rows * total // data.sizes[data.schema.rows], fewest, total * _LEAST_WORK // 16 // pass_work(self.engine)
+        )
+        if count <= total // _GROWTH:
             yield count
-            count, limit = _GROWTH * count, 2 * total // _GROWTH
+        if 4 * count <= total // 4 < _GROWTH * count:  # so that a second sample spares the whole from a poor first one
+            yield total // 4
+        while (count := _GROWTH * count) <= total // 4:
+            yield count
 
     def _on_sample(self, count: int, tilt: float | None = None) -> Pools | None:
         sample = self._blocks.sample(count, np.arange(0) if self._rare is None else self._rare, self._rng, tilt)
@@ -202,26 +206,30 @@ class SubsampleSearch:
             # Conjugate gradients certify with one score if EM's own step has all but vanished.
             converge(runs, start, 1e-5 if is_whole and not pool.finisher.is_dense else 1e-2, pools.tick)
         runs.certified |= (runs.status == Status.CONVERGED) & (not is_whole)
-        pool.run(pools.tick)
-        if (best := pools.best()) is None:
+        if not (is_whole or any(self._is_near(pool, start, sample, before / count) for start in pool.ranked())):
             return False
+        pool.run(pools.tick)
+        if (best := pools.best()) is None or not self._is_near(*best, sample, before / count):
+            return False
+        self._rank(pools, count)
+        return self._is_replicated(best)
+
+    def _is_near(self, pool: StartPool, start: int, sample: Engine, share: float) -> bool:
+        """Whether a start has moved no further from its origin than chance allows on that `share` of its data."""
+        runs = pool.runs
         # By chance alone, the gain on the sample's scale is about half the number of entries.
-        gain = (_value(best) - runs.history[best[1], 0]) * before / count / mean_weight(sample)
-        pair = np.stack([runs.origin[best[1]], runs.theta[best[1]]])
-        changes = (np.abs(new - old).sum(axis=1) / old.sum(axis=1) for old, new in _classes(sample, pair))
-        is_near = gain < 2 * pool.finisher.width + 15 and all((each < _MOST_REASSIGNED).all() for each in changes)
-        if is_near:
-            self._rank(pools, count)
-        return is_near and self._is_replicated(best)
+        gain = (runs.value[start] - runs.history[start, 0]) * share / mean_weight(sample)
+        pair = np.stack([runs.origin[start], runs.theta[start]])
+        return gain < 2 * pool.finisher.width + 15 and all(_is_alike(*each) for each in _classes(sample, pair))
 
     def _ill_fitted(self, pools: Pools, share: float) -> Array:
         """The blocks with rows far less likely than the sample's, if together they could tell on a fit of its size."""
         theta = self.engine.layout.unflatten(self._carried()[:1])
         low, middle = np.quantile(_row_logliks(theta, pools.engine), [0.01, 0.5])
-        parts = over_parts(self.engine, partial(_rows_below, theta, low - 2 * (middle - low)))
+        parts = over_parts(self.engine, partial(_rows_below, theta, low - 2 * (middle - low), low - 3 * (middle - low)))
         offsets = np.cumsum([0, *(count for _, _, count in parts)])
         rows = np.concatenate([rows + offset for (rows, _, _), offset in zip(parts, offsets, strict=False)])
-        tells = share * sum(shortfall for _, shortfall, _ in parts) > mean_weight(pools.engine) / 2
+        tells = share * sum(shortfall for _, shortfall, _ in parts) > mean_weight(pools.engine)
         return self._blocks.holding(rows) if tells else rows[:0]
 
 
@@ -237,6 +245,12 @@ def _classes(engine: Engine, flat: Array) -> list[Array]:
     return [(found := marginals[name]["probability"]).reshape(*found.shape[:2], -1) for name in names]
 
 
+def _is_alike(old: Array, new: Array) -> bool:
+    """Whether two posteriors [class, member] have much the same members in each class."""
+    sizes = old.sum(axis=1)
+    return bool((np.abs(new - old).sum(axis=1) < _MOST_REASSIGNED * sizes + 2 * np.sqrt(sizes)).all())
+
+
 def _row_logliks(theta: Arrays, engine: Engine) -> Array:
     """A group's rows share its log-likelihood equally."""
     data, evidence = engine.data, engine.evidence(theta)[0]
@@ -246,11 +260,12 @@ def _row_logliks(theta: Arrays, engine: Engine) -> Array:
     return np.repeat(evidence / np.maximum(lengths := np.diff(data.unit_starts), 1), lengths)
 
 
-def _rows_below(theta: Arrays, floor: float, engine: Engine) -> tuple[Array, float, int]:
-    """Those with a lower log-likelihood, their weighted shortfall, and the number of all the rows."""
+def _rows_below(theta: Arrays, floor: float, lower: float, engine: Engine) -> tuple[Array, float, int]:
+    """Those below a log-likelihood, their weighted shortfall below one `lower` still, and the count of all."""
     logliks = np.nan_to_num(_row_logliks(theta, engine), copy=False, nan=-np.inf)
     rows = np.flatnonzero(logliks < floor)
-    return rows, float((floor - logliks[rows]) @ engine.data.weights[engine.data.schema.rows][rows]), len(logliks)
+    shortfalls = np.maximum(lower - logliks[rows], 0)
+    return rows, float(shortfalls @ engine.data.weights[engine.data.schema.rows][rows]), len(logliks)
 
 
 def _after_one_round(tilted: Pools) -> Array:
