@@ -135,7 +135,8 @@ class StagePrinter(Setting):
             name, formula = self.writer.sides(target, sides, letters)
             below = [factor.base for factor in Mul.make_args(case) if factor.is_Pow and factor.exp == -1]
             if target.var.domain == "probability" and len(below) == 1 and below[0].is_Add:
-                formula = Fraction(self.write(case * below[0]), self.write(below[0]))
+                above = Mul(*(factor for factor in Mul.make_args(case) if factor.as_base_exp() != (below[0], -1)))
+                formula = Fraction(self.write(above), self.write(below[0]))
             yield line(name, "=", formula, remark=remark)
 
     def _cases(self, value: Expr, notation: Notation) -> list[tuple[Expr, Box | None]]:
