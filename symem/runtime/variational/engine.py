@@ -124,7 +124,7 @@ class VariationalEngine(Engine):
 
     @cached_property
     def _slack(self) -> float:
-        return slight_gain(self) / 1000
+        return slight_gain(self) / 100
 
     def _sweeping(self, slack: float) -> str:
         """The pass that updates q. A few sweeps do not repay compiling one without the M-step's sums."""
@@ -168,8 +168,9 @@ class VariationalEngine(Engine):
     def _pass(
         self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None
     ) -> tuple[Arrays, tuple[Array, ...]]:
-        as_given = name in _WITHOUT_Q or (name == "nudges" and _has_q(theta))  # a collapse shows under any recent q
-        q = {} if as_given else self._settled(theta, for_score=name == "score")[0]
+        # A search brings its own recent q. That shows a collapse, and is near enough where sweeps are costly.
+        is_recent = _has_q(theta) and (name == "nudges" or (name == "summaries" and bool(self._slack)))
+        q = {} if name in _WITHOUT_Q or is_recent else self._settled(theta, for_score=name == "score")[0]
         return super()._pass(name, theta | q, others, sizes)
 
 
