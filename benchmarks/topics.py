@@ -5,7 +5,8 @@ symem's time includes deriving and compiling. Both have the same fixed prior on 
 
 The topics of both are scored in one way, by completing held-out documents: the shares are fitted to half of each one's
 words, and the perplexity is that of the other half. scikit-learn's time is that of the fewest passes, by either of its
-methods, that come within 1% of the best perplexity that it reaches.
+methods, that come within 1% of the best perplexity that it reaches. A last line gives the time within symem's fit at
+which its topics had become as good.
 """
 
 import argparse
@@ -57,13 +58,17 @@ def perplexity(counts, halves):
     return np.exp(-(second * np.log(chances)).sum() / second.sum())
 
 
-def ours(train, halves):
-    table = train.tocoo()
-    began = time.perf_counter()
-    fit = symem.parse(SOURCE).fit({"doc": table.row, "word": table.col}, weights=table.data, threads=1)
+def ours(train, halves, **options):
+    """The seconds and the perplexity of a fit; and the seconds that had passed at each iteration."""
+    table, passed, began = train.tocoo(), {}, time.perf_counter()
+
+    def watch(progress):
+        passed[progress.iteration] = time.perf_counter() - began
+
+    data = {"doc": table.row, "word": table.col}
+    fit = symem.parse(SOURCE).fit(data, weights=table.data, threads=1, progress=watch, **options)
     seconds = time.perf_counter() - began
-    sizes = fit.posterior({"doc": table.row, "word": table.col})["z"].T @ table.data
-    return seconds, perplexity(fit.params["topic"] * sizes[:, None] + 1 / TOPICS, halves)
+    return seconds, perplexity(fit.params["topic"] * train.sum() / TOPICS + 1 / TOPICS, halves), passed
 
 
 def theirs(train, halves, method, passes):
@@ -86,14 +91,14 @@ def theirs(train, halves, method, passes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--passes", type=int, default=30, help="the most that scikit-learn is given")
+    parser.add_argument("--passes", type=int, default=15, help="the most that scikit-learn is given")
     options = parser.parse_args()
     train, halves = corpus(np.random.default_rng(0), options.scale)
     with threadpool_limits(1):
-        mine = ours(train, halves)
+        *mine, passed = ours(train, halves)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"{train.sum():,} tokens in {train.nnz:,} rows. symem's peak memory is {memory:.0f} MB.\n")
-        print("| fit | seconds | held-out perplexity | time, as a multiple of symem's |\n|" + " --- |" * 4)
+        print("| fit | seconds | held-out perplexity | time, as a multiple of symem's whole fit |\n|" + " --- |" * 4)
         rows = {"symem, by default": mine}
         for method in ("batch", "online"):
             path = theirs(train, halves, method, options.passes)
@@ -101,6 +106,11 @@ def main():
             count = next(n for n, (_, score) in enumerate(path, 1) if score <= 1.01 * best)
             rows[f"scikit-learn, {method}, its default 10 passes"] = path[:10][-1]
             rows[f"scikit-learn, {method}, within 1% of its best, after {count}"] = path[count - 1]
+        goal = min(score for name, (_, score) in rows.items() if "scikit" in name)
+        for count, seconds in passed.items():
+            if (score := ours(train, halves, max_iter=count)[1]) <= goal:
+                rows[f"symem, when it first matched the best of those, after {count}"] = seconds, score
+                break
     for name, (seconds, score) in rows.items():
         print(f"| {name} | {seconds:.3g} | {score:.1f} | {seconds / mine[0]:.1f}× |")
 

@@ -92,7 +92,8 @@ def _count(model: AnyModel, engine: Engine, layout: Layout, theta: Arrays, check
     if check is False:
         return _unchecked(free, "the check was left out")
     if engine.outline.carried:  # a bound has optima in q, and may slope along a ridge of the likelihood
-        return _unchecked(free, "the objective is a bound, whose ridges are not those of the likelihood")
+        reason = "the objective is a bound, whose ridges are not those of the likelihood"
+        return _unchecked(free, reason) if check else (free, [])  # its criteria are marked approximate as it is
     work = 0 if can_be_cut(data.schema) else free * data.sizes[data.schema.rows]
     if check is None and work > _MOST_UNDIVIDED and not data.schema.is_one_unit:
         return _unchecked(free, "it would be slow here (--identify checks all the same)")

@@ -14,13 +14,14 @@ import numpy as np
 from sympy import Expr
 
 from ..algebra.nodes import Ref, Var
+from ..backends import build_engine
 from ..derive.estep.posterior import Posterior
 from ..derive.plates import array
 from ..model.checked import CheckedModel
 from ..runtime.data.cells import label_positions
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
-from ..runtime.schema import Array, Arrays
+from ..runtime.schema import Array, Arrays, Fix
 from ..simulation.units import copied
 from .expectation import Evaluation, Expectations, expected_values
 from .group_posteriors import GroupPosteriors, as_marginal, latent_plates
@@ -71,7 +72,7 @@ class KnownGroups:
             if len(members):
                 self._own.append((members, saved[plate].of(places)))
             if np.isin(_groups_of(engine.data, model.schema.rows, plate), members).any():
-                self._given.append(_GivenGroups(model, engine, plate, *self._own[-1]))
+                self._given.append(_GivenGroups(model, engine, theta, plate, *self._own[-1]))
 
     @property
     def rows(self) -> Array:
@@ -110,7 +111,9 @@ class KnownGroups:
 class _GivenGroups(Expectations):
     """Expectations on the rows of some groups of one plate, averaged over their saved posteriors."""
 
-    def __init__(self, model: CheckedModel, engine: Engine, plate: str, members: Array, saved: GroupPosteriors) -> None:
+    def __init__(
+        self, model: CheckedModel, engine: Engine, theta: Arrays, plate: str, members: Array, saved: GroupPosteriors
+    ) -> None:
         data, rows = engine.data, model.schema.rows
         groups = _groups_of(data, rows, plate)
         chosen = np.flatnonzero(np.isin(groups, members))
@@ -122,7 +125,9 @@ class _GivenGroups(Expectations):
         held = {key.removeprefix("value:") for key in saved.mixture if key.startswith("value:")}
         model = _with_inputs(model, held)
         arrays, seen = ({k: v for k, v in each.items() if k not in held} for each in (part.arrays, part.seen))
-        super().__init__(model, engine.on(replace(part, schema=model.schema, arrays=arrays, seen=seen)))
+        part = replace(part, schema=model.schema, arrays=arrays, seen=seen)
+        inner = engine.on(part) if not engine.outline.carried else _with_other_factors(model, part, theta)
+        super().__init__(model, inner)
 
     def marginals(self, theta: Arrays) -> dict[str, Arrays]:
         """Of the latents inside the groups, and of the missing cells of vectors."""
@@ -193,6 +198,12 @@ class _GivenGroups(Expectations):
             value = np.expand_dims(value, tuple(range(len(shared), len(shared) + len(rest))))
         places = [len(dims) - 1 - list(dims)[::-1].index(dim) for dim in shared] + rest
         return np.moveaxis(value, range(len(places)), places)[..., _groups_of(self.data, dims[-1], self.plate)]
+
+
+def _with_other_factors(model: CheckedModel, data: Dataset, theta: Arrays) -> Engine:
+    """With some latents given, q has other factors or none. Some parameters no longer matter, so all are held."""
+    held = [Fix(name, (), value[0].tolist()) for name, value in theta.items()]
+    return build_engine(model, data, held, "numpy", threads=1)
 
 
 def _is_same(a: Array, b: Array) -> bool:

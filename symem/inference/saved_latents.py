@@ -1,7 +1,8 @@
 """Where the whole table is one unit: prediction on other data, with the posteriors that a fit has saved.
 
 Such a posterior cannot be found again from a few new rows. So on other data each latent that the fit knows keeps its
-saved posterior, and stands at its mean wherever the model reads it. New groups and the rows' latents are inferred.
+saved posterior, and stands at its mean wherever the model reads it. A discrete one has that posterior as its prior.
+New groups and the rows' latents are inferred.
 """
 
 from __future__ import annotations
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
+from ..algebra.functions import log
 from ..algebra.nodes import Ref, Var
 from ..backends import build_engine
 from ..derive.joint.log_joint import expressions_of
-from ..model.checked import CheckedModel, Draw
+from ..model.checked import Branch, CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
 from ..runtime.counts import covering
 from ..runtime.data.cells import label_positions
@@ -61,30 +63,45 @@ def _stored(value: Array, key: str, plate: str) -> Array:
 
 
 def _given(model: CheckedModel, saved: Mapping[str, tuple[Array, Arrays]]) -> tuple[CheckedModel, Arrays]:
-    """The model that reads an input in the place of each known continuous latent, and those inputs."""
+    """The model that reads an input for each known continuous latent, or as a discrete one's prior; and the inputs."""
     schema, added, arrays = model.schema, dict[str, Var](), dict[str, Array]()
-    stand_ins: dict[Var, tuple[Var, Var | None]] = {}
+    stand_ins: dict[Var, list[Var]] = {}  # what was saved; and for groups, whether each is known, and whether new
     for name, (known, parts) in saved.items():
         var = model.variables[name]
-        if var.of is None:
-            shared = schema.plate_of(schema.variables[name]) == TABLE
-            mean = Var(f"{name} saved", "const" if shared else "input", var.dims)
-            is_new = None if shared else Var(f"{name} is new", "input", var.dims[:1])
-            stand_ins[var] = mean, is_new
-            added[mean.name], arrays[mean.name] = mean, parts["mean"][..., 0] if shared else parts["mean"] * known
-            if is_new is not None:
-                added[is_new.name], arrays[is_new.name] = is_new, 1.0 - known
+        values = np.moveaxis(parts["probability"], 0, -2) if var.of else parts["mean"]
+        dims, domain = (*var.dims, *filter(None, [var.of])), "real" if var.domain == "real" else "nonnegative"
+        if schema.plate_of(schema.variables[name]) == TABLE:
+            inputs = {Var(f"{name} saved", "const", dims, domain): values[..., 0]}
+        else:
+            inputs = {Var(f"{name} saved", "input", dims, domain): values}
+            for word, flags in (("known", 1.0 * known), ("new", 1.0 - known)):
+                inputs[Var(f"{name} is {word}", "input", dims[:1], "nonnegative")] = flags
+        stand_ins[var] = list(inputs)
+        added |= {one.name: one for one in inputs}
+        arrays |= {one.name: value for one, value in inputs.items()}
 
-    def stand_in(ref: Ref) -> Expr:
-        mean, is_new = stand_ins[ref.var]
-        return mean.at(*ref.positions) + (0 if is_new is None else is_new.at(ref.positions[0]) * ref)
+    def either(ref: Ref, if_known: Expr, if_new: Expr) -> Expr:
+        flags = [flag.at(ref.positions[0]) for flag in stand_ins[ref.var][1:]]
+        return flags[0] * if_known + flags[1] * if_new if flags else if_known
 
     def rewritten(draw: Draw) -> Draw:
-        refs = refs_in([*expressions_of(draw), *inputs_of(draw)])
-        draw = draw.substituted({ref: stand_in(ref) for ref in refs if ref.var in stand_ins and ref.var != draw.var})
+        changes = {}
+        for ref in refs_in([*expressions_of(draw), *inputs_of(draw)]):
+            if ref.var in stand_ins and ref.var != draw.var and not ref.var.of:
+                mean = stand_ins[ref.var][0].at(*ref.positions)
+                # The statistics of a conjugate family stay whole, so that a new group's factor stays in it.
+                statistics = [] if ref.var.domain == "real" else [log(ref), 1 / ref]
+                statistics += [log(1 - ref)] * (ref.var.domain == "probability")
+                changes |= {one: either(ref, one.xreplace({ref: mean}), one) for one in (ref, *statistics)}
+        draw = draw.substituted(changes)
+        return replace(draw, branches=tuple(prior(draw, b) for b in draw.branches)) if draw.var in stand_ins else draw
+
+    def prior(draw: Draw, branch: Branch) -> Branch:
+        if draw.var.of:
+            chance = stand_ins[draw.var][0].at(*draw.target.positions, draw.target)
+            return replace(branch, log_density=either(draw.target, log(chance), branch.log_density))
         # Nothing reads a known latent now, so any proper law will do for one that was flat.
-        proper = (replace(b, log_density=-(draw.target**2)) if b.name == "Flat" else b for b in draw.branches)
-        return replace(draw, branches=tuple(proper)) if draw.var in stand_ins else draw
+        return replace(branch, log_density=-(draw.target**2)) if branch.name == "Flat" else branch
 
     declared = schema.variables | {
         name: Variable(name, var.role, var.dims, "real", value=arrays[name].tolist() if var.role == "const" else None)

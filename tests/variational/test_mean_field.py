@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import betaln, gammaln, logsumexp
+from scipy.special import betaln, gammaln, logsumexp, softmax
 
 import symem
 from tests.variational import by_hand
@@ -134,6 +134,27 @@ def test_a_saved_fit_keeps_its_q(tmp_path):
     np.testing.assert_allclose(again.posterior(data)["mu"].mean, fit.posterior(data)["mu"].mean)
     assert again.unit_logliks(data).sum() == pytest.approx(fit.loglik)
     assert sorted(again.posterior(data)["mu"].mean.round()) == [-2, 2]
+
+
+def test_a_blank_word_of_a_known_document_has_its_saved_shares():
+    shares = fitted("lda").posterior(TEXT)["theta"].mean[3]
+    np.testing.assert_allclose(fitted("lda").posterior({"doc": [3], "word": [np.nan]})["z"][0], shares, atol=1e-6)
+
+
+def test_a_new_document_is_read_with_the_saved_topics():
+    fit, words = fitted("lda_with_no_parameter"), np.array([0, 0, 1, 4, 0])
+    topic = fit.posterior(TEXT)["topic"].mean
+    gamma = np.ones(2)
+    for _ in range(200):
+        gamma = 0.5 + softmax(by_hand.mean_logs(gamma) + np.log(topic.T[words]), axis=1).sum(axis=0)
+    columns = fit.predict({"doc": np.full(5, 10), "word": words}, latent="theta")
+    assert columns["theta_0_mean"][-1] == pytest.approx(gamma[0] / gamma.sum(), abs=1e-6)
+
+
+def test_a_tie_between_known_nodes_is_predicted_from_their_blocks():
+    fit = fitted("blocks")
+    r, columns = fit.posterior(GRAPH)["z"], fit.predict({"a": [0, 0], "b": [2, 1], "tie": [np.nan] * 2}, by_row=True)
+    np.testing.assert_allclose(columns["tie_imputed"], r[0] @ fit.params["p"] @ r[[2, 1]].T, atol=1e-6)
 
 
 def test_standard_errors_are_from_the_curvature_of_the_bound_with_q_refitted():
