@@ -1,10 +1,12 @@
 """Start-up time and memory, and how time and memory grow with the problem."""
 
+import os
 import statistics
 import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from unittest.mock import patch
 
 import peers
 import workloads
@@ -33,6 +35,12 @@ def iteration_seconds(backend, work):
     )
 
 
+def cache_in(folder):
+    """A context in which symem's cache is this folder, or "off"."""
+    return patch.dict(os.environ, SYMEM_CACHE=folder)
+
+
+@cache_in("off")
 def preparation_seconds(work, backend):
     """What the first fit takes beyond the second: parsing, deriving, lowering and compiling."""
     peers.parsed.cache_clear()
@@ -71,7 +79,7 @@ def footprint_rows():
     faithful = next(EXAMPLES.glob("*faithful*"))
     yield ["`symem --help`", f"{process_seconds('--help'):.2f} s"]
     fit = ("fit", next(faithful.glob("*.em")), next(faithful.glob("*.csv")), "--bind", "x=waiting")
-    yield ["`symem fit` on Old Faithful, whole process", f"{process_seconds(*fit):.2f} s"]
+    yield ["`symem fit` on Old Faithful, whole process, warm", f"{process_seconds(*fit):.2f} s"]
     slowest = max(peers.timed(lambda p=path: symem.load(p).derive().latex())[0] for path in EXAMPLES.glob("*/*.em"))
     yield ["the slowest example to derive and print", f"{slowest:.2f} s"]
     names = [f"x{n}" for n in range(30)]

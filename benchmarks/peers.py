@@ -3,10 +3,13 @@
 With no iterations it makes its own default fit.
 """
 
+import gc
+import pkgutil
 import subprocess
 import tempfile
 import time
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -33,12 +36,14 @@ def ours(backend, work, n):
     return seconds, fit.loglik
 
 
-def ours_until(work, loglik):
-    """The seconds that one start takes to come within 0.001 of a log-likelihood, or None if it never does."""
-    (reached,) = np.nonzero(np.asarray(parsed(work.source).fit(work.data, starts=1).trace) > loglik - 1e-3)
-    if not len(reached):
-        return None
-    return timed(lambda: symem.parse(work.source).fit(work.data, starts=1, max_iter=int(reached[0])))[0]
+def import_everything():
+    """All that a fit may import as it goes, so that it is timed as the peers are."""
+    stages = ("api", "backends", "derive", "inference", "lower", "model")
+    found = (module.name for module in pkgutil.walk_packages(symem.__path__, "symem."))
+    libraries = ("scipy.linalg", "scipy.sparse", "sympy.codegen.ast", "sympy.tensor.tensor")
+    for name in (*libraries, *(name for name in found if name.split(".")[1] in stages)):
+        import_module(name)
+    gc.collect()
 
 
 def scikit_learn(work, n):

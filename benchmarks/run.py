@@ -1,6 +1,7 @@
 """symem against its peers.
 
-`python benchmarks/run.py [SECTION or WORKLOAD ...]` prints the tables of docs/performance.md.
+`python benchmarks/run.py [SECTION or WORKLOAD ...]` prints the tables of docs/performance.md. By default the sections
+are whole, iterations and footprint, which take about five minutes. The others are variants and growth.
 """
 
 import logging
@@ -9,34 +10,40 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from multiprocessing import get_context
 
 import footprint
 import peers
 import workloads
 from threadpoolctl import threadpool_info, threadpool_limits
 
-ROUNDS = 5
+ROUNDS = 3
+SLOW = 5  # seconds, beyond which a contestant runs only once
+MISSING = (ImportError, FileNotFoundError, subprocess.CalledProcessError)  # of a peer that is not installed
 BACKENDS = ("numpy", "native")
 # For each: its workload, its peers with the two iteration counts that they are timed at, and symem's own counts.
 PER_ITERATION = {
-    "W1": (workloads.normal_mixture, {"pomegranate": (2, 10), "mclust": (2, 10), "scikit_learn": (2, 6)}, (10, 50)),
-    "W2": (workloads.diagonal_mixture, {"scikit_learn": (2, 10)}, (10, 50)),
-    "W3": (workloads.full_mixture, {"scikit_learn": (2, 6)}, (6, 18)),
-    "W4": (workloads.latent_classes, {"stepmix": (2, 10)}, (10, 110)),
-    "W5": (workloads.hidden_markov, {"hmmlearn": (2, 6)}, (6, 16)),
-    "W6": (workloads.regressions, {"flexmix": (2, 8)}, (8, 108)),
+    "W1": (workloads.normal_mixture, {"pomegranate": (2, 10), "mclust": (2, 10), "scikit_learn": (2, 6)}, (5, 30)),
+    "W2": (workloads.diagonal_mixture, {"scikit_learn": (2, 10)}, (5, 30)),
+    "W3": (workloads.full_mixture, {"scikit_learn": (1, 4)}, (4, 14)),
+    "W4": (workloads.latent_classes, {"stepmix": (2, 10)}, (10, 60)),
+    "W5": (workloads.hidden_markov, {"hmmlearn": (2, 6)}, (4, 12)),
+    "W6": (workloads.regressions, {"flexmix": (2, 8)}, (8, 68)),
     "W7": (workloads.many_starts, {"mclust_starts": (25, 75)}, (25, 225)),
-    "annotators": (workloads.annotators, {"dawid_skene_by_hand": (2, 12)}, (12, 52)),
-    "state_space": (workloads.state_space, {"pykalman": (0, 1)}, (1, 21)),
+    "annotators": (workloads.annotators, {"dawid_skene_by_hand": (2, 12)}, (6, 30)),
+    "state_space": (partial(workloads.state_space, rows=10_000), {"pykalman": (0, 1)}, (1, 21)),
 }
 WHOLE_FITS = {
     **{
         name: (PER_ITERATION[name][0], [p for p in PER_ITERATION[name][1] if p != "pomegranate"])
         for name in ("W1", "W2", "W3", "W4", "W5", "W6")
     },
+    "trend": (workloads.local_linear_trend, ["statsmodels_trend"]),
     "factors": (workloads.factor_analysis, ["scikit_learn_factors"]),
     "mixed": (workloads.random_slopes, ["statsmodels"]),
 }
@@ -55,11 +62,15 @@ def limited(threads, contestant, *arguments):
 
 
 def interleaved(entries):
-    """The median time of each (contestant, workload, counts), over rounds in which each takes its turn."""
+    """The median time of each (contestant, workload, counts), over rounds in which each takes its turn.
+
+    After the first round, a peer that is far behind the fastest peer is dropped.
+    """
     times, logliks = {name: [] for name in entries}, {}
     for _ in range(ROUNDS):
+        fastest = min((own[0] for name, own in times.items() if own and isinstance(name, tuple)), default=0)
         for name, entry in entries.items():
-            if not times[name] or times[name][0] < 5:
+            if not times[name] or times[name][0] < (min(1.3 * fastest, 1) if isinstance(name, tuple) else SLOW):
                 seconds, logliks[name] = per_iteration(*entry)
                 times[name].append(seconds)
     return {name: statistics.median(seconds) for name, seconds in times.items()}, logliks
@@ -74,7 +85,7 @@ def our_entries(work, counts, label=""):
 def is_there(peer, work):
     try:
         getattr(peers, peer)(work, 1)
-    except (ImportError, FileNotFoundError, subprocess.CalledProcessError) as error:
+    except MISSING as error:
         print(f"{peer} is left out: {error}", file=sys.stderr)
         return False
     return True
@@ -84,12 +95,14 @@ def iteration_row(name):
     make, rivals, counts = PER_ITERATION[name]
     work = make()
     entries = our_entries(work, counts)
-    for peer in (peer for peer in rivals if is_there(peer, work if name != "state_space" else make(100))):
+    for peer in (peer for peer in rivals if is_there(peer, work if name in ("W7", "annotators") else make(rows=500))):
         single = peer.startswith(("mclust", "flexmix", "dawid", "pykalman"))
         for threads in {1} if single else {1, os.cpu_count()}:
             entries[peer, threads] = (partial(limited, threads, getattr(peers, peer)), work, rivals[peer])
     times, logliks = interleaved(entries)
-    best = min((key for key in times if key not in BACKENDS), key=times.get)
+    best = min((key for key in times if key not in BACKENDS), key=times.get, default=None)
+    if best is None:
+        return [name, "none is installed", *(f"{1000 * times[backend]:.3g} ms" for backend in BACKENDS), ""]
     last = rivals[best[0]][1]
     gap = abs(peers.ours("numpy", work, last)[1] / logliks[best][last] - 1)
     cells = [f"{1000 * times[backend]:.3g} ms, {times[best] / times[backend]:.1f}×" for backend in BACKENDS]
@@ -108,15 +121,32 @@ def variant_rows(name):
         yield [name, label, *(f"{times['twin ' + backend] / times[backend]:.2f}" for backend in BACKENDS)]
 
 
+def cold_fit(name):
+    """The first fit of a new process, with its imports done and nothing in the cache."""
+    warnings.simplefilter("ignore")
+    peers.import_everything()
+    return peers.ours("auto", WHOLE_FITS[name][0](), 0)[0]
+
+
 def whole_rows(name):
     make, rivals = WHOLE_FITS[name]
-    work = make()
-    ours, best = peers.ours("auto", work, 0)
-    for peer in rivals:
-        theirs, loglik = getattr(peers, peer)(work, 0)
-        level = peers.ours_until(work, loglik)
-        matched = "not reached" if level is None else f"{level:.3g} s, {theirs / level:.1f}×"
-        yield [name, f"{peer} {theirs:.3g} s", f"{ours:.3g} s, {theirs / ours:.1f}×", f"{best - loglik:+.3g}", matched]
+    with tempfile.TemporaryDirectory() as folder, footprint.cache_in(folder):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            cold = process.submit(cold_fit, name).result()
+        work, contestants = make(), {"symem": partial(peers.ours, "auto")}
+        contestants |= {peer: getattr(peers, peer) for peer in rivals}
+        runs = {key: [] for key in contestants}
+        for _ in range(ROUNDS):
+            for key, contestant in list(contestants.items()):
+                try:
+                    runs[key] += [contestant(work, 0)] if not runs[key] or runs[key][0][0] < SLOW else []
+                except MISSING as error:
+                    print(f"{key} is left out: {error}", file=sys.stderr)
+                    del contestants[key], runs[key]
+    (ours, best), *others = ((statistics.median(t for t, _ in own), own[0][1]) for own in runs.values())
+    for peer, (theirs, loglik) in zip(list(runs)[1:], others, strict=True):
+        times = [f"{seconds:.3g} s, {theirs / seconds:.2f}×" for seconds in (ours, cold)]
+        yield [name, f"{peer} {theirs:.3g} s", *times, f"{loglik:.3f}", f"{best:.3f}"]
 
 
 def table(title, header, rows):
@@ -150,21 +180,22 @@ def main(words):
     logging.disable(logging.WARNING)
     sections = {"iterations", "variants", "whole", "growth", "footprint"}
     names = set(words) - sections
-    sections = sections & set(words) or sections
+    sections = sections & set(words) or {"whole", "iterations", *([] if names else ["footprint"])}
 
     def chosen(among):
         return [name for name in among if not names or name in names]
 
     describe_machine()
+    peers.import_everything()
+    if "whole" in sections:
+        header = ["workload", "peer", "symem", "symem, cold", "the peer's log-likelihood", "symem's"]
+        table("A whole default fit", header, (row for name in chosen(WHOLE_FITS) for row in whole_rows(name)))
     if "iterations" in sections:
         header = ["workload", "fastest peer", "numpy", "native", "relative gap in log-likelihood"]
         table("One plain EM iteration", header, map(iteration_row, chosen(PER_ITERATION)))
     if "variants" in sections:
         rows = (row for name in chosen(list(PER_ITERATION)[:6]) for row in variant_rows(name))
         table("A variant's time, over its plain twin's", ["workload", "variant", *BACKENDS], rows)
-    if "whole" in sections:
-        header = ["workload", "peer", "symem", "log-likelihood gained", "symem, one start, stopped at the peer's value"]
-        table("A whole default fit", header, (row for name in chosen(WHOLE_FITS) for row in whole_rows(name)))
     if "growth" in sections:
         header = ["workload", "change", "arithmetic", "numpy time", "native time", "memory", "derive and compile"]
         table("Growth", header, footprint.growth_rows())
@@ -173,4 +204,5 @@ def main(words):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch, footprint.cache_in(scratch):
+        main(sys.argv[1:])

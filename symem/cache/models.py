@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..runtime.schema import Schema
+from ..store import Value, stored
 from ..syntax.source import Source
-from .store import Value, stored
 
 if TYPE_CHECKING:
     from ..model.checked import CheckedModel

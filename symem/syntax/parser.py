@@ -1,5 +1,6 @@
 """Parse a model's text with the grammar in `grammars/symem.lark`."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -10,6 +11,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput
 from lark.lark import PostLex
 
 from ..runtime.errors import ModelError
+from ..store import stored
 from . import tree
 from .mistakes import explain
 from .source import Source, Span
@@ -45,10 +47,16 @@ def _limit_nesting(source: Source, nodes: list[tree.Node]) -> None:
 
 @cache
 def lark_parser() -> Lark:
+    return Lark.load(io.BytesIO(stored("parser", _saved_parser)))
+
+
+def _saved_parser() -> bytes:
     package = Path(__file__).parent.parent
     folder = package / "grammars" if (package / "grammars").is_dir() else package.parent / "grammars"
     grammar = (folder / "symem.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", postlex=_JoinLines(), transformer=_Builder(), keep_all_tokens=True)
+    saved = io.BytesIO()
+    Lark(grammar, parser="lalr", postlex=_JoinLines(), transformer=_Builder(), keep_all_tokens=True).save(saved)
+    return saved.getvalue()
 
 
 class _JoinLines(PostLex):

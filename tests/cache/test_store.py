@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from symem.cache import store, stored
+from symem import store
+from symem.store import stored
 
 
 @pytest.fixture

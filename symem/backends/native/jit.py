@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 
-from ...cache import stored
+from ...store import stored
 
 BIT, INT32, INT, REAL = ir.IntType(1), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 INTS, REALS = INT.as_pointer(), REAL.as_pointer()

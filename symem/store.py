@@ -94,7 +94,7 @@ def _prune(folder: Path, most: int) -> None:
 
 
 def _source_files() -> list[str]:
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parent
     roots = [package] if (package / "grammars").is_dir() else [package, package.parent / "grammars"]
     folders = (found for root in roots for found in os.walk(root))
     return sorted(os.path.join(at, n) for at, _, names in folders for n in names if n.endswith((".py", ".em", ".lark")))
