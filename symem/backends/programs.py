@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ..lower.passes import PassPlan
     from ..lower.schedule import Schedule
 
+_OFTEN = "frequent score"  # the same pass as "score", for a caller that runs it often enough to repay a kernel
 _KEPT_KERNELS = 64
 
 Sizes = tuple[tuple[str, int], ...]
@@ -49,14 +50,14 @@ class Programs:
 
     def native(self, sizes: dict[str, int], fused: bool) -> Program:
         """With native recursions. If `fused`, kernels also run the part of each iteration that reads the data."""
-        return Program(self.outline, _Passes(self._names, partial(self._native_pass, sizes, fused)))
+        return Program(self.outline, _Passes((*self._names, _OFTEN), partial(self._native_pass, sizes, fused)))
 
     def _numpy_pass(self, name: str) -> Pass:
         with self._lock:
             return self._pass(name, False, False)
 
     def _native_pass(self, sizes: dict[str, int], fused: bool, name: str) -> Pass:
-        is_fused = fused and name in self._repeated
+        is_fused, name = fused and name in (*self._repeated, _OFTEN), "score" if name == _OFTEN else name
         with self._lock:
             work = self._pass(name, self.is_chained, is_fused)
         if not (is_fused and work.tile):

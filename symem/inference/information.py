@@ -24,6 +24,7 @@ _SMOOTH = 3e-3  # the most by which the curvatures on the two sides differ. The 
 _WEAK = 1e-2  # a curvature that is measured again
 _STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
 _NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
+_KERNEL_WORK = 1e6  # rows × entries, above which a kernel for the score repays its compiling
 _BATCH = 128
 _ENDLESS = 1e100
 
@@ -50,7 +51,8 @@ class _Surface:
 
     def scores(self, points: Array) -> Array:
         layout = self.engine.layout
-        return np.where(self.moving, layout.flatten(self.engine.score(layout.unflatten(points))), 0.0) / self.worth
+        scores = self.engine.score(layout.unflatten(points), often=_rows(self.engine) * layout.size > _KERNEL_WORK)
+        return np.where(self.moving, layout.flatten(scores), 0.0) / self.worth
 
     def rounded(self, basis: Array) -> Array:
         """The basis [size, P], rounded so that point + step × direction is exact at both step sizes."""

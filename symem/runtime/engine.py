@@ -263,9 +263,13 @@ class Engine:
                     paths[name] = lists.items[lists.starts + np.minimum(states, lists.lengths - 1)]
         return paths
 
-    def score(self, theta: Arrays) -> Arrays:
-        """The gradient of the objective in every entry, each taken as a free variable, by Fisher's identity."""
-        slopes = self._blocks.unstacked(dict(zip(self.outline.estimated, self._pass("score", theta)[1], strict=True)))
+    def score(self, theta: Arrays, often: bool = False) -> Arrays:
+        """The gradient of the objective in every entry, each taken as a free variable, by Fisher's identity.
+
+        If it is to be asked `often`, the native back end compiles a kernel for it.
+        """
+        name = "frequent score" if often and self.backend == "native" and not self.outline.carried else "score"
+        slopes = self._blocks.unstacked(dict(zip(self.outline.estimated, self._pass(name, theta)[1], strict=True)))
         return {name: slopes.get(name, np.zeros_like(value)) for name, value in theta.items()}
 
     def collapsed(self, theta: Arrays) -> list[str | None]:

@@ -209,3 +209,11 @@ def test_damaged_errors_are_refused(tmp_path):
     (tmp_path / "fit.json").write_text(json.dumps(result | {"stderr": {"p": [1]}}))
     with pytest.raises(symem.DataError, match="standard errors"):
         symem.load_fit(tmp_path / "fit.json")
+
+
+def test_a_long_table_finds_its_steps_on_a_sample_and_scores_by_a_kernel():
+    x = np.random.default_rng(0).normal(3, 2, 600_000)
+    model = symem.parse("dim N\nparam m : real\nparam s : positive\nobserved x[i in N] ~ Normal(m, s)")
+    options = {"identify": False, "backend": "native", "init": {"m": x.mean(), "s": x.std()}, "max_iter": 0}
+    errors = model.fit({"x": x}, stderr=True, **options).stderr
+    np.testing.assert_allclose([errors["m"], errors["s"]], x.std() / np.sqrt([len(x), 2 * len(x)]), rtol=1e-7)
