@@ -149,7 +149,7 @@ class Engine:
             q = {array.key: statistics[array.key] for array in self.outline.carried}
             return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run() | q
 
-        return self._in_batches(on_batch, theta)
+        return self._in_batches(on_batch, theta, self.runner.batches_in_a_step)
 
     def evaluate(self, theta: Arrays) -> tuple[Array, Array]:
         """The objective and the log-likelihood."""
@@ -336,12 +336,12 @@ class Engine:
 
         return self._in_batches(on_batch, theta)
 
-    def _in_batches(self, on_batch: Callable[[Arrays, slice], Any], theta: Arrays) -> Any:
-        count = _count(theta)
+    def _in_batches(self, on_batch: Callable[[Arrays, slice], Any], theta: Arrays, at_once: int = 1) -> Any:
+        count, limit = _count(theta), at_once * self.batch_limit
         with np.errstate(all="ignore"):
-            if count <= self.batch_limit:
+            if count <= limit:
                 return on_batch(theta, slice(0, count))
-            spans = [slice(at, min(at + self.batch_limit, count)) for at in range(0, count, self.batch_limit)]
+            spans = [slice(at, min(at + limit, count)) for at in range(0, count, limit)]
             return _concatenated([on_batch({name: value[at] for name, value in theta.items()}, at) for at in spans])
 
 

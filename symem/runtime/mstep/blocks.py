@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -47,7 +47,12 @@ class Blocks:
 
 def as_params(theta: Arrays, role: str = "param") -> Arrays:
     """Arrays under the names that generated code uses."""
-    return {name if is_carried(name) else f"{role}:{name}": value for name, value in theta.items()}
+    return {_key(role, name): value for name, value in theta.items()}
+
+
+@lru_cache(maxsize=1024)
+def _key(role: str, name: str) -> str:
+    return name if is_carried(name) else f"{role}:{name}"
 
 
 class MStep:

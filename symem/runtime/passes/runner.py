@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ class Runner:
         self._condensed = cut_tiles(few, self.sizes, short) if few else []
         entries += dense_entries(program.outline, data) ** 2 // 16  # a dense factor may be kept for each
         self.batch_limit = max(1, _BATCH_NUMBERS // (width * (few or data).sizes[data.schema.rows] + entries))
+        is_one_kernel = fused and not program.outline.called_widths and not any(b.late for b in program.outline.blocks)
+        self.batches_in_a_step = 8 if is_one_kernel else 1  # as the kernel stores no array for each row
 
     def run(
         self,
@@ -103,9 +106,7 @@ class Runner:
                     self._joined(item, part, tiles) if item.how == "join" else part, item.rank, count
                 )
         results = work.after(self.sizes | extra, shared | collected) if work.after else ()
-        return collected, tuple(
-            with_starts_axis(result, rank, count) for result, rank in zip(results, work.ranks, strict=True)
-        )
+        return collected, tuple(map(with_starts_axis, results, work.ranks, repeat(count)))
 
     def with_rule(self, rule: Rule) -> Runner:
         """The same, with another rule of quadrature."""
@@ -220,6 +221,6 @@ def with_starts_axis(array: Array | Factored, rank: int, count: int) -> Any:
         return array.for_starts(count)
     return (
         array
-        if np.ndim(array) > rank and len(array) == count
+        if getattr(array, "ndim", 0) > rank and len(array) == count
         else np.broadcast_to(array, (count, *np.shape(array)[np.ndim(array) - rank :]))
     )

@@ -199,19 +199,21 @@ class Starter:
     def _scales(self) -> DataScales:
         return DataScales(self.engine, self.rng)
 
+    @cached_property
+    def _neutral(self) -> tuple[Array, ...]:
+        """The defaults in free coordinates, and masks of the entries that are real, positive, and in logs."""
+        tests = (lambda d: d.is_unconstrained, lambda d: d.is_scale and d.in_logs, lambda d: d.in_logs)
+        return self.layout.to_free(self.layout.default(1)), *map(self.layout.mask_of, tests)
+
     def _pivot(self, boldness: int, given: Arrays) -> Array:
         """[1, size]: default values with noise, and the `given` ones.
 
         A higher `boldness` tries other signs and scales, to find values at which such as Poisson(a + b * x) is valid.
         """
         layout, rng = self.layout, self.rng
-        free = layout.to_free(layout.default(1))
-        real, positive = (
-            layout.mask_of(lambda d: d.is_unconstrained),
-            layout.mask_of(lambda d: d.is_scale and d.in_logs),
-        )
-        jitter = 0.1 * rng.standard_normal(free.shape)
-        free += jitter * layout.mask_of(lambda d: d.in_logs)
+        neutral, real, positive, logs = self._neutral
+        jitter = 0.1 * rng.standard_normal(neutral.shape)
+        free = neutral + jitter * logs
         input_size, output_size = self._magnitudes
         if boldness < 2:
             reals = (np.abs(jitter) if boldness else jitter) / max(input_size, 1.0)
