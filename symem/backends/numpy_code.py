@@ -79,7 +79,9 @@ class _Writer:
         self.routine, self.names = routine, dict[Var, str]()
         labels = dict(routine.labels)
         for var in (*routine.inputs, *(var for step in routine.steps for var in written_by(step))):
-            prefix = var.role + " " if var.role in ("shift", "direction", "seed", "size", "weight", "nudge") else ""
+            prefix = (
+                var.role + " " if var.role in ("shift", "direction", "seed", "size", "weight", "perturbation") else ""
+            )
             plain = prefix + re.sub(r"^(observed|input):", "", str(labels.get(var, var.name)))
             self.names[var] = identifier(plain, taken)
             taken.add(self.names[var])

@@ -19,7 +19,7 @@ from ..model.states import with_states_listed
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.schema import Fix
 from .derivation import Derivation, Gaps, Stack, Update
-from .estep.collapse import probes
+from .estep.collapse import collapse_sums
 from .estep.methods.counts import log_prior_masses
 from .estep.planner import Planner
 from .estep.posterior import Posterior
@@ -96,7 +96,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         local=joint.local,
         seeds=posterior.seeds(),
         summaries=tuple(map(posterior.summary, joint.latents)),
-        probes=tuple(probes(posterior, estimated)),
+        collapse_sums=tuple(collapse_sums(posterior, estimated)),
         families=joint.families,
         counts={one.var.name: log_prior_masses(joint, one) for one in joint.latents if one.is_count},
     )

@@ -122,8 +122,8 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """How far a nudge of one observed column moves each component's mean log-density: change / mass."""
+class CollapseSums:
+    """How far a perturbation of one observed column moves each component's mean log-density: change / mass."""
 
     draw: Draw
     states: tuple[Index, ...]
@@ -158,7 +158,7 @@ class Derivation:
     local: Callable[[Expr], Expr] = field(repr=False)  # rewrites a part of one of those with states for latents
     seeds: dict[Var, Definition] = field(repr=False)  # a guess at each array that Q reads, from arrays of role `seed`
     summaries: tuple[Summary, ...] = field(repr=False)
-    probes: tuple[Probe, ...] = field(repr=False)
+    collapse_sums: tuple[CollapseSums, ...] = field(repr=False)
     families: dict[str, Family] = field(repr=False)  # those whose tails are integrated numerically
     counts: dict[str, Definition] = field(repr=False)  # for each endless sum, the log of the prior's mass in its terms
 

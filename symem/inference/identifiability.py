@@ -157,8 +157,8 @@ class Probe:
     def scores(self, batches: Iterable[Dataset], point: Arrays, basis: csr_array) -> Scores:
         """Along each direction, for each batch."""
         flat = self.layout.flatten(point)
-        nudge = 1 + self.rng.uniform(1, 2, basis.shape[0]) @ basis * 1e-15
-        pair, batches = self.layout.unflatten(np.concatenate([flat, flat * nudge])), list(batches)
+        perturbation = 1 + self.rng.uniform(1, 2, basis.shape[0]) @ basis * 1e-15
+        pair, batches = self.layout.unflatten(np.concatenate([flat, flat * perturbation])), list(batches)
 
         @cache
         def under(rule: Rule | None) -> Array:

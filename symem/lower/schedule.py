@@ -11,13 +11,13 @@ from sympy import Expr, S
 from ..algebra.calculus import gradient
 from ..algebra.functions import log
 from ..algebra.nodes import Index, Ref, Var, total, variables
-from ..derive.derivation import Derivation, Probe
+from ..derive.derivation import CollapseSums, Derivation
 from ..derive.joint.support_bounds import bounded_priors, bounds_of
 from ..derive.mstep.systems import entry_of
 from ..derive.plates import array
 from ..derive.stage import NORMAL, Definition, Solve, Stage, carried
 from ..model.fixes import places_of
-from ..runtime.program import Carried, Nudge, Outline
+from ..runtime.program import Carried, CollapseCheck, Outline
 from ..runtime.schema import PREDICTOR, Fix
 from .calls import lower_solution
 from .checks import Fault, faults_of_data, faults_of_parameters
@@ -56,7 +56,7 @@ class Schedule:
             "score": partial(self._gradient, "score", given=False),
             "q_gradient": partial(self._gradient, "q_gradient", given=True),
             "summaries": self._summaries,
-            "nudges": self._nudges,
+            "collapse_checks": self._collapse_checks,
             "prior_bounds": lambda: self._sums(
                 "prior_bounds", [(end, w[0].plates) for w in self._bounded_priors for end in bounds_of(*w)]
             ),
@@ -108,7 +108,7 @@ class Schedule:
             chains=tuple((tuple(latent_of[s].name for s in chain.states), len(chain.given)) for chain in self._chains),
             supports=tuple(check for check, _, _ in self._faults["supports"]),
             needs=tuple(check for check, _, _ in self._faults["needs"]),
-            nudges=tuple(map(self._nudge, derivation.probes)),
+            collapse_checks=tuple(map(self._collapse_check, derivation.collapse_sums)),
             quadratic=derivation.quadratic,
             objective=derivation.objective,
             coupled=tuple(var.dims for stage in derivation.stages if stage.coupled for var in stage.latents),
@@ -224,15 +224,17 @@ class Schedule:
                 builder.each(array(summary.var.name, *summary.indices, role=meaning), value)
         return builder.plan()
 
-    def _nudges(self) -> PassPlan:
-        probes = self.derivation.probes
-        return self._sums("nudges", [(v, (*p.states, *p.columns)) for p in probes for v in (p.change, p.mass)])
+    def _collapse_checks(self) -> PassPlan:
+        collapse_sums = self.derivation.collapse_sums
+        return self._sums(
+            "collapse_checks", [(v, (*p.states, *p.columns)) for p in collapse_sums for v in (p.change, p.mass)]
+        )
 
-    def _nudge(self, probe: Probe) -> Nudge:
-        used = frozenset().union(*(variables(branch.log_density) for branch in probe.draw.branches))
+    def _collapse_check(self, sums: CollapseSums) -> CollapseCheck:
+        used = frozenset().union(*(variables(branch.log_density) for branch in sums.draw.branches))
         params = [name for name, var in self.derivation.model.variables.items() if var.role == "param" and var in used]
-        states = tuple(latent.name for latent in probe.latents)
-        return Nudge(probe.draw.var.name, states, tuple(params))
+        states = tuple(latent.name for latent in sums.latents)
+        return CollapseCheck(sums.draw.var.name, states, tuple(params))
 
     def _checks(self, name: str, faults: Iterable[Fault]) -> PassPlan:
         builder = self._builder(name)

@@ -22,7 +22,7 @@ class Varies(Flag):
 
 
 _BY_ROLE = {
-    **dict.fromkeys(("const", "size", "level", "digits", "nudge"), Varies.NEVER),
+    **dict.fromkeys(("const", "size", "level", "digits", "perturbation"), Varies.NEVER),
     **dict.fromkeys(("param", "shift", "statistic", "direction", "spread"), Varies.THETA),
     **dict.fromkeys(("observed", "input", "weight", "seen", "label", "first", "row"), Varies.TILE),
     **dict.fromkeys(("posterior", "carried", "seed", "placeholder"), Varies.BOTH),

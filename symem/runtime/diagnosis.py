@@ -10,7 +10,7 @@ import numpy as np
 from .data.dataset import Dataset
 from .errors import DataError
 from .parameters.layout import Layout
-from .program import Check, Nudge
+from .program import Check, CollapseCheck
 from .schema import TABLE, Array, Arrays, first_position, is_sound
 
 _SAMPLED_ROWS = 1 << 16
@@ -51,7 +51,7 @@ def _member_words(data: Dataset, plate: str, member: int) -> str:
     return f"{plate} {data.levels[plate][place]!r}" if plate in data.levels else f"{plate} {place}"
 
 
-def nudge_sizes(data: Dataset, variable: str) -> Array:
+def perturbation_sizes(data: Dataset, variable: str) -> Array:
     """For each column, a thousandth of the smallest gap between its values, but more than their rounding."""
     values = data.arrays[variable]
     values = np.sort(values[..., :: max(1, values.shape[-1] // _SAMPLED_ROWS)], axis=-1)
@@ -60,20 +60,20 @@ def nudge_sizes(data: Dataset, variable: str) -> Array:
     return np.maximum(np.where(np.isfinite(smallest), smallest / 1000, 0), 8 * np.spacing(np.abs(values).max(axis=-1)))
 
 
-def collapse_words(data: Dataset, layout: Layout, nudge: Nudge, change: Array, mass: Array) -> str | None:
-    """A clause about a component whose mean log-density a nudge moves by more than a half."""
+def collapse_words(data: Dataset, layout: Layout, check: CollapseCheck, change: Array, mass: Array) -> str | None:
+    """A clause about a component whose mean log-density a perturbation moves by more than a half."""
     moved = (mass > 0) & ~(np.abs(change) <= mass / 2)
     if not moved.any():
         return None
     at, variables = first_position(moved), data.schema.variables
     states = [
         f"{name} = {layout.label(str(variables[name].of), state)}"
-        for name, state in zip(nudge.states, at, strict=False)
+        for name, state in zip(check.states, at, strict=False)
     ]
-    columns, axes = data.columns.get(nudge.variable, []), moved.shape[len(states) :]
+    columns, axes = data.columns.get(check.variable, []), moved.shape[len(states) :]
     flat = int(np.ravel_multi_index(at[len(states) :], axes)) if axes else 0
-    column = f"column {columns[flat]!r}" if flat < len(columns) else repr(nudge.variable)
-    scales = [name for name in nudge.params if layout.domains[name].is_scale] or nudge.params
+    column = f"column {columns[flat]!r}" if flat < len(columns) else repr(check.variable)
+    scales = [name for name in check.params if layout.domains[name].is_scale] or check.params
     subject = f"the component {', '.join(states)}" if states else "the distribution"
     return f"{subject} has collapsed onto too few distinct values of {column}, so {' or '.join(scales)} is degenerate"
 

@@ -22,7 +22,7 @@ from .diagnosis import (
     first_fault,
     impossible_unit,
     improper_words,
-    nudge_sizes,
+    perturbation_sizes,
     require_possible,
 )
 from .mstep.blocks import Blocks, MStep, as_params
@@ -274,10 +274,10 @@ class Engine:
 
     def collapsed(self, theta: Arrays) -> list[str | None]:
         """For each of the S, None, or a clause naming the component, column and parameters that have collapsed."""
-        results = self._pass("nudges", theta, self._nudges)[1] if self.outline.nudges else ()
-        probes = list(zip(self.outline.nudges, results[::2], results[1::2], strict=True))
+        results = self._pass("collapse_checks", theta, self._perturbations)[1] if self.outline.collapse_checks else ()
+        collapse_sums = list(zip(self.outline.collapse_checks, results[::2], results[1::2], strict=True))
         clauses = (
-            (collapse_words(self.data, self.layout, nudge, change[s], mass[s]) for nudge, change, mass in probes)
+            (collapse_words(self.data, self.layout, check, change[s], mass[s]) for check, change, mass in collapse_sums)
             for s in range(_count(theta))
         )
         return [next(filter(None, found), None) for found in clauses]
@@ -312,8 +312,11 @@ class Engine:
         return [member for name in names for member in self.outline.stacks.get(name, (name,))]
 
     @cached_property
-    def _nudges(self) -> Arrays:
-        return {f"nudge:{nudge.variable}": nudge_sizes(self.data, nudge.variable) for nudge in self.outline.nudges}
+    def _perturbations(self) -> Arrays:
+        return {
+            f"perturbation:{check.variable}": perturbation_sizes(self.data, check.variable)
+            for check in self.outline.collapse_checks
+        }
 
     @cached_property
     def _free(self) -> Arrays:

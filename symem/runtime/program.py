@@ -90,7 +90,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Nudge:
+class CollapseCheck:
     """A branch of an observed variable that could collapse. `states` are the latents that index its components."""
 
     variable: str
@@ -138,7 +138,7 @@ class Outline:
     chains: tuple[tuple[tuple[str, ...], int], ...]  # each chain's latents, and how many states it is conditional on
     supports: tuple[Check, ...]
     needs: tuple[Check, ...]
-    nudges: tuple[Nudge, ...]
+    collapse_checks: tuple[CollapseCheck, ...]
     quadratic: bool  # every sum over the rows is at most quadratic in the data
     objective: str  # what the log-likelihood is: exact, quadrature or elbo
     coupled: tuple[tuple[str, ...], ...]  # the dims of each latent that is part of one large normal posterior

@@ -1,4 +1,4 @@
-"""How a collapsed component is recognised: a nudge of the data, far below its resolution, moves its log-density."""
+"""How a collapsed component is recognised: a perturbation of the data, far below its resolution, moves its log-density."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -10,12 +10,12 @@ from ...algebra.nodes import Index, Ref, Var, conjuncts, fresh, variables
 from ...algebra.products import Kronecker
 from ...model.checked import Branch, Draw
 from ...model.cuts import is_piece
-from ..derivation import Probe
+from ..derivation import CollapseSums
 from ..joint.terms import Term
 from .posterior import Posterior
 
 
-def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
+def collapse_sums(posterior: Posterior, estimated: Collection[Var]) -> Iterator[CollapseSums]:
     """One for each branch of an observation that has a density with something to estimate."""
     branches: dict[int, list[Term]] = {}
     for term in posterior.joint.terms:
@@ -47,7 +47,7 @@ def probes(posterior: Posterior, estimated: Collection[Var]) -> Iterator[Probe]:
         keep = (*states, *draw.plates[:-1])
         change = Add(*(posterior.over_data(change, draw.plates, keep) for change in changes))
         latents = tuple(latent.var for latent in components.values())
-        yield Probe(draw, states, latents, columns, change, posterior.over_data(guard, draw.plates, keep))
+        yield CollapseSums(draw, states, latents, columns, change, posterior.over_data(guard, draw.plates, keep))
 
 
 def _as_recorded(draw: Draw) -> Draw:
@@ -57,11 +57,11 @@ def _as_recorded(draw: Draw) -> Draw:
 
 
 def _change(draw: Draw, branch: Branch, body: Expr, columns: tuple[Index, ...]) -> Expr:
-    nudge = Var(draw.var.name, "nudge", tuple(index.dim for index in columns)).at(*columns)
+    perturbation = Var(draw.var.name, "perturbation", tuple(index.dim for index in columns)).at(*columns)
     x = draw.var.at(draw.plates[-1], *columns)
     if draw.axes:
-        return nudge**2 * gradient(gradient(body, x), x) / 2
+        return perturbation**2 * gradient(gradient(body, x), x) / 2
     if draw.var.domain == "real" and branch.support == 1:  # both ways, or a far outlier's slope would seem a collapse
-        return (body.xreplace({x: x + nudge}) + body.xreplace({x: x - nudge})) / 2 - body
+        return (body.xreplace({x: x + perturbation}) + body.xreplace({x: x - perturbation})) / 2 - body
     inwards = 1 - 2 * x if draw.var.domain == "probability" else 1
-    return body.xreplace({x: x + inwards * nudge}) - body
+    return body.xreplace({x: x + inwards * perturbation}) - body

@@ -95,7 +95,7 @@ def _tail_derivative(problem: TailProblem, rule: TailRule | CountRule | _Rest, o
         if not remaining:
             key = tuple(moves.values())
             if key not in known:
-                known[key] = rule.log_mass(_nudged(problem, {at: moves[at] * steps[at] for at in moves}))
+                known[key] = rule.log_mass(_perturbed(problem, {at: moves[at] * steps[at] for at in moves}))
             return known[key]
         at, half = remaining[0], size / orders.count(remaining[0])
         ahead, behind = (difference(remaining[1:], size, moves | {at: moves[at] + move}) for move in (half, -half))
@@ -105,7 +105,7 @@ def _tail_derivative(problem: TailProblem, rule: TailRule | CountRule | _Rest, o
     return (4 * difference(orders, 0.5, still) - difference(orders, 1.0, still)) / 3
 
 
-def _nudged(problem: TailProblem, moves: dict[int, Array]) -> TailProblem:
+def _perturbed(problem: TailProblem, moves: dict[int, Array]) -> TailProblem:
     arguments = [value + moves[at] if at in moves else value for at, value in enumerate(problem.arguments)]
     return replace(problem, arguments=arguments)
 
@@ -133,7 +133,7 @@ def _argument_step(problem: TailProblem, nodes: TailPanels, position: int) -> Ar
     step = _power_of_two(_TAIL_STEP * np.where(value == 0, 1, value))
     settled, ceiling = ~np.isfinite(top), np.full(count, np.inf)
     for _ in range(40):
-        ahead, behind = (_nudged(problem, {position: move}).height(x, owner) - heights for move in (step, -step))
+        ahead, behind = (_perturbed(problem, {position: move}).height(x, owner) - heights for move in (step, -step))
         slope, bend = (ahead - behind) / 2, ahead + behind
         # How far the step reshapes the density, and how far from linear it is. 1e-5 keeps the latter above the noise.
         reshaping = np.maximum(spread(slope), np.sqrt(spread(bend)))

@@ -169,7 +169,7 @@ class VariationalEngine(Engine):
         self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None
     ) -> tuple[Arrays, tuple[Array, ...]]:
         # A search brings its own recent q. That shows a collapse, and is near enough where sweeps are costly.
-        is_recent = _has_q(theta) and (name == "nudges" or (name == "summaries" and bool(self._slack)))
+        is_recent = _has_q(theta) and (name == "collapse_checks" or (name == "summaries" and bool(self._slack)))
         q = {} if name in _WITHOUT_Q or is_recent else self._settled(theta, for_score=name == "score")[0]
         return super()._pass(name, theta | q, others, sizes)
 
