@@ -43,7 +43,7 @@ _PURPOSES = {
     "score": "The gradient of the objective, with which Newton's method finishes a climb and certifies a maximum.",
     "counts": "The mass that each count's prior has in the terms that are summed.",
     "summaries": "Each latent's marginal posterior.",
-    "collapse_checks": "How far a perturbation of the data moves each component's log-density, which reveals a collapse.",
+    "collapse_checks": "How far a perturbation of the data moves each log-density, which reveals a collapse.",
     "supports": "Where a cell is outside the support of its distribution.",
     "needs": "Where a distribution's arguments are not valid.",
     "derived": "The model's derived quantities.",

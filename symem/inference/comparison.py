@@ -118,7 +118,10 @@ def can_share_simulations(a: Dataset, b: Dataset) -> bool:
 def likelihood_ratio_test(
     null: Candidate, other: Candidate, count: int, options: SearchOptions, threads: int | None
 ) -> dict[str, Any]:
-    """How often data drawn from `null` favour `other` as much as the real data do."""
+    """The parametric bootstrap test of 2 (ℓ_other − ℓ_null), from `count` datasets drawn from `null`.
+
+    The p-value is (1 + the replicates with a statistic at least as large) / (1 + the replicates that were fitted).
+    """
     like, other_like = written_out(null.data), written_out(other.data)
     # The smaller model also starts from the truth, since a miss there would only inflate the statistic.
     from_truth = replace(options, init=null.params, starts=options.starts or 4)

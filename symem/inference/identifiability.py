@@ -251,7 +251,7 @@ class Probe:
         return ((score(batch) - prior) / _WEIGHT for batch in batches)
 
     def _with_reals_moved(self, data: Dataset, point: Arrays) -> Arrays:
-        """A real has no scale of its own, so each entry is moved by about what one unit could detect."""
+        """The point, with each real entry moved at random by about its standard error from one unit."""
         sample = data.take(0, max(64, self.layout.size)) if self.divisible else data
         engine = self._engine_on(sample, point)
         here = engine.unit_logliks(point)
@@ -279,7 +279,7 @@ class Probe:
         return point
 
     def _off_boundaries(self, design: Dataset, scores: Scores) -> Arrays | None:
-        """The point, with each lost scale that is as good as 0 or infinity brought to where a unit can detect it."""
+        """The point, with each undetermined scale that is near 0 or ∞ moved to where it affects a unit's likelihood."""
         layout, flat = self.layout, self.layout.flatten(scores.point)
         lost = (scores.null[0].any(axis=0) @ abs(scores.basis) > 0) & layout.mask_of(lambda d: d.is_scale)
         lost &= ~layout.mask_of(lambda domain: domain.rank > 0)

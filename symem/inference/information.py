@@ -59,7 +59,7 @@ class _Surface:
         return ((self.point[:, None] + basis * (_STEP * _SHORTER)) - self.point[:, None]) / (_STEP * _SHORTER)
 
     def responses(self, steps: Array) -> tuple[Array, Array]:
-        """The steps [size, n] as floats can take them, and the information times each."""
+        """The steps d [size, n], rounded to be exact; and each H d ≈ (g(θ − d) − g(θ + d)) / 2, with g the score."""
         steps = (self.point[:, None] + steps) - self.point[:, None]
         parts = []
         for start in range(0, steps.shape[1], _BATCH):

@@ -1,4 +1,4 @@
-"""How a collapsed component is recognised: a perturbation of the data, far below its resolution, moves its log-density."""
+"""Detecting a collapsed component: a perturbation far below the data's resolution moves its log-density."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace

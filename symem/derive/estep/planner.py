@@ -156,7 +156,7 @@ class Plan:
         self.steps, self.potentials = sweep.steps, sweep.potentials
 
     def _place_parents_of_unread(self) -> None:
-        """The moments of a latent in an interval are not linear in its arguments, so these go on nodes."""
+        """Use quadrature for the continuous parents of a truncated latent, as its moments are not linear in them."""
         draws = [latent.draw for latent in self.joint.latents if latent.unread]
         for potential in (one for one in self.potentials if any(one.origin is draw for draw in draws)):
             for other in (other for other in self._held_by(potential) if not (other.enumerated or other.shared)):
