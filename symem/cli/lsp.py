@@ -1,5 +1,6 @@
 """`symem lsp`."""
 
+import os
 from importlib.util import find_spec
 
 import click
@@ -18,4 +19,5 @@ def lsp_command() -> None:
         )
     from ..editor.server import server
 
+    os.environ["SYMEM_CACHE"] = "off"  # or every draft of a model would be kept on disk
     server.start_io()

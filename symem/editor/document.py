@@ -9,7 +9,7 @@ from pygments.token import Name
 
 from ..api.derivation import Derivation
 from ..api.model import Model
-from ..model import check_model
+from ..cache import StoredModel
 from ..model.vocabulary import signature_text
 from ..runtime.errors import ModelError
 from ..syntax.parser import source_of
@@ -30,7 +30,7 @@ class Document:
 
     def check(self) -> Model | ModelError:
         try:
-            return Model(check_model(self._text, "the model"))
+            return Model(StoredModel(self._text, "the model", "model"))
         except ModelError as mistake:
             return mistake
 

@@ -8,7 +8,7 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 
 from ..api.derivation import Derivation
 from ..api.model import Model
-from ..model import check_model
+from ..cache import StoredModel
 from ..runtime.errors import ModelError
 
 
@@ -26,7 +26,7 @@ class SymemMagics(Magics):
         assert self.shell is not None
         try:
             # The blank line stands for the magic's own, so that messages number the lines as the notebook does.
-            model = Model(check_model("\n" + cell, "<cell>", options.name))
+            model = Model(StoredModel("\n" + cell, "<cell>", options.name))
             self.shell.push({options.name: model})
             return None if options.quiet else model.derive()
         except ModelError as mistake:

@@ -120,7 +120,7 @@ class Probe:
         self._can_weigh = not (data.schema.is_one_unit or data.schema.repeats_rows)
 
     def fullest_scores(self) -> Scores:
-        """Full rank on a few short units is full rank on all the data, so only a shortfall needs a wider look."""
+        """The scores of simulated units. If a few short ones leave null directions, others are added."""
         data, (design, complete) = self.data, self._first_design()
         point = self._generic_point(design)
         basis = interior_directions(self.layout, point)
@@ -300,7 +300,10 @@ class Probe:
         return self._like_siblings(scores, lost) if moved is flat else layout.unflatten(moved)
 
     def _like_siblings(self, scores: Scores, lost: Array) -> Arrays | None:
-        """The point, with the faint entries of each scale that has some `lost` [size] near its best detected one."""
+        """The point, with each entry of tiny score set near the same parameter's entry of largest score.
+
+        Only parameters with some `lost` [size] entry are changed. None if nothing moves.
+        """
         flat = self.layout.flatten(scores.point)[0]
         strength, moved = _lengths(scores.values) @ abs(scores.basis) * flat, flat.copy()
         for part in (part for part in self.layout.slices.values() if lost[part].any()):

@@ -24,7 +24,7 @@ from .designs import level_designs
 from .identifiability import Identifiability, Probe, Scores, block_ranks, has_one_kind_of_unit
 from .reduced_model import ReducedModel, components, cuttable_dims, data_dims, reduced_model, special_levels
 
-_MOST_IN_MINIATURE = 500  # beyond which the states or factors are cut too
+_MOST_WHEN_REDUCED = 500  # beyond which the states or factors are cut too
 MOST_AT_ALL = 2000
 _FEWEST_LEVELS = 4
 _INNER_SIZES = (3, 4, 5, 6)  # three fix a quadratic, and the last tests it
@@ -85,7 +85,7 @@ def _counted(model: CheckedModel, engine: Engine, data: Dataset, layout: Layout,
                 sizes[dim] = size
         entries = _entries(data, layout, sizes)
         longest = next((dim for dim in dims if dim in inner and data.sizes[dim] > _INNER_SIZES[-1]), None)
-        if entries > _MOST_IN_MINIATURE and longest and _has_room_for(data, layout, longest):
+        if entries > _MOST_WHEN_REDUCED and longest and _has_room_for(data, layout, longest):
             return _extrapolated(model, engine, data, layout, theta, longest)
         nulls = _multiplied(model, engine, data, layout, theta, sizes) if entries <= MOST_AT_ALL else None
         if nulls is None or not nulls.found.n_null or not sizes:

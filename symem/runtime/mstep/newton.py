@@ -62,17 +62,17 @@ class Newton:
     def maximise(self, theta: Arrays) -> tuple[Arrays, Array]:
         """Parameters at which Q is no lower, and which of the S stopped short of a maximum."""
         start = self.visit(theta, 0.0)
-        point, stalled = self._climb(start, is_sound(start.height), 0.0)
+        point, stalled = self._iterate(start, is_sound(start.height), 0.0)
         if self.has_barrier and stalled.any():
             # The steps ran into the edge of what is valid. A fading barrier lets them slide along it.
             inner, blocked = start, stalled
             for weight in _BARRIER_WEIGHTS:
-                inner, stalled = self._climb(self.visit(inner.theta, weight), blocked, weight)
+                inner, stalled = self._iterate(self.visit(inner.theta, weight), blocked, weight)
             inner = self.visit(inner.theta, 0.0)
             point = point.unless(blocked & (inner.height > point.height), inner)
         return point.theta, stalled
 
-    def _climb(self, point: Point, active: Array, weight: float) -> tuple[Point, Array]:
+    def _iterate(self, point: Point, active: Array, weight: float) -> tuple[Point, Array]:
         """Newton steps with backtracking, for each `active` start [S]. Returns the last point, and which stalled."""
         system, stalled = self.system, np.zeros_like(active)
         enough = None
