@@ -10,6 +10,7 @@ which its topics had become as good.
 """
 
 import argparse
+import os
 import resource
 import time
 
@@ -91,8 +92,9 @@ def theirs(train, halves, method, passes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--passes", type=int, default=15, help="the most that scikit-learn is given")
+    parser.add_argument("--passes", type=int, default=15, help="the most that scikit-learn is given, from 10")
     options = parser.parse_args()
+    os.environ["SYMEM_CACHE"] = "off"
     train, halves = corpus(np.random.default_rng(0), options.scale)
     with threadpool_limits(1):
         *mine, passed = ours(train, halves)
@@ -101,10 +103,10 @@ def main():
         print("| fit | seconds | held-out perplexity | time, as a multiple of symem's whole fit |\n|" + " --- |" * 4)
         rows = {"symem, by default": mine}
         for method in ("batch", "online"):
-            path = theirs(train, halves, method, options.passes)
+            path = theirs(train, halves, method, max(options.passes, 10))
             best = min(score for _, score in path)
             count = next(n for n, (_, score) in enumerate(path, 1) if score <= 1.01 * best)
-            rows[f"scikit-learn, {method}, its default 10 passes"] = path[:10][-1]
+            rows[f"scikit-learn, {method}, its default 10 passes"] = path[9]
             rows[f"scikit-learn, {method}, within 1% of its best, after {count}"] = path[count - 1]
         goal = min(score for name, (_, score) in rows.items() if "scikit" in name)
         for count, seconds in passed.items():

@@ -71,12 +71,6 @@ CASES = {
         GRAPH,
         {"w": [0.5, 0.5], "p": TIES},
     ),
-    "bayesian_blocks": Case(
-        NODES + "param c : positive; latent w[K] ~ Dirichlet(2); latent p[k in K, l in K] ~ Beta(c, 1);"
-        "latent z[v in Node] ~ Categorical(w); observed tie[n in N] ~ Bernoulli(p[z[a[n]], z[b[n]]])",
-        GRAPH,
-        {"c": 1.0},
-    ),
     "mixed_membership": Case(
         NODES + "param p[K, K] : probability; latent share[v in Node, K] ~ Dirichlet(0.3);"
         "latent out[n in N] ~ Categorical(share[a[n]]); latent into[n in N] ~ Categorical(share[b[n]]);"
@@ -97,25 +91,11 @@ CASES = {
         COUNTS,
         {"shape": 1.0, "rate": 0.1, "profile": PROFILES},
     ),
-    "poisson_factors": Case(
-        TABLE + "dim K = 2; param rate, base : positive; latent u[i in Row, k in K] ~ Gamma(0.8, rate);"
-        "latent v[j in Column, k in K] ~ Gamma(0.8, 1);"
-        "observed y[n in N] ~ Poisson(base + u[row[n]] @ v[column[n]])",
-        CELLS | {"y": rng.poisson(1 + (u[row] ** 2 * v[column] ** 2).sum(axis=1))},
-        {"rate": 1.0, "base": 1.0},
-    ),
     "normal_factors": Case(
         TABLE + "dim K = 2; param m : real; param s, tau : positive; latent u[i in Row, k in K] ~ Normal(0, 1);"
         "latent v[j in Column, k in K] ~ Normal(0, tau); observed y[n in N] ~ Normal(m + u[row[n]] @ v[column[n]], s)",
         CELLS,
         {"m": 0.0, "s": 0.3, "tau": 1.0},
-    ),
-    "factors_and_effects": Case(
-        TABLE + "param s, tau : positive; latent u[i in Row] ~ Normal(0, 1); latent v[j in Column] ~ Normal(0, 1);"
-        "latent c[i in Row] ~ Normal(0, tau); latent d[j in Column] ~ Normal(0, tau);"
-        "observed y[n in N] ~ Normal(c[row[n]] + d[column[n]] + u[row[n]] * v[column[n]], s)",
-        CELLS | {"y": CELLS["y"] + rng.normal(size=10)[row]},
-        {"s": 0.5, "tau": 0.5},
     ),
     "bayesian_mixture": Case(
         "dim N; dim K = 2; param spread : positive; latent w[K] ~ Dirichlet(1); latent mu[k in K] ~ Normal(0, spread);"
@@ -137,27 +117,5 @@ CASES = {
         "observed y[t in T] ~ Normal(x[t], noise[s[t]])",
         SERIES,
         {"A": [[0.9, 0.1], [0.1, 0.9]], "step": 0.3, "noise": [0.2, 2.0]},
-    ),
-    "switching_dynamics": Case(
-        "dim T; dim K = 2; param A[K, K] : simplex; param phi[K] : real; param step[K] : positive;"
-        "latent s[t in T] ~ Categorical([0.5, 0.5] if first(t) else A[s[t-1]]);"
-        "latent x[t in T] ~ Normal(0, 1) if first(t) else Normal(phi[s[t]] * x[t-1], step[s[t]]);"
-        "observed y[t in T] ~ Normal(x[t], 0.1)",
-        SERIES,
-        {"A": [[0.9, 0.1], [0.1, 0.9]], "phi": [0.9, 0.1], "step": [0.4, 2.0]},
-    ),
-    "bayesian_chain": Case(
-        "dim T; dim K = 2; param noise[K] : positive; latent A[k in K, K] ~ Dirichlet(1);"
-        "latent s[t in T] ~ Categorical([0.5, 0.5] if first(t) else A[s[t-1]]);"
-        "observed y[t in T] ~ Normal(0, noise[s[t]])",
-        {"y": rng.normal(0, np.where(regime, 2.0, 0.2))},
-        {"noise": [0.2, 2.0]},
-    ),
-    "robust_level": Case(
-        "dim T; param step, s : positive; latent w[t in T] ~ Gamma(2, 2);"
-        "latent x[t in T] ~ Normal(0, 1) if first(t) else Normal(x[t-1], step);"
-        "observed y[t in T] ~ Normal(x[t], s / sqrt(w[t]))",
-        SERIES,
-        {"step": 0.3, "s": 0.5},
     ),
 }

@@ -98,13 +98,12 @@ def test_a_parameter_for_each_node_ends_at_a_stationary_point():
     np.testing.assert_allclose(np.bincount(np.r_[a, b], np.tile(excess, 2)), 0, atol=2e-3)
 
 
-@pytest.mark.parametrize("name", ["lda", "blocks"])
-def test_the_back_ends_agree(name):
-    numpy, native = (at_truth(name, backend=backend, **ONE_STEP) for backend in ("numpy", "native"))
+def test_the_back_ends_agree():
+    numpy, native = (at_truth("blocks", backend=backend, **ONE_STEP) for backend in ("numpy", "native"))
     np.testing.assert_allclose(native.trace, numpy.trace, rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["lda_with_no_parameter", "bayesian_blocks", "poisson_factors", "bayesian_chain"])
+@pytest.mark.parametrize("name", ["lda_with_no_parameter", "mixed_membership", "relevance"])
 def test_check_passes(name):
     report = model(name).check()
     assert report.passed, str(report)

@@ -59,7 +59,8 @@ def states_in_turn(arrays: Sequence[Any]) -> tuple[Array]:
     own, link, turns, old = arrays
     lead = np.broadcast_shapes(own.shape[:-2], link.shape[:-3], old.shape[:-2])
     own = np.array(np.broadcast_to(own, (*lead, *old.shape[-2:])))
-    np.add.at(own, (..., turns.looped), np.einsum("...kkn->...kn", link[..., turns.loops]))
+    loops = np.einsum("...kkn->...kn", link[..., turns.loops])
+    np.add.at(own.T, turns.looped, np.broadcast_to(loops, (*own.shape[:-1], len(turns.loops))).T)
     both = np.take(np.concatenate([link, link.swapaxes(-3, -2)], axis=-1), turns.edges, axis=-1)
     r = _normalised(own)  # which is right for a member with no edges
     r[..., turns.linked] = old[..., turns.linked]
