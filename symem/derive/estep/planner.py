@@ -41,7 +41,7 @@ from .methods.enumeration import enumeration
 from .methods.forward_backward import forward_backward
 from .methods.gaussian import gaussian
 from .methods.kalman import constrained_kalman, kalman
-from .methods.normal_bound import normal_bound
+from .methods.normal_bound import NEEDS_PREDICTOR, normal_bound
 from .methods.quadratic import is_quadratic
 from .methods.quadrature import quadrature, use_nodes
 from .methods.truncation import truncation
@@ -93,8 +93,10 @@ class Planner:
         except NoPlan as refusal:
             exact = refusal
         choices, self._choices, self._is_bound = self._choices, Choices(normal=True), False
-        with suppress(NoPlan):
+        try:
             return self._plan(is_bound=False)
+        except NoPlan as refusal:
+            hint = f"a normal q would serve if {NEEDS_PREDICTOR}" if NEEDS_PREDICTOR in refusal.cause else ""
         self._choices, self._is_bound = Choices(), True
         try:
             return self._plan(is_bound=True)
@@ -103,7 +105,7 @@ class Planner:
             if isinstance(exact, Plan):  # it is refused once the data are bound, with their sizes
                 return exact
             message = f"there is no exact E-step: {exact.cause}. Nor is there a variational one: {refusal.cause}"
-            raise self._model.source.error(message, *exact.spans) from None
+            raise self._model.source.error(message, *exact.spans, hint=hint) from None
 
 
 class NoPlan(ModelError):

@@ -34,6 +34,7 @@ from .predictors import (
     standard_rule,
 )
 
+NEEDS_PREDICTOR = "each term that is not quadratic were a smooth function of one linear predictor"
 _PLAIN_NODES = 61  # for a script that cannot choose their number
 
 _FAMILY = (
@@ -106,7 +107,7 @@ def normal_bound(bucket: Bucket) -> Elimination | Declined:
         return Declined(f"{bucket.names} are not all real")
     sites = _sites(bucket)
     if not sites:
-        return Declined(f"a term reads {bucket.names} otherwise than as a smooth function of one linear predictor")
+        return Declined(f"a normal q for {bucket.names} would serve only if {NEEDS_PREDICTOR}")
     arrays = [SiteArrays(bucket, site, n) for n, site in enumerate(sites)]
     exact = [p for p in bucket.potentials if all(p is not other for site in sites for other in site.potentials)]
     surrogates = [replace(one.site.potentials[0], expr=one.surrogate(one.site.predictor.value)) for one in arrays]
