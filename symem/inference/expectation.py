@@ -84,7 +84,8 @@ class Expectations:
         gone = {f"#nodes:{name}" for name in self.engine.outline.nodes.keys() - outline.nodes.keys()}
         widths = tuple(tuple(dim for dim in width if dim not in gone) for width in outline.widths)
         widths += tuple((*states, *dims) for states in ((), *outline.states))
-        outline = replace(outline, widths=widths, stored_widths=widths)
+        called = tuple(tuple(dim for dim in width if dim not in gone) for width in outline.called_widths)
+        outline = replace(outline, widths=widths, stored_widths=widths, called_widths=called)
         return Program(outline, {"expected": pass_of(builder.plan(), numpy_routine)})
 
 

@@ -12,7 +12,7 @@ from sympy import Add, Expr, Mul, S, pi
 from ....algebra.nodes import Index, Inverse, LogDet, Matrix, Ref, Same, Size, fresh, total
 from ...joint.latents import Latent
 from ...plates import array
-from ...stage import Definition, Notation, Sentence, Step
+from ...stage import Definition, Notation, Sentence, Solve, Step
 from ..buckets import Bucket, Declined, Elimination
 from .coupling import Block, Coupling
 from .expansion import expansion
@@ -42,7 +42,7 @@ def coupled_gaussian(bucket: Bucket) -> Elimination | Declined:
     form = Stacked(coupling)
     # At the mean the integrand is at its peak, so nothing large cancels.
     message = Definition(bucket.message, bucket.gathered(lambda p: coupling.at_mean(p.expr, p.place)) + coupling.volume)
-    steps = [*coupling.solves(given, form.steps(given)), Step(None, (message,), optional=True)]
+    steps: list[Step | Solve] = [*coupling.solves(given, form.steps(given)), Step(None, (message,), optional=True)]
     stage = bucket.stage("coupled_gaussian", steps, form.notation, family="Normal", sizes=form.sizes)
     accelerate = partial(expansion, coupling, (form.mean, form.covariance, form.precision, form.shift))
     return Elimination(stage, coupling.seeds(), coupling.expectation, coupling.marginals(), accelerate)
@@ -75,7 +75,7 @@ class Stacked:
     def steps(self, given: list[Definition]) -> list[Step]:
         """From the `given` shifts and blocks to the moments and the log-volume."""
         coupling, a, b = self._coupling, self._a, self._b
-        text, fillings = _QUADRATIC, [self.precision, self.shift]
+        text, fillings = _QUADRATIC, list[Ref | tuple[Expr, ...]]([self.precision, self.shift])
         for block in (block for block in coupling.blocks if block.kind == "across"):
             text += _ACROSS % (len(fillings), len(fillings) + 1)
             fillings += [coupling.precisions[block], self._entries(block)]

@@ -83,7 +83,7 @@ class _Coefficients:
             for n, part in enumerate(coupling.parts)
         ]
         lines = [[stacks(row[2 + count + n], lead, c, d)[:, 0] for n, d in enumerate(own)] for c, row in pairs]
-        self._precision = np.block(lines)
+        self._precision: Array = np.block(lines)
 
     def moved(
         self, at: int, precision: Precision, shifts: list[Array], means: list[Array]
