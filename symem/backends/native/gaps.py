@@ -28,6 +28,7 @@ class NativeGapCovariances(GapCovariances):
         if block.shape[-1] < len(group.rows):
             super().add(totals, group, block, weight)
         else:
+            assert block.base is not None  # the padded array that `solved` filled
             self._call(_kernel(_adding), group, block.base, weight, totals)
 
     def _call(self, kernel: Callable[..., int], group: GapGroup, block: Array, *others: Array) -> None:
@@ -89,7 +90,7 @@ def _solving() -> Builder:
         with b.loop(0, group.gaps) as i:
             b.write(b.joined([b.read(shift, place) for place in in_rows(i)]), pulls, b.mul(i, INT(lanes)))
             with b.loop(0, group.gaps) as j:
-                places = (group.place(at, i, member, group.size, group.cell(j, member)) for member in members)
+                places = [group.place(at, i, member, group.size, group.cell(j, member)) for member in members]
                 put(b.joined([b.read(precision, place) for place in places]), i, j)
         log_det = b.variable(constant(kind, 0.0))
         with b.loop(0, group.gaps) as p:
