@@ -5,7 +5,7 @@ import pytest
 
 from symem.algebra.functions import log
 from symem.algebra.nodes import Var, fresh
-from symem.backends.native import native_routine
+from symem.backends.native.stages import native_routine
 from symem.lower.steps import Map, Reduce, Routine
 
 
