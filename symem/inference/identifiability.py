@@ -139,9 +139,8 @@ class Probe:
             designs.append(partial(covering_design, data, 2 * count, self.rng, rows))
         for wider in designs:
             more = self.scores(self._batches(wider(), point, count), point, basis)
-            found = replace(
-                found, **{k: np.vstack([getattr(s, k) for s in (found, more)]) for k in ("values", "noise")}
-            )
+            values, noise = np.vstack([found.values, more.values]), np.vstack([found.noise, more.noise])
+            found = replace(found, values=values, noise=noise)
             if not found.n_null():
                 break
         return found

@@ -1,4 +1,4 @@
-"""What a model's statements say of its labels, as plain data, and the relabellings that follow from that.
+"""The relabellings that follow from what a model's statements say of its labels.
 
 The formulas are read only on a model's first fit, or where a relabelling must do more than permute axes.
 """
@@ -6,7 +6,6 @@ The formulas are read only on a model's first fit, or where a relabelling must d
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,27 +13,9 @@ import numpy as np
 from ..cache import AnyModel, checked, remembered
 from ..runtime.parameters.layout import Layout
 from ..runtime.schema import Array, Arrays
+from .components import Components, Labelling, ParamAxis
 
 Move = Callable[[Arrays], Arrays]  # of a theta, with its leading axis
-ParamAxis = tuple[str, int]
-
-
-@dataclass(frozen=True)
-class Components:
-    """Discrete latents that must be relabelled together, and the axes of parameters that their levels index."""
-
-    latents: tuple[str, ...]
-    axes: frozenset[ParamAxis]
-    in_formulas: bool = False  # some latent is also a number, or picks a formula
-    shares: str | None = None  # the parameter that holds the first latent's probabilities, if one does
-
-
-@dataclass(frozen=True)
-class Labelling:
-    """All that may be relabelled in one model."""
-
-    components: tuple[Components, ...]
-    loadings: dict[str, str]  # for a continuous latent, the first parameter that multiplies it in another statement
 
 
 def labelling_of(model: AnyModel) -> Labelling:

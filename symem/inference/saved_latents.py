@@ -85,12 +85,12 @@ def _given(model: CheckedModel, saved: Mapping[str, tuple[Array, Arrays]]) -> tu
         return flags[0] * if_known + flags[1] * if_new if flags else if_known
 
     def rewritten(draw: Draw) -> Draw:
-        changes = {}
+        changes: dict[Expr, Expr] = {}
         for ref in refs_in([*expressions_of(draw), *inputs_of(draw)]):
             if ref.var in stand_ins and ref.var != draw.var and not ref.var.of:
                 mean = stand_ins[ref.var][0].at(*ref.positions)
                 # The statistics of a conjugate family stay whole, so that a new group's factor stays in it.
-                statistics = [] if ref.var.domain == "real" else [log(ref), 1 / ref]
+                statistics: list[Expr] = [] if ref.var.domain == "real" else [log(ref), 1 / ref]
                 statistics += [log(1 - ref)] * (ref.var.domain == "probability")
                 changes |= {one: either(ref, one.xreplace({ref: mean}), one) for one in (ref, *statistics)}
         draw = draw.substituted(changes)

@@ -17,8 +17,8 @@ from ..derive.groups import connected
 from ..model.checked import Branch, CheckedModel, Draw
 from ..model.ordinal import ORDINAL
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Arrays
-from .labelling import Components, Labelling, ParamAxis
+from ..runtime.schema import Array, Arrays
+from .components import Components, Labelling, ParamAxis
 from .matching import Matching, Substitution
 
 _MOST_CASES = 256  # joint values of the latents of one statement that are written out
@@ -79,7 +79,7 @@ def reflections(model: CheckedModel, layout: Layout, latent: Var, dim: str | Non
     def reflected(entry: int, theta: Arrays) -> Arrays:
         flipped, moved = whole.applied(layout, theta), {}
         for name, value in theta.items():
-            grid = np.indices(value.shape[1:], sparse=True)
+            grid: tuple[Array, ...] = np.indices(value.shape[1:], sparse=True)
             hits = [at == entry for at, each in zip(grid, layout.dims[name], strict=True) if each == dim]
             if len(hits) == 2:  # a covariance or a transition matrix
                 moved[name] = np.where(hits[0] != hits[1], -value, value)

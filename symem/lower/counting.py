@@ -18,7 +18,8 @@ def by_counts(body: Expr, row: Index, plates: tuple[str, ...]) -> Expr | None:
     def opens(part: Expr) -> bool:
         return (part.is_Add or part.is_Mul) and any(map(_is_log_of_entry, part.atoms(log)))
 
-    counted, others = [], {}
+    counted = []
+    others: dict[Expr, Expr] = {}
     for term in products(body, opens):
         function, data = (Mul(*side) for side in term.split(lambda factor: has_role(factor, "param")))
         guards = Mul(*(factor for factor in term.factors if isinstance(factor, Indicator) and data.has(factor)))

@@ -41,7 +41,8 @@ def without_logs(derivation: Derivation) -> dict[Var, Definition | Solve]:
         (state,), summed = stage.states, definitions.get(message.var)
         if state.dim not in lists or not isinstance(summed, Definition) or not isinstance(summed.value, LogSumExp):
             continue
-        log_joint = definitions.get(getattr(summed.value.args[0], "var", message.var))
+        summand = summed.value.args[0]
+        log_joint = definitions.get(summand.var) if isinstance(summand, Ref) else None
         if isinstance(log_joint, Definition) and (parts := _factored(S(log_joint.value), state)):
             odds = array(f"odds_{posterior.var.name}", *posterior.positions)
             mass = total(odds, state)

@@ -112,7 +112,7 @@ class Schedule:
             quadratic=derivation.quadratic,
             objective=derivation.objective,
             coupled=tuple(var.dims for stage in derivation.stages if stage.coupled for var in stage.latents),
-            coefficients=derivation.acceleration and tuple(var.name for var in derivation.acceleration.coefficients),
+            coefficients=tuple(var.name for var in moves.coefficients) if (moves := derivation.acceleration) else None,
             prior_bounds=tuple(
                 Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._bounded_priors
             ),

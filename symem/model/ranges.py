@@ -79,7 +79,7 @@ def _largest_count(site: Site, case: Case) -> int | str | None:
     family = case.signature.family
     if family is None and case.signature.name in ORDINAL:
         dims = site.argument(case.call.arguments[1], 1, f"the cuts of {case.signature.name}").dims
-        return site.scope.size_of(dims[0]) if dims and is_made_up(dims[0]) else (*dims, 1)[0]
+        return site.scope.size_of(dims[0]) if dims and is_made_up(dims[0]) else dims[0] if dims else 1
     if family is None:
         message = f"a latent cannot be {case.signature.name}, as only data can give the total"
         raise site.scope.error(message, case.call.function)

@@ -18,7 +18,7 @@ from ..runtime.data.dataset import Dataset
 from ..runtime.diagnosis import impossible_unit
 from ..runtime.engine import Engine, over_parts
 from ..runtime.errors import OptionError
-from ..runtime.passes.runner import Given, Runner, with_starts_axis
+from ..runtime.passes.runner import ByMember, Given, Runner, with_starts_axis
 from ..runtime.schema import Array, Arrays, Fix
 from ..runtime.search.starts import pass_work
 from ..runtime.solvers.quadrature import Rule
@@ -145,12 +145,18 @@ class _PartitionedRunner(Runner):
         return _PartitionedRunner(self, rule, self._parts, self._whole)
 
     def run(
-        self, name: str, arrays: Arrays, count: int, given: Given | None = None, sizes: dict[str, int] | None = None
+        self,
+        name: str,
+        arrays: Arrays,
+        count: int,
+        given: Given | None = None,
+        sizes: dict[str, int] | None = None,
+        by_member: ByMember | None = None,
     ) -> tuple[Arrays, tuple[Array, ...]]:
         work, extra = self._pass(name), sizes or {}
         items = work.collected
-        if not items or any(item.how == "join" for item in items):
-            return super().run(name, arrays, count, given, sizes)
+        if by_member or not items or any(item.how == "join" for item in items):  # these are about the sample's own rows
+            return super().run(name, arrays, count, given, sizes, by_member)
         parts = iter(self._parts(_Collecting(name, arrays, count, given, extra, self.rule)))
         total = dict(next(parts))
         for part in parts:

@@ -195,7 +195,7 @@ class Latent:
         guess = 1 / Size(str(self.var.of))
         if self.is_count:
             n, centre = fresh(str(self.var.of)), label if self.recorded else self.seed()
-            kernel = 3 * log(n + 1) - 4 * n / (centre + 1)
+            kernel: Expr = 3 * log(n + 1) - 4 * n / (centre + 1)
             guess = exp(kernel.xreplace({n: value}) - LogSumExp.over(kernel, n))
         return seen * Same(value, label) + (1 - seen) * guess if self.recorded else guess
 

@@ -195,8 +195,8 @@ class DimBook:
         self._check_all_sized()
         for rule in self.schema.size_rules:
             self._check_rule(rule)
-        for dim, level in self.schema.quoted:
-            self._check_quoted(dim, level)
+        for name, level in self.schema.quoted:
+            self._check_quoted(name, level)
         for const in self.schema.having("const"):
             table = consts[const.name]
             if const.of and table.size and not 0 <= table.min() <= table.max() < self.sizes[const.of]:
