@@ -21,6 +21,8 @@ from .nodes import (
     conjuncts,
     free_indices,
     has_role,
+    is_arithmetic,
+    parts_of,
     total,
 )
 
@@ -157,9 +159,23 @@ def contracted(product: Product) -> Product:
             continue
         for index, position in (factor.args, factor.args[::-1]):
             if index in product.over and index not in free_indices(position) and _is_position(factor, index, position):
+                if not keeps_arithmetic(product, index, position):
+                    continue
                 rest = (other.xreplace({index: position}) for other in product.factors if other is not factor)
                 return contracted(product.having(rest, tuple(kept for kept in product.over if kept != index)))
     return product
+
+
+def keeps_arithmetic(product: Product, index: Index, value: Expr) -> bool:
+    """Whether each computed position is still one, or a number, with this value for an index.
+
+    In p[a + b] at a = 0, the b that is left would be taken to run over the whole axis of p, which may be longer.
+    """
+    if not value.is_Integer:
+        return True
+    parts = (part for factor in product.factors for part in parts_of(factor) if isinstance(part, Ref | Kronecker))
+    left = (at.xreplace({index: value}) for part in parts for at in part.args if is_arithmetic(at))
+    return all(at.is_Integer or is_arithmetic(at) for at in left)
 
 
 def _is_position(delta: Expr, index: Index, position: Expr) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from sympy import Expr, S, oo
 
-from ..algebra.nodes import Both, Not, Ref, Same, Select, Var, either, has_role
+from ..algebra.nodes import Both, Less, Not, Ref, Same, Select, Total, Var, conjuncts, either, has_role
 from ..syntax import tree
 from ..syntax.mistakes import did_you_mean, joined
-from .checked import Draw, Interval
+from .checked import Argument, Draw, Interval
 from .distributions import Site
 from .domains import DISCRETE
 from .intervals import at_most, less
@@ -152,7 +153,34 @@ def _needing(site: Site, clause: tree.Clause, draw: Draw, need: Expr, words: str
 def open_ended(draws: list[Draw]) -> set[Var]:
     """The inputs that only bounds read, one cell at a time. A blank or infinite cell of one is an open end."""
     ends = [end for draw in draws for one in (*draw.truncation, *draw.intervals) for end in (one.low, one.high)]
-    others = [e for draw in draws for b in draw.branches for e in (b.guard, *(held.value for held in b.arguments))]
+    branches = (branch for draw in draws if draw.var.role != "event" for branch in draw.branches)
+    others = [e for b in branches for e in (b.guard, *(held.value for held in b.arguments))]
+    for part in (part for draw in draws if draw.var.role == "event" for part in conjuncts(S(draw.branches[0].support))):
+        bound, rest = _bound_in(part)
+        ends, others = [*ends, bound], [*others, rest]
     others += [one.condition for draw in draws if draw.exact is None for one in draw.intervals]
     read = {ref.var for ref in refs_in(others)} | {ref.var for ref in refs_in(ends) if _is_summed(ref)}
     return {ref.var for ref in refs_in(ends) if ref.var.role == "input"} - read
+
+
+def _bound_in(condition: Expr) -> tuple[Expr, Expr]:
+    """Of a comparison of latents with plain numbers, those numbers and the other side. Of anything else, 0 and it."""
+    test = condition.args[0] if isinstance(condition, Not) else condition
+    for bound, rest in (test.args, test.args[::-1]) if isinstance(test, Less) else ():
+        is_plain = not has_role(bound, "latent", "observed") and not any(ref.var.of for ref in refs_in([bound]))
+        if is_plain and has_role(rest, "latent") and not bound.has(Select, Total):
+            return bound, rest
+    return S.Zero, condition
+
+
+def with_open_ends(event: Draw, missing: Collection[str]) -> Draw:
+    """An event in which a comparison with a blank bound holds. Only the `missing` inputs have blank cells."""
+
+    def opened(part: Expr) -> Expr:
+        cells = (ref for ref in refs_in([_bound_in(part)[0]]) if ref.var.name in missing)
+        return either(Not(Both(*map(_is_given, cells))), part)
+
+    (branch,) = event.branches
+    if (condition := Both(*map(opened, conjuncts(S(branch.support))))) == branch.support:
+        return event
+    return replace(event, branches=(replace(branch, arguments=(Argument(condition),), support=condition),))

@@ -31,6 +31,7 @@ from ..algebra.nodes import (
 )
 from ..syntax.source import Source
 from .checked import Argument, Branch, CheckedModel, Draw, Interval
+from .clauses import with_open_ends
 from .constraints import is_constraint, refuse_moving_deltas
 from .domains import DISCRETE
 from .draws import inputs_of, refs_in
@@ -62,9 +63,8 @@ def cut_draws(model: CheckedModel, missing: Collection[str], by_pieces: bool = F
         declared = model.schema.dims[dim]
         return declared.size if declared.levels is None else len(declared.levels)
 
-    return [
-        when_filled(draw, missing) for draw in with_cuts(model.draws + model.events, size_of, model.source, by_pieces)
-    ]
+    draws = (*model.draws, *(with_open_ends(event, missing) for event in model.events))
+    return [when_filled(draw, missing) for draw in with_cuts(draws, size_of, model.source, by_pieces)]
 
 
 def when_filled(draw: Draw, missing: Collection[str]) -> Draw:

@@ -254,3 +254,48 @@ def test_the_derivation_shows_the_bound_and_ends_as_the_textbook_does():
 
 def test_the_self_check_passes():
     assert parsed(CLASSICS["additive_rates_with_a_prior"].source).check().passed
+
+
+def rao_kupper(s, e):
+    home, away = s[HOME] / (s[HOME] + (1 + e) * s[AWAY]), s[AWAY] / (s[AWAY] + (1 + e) * s[HOME])
+    return np.log(np.choose(RESULTS, [home, away, 1 - home - away]))
+
+
+RESULTS = np.arange(N) // 7 % 3
+ON_A_SIMPLEX = LEAGUE.replace("positive; fix s[0] = 1", "simplex")
+HARDER = {
+    "matches_on_a_simplex": (
+        ON_A_SIMPLEX + "input n[N] : count; observed y[i in N] ~ Binomial(n[i], a[i] / (a[i] + b[i]))",
+        GAMES | {"n": 2 + HOME, "y": RESULTS},
+        lambda s: stats.binom.logpmf(RESULTS, 2 + HOME, s[HOME] / (s[HOME] + s[AWAY])),
+    ),
+    "ties_as_what_is_left": (
+        ON_A_SIMPLEX + "param e : positive; let p[i in N] = a[i] / (a[i] + (1 + e) * b[i]);"
+        "let q[i in N] = b[i] / (b[i] + (1 + e) * a[i]); observed y[i in N] ~ Categorical([p[i], q[i], 1 - p[i] - q[i]])",
+        GAMES | {"y": RESULTS},
+        rao_kupper,
+    ),
+    "an_average_with_errors": (
+        "dim N, P; input x[N, P] : probability; param w[P] : simplex;"
+        "observed y[i in N] ~ Binomial(2, 0.1 + 0.8 * (w @ x[i]))",
+        {"x": DESIGN, "y": RESULTS},
+        lambda w: stats.binom.logpmf(RESULTS, 2, 0.1 + 0.8 * DESIGN @ w),
+    ),
+    "truncated_additive_rates": (
+        "dim N; input x[N] : nonnegative; param a, b : positive;"
+        "observed y[i in N] ~ Poisson(a + b * x[i]) truncated below 1",
+        {"x": RESULTS + HOME, "y": RESULTS + 1},
+        lambda a, b: stats.poisson.logpmf(RESULTS + 1, m := a + b * (RESULTS + HOME)) - np.log(-np.expm1(-m)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HARDER)
+def test_a_closed_form_that_needs_rewriting_first_reaches_the_maximum(name):
+    source, data, loglik = HARDER[name]
+    model, layout = parsed(source), engine_for(source, data).layout
+    assert {update.method for update in model.derive().updates.values()} == {"closed_form"}
+    fit = model.fit(data, starts=1, identify=False)
+    start = layout.to_free(layout.check_init(fit.params))[0]
+    best = optimize.minimize(lambda free: -loglik(**single(layout.from_free(free[None]))).sum(), start)
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-5)

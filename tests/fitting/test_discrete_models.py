@@ -271,3 +271,19 @@ def test_the_plain_script_finds_its_own_number_of_terms():
 
 def test_check_sums_over_counts_and_gaps_in_parents():
     assert symem.parse(THINNED + "observed v[i in N] ~ Normal(y[i], 1)").check(gaps=True).passed
+
+
+def test_an_index_that_adds_latents_with_fewer_states_than_its_axis():
+    text = """
+    dim N
+    dim Dose = 3
+    param m[Dose] : real
+    latent a[i in N] ~ Bernoulli(0.5)
+    latent b[i in N] ~ Bernoulli(0.5)
+    observed y[i in N] ~ Normal(m[a[i] + b[i]], 1)
+    """
+    y, m = np.array([-1.0, 0.5, 2, 3]), np.array([0.0, 1, 2])
+    joint = [0.25, 0.5, 0.25] * stats.norm.pdf(y[:, None], m)
+    share = joint / joint.sum(axis=1, keepdims=True)
+    fit = symem.parse(text).fit({"y": y}, init={"m": m}, max_iter=1, tol=0, accelerate="none", identify=False)
+    np.testing.assert_allclose(fit.params["m"], y @ share / share.sum(axis=0))

@@ -218,3 +218,12 @@ def test_a_known_group_keeps_its_cut_effect():
     fit = parse(text).fit({"g": [0, 0, 1], "y": [1, 1, 0]}, init={"m": 0}, max_iter=0, identify=False)
     expected = [(0.8**3 + 0.2**3) / (0.8**2 + 0.2**2), 0.5]
     assert fit.predict({"g": [0, 9]}, by_row=True)["y_imputed"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_blank_or_infinite_bound_of_a_known_condition_is_open():
+    data = {"lo": [np.nan, 0.5, -np.inf, 0], "hi": [1, np.inf, np.nan, 1]}
+    known = "input lo[N], hi[N] : real; known lo[i] < u[i] and u[i] <= hi[i] for i in N; "
+    normal = loglik(known + "param m : real; latent u[i in N] ~ Normal(m, 1)", data, m=0)
+    assert normal == pytest.approx(np.log(special.ndtr([1, -0.5, np.inf, 1]) - [0, 0, 0, 0.5]).sum())
+    count = loglik(known + "param p : probability; latent u[i in N] ~ Binomial(2, p)", data, p=0.4)
+    assert count == pytest.approx(np.log([0.84, 0.64, 1, 0.48]).sum())

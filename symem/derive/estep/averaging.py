@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sympy import Expr, Mul, S
 
 from ...algebra.nodes import First, Index, Not, is_number_in, total, variables
-from ...algebra.products import Kronecker, Product, contracted, monomials
+from ...algebra.products import Kronecker, Product, contracted, keeps_arithmetic, monomials
 from ..joint.latents import Latent
 from ..joint.log_joint import Joint
 from ..joint.terms import is_binary
@@ -88,6 +88,8 @@ class Averaging:
         binary = (index for index in term.over if is_binary(index, self.joint.model.schema))
         numbers = [index for index in binary if any(is_number_in(index, f) for f in term.factors)]
         for index in numbers:
+            if not all(keeps_arithmetic(term, index, S(n)) for n in (0, 1)):
+                continue
             rest = tuple(other for other in term.over if other != index)
             both = [term.having([f.xreplace({index: S(n)}) for f in term.factors], rest) for n in (0, 1)]
             if len(numbers) <= _MOST_WRITTEN_OUT or any(one.coefficient == 0 for one in both):

@@ -6,6 +6,7 @@ log joint. Where the log-density is linear or quadratic in the value, Q takes th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from sympy import Expr, Mul, S, exp, oo
 
 from ...algebra.calculus import degree, gradient
 from ...algebra.functions import IMPOSSIBLE
+from ...algebra.logs import is_nonnegative
 from ...algebra.nodes import (
     Both,
     Index,
@@ -137,14 +139,20 @@ class Intervals:
         return [var for held in self.branch.arguments for var in variables(S(held.value)) if var.role == "param"]
 
     def _has_plain_arguments(self) -> bool:
-        """Whether each is a product of powers of parameters, or for a normal's mean is linear in them."""
+        """Whether each is a product of powers of parameters, or is linear in them for a normal's mean.
+
+        A count's rate may also be a sum of nonnegative products, which a bound splits.
+        """
         for held, formal in zip(self.branch.arguments, self.branch.family.formals, strict=True):  # type: ignore[union-attr]
             if any(var.role == "latent" and var.of is None for var in variables(S(held.value))):
                 return False
             for value in alternatives(S(held.value)):
                 bases = [factor.as_base_exp() for factor in Mul.make_args(value) if has_role(factor, "param")]
                 powers = all(isinstance(base, Ref) and power.is_number for base, power in bases)
-                if not powers and not (formal.var.domain == "real" and degree(value, self._params) == 1):
+                linear = formal.var.domain == "real" and degree(value, self._params) == 1
+                is_rate = not self.branch.continuous and formal.var.domain != "probability"
+                splits = is_rate and is_nonnegative(value) and degree(value, self._params) < math.inf
+                if not (powers or linear or splits):
                     return False
         return True
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from sympy import Add, Expr, Mul, S
+from sympy import Add, Expr, Mul, S, expand_mul, factor_terms
 
 from ...algebra.logs import is_nonnegative, is_probability, rest_of_share
 from ...algebra.nodes import Less, Not, Ref, Total, Var, Within, conjuncts, free_indices, has_role, total, variables
@@ -70,13 +70,24 @@ class Signs:
         """1 − p as a sum or ratio of nonnegative terms, where p holds the block. Anything else is left as it is."""
         constant, rest = expr.as_coeff_Add()
         found = self._complement(-rest / constant, block) if constant > 0 and rest != 0 else None
-        return expr if found is None else constant * found
+        return self._as_one_ratio(expr) if found is None else constant * found
+
+    def _as_one_ratio(self, expr: Expr) -> Expr:
+        """A difference of ratios, such as 1 − a / (a + c) − b / (b + d), as one ratio, if that cancels the minus."""
+        top, bottom = expr.as_numer_denom()
+        if not has_role(bottom, "param") or self.is_nonnegative(expr) or not self.is_nonnegative(bottom):
+            return expr
+        top = factor_terms(expand_mul(top))
+        return top / bottom if self.is_nonnegative(top) else expr
 
     def _complement(self, p: Expr, block: Collection[Var]) -> Expr | None:
         if (share := rest_of_share(self._narrowed(p))) is not None:
             return share.xreplace({self._narrowed(var): var for var in variables(p)})
         if isinstance(p, Total):
             return self._of_average(p, block)
+        scale, average = p.as_coeff_Mul()
+        if 0 < scale < 1 and isinstance(average, Total) and (rest := self._of_average(average, block)) is not None:
+            return 1 - scale + scale * rest
         if self.is_probability(p):
             first, *others = sorted(Mul.make_args(p), key=lambda factor: variables(factor).isdisjoint(block))
             rest = self._complement(Mul(*others), block) if others and not variables(p).isdisjoint(block) else None
