@@ -99,8 +99,9 @@ class Fit:
         """The columns that `symem predict` writes: posteriors, log-likelihoods and imputed cells.
 
         They have an entry for each row, or for each group where the latents (or this one `latent`) all belong to groups
-        and `by_row` is not set. `filtered` and `residuals` add columns for each row. `ahead` gives that many steps of
-        forecasts for each sequence instead. `reading` takes the options of `posterior`.
+        and `by_row` is not set. New rows with no column for an outcome each get an entry, unless `latent` is given.
+        `filtered` and `residuals` add columns for each row. `ahead` gives that many steps of forecasts for each
+        sequence instead. `reading` takes the options of `posterior`.
         """
         from ..inference.prediction import chosen_latents
 
@@ -111,7 +112,8 @@ class Fit:
                 )
             return self._forecast(data, ahead, **reading)
         latents = chosen_latents(self.model._stored.schema, latent)
-        return self._predictor(data, **reading).table(latents, by_row, filtered, residuals)
+        predictor = self._predictor(data, **reading)
+        return predictor.table(latents, by_row or (latent is None and predictor.lacks_outcome), filtered, residuals)
 
     def residuals(self, data: Any, **reading: Any) -> dict[str, Residuals]:
         """For each observation that is a number: `.fitted`, `.residual` and `.observed`, with the rows as given."""

@@ -198,7 +198,8 @@ class Model:
             check_writable(output, inputs)
         save = None if output is None else lambda result: Fit(result, self, inputs).save(output)
         fit = Fit(request.run(data, stream, scheduler, save), self, inputs)
-        raise_warnings(fit.warnings)
+        # With no iterations the user only evaluates, and expects no convergence.
+        raise_warnings(note for note in fit.warnings if max_iter != 0 or note["code"] != "not_converged")
         return fit
 
     def _settings(self, given: Mapping[str, Any] | None) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import takewhile
 from typing import Any
@@ -43,6 +43,7 @@ class Reading:
     dates: Sequence[str] = ()  # columns that are read only to check the order of a sequence
     drop_incomplete: bool = False
     cautions: tuple[tuple[str, str], ...] = ()
+    inner: Mapping[str, Found] = field(default_factory=dict)  # the columns of a variable that is one frame in a dict
 
     def position(self, variable: str) -> int:
         """Which request is for a variable's first column."""
@@ -52,11 +53,9 @@ class Reading:
         """Each variable's cells (rows first), the weights and the dates, which are taken off `cells`."""
         dates = {name: cells.pop() for name in reversed(self.dates)}
         weights = None if self.weights is None else cells.pop()
-        return (
-            {name: _side_by_side(cells, names) for name, names in self.columns.items()},
-            weights,
-            dict(reversed(dates.items())),
-        )
+        arrays = {name: _side_by_side(cells, names) for name, names in self.columns.items()}
+        arrays |= {name: arrays[name][:, [place for _, place in found]] for name, found in self.inner.items()}
+        return arrays, weights, dict(reversed(dates.items()))
 
 
 def load_dataset(
@@ -104,7 +103,8 @@ def load_dataset(
         n_rows = len(cells[0])
     arrays, weight_cells, dates = reading.arrays(cells)
     columns = dict(reading.columns)
-    for variable in (v for v in schema.having("observed") if outcomes_optional and v.name not in arrays):
+    absent = tuple(v.name for v in schema.having("observed") if outcomes_optional and v.name not in arrays)
+    for variable in map(schema.variables.__getitem__, absent):
         sizes = [(known_sizes or {})[dim] for dim in variable.dims[1:]]
         arrays[variable.name] = np.full((len(next(iter(arrays.values()))), *sizes), np.nan)
         columns[variable.name] = list((saved_bind or {}).get(variable.name, [variable.name]))
@@ -115,7 +115,7 @@ def load_dataset(
         weights=weights if weight_cells is None else weight_cells,
         weights_name=reading.weights or "weights",
         labelled=reading.labelled,
-        columns=columns,
+        columns=columns | {name: [column for column, _ in found] for name, found in reading.inner.items()},
         known_levels=known_levels,
         known_sizes=known_sizes,
         keep_unweighted=keep_unweighted,
@@ -124,7 +124,7 @@ def load_dataset(
         drop_incomplete=reading.drop_incomplete,
         dates=dates,
     )
-    return replace(dataset, cautions=(*reading.cautions, *dataset.cautions))
+    return replace(dataset, columns=columns, absent=absent, cautions=(*reading.cautions, *dataset.cautions))
 
 
 def _as_new_data(
@@ -167,15 +167,17 @@ def plan_reading(
     _check_tabular(schema, table, variables)
     weight_requests = [] if weights is None else [Request(header.find(weights), weights, "number")]
     found = resolve_columns(header, variables, bind, {request.position for request in weight_requests})
-    cautions = table.cautions
+    cautions, inner = table.cautions, dict[str, Found]()
     for name, variable in variables.items():
         if schema.is_list(variable) and len(found[name]) > 1:
             raise OptionError(f"--bind {name}: its lists lie in the cells of one column, so name just one")
         if len(variable.dims) == 2 and not schema.is_list(variable):
             levels = schema.dims[variable.dims[1]].levels or (known_levels or {}).get(variable.dims[1])
-            found[name] = in_level_order(
-                found[name], levels or _first_columns_along(variable.dims[1], variables, found)
-            )
+            if len(found[name]) == 1 and (names := table.inner_names(found[name][0][1])):
+                inner[name] = [(column, place) for place, column in enumerate(names)]
+            levels = levels or _first_columns_along(variable.dims[1], variables, found | inner)
+            held = inner if name in inner else found
+            held[name] = in_level_order(held[name], levels)
         if isinstance(table, FilesTable) and bind.get(name) in ("*", ["*"]):
             cautions += _header_doubts(table, found[name])
 
@@ -195,7 +197,7 @@ def plan_reading(
     needs_a_cell = bool(weight_requests) or any(v.must_be_filled for v in variables.values())
     columns = {name: [column for column, _ in found[name]] for name in found}
     names, drop = [request.name for request in dates], bool(options.drop_incomplete)
-    return Reading(requests, needs_a_cell, columns, labelled, weights, names, drop, cautions)
+    return Reading(requests, needs_a_cell, columns, labelled, weights, names, drop, cautions, inner)
 
 
 def _date_requests(table: Table) -> list[Request]:

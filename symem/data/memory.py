@@ -29,6 +29,10 @@ class DictTable(Table):
             typed_column(read(r.name, self._values[r.position]), r) for read, r in zip(readers, requests, strict=True)
         ]
 
+    def inner_names(self, position: int) -> list[str]:
+        names = list(getattr(self._values[position], "columns", ()))
+        return names if len({name for name in names if isinstance(name, str)}) == len(names) else []
+
     def first_cells(self, position: int) -> Sequence[Any]:
         with suppress(DataError):
             if (cells := as_cells(self.header[position], self._values[position])).ndim == 1:

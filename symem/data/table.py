@@ -125,6 +125,10 @@ class Columns:
         """A sentence on what may have hidden this column, or nothing."""
         return ""
 
+    def inner_names(self, position: int) -> list[str]:
+        """Where one entry is itself a frame, the names of its columns."""
+        return []
+
     def first_cells(self, position: int) -> Sequence[Any]:
         """The top few cells of a column."""
         raise NotImplementedError

@@ -18,9 +18,10 @@ from ..runtime.schema import COUNTS, Array, Arrays, Variable, is_sound
 from .autoregression import LEVEL, forecast_by_paths
 from .columns import ColumnNames, Columns, as_table
 from .filtering.filter import Block, Filter, by_sd
-from .filtering.plan import outcomes_of
+from .filtering.plan import outcomes_of, why_no_filter
 from .future import Future
 from .imputation import circular_sd
+from .jointly_normal import JointlyNormal
 from .means import are_angles, lacks_total, moments_given, probability_of, resultant_of
 from .residuals import normal_score, tails_at
 from .tails import log_tails
@@ -94,6 +95,8 @@ def _by_filter(
     model: CheckedModel, engine: Engine, theta: Arrays, future: Future, warn: Callable[[str], None]
 ) -> Arrays:
     """A blank row's predictive distribution is the forecast. The keys are "MEANING:NAME", and the rows come first."""
+    if cause := why_no_filter(engine):
+        return JointlyNormal(model, engine.data, theta, cause).forecast(future.steps > 0, ndtri((1 + LEVEL) / 2))
     source = Filter(model, engine, theta, {"summary": _summary, "tails": log_tails}, warn, whole_units=True)
     plan, wanted = source.plan, future.steps > 0
     for name in (name for name in plan.outcomes if ("summary", name) not in plan.answers):

@@ -49,7 +49,7 @@ class Predictor:
         self._latents, model, engine = latents, latents.model, latents.engine
         self._model, self._engine, self._theta, self._groups, self._warn = model, engine, theta, groups, warn
         self._data, self._schema = engine.data, engine.data.schema
-        self._names = ColumnNames(engine.data)
+        self._names, self.lacks_outcome = ColumnNames(engine.data), bool(engine.data.absent)
         self._units = member_units(engine.data)
         logliks = engine.unit_logliks(theta)[0]
         self._possible = is_sound(logliks)

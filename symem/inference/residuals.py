@@ -11,6 +11,8 @@ from ..runtime.engine import Engine
 from ..runtime.schema import LOG_ZERO, Array, Arrays
 from ..simulation.evaluator import At, Evaluator
 from .filtering.filter import Block, Filter
+from .filtering.plan import why_no_filter
+from .jointly_normal import JointlyNormal
 from .means import is_angle
 from .tails import log_tails, point_of
 
@@ -52,6 +54,8 @@ def quantile_residuals(
 
     Where F jumps at a cell, or the cell is censored, they take the middle of the jump.
     """
+    if cause := why_no_filter(engine):
+        return JointlyNormal(model, engine.data, theta, cause).residuals(), {}
     source = Filter(model, engine, theta, {"tails": log_tails}, warn)
     evaluator, ranges = Evaluator.of(engine.data, theta), {}
     for draw in (draw for draw in model.draws if ("tails", draw.var.name) in source.plan.answers):

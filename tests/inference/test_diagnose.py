@@ -36,6 +36,19 @@ def test_latent_classes_have_polcas_statistics(tmp_path):
     assert fit.diagnose(data[:150]).df == 15
 
 
+def test_g2_with_gaps_is_against_the_saturated_model_of_the_whole_table():
+    """The second answer is missing by the value of the first, so that model's maximum is P(first) P(second | first)."""
+    patterns, n = (
+        [[0, 0], [0, 1], [1, 0], [1, 1], [0, np.nan], [1, np.nan], [np.nan] * 2],
+        np.array([20, 9, 8, 13, 2, 30, 4]),
+    )
+    data = {"y": np.repeat(patterns, n, axis=0)}
+    model = symem.parse("dim N, J\nparam p[J] : probability\nobserved y[i in N, j in J] ~ Bernoulli(p[j])")
+    found = model.fit(data).diagnose(data)
+    test = stats.chi2_contingency(n[:4].reshape(2, 2), correction=False, lambda_=0)
+    assert (found.g2, found.df, found.p_value) == pytest.approx((test.statistic, 1, test.pvalue), rel=1e-5)
+
+
 def test_g2_with_inputs_is_a_glms_deviance():
     x, y = np.repeat([0.0, 1, 2, 3], 30), np.random.default_rng(0).binomial(1, np.repeat([0.2, 0.6, 0.5, 0.8], 30))
     text = "dim N\ninput x[N] : real\nparam a, b : real\nobserved y[i in N] ~ Bernoulli(logistic(a + b * x[i]))"

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import symem
+from symem.inference import jointly_normal
 from symem.inference.filtering import filter as filtering
 
 RNG = np.random.default_rng(5)
@@ -235,20 +236,51 @@ def test_a_switching_autoregression_has_exact_moments():
         fit.predict({"x": x, "y": np.where(np.arange(6) == 1, np.nan, y)}, ahead=1)
 
 
-def test_crossed_groups_have_only_fitted_values():
-    text = """dim N, A, B
+@pytest.mark.parametrize("width", [1, 2])
+def test_crossed_normal_groups_have_residuals_in_the_order_of_the_input(width, monkeypatch):
+    monkeypatch.setattr(jointly_normal, "_BLOCK_CELLS", 5)
+    text = """dim N, A, B, J
     input a[N] : A
     input b[N] : B
-    param s : positive
-    latent u[k in A] ~ Normal(0, 1)
-    latent v[k in B] ~ Normal(0, 1)
-    observed y[i in N] ~ Normal(u[a[i]] + v[b[i]], s)"""
-    a, b, y = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), RNG.normal(size=4)
-    data, shared = {"a": a, "b": b, "y": y}, 1.0 * np.equal.outer(a, a) + np.equal.outer(b, b)
-    fit = fit_at(text, data, s=1)
-    with pytest.warns(symem.SymemWarning, match="no residuals, as its groups are crossed"):
-        found = fit.residuals(data)["y"]
-    assert_allclose(found.fitted, shared @ np.linalg.solve(shared + np.eye(4), y))
-    assert np.isnan(found.residual).all()
+    input x[N] : real
+    param R[J, J] : covariance
+    latent slope ~ Flat()
+    latent centre ~ Flat()
+    latent u[k in A] ~ Normal(centre, 2)
+    latent v[k in B, J] ~ Normal(1, 1)
+    observed y[i in N, J] ~ MultivariateNormal(u[a[i]] + v[b[i]] + slope * x[i], R)"""
+    rng, R = np.random.default_rng(0), np.array([[1.0, 0.4], [0.4, 2.0]])[:width, :width]
+    (a, b), y = rng.integers(3, size=(2, 14)), rng.normal(size=(14, width))
+    x, y[4, 0] = np.r_[1, 1, 1, rng.normal(size=11)], np.nan
+    data, wide = {"a": a, "b": b, "x": x, "y": y}, 4 * np.equal.outer(a, a) + 1e8 * (1 + np.outer(x, x))
+    covariance = np.kron(wide, np.ones_like(R)) + np.kron(np.equal.outer(b, b), np.eye(width)) + np.kron(np.eye(14), R)
+    cells = range(y.size)
+    mean, sd = np.transpose(
+        [conditioned(np.ones(y.size), covariance, y.ravel(), n, cells[: n - n % width]) for n in cells]
+    )
+    fit = fit_at(text, data, R=R)
+    expected = np.where(sd < 100, (y.ravel() - mean) / sd, np.nan)
+    assert_allclose(fit.residuals(data)["y"].residual.ravel(), expected, atol=1e-5)
     with pytest.raises(symem.OptionError, match="no sequences"):
         fit.predict(data, ahead=1)
+    monkeypatch.setattr(jointly_normal, "MOST_ENTRIES", 5)
+    assert "but the limit is 5" in fit.diagnose(data).notes[0]
+
+
+def test_a_normal_chain_with_a_flat_coefficient_has_exact_forecasts():
+    text = """dim T
+    input x[T] : real
+    param s : positive
+    latent b ~ Flat()
+    latent level[t in T] ~ Normal(0, 1) if first(t) else Normal(level[t-1], 1)
+    observed y[t in T] ~ LogNormal(level[t] + b * x[t], s)"""
+    x, y, times = np.arange(6.0) % 3, np.array([0.3, -1, np.nan, 0.5, np.nan, np.nan]), np.arange(1, 7)
+    covariance, data = np.minimum.outer(times, times) + 1e8 * np.outer(x, x) + np.eye(6) / 4, {"x": x, "y": np.exp(y)}
+    future, (mean, sd) = (
+        fit_at(text, data, s=0.5).predict(data, ahead=2),
+        conditioned(0 * x, covariance, y, 5, range(4)),
+    )
+    law = stats.lognorm(sd, scale=np.exp(mean))
+    found = [future[f"y_{key}"][1] for key in ("mean", "sd", "lower", "upper")]
+    assert_allclose(found, [law.mean(), law.std(), *law.interval(0.95)], rtol=1e-5)
+    assert_allclose(np.diff(future["level_sd"] ** 2), 1)

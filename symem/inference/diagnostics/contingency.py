@@ -20,9 +20,11 @@ from ...runtime.schema import Array, Arrays, is_sound
 from ...simulation.evaluator import At, Evaluator
 from ...simulation.units import copied, unit_edges
 from ..resampling import EngineMaker, unit_weights
+from .saturated import saturated_chances
 
 _FEWEST_IN_A_CELL = 5  # on average, for the chi-squared law
 _MOST_CELLS = 1e15
+_MOST_FILLINGS = 5_000_000  # of the gaps, over all the distinct patterns
 _MOST_PAIR_NUMBERS = 100_000_000  # in the made-up rows from which the pairs' tables are found
 _NUMBERS_AT_ONCE = 1 << 20
 
@@ -122,8 +124,9 @@ def _unit_kinds(data: Dataset, rows: Array) -> Array:
 def whole_table(model: CheckedModel, engine: Engine, theta: Arrays, items: list[Item], n_params: int) -> dict[str, Any]:
     """G² = 2 Σ n log(n / m) and χ² = Σ (n − m)² / m, over every pattern of a unit's responses, seen or not.
 
-    Units with the same inputs and the same gaps form a stratum, with a table of its own. In one of N units, m is N
-    times the pattern's probability. `p_value` is that of G², and is None where the table is sparse.
+    Units with the same inputs form a stratum, with a table of its own. In one of N units, m is N times the pattern's
+    probability. So with r the ratio of a unit's probability in the saturated model to that in the fit, G² = 2 Σ log r
+    and χ² = Σ (r − 1), and those serve with gaps too. `p_value` is that of G², and is None where the table is sparse.
     """
     data, schema = engine.data, engine.data.schema
     if not can_be_cut(schema) or len(schema.groups) > 1 or data.n_units == 1 or schema.repeats_rows:
@@ -133,31 +136,42 @@ def whole_table(model: CheckedModel, engine: Engine, theta: Arrays, items: list[
     if engine.outline.objective == "elbo":
         raise Unsuited("there is only a bound on each pattern's probability")
     count, weights = data.sizes[schema.rows], unit_weights(data)
-    given = _kinds([*_conditions(data), *(item.values < 0 for item in items)], count)
+    given = _kinds(_conditions(data), count)
     stratum = _unit_kinds(data, given)
     pattern = _unit_kinds(data, _kinds([given, *(item.values for item in items)], count))
-    totals, sizes = np.bincount(stratum, weights), np.bincount(pattern, weights)
-    if totals.sum() < 2 * len(totals):
-        raise Unsuited("few units share their inputs and gaps")
-    widths = np.append(0, np.cumsum(sum(np.where(item.values < 0, 0, np.log2(item.counts)) for item in items)))
-    bits = np.diff(widths[unit_edges(data)])[np.unique(stratum, return_index=True)[1]]
-    if bits.max() > math.log2(_MOST_CELLS):
+    if weights.sum() < 2 * (stratum.max() + 1):
+        raise Unsuited("few units share their inputs")
+    first, sizes = np.unique(pattern, return_index=True)[1], np.bincount(pattern, weights)
+    first, sizes = first[sizes > 0], sizes[sizes > 0]
+    stratum = np.unique(stratum[first], return_inverse=True)[1]
+    values, counts = _responses(data, items, first, stratum)
+    cells, fillings = np.array(
+        [[c.prod(dtype=float), c[v < 0].prod(dtype=float)] for v, c in zip(values, counts, strict=True)]
+    ).T
+    if cells.max() > _MOST_CELLS:
         raise Unsuited(f"the table has over {_MOST_CELLS:.0e} cells")
-    first = np.unique(pattern, return_index=True)[1]
-    cells = _cell_counts(data, items, np.unique(stratum, return_index=True)[1])
-    filled = (sizes > 0) & (bits[stratum[first]] > 0)
-    seen, log_chances = sizes[filled], engine.unit_logliks(theta)[0][first][filled]
-    log_ratios = np.log(seen / totals[stratum[first]][filled]) - log_chances
-    g2, df = max(2 * float(seen @ log_ratios), 0.0), sum(cells) - len(cells) - n_params
-    is_dense = totals.sum() >= _FEWEST_IN_A_CELL * sum(cells)
-    chi2 = max(float(seen @ np.expm1(np.minimum(log_ratios, 600))), 0.0)
+    if fillings.sum() > len(first) + _MOST_FILLINGS:
+        raise Unsuited(f"the gaps can be filled in over {_MOST_FILLINGS:,} ways")
+    log_ratios = np.log(saturated_chances(values, counts, stratum, sizes)) - engine.unit_logliks(theta)[0][first]
+    tables, complete = cells[np.unique(stratum, return_index=True)[1]], np.bincount(stratum, sizes * (fillings == 1))
+    g2, df = max(2 * float(sizes @ log_ratios), 0.0), sum(map(int, tables)) - len(tables) - n_params
+    is_dense = complete.all() and complete.sum() >= _FEWEST_IN_A_CELL * tables.sum()
+    chi2 = max(float(sizes @ np.expm1(np.minimum(log_ratios, 600))), 0.0)
     return {"g2": g2, "chi2": chi2, "df": df, "p_value": float(chdtrc(df, g2)) if df > 0 and is_dense else None}
 
 
-def _cell_counts(data: Dataset, items: list[Item], units: Array) -> list[int]:
-    """The number of patterns that each of these units could have."""
-    edges, widths = unit_edges(data), np.prod([np.where(i.values < 0, 1.0, i.counts) for i in items], axis=0)
-    return [int(widths[edges[unit] : edges[unit + 1]].prod()) for unit in units]
+def _responses(data: Dataset, items: list[Item], units: Array, stratum: Array) -> tuple[list[Array], list[Array]]:
+    """For each of these units, its responses in one line, as places among their levels or -1; and the counts of those.
+
+    A response that a whole stratum lacks has the count 1.
+    """
+    places = np.transpose([np.where(i.values < 0, -1, np.searchsorted(_levels(i, data), i.values)) for i in items])
+    counts, edges = np.transpose([item.counts for item in items]), unit_edges(data)
+    spans, is_held = [slice(edges[unit], edges[unit + 1]) for unit in units], dict[int, Array]()
+    for rows, own in zip(spans, stratum, strict=True):
+        is_held[own] = is_held.get(own, False) | (places[rows] >= 0)
+    held = [np.where(is_held[own], counts[rows], 1).ravel() for rows, own in zip(spans, stratum, strict=True)]
+    return [places[rows].ravel() for rows in spans], held
 
 
 def bivariate_residuals(

@@ -184,7 +184,7 @@ class Normals:
             safe = np.where(variance > 0, variance, 1.0)
             gain, cost = pull / safe, np.log(safe) + error**2 / safe
             if self._has_flat:
-                reach, is_flat = _flat_part(z, A)
+                reach, is_flat = flat_part(z, A)
                 length = np.where(is_flat, reach @ reach.mT, 1.0)
                 gain, cost = np.where(is_flat, A @ reach.mT / length, gain), np.where(is_flat, np.log(length), cost)
                 A = A - is_flat * gain * reach
@@ -200,7 +200,7 @@ class Normals:
         spread = np.sqrt(np.abs(np.diagonal(H @ P @ H.T, axis1=-2, axis2=-1)))[..., None]
         H = H / np.where(spread > 0, spread, 1.0)
         # The regression G is the best one that passes the flat part on exactly: G H A = A.
-        flat = np.where(_flat_part(np.eye(self.size), A)[1], A, 0.0)
+        flat = np.where(flat_part(np.eye(self.size), A)[1], A, 0.0)
         system = np.block([[H @ P @ H.mT, H @ flat], [(H @ flat).mT, np.zeros_like(A)]])
         solved = np.linalg.pinv(system, rcond=1e-13, hermitian=True) @ np.concatenate([H @ P, flat.mT], axis=-2)
         moved = solved[..., : H.shape[-2], :].mT @ H
@@ -221,7 +221,7 @@ class Normals:
         for one in (one for one in self._observed if one.draw.var.name == name):
             m, P, A = (part[..., None, :, :] for part in belief.parts)
             Z, noise = self._slopes(one, values), np.diagonal(values[one.covariance], axis1=-2, axis2=-1)
-            mean = np.where(_flat_part(Z, A)[1], np.nan, Z @ m)[..., 0] + values[one.offset]
+            mean = np.where(flat_part(Z, A)[1], np.nan, Z @ m)[..., 0] + values[one.offset]
             refs, last = self.predictive(one.draw) or (), [i for group in one.offset.trailing for i in group]
             for ref, value in zip(refs, (mean, ((Z @ P) * Z).sum(axis=-1) + noise), strict=False):
                 value = self._outputs.only(one.offset.leading, value)
@@ -231,11 +231,11 @@ class Normals:
     def moments(self, var: Var, belief: Belief) -> tuple[Array, Array]:
         """A latent's mean and variance, with its own axes as one last axis."""
         (m, P, A), at = belief.parts, self.slots[self._own[var].unknown()]
-        is_flat = _flat_part(np.eye(self.size)[at], A)[1][..., 0]
+        is_flat = flat_part(np.eye(self.size)[at], A)[1][..., 0]
         return np.where(is_flat, np.nan, m[..., at, 0]), np.maximum(np.diagonal(P, axis1=-2, axis2=-1)[..., at], 0)
 
 
-def _flat_part(slopes: Array, flat: Array) -> tuple[Array, Array]:
+def flat_part(slopes: Array, flat: Array) -> tuple[Array, Array]:
     """How some linear forms of the state depend on d, and whether each does."""
     reach = slopes @ flat
-    return reach, np.abs(reach).sum(axis=-1, keepdims=True) > _ROUNDING * np.abs(slopes).sum(axis=-1, keepdims=True)
+    return reach, np.abs(reach).sum(axis=-1, keepdims=True) > _ROUNDING * abs(slopes).sum(axis=-1)[..., None]

@@ -29,6 +29,7 @@ from ...lower.tape import Names
 from ...model.checked import Branch, CheckedModel, Draw, Family
 from ...model.cuts import cut_draws, is_piece
 from ...model.states import with_states_listed
+from ...runtime.data.dataset import Dataset
 from ...runtime.engine import Engine
 from ...runtime.errors import ModelError
 from ...runtime.gaps import gaps_of
@@ -57,6 +58,30 @@ def weights_bear(schema: Schema) -> bool:
     return schema.repeats_rows or schema.is_one_unit
 
 
+def why_no_filter(engine: Engine) -> str:
+    """Where the E-step has no exact state of a fixed size that sums up the earlier rows, the reason."""
+    if engine.outline.objective == "elbo":
+        return "its E-step only bounds the likelihood"
+    return "its groups are crossed" if engine.data.schema.is_crossed else ""
+
+
+def require_unrepeated(data: Dataset) -> None:
+    if weights_bear(data.schema) and (data.weights[data.schema.rows] != 1).any():
+        raise ModelError("the copies that a weight stands for share a latent, and have no order")
+
+
+def read_in_row(draws: Mapping[str, Draw], name: str) -> set[str]:
+    """The other variables of the same row that one depends on, directly or through others."""
+    found, pending = set[str](), [name]
+    while pending:
+        parts = (part for e in expressions_of(draws[pending.pop()]) for part in parts_of(e))
+        refs = (part for part in parts if isinstance(part, Ref) and part.var.name in draws)
+        read = {ref.var.name for ref in refs if not any(isinstance(at, Previous) for at in ref.positions[:1])}
+        pending += read - found
+        found |= read
+    return found - {name}
+
+
 def rows_read(model: CheckedModel) -> int:
     """How many rows back the statements look."""
     parts = [part for draw in (*model.draws, *model.events) for e in expressions_of(draw) for part in parts_of(e)]
@@ -70,12 +95,9 @@ class FilterPlan:
     """
 
     def __init__(self, model: CheckedModel, engine: Engine, questions: Mapping[str, Question]) -> None:
-        if model.schema.is_crossed:
-            raise ModelError("its groups are crossed, so no state of a fixed size sums up the earlier rows")
-        if engine.outline.objective == "elbo":
-            raise ModelError("its E-step only bounds the likelihood, so it has no predictive distribution")
-        if weights_bear(model.schema) and (engine.data.weights[model.schema.rows] != 1).any():
-            raise ModelError("the copies that a weight stands for share a latent, and have no order")
+        if cause := why_no_filter(engine):
+            raise ModelError(cause)
+        require_unrepeated(engine.data)
         self.model, self._engine, self._questions = model, engine, questions
         gaps, outcomes = gaps_of(engine.data), outcomes_of(model)
         draws = cut_draws(with_states_listed(model, gaps.labelled), gaps.missing, by_pieces=True)
@@ -204,14 +226,7 @@ class FilterPlan:
 
     def parents(self, name: str) -> frozenset[str]:
         """The observations of the same row that one depends on, directly or through others."""
-        found, pending = set[str](), [name]
-        while pending:
-            parts = (part for e in expressions_of(self.draws[pending.pop()]) for part in parts_of(e))
-            refs = (part for part in parts if isinstance(part, Ref) and part.var.name in self.draws)
-            read = {ref.var.name for ref in refs if not any(isinstance(at, Previous) for at in ref.positions[:1])}
-            pending += read - found
-            found |= read
-        return frozenset(found & self.outcomes.keys() - {name})
+        return frozenset(read_in_row(self.draws, name) & self.outcomes.keys())
 
 
 def _switched(draw: Draw) -> Draw:

@@ -36,6 +36,7 @@ class Dataset:
     members: Arrays
     columns: dict[str, list[str]]  # the columns that each variable was read from
     cautions: tuple[tuple[str, str], ...] = ()  # a code and a message for each thing in the table to warn of
+    absent: tuple[str, ...] = ()  # the observed variables that have no column in new data, so are wholly missing
 
     @property
     def n_units(self) -> int:
