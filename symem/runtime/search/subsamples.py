@@ -30,6 +30,7 @@ _FEWEST_WINDOWS, _FEWEST_GROUPS = 64, 512
 _GROWTH = 8
 _MOST_STARTS = 8  # in a sample's first pool
 _SAMPLE_TOL = 1e-4
+_SAMPLE_ITERATIONS = 200  # a start that needs more shows that the sample is too small
 _OUT_OF_REACH = 50.0  # a deficit in a sample's objective of about five standard errors
 _MOST_LEADERS = 4
 _FEWEST_OF_A_CLASS = 30
@@ -135,7 +136,9 @@ class SubsampleSearch:
         if sample is None:
             return None
         engine = self.engine.on(sample)
-        options = replace(self.whole.options, tol=_SAMPLE_TOL * max(mean_weight(engine), 1.0))
+        options = replace(
+            self.whole.options, tol=_SAMPLE_TOL * max(mean_weight(engine), 1.0), max_iter=_SAMPLE_ITERATIONS
+        )
         self._sample = Pools(engine, options, lambda pools: self._tick(pools, count / self._blocks.count))
         return self._sample
 
