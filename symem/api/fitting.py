@@ -122,7 +122,7 @@ class FitRequest:
             if groups := _saved_groups(model, engine, outcome.params):
                 result = saved(result | {"groups": groups})
             if latents := saved_latents(engine, outcome.params):
-                result = saved(result | {"latents": latents})
+                result = saved(result | latents)
             errors = finishing.uncertainty(result, partial(build_engine, model, **tuning), options)
             return saved(result | errors | wald_tests(model, result | errors)) if errors else result
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..inference.lasting_latents import loaded_latents
+from ..inference.saved_precisions import loaded_precisions
 from ..runtime.domains.registry import DOMAINS
 from ..runtime.errors import DataError, SymemError
 from .files import PathLike
@@ -42,6 +43,7 @@ def load_fit(path: PathLike) -> Fit:
     try:
         loaded_groups(result.get("groups", {}))
         loaded_latents(model._checked.schema, result)
+        loaded_precisions(result)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DataError(
             f"{path} is damaged: the posteriors of its groups or latents are not as symem writes them"

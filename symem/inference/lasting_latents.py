@@ -8,6 +8,7 @@ import numpy as np
 from ..runtime.engine import Engine
 from ..runtime.posteriors import latent_posteriors
 from ..runtime.schema import Arrays, Schema, Variable
+from .saved_precisions import saved_precisions
 
 
 def lasting_latents(schema: Schema) -> list[Variable]:
@@ -16,13 +17,17 @@ def lasting_latents(schema: Schema) -> list[Variable]:
 
 
 def saved_latents(engine: Engine, params: Arrays) -> dict[str, Any]:
-    """A result's `latents`: each one's mean and sd, or probability with the states last, with its axes as declared."""
+    """A result's `latents` and `precisions`, where it has them.
+
+    Each latent has its mean and sd, or its probability with the states last, with its axes as declared.
+    """
     lasting, saved = lasting_latents(engine.data.schema), {}
     found = latent_posteriors(engine, {name: value[None] for name, value in params.items()}) if lasting else {}
     for name in (latent.name for latent in lasting):
         parts = own if isinstance(own := found[name], dict) else {"probability": own}
         saved[name] = {key: np.where(np.isfinite(value), value, None).tolist() for key, value in parts.items()}  # type: ignore[call-overload]
-    return saved
+    precisions = saved_precisions(engine, saved) if saved else []
+    return {key: value for key, value in (("latents", saved), ("precisions", precisions)) if value}
 
 
 def loaded_latents(schema: Schema, result: Mapping[str, Any]) -> dict[str, Arrays]:

@@ -204,7 +204,7 @@ class Predictor:
         """A value for each cell of an observation, or NaN; and the cause if the model has no way to them."""
         variable = self._schema.variables[name]
         try:
-            cells = self._known.cells(name, Expectations(self._model, self._engine), find)
+            cells = self._known.cells(name, self._latents.expectations(), find)
         except ModelError as error:
             shape = [self._data.sizes[dim] for dim in (*variable.dims[1:], variable.dims[0])]
             return np.full(shape, np.nan), _cause(error)

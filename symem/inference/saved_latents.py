@@ -1,14 +1,15 @@
 """Where the whole table is one unit: prediction on other data, with the posteriors that a fit has saved.
 
 Such a posterior cannot be found again from a few new rows. So on other data each latent that the fit knows keeps its
-saved posterior, and stands at its mean wherever the model reads it. A discrete one has that posterior as its prior.
-New groups and the rows' latents are inferred.
+saved posterior. A continuous one stands at its mean while new groups and the rows' latents are inferred, and a cell's
+prediction is averaged over draws of it. A discrete one has that posterior as its prior.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,19 @@ from ..model.checked import Branch, CheckedModel, Draw
 from ..model.draws import inputs_of, refs_in
 from ..runtime.counts import covering
 from ..runtime.data.cells import label_positions
+from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
 from ..runtime.schema import TABLE, Array, Arrays, Variable
+from ..runtime.variational.engine import engine_of
+from .expectation import Evaluation, Expectations
 from .lasting_latents import loaded_latents
+from .saved_draws import posterior_draws
+from .saved_precisions import loaded_precisions
 from .saved_q import is_at_fit
+
+_DRAWN = ("real", "positive", "nonnegative", "probability")  # a simplex is read linearly, so its mean is enough
+_FEWEST_PAIRS, _MOST_PAIRS = 32, 256  # of draws. With a pair for each entry, their covariance is exact
+_LONG = 5_000  # rows, beyond which only the fewest are afforded
 
 
 class KnownLatents:
@@ -34,7 +44,9 @@ class KnownLatents:
     def __init__(self, model: CheckedModel, engine: Engine, theta: Arrays, result: Mapping[str, Any]) -> None:
         self.model, self.engine, schema = model, engine, model.schema
         self._saved: dict[str, tuple[Array, Arrays]] = {}  # which members are known, and their marginals
-        saved = loaded_latents(schema, result)
+        self._entries: Arrays = {}  # where each of those stands in the flattened latent of the result
+        self._theta, self._result = theta, result
+        self._whole = saved = loaded_latents(schema, result)
         if not saved or is_at_fit(engine, theta, result):
             return
         for name, parts in saved.items():
@@ -44,16 +56,79 @@ class KnownLatents:
                 places = label_positions(engine.data.levels[plate], result["levels"][plate])
             stored = {key: _stored(value, key, plate)[..., places] for key, value in parts.items()}
             self._saved[name] = places >= 0, stored
+            if schema.variables[name].domain in _DRAWN:
+                entries = _stored(np.arange(parts["mean"].size).reshape(parts["mean"].shape), "mean", plate)
+                self._entries[name] = np.where((places >= 0) & _is_read(engine.data, plate), entries[..., places], -1)
         self.model, arrays = _given(model, self._saved)
         data = replace(engine.data, schema=self.model.schema, arrays=engine.data.arrays | arrays)
         self.engine = covering(build_engine(self.model, data, engine.fixes, "numpy", nodes=engine.set_nodes), theta)
 
     def marginals(self, found: dict[str, Arrays]) -> dict[str, Arrays]:
         """`Engine.marginals`, with the saved ones in their places."""
+        for variable in self.model.schema.having("observed"):
+            if variable.joint and variable.name in found and self._draws:  # its missing cells are predictions too
+                each = [engine.marginals(self._theta)[variable.name] for engine in self._engines()]
+                means, sds = (np.array([one[key] for one in each]) for key in ("mean", "sd"))
+                found = found | {variable.name: {"mean": means.mean(0), "sd": np.sqrt(means.var(0) + (sds**2).mean(0))}}
         return found | {
             name: {key: np.where(known, parts[key], value) for key, value in found[name].items()}
             for name, (known, parts) in self._saved.items()
         }
+
+    def expectations(self) -> Expectations:
+        """Those that allow for what the fit left uncertain."""
+        return _Averaged(self.model, self.engine, self._engines)
+
+    @cached_property
+    def _draws(self) -> Arrays:
+        data = self.engine.data
+        entries = {name: at[at >= 0] for name, at in self._entries.items() if (at >= 0).any()}
+        enough = 1 << (sum(map(len, entries.values())) - 1).bit_length()
+        pairs = min(max(enough, _FEWEST_PAIRS), _MOST_PAIRS) if data.sizes[data.schema.rows] <= _LONG else _FEWEST_PAIRS
+        domains = {name: data.schema.variables[name].domain for name in entries}
+        return posterior_draws(self._whole, domains, entries, loaded_precisions(self._result), pairs) if entries else {}
+
+    def _engines(self) -> Iterator[Engine]:
+        """`engine`, with each draw of the known latents in place of their means."""
+        engine, data = self.engine, self.engine.data
+        for draw in zip(*(values.T for values in self._draws.values()), strict=True):
+            arrays, declared = dict(data.arrays), dict(data.schema.variables)
+            for name, entries in zip(self._draws, draw, strict=True):
+                key, value = f"{name} saved", self._saved[name][1]["mean"].copy()
+                value[self._entries[name] >= 0] = entries
+                arrays[key] = value.reshape(arrays[key].shape)
+                if declared[key].role == "const":
+                    declared[key] = replace(declared[key], value=arrays[key].tolist())
+            drawn = replace(data, arrays=arrays, schema=replace(data.schema, variables=declared))
+            other = engine_of(engine.program, drawn, engine.fixes, engine.set_nodes or engine.rule)
+            other.q = engine.q
+            yield other
+
+
+class _Averaged(Expectations):
+    """The mean of the expectations on some engines, if there are any."""
+
+    def __init__(self, model: CheckedModel, engine: Engine, engines: Callable[[], Iterator[Engine]]) -> None:
+        super().__init__(model, engine)
+        self._engines = engines
+
+    def evaluated(self, function: Evaluation, dims: Sequence[Sequence[str]], theta: Arrays) -> list[Array]:
+        sums, count = [np.zeros(()) for _ in dims], 0
+        for engine in self._engines():
+            sums, count = [a + b for a, b in zip(sums, function(engine, theta), strict=True)], count + 1
+        return [one / count for one in sums] if count else function(self.engine, theta)
+
+
+def _is_read(data: Dataset, plate: str) -> Array:
+    """Whether some row leads to each member of a plate."""
+    if plate in (TABLE, data.schema.rows):
+        return np.ones(data.sizes[plate], dtype=bool)
+    found = np.zeros(data.sizes[plate], dtype=bool)
+    for factor in (
+        factor for factor in map(data.schema.variables.__getitem__, data.schema.factors) if factor.of == plate
+    ):
+        found[data.arrays[factor.name][_is_read(data, factor.dims[0])]] = True
+    return found
 
 
 def _stored(value: Array, key: str, plate: str) -> Array:

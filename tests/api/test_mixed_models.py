@@ -5,9 +5,12 @@ import runpy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import ndtr
 
 import symem
-from tests.fitting.test_coupled_models import CASES, DATA, G, H, X
+from symem.inference.lasting_latents import saved_latents
+from symem.inference.saved_precisions import loaded_precisions
+from tests.fitting.test_coupled_models import CASES, DATA, G, H, X, engine_of, theta_of
 
 RESTRICTED = """dim N, G, H
 input g[N] : G, h[N] : H, x[N] : real
@@ -45,9 +48,44 @@ def test_new_rows_are_predicted_as_if_they_had_been_in_the_table(fit):
     new = {"g": np.array([3, 77, 77]), "h": np.array([1, 2, 55]), "x": np.array([0.5, 1, 2]), "y": np.full(3, np.nan)}
     within = fit.predict({name: np.append(TABLE[name], new[name]) for name in new})
     alone = fit.predict(new)
-    for column in ("y_imputed", "u_mean", "u_sd", "v_mean", "v_sd"):
+    for column in ("y_imputed", "y_imputed_sd", "u_mean", "u_sd", "v_mean", "v_sd"):
         assert_allclose(alone[column], within[column][-3:], atol=1e-10)
     assert alone["u_sd"][0] < alone["u_sd"][1] == pytest.approx(fit.params["p"])
+
+
+@pytest.mark.parametrize("name", ["league", "restricted slopes", "sparse", "rows and groups"])
+def test_the_inverse_of_the_saved_precision_has_the_posteriors_variances(name):
+    saved = saved_latents(engine_of(name, weights=1 + G // 3), {k: v[0] for k, v in theta_of(CASES[name]).items()})
+    (precision,) = loaded_precisions(saved)
+    sd = np.concatenate([np.ravel(saved["latents"][latent]["sd"]) for latent in precision.latents])
+    assert_allclose(np.diag(np.linalg.inv(precision.matrix.toarray()))[: len(sd)], sd**2)
+
+
+def test_a_crossed_ordinal_response_is_predicted_by_its_mean_under_q():
+    lines = [line for line in RESTRICTED.splitlines()[:-1] if "Flat" not in line]
+    lines += [
+        "dim C = 2",
+        "param c[C] : ordered",
+        "observed y[i in N] ~ OrderedProbit(s * x[i] + u[g[i]] + v[h[i]], c)",
+    ]
+    data = TABLE | {"y": np.append(np.nan, np.digitize(DATA["y"][1:], [2, 4]))}
+    fit = symem.parse("\n".join(lines)).fit(
+        data, init={"p": 1, "q": 1, "s": 1, "c": [-1, 1]}, max_iter=0, identify=False
+    )
+    (precision,), saved, row = loaded_precisions(fit.to_dict()), fit.to_dict()["latents"], np.eye(17)[[G[0], 12 + H[0]]]
+    variance = row.sum(0) @ np.linalg.solve(precision.matrix.toarray(), row.sum(0))
+    above = ndtr((X[0] + saved["u"]["mean"][G[0]] + saved["v"]["mean"][H[0]] - fit.params["c"]) / np.sqrt(1 + variance))
+    columns = fit.predict(data)
+    assert_allclose(columns["y_imputed"][0], above.sum(), rtol=1e-5)
+    assert_allclose(columns["y_imputed_sd"][0] ** 2, above @ [1, 3] - above.sum() ** 2, rtol=1e-5)
+
+
+def test_more_entries_than_draws_are_drawn_with_the_saved_covariance(fit):
+    (precision,) = loaded_precisions(fit.to_dict())
+    matrix = precision.matrix.toarray()
+    draws = precision.deviations(np.arange(5000) % len(matrix), np.zeros((0, 4000)))[: len(matrix)]
+    whitened = np.linalg.cholesky(matrix).T @ draws
+    assert_allclose(whitened @ whitened.T / 4000, np.eye(len(matrix)), atol=0.1)
 
 
 def test_a_simulation_keeps_the_flat_latents_at_their_means(fit):

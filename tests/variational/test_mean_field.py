@@ -156,6 +156,14 @@ def test_a_tie_between_known_nodes_is_predicted_from_their_blocks():
     np.testing.assert_allclose(columns["tie_imputed"], r[0] @ fit.params["p"] @ r[[2, 1]].T, atol=1e-6)
 
 
+def test_a_blank_count_has_the_variance_of_its_gamma_factors_too():
+    y, profile = CASES["gamma_poisson"].data["y"].astype(float), np.array(CASES["gamma_poisson"].params["profile"])
+    y[0, 0] = np.nan
+    columns = at_truth("gamma_poisson", {"y": y}).predict({"y": y})
+    mean, sd = (np.array([columns[f"u_{k}_{key}"][0] for k in range(3)]) for key in ("mean", "sd"))
+    assert columns["y_0_imputed_sd"][0] ** 2 == pytest.approx(mean @ profile[:, 0] + sd**2 @ profile[:, 0] ** 2)
+
+
 def test_standard_errors_are_from_the_curvature_of_the_bound_with_q_refitted():
     fit = model("bayesian_mixture").fit(CASES["bayesian_mixture"].data, init=fitted("bayesian_mixture"), stderr=True)
     spread, y = fit.params["spread"], CASES["bayesian_mixture"].data["y"]

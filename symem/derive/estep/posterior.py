@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
 from ...algebra.nodes import Index, Same, Select, Var, fresh, total
 from ...algebra.products import Product, contracted, monomials, summed
 from ..derivation import Summary
 from ..joint.latents import Latent
 from ..plates import Place, array
-from ..stage import MEAN_FIELD, Definition, Solve, Stage
+from ..stage import MEAN_FIELD, NORMAL, Definition, Solve, Stage
 from .averaging import Averaging, NoClosedForm
 from .buckets import OUTER, Elimination
 from .methods.quadrature import use_nodes
@@ -43,8 +43,14 @@ class Posterior(Averaging):
         value, condition = self.joint.local(value), self.joint.local(condition)
         for step in (step for step in self.plan.steps if step.expectation):
             self._averaged(condition, step, place, exact=False)
-            value = Add(*(self._averaged(term.expr, step, place) for term in monomials(value)))
+            value = Add(*(self._of_term(term, step, place) for term in monomials(value)))
         return Add(*(term.expr for term in self.expected(Select(condition, value, 0), place)))
+
+    def _of_term(self, term: Product, step: Elimination, place: Place) -> Expr:
+        """Under a normal bound each term of a sum may have its own predictor, as in an ordinal response's mean."""
+        if term.over and step.stage.approximation == NORMAL:
+            return total(self._averaged(Mul(term.coefficient, *term.factors), step, place), *term.over)
+        return self._averaged(term.expr, step, place)
 
     def over_data(self, expr: Expr, place: Place, keep: tuple[Index, ...] = ()) -> Expr:
         """The weighted sum of `expected` over the members of a place."""

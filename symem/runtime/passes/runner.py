@@ -71,6 +71,7 @@ class Runner:
         self._tiles: dict[int, list[Tile]] = {}
         self._spares: tuple[str, list[Array]] = "", []  # the last pass, and the memory that it has freed
         self._passes: dict[str, Pass] = {}
+        self._shared: Arrays = {}  # what all the tiles of the last pass read
         few = condensed(data) if program.outline.quadratic else None
         self._condensed = cut_tiles(few, self.sizes, short) if few else []
         entries += dense_entries(program.outline, data) ** 2 // 16  # a dense factor may be kept for each
@@ -90,6 +91,7 @@ class Runner:
         """What the tiles give, by name, and the results that the pass computes from it."""
         work, extra = self._pass(name), sizes or {}
         shared, collected = self._before(work, arrays, extra), {}
+        self._shared = shared if self.program.outline.coupled else {}
         if work.collected:
             self._spares = self._spares if self._spares[0] == name else (name, [])
             tiles = self._tiles_for(name, work, given)
@@ -107,6 +109,13 @@ class Runner:
                 )
         results = work.after(self.sizes | extra, shared | collected) if work.after else ()
         return collected, tuple(map(with_starts_axis, results, work.ranks, repeat(count)))
+
+    def kept(self, name: str) -> list[Any]:
+        """What the pass that has just run prepared for its coupled routines: for each tile, or for them all."""
+        work = self._pass(name)
+        keys = work.fixed.outputs if work.fixed else ()
+        own = (tile.arrays.get(key) for tile in self._tiles_for(name, work, None) for key in keys)
+        return [*own, *self._shared.values()]
 
     def with_rule(self, rule: Rule) -> Runner:
         """The same, with another rule of quadrature."""

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sympy import Expr, S, nan
+from sympy import Expr, Mul, S, nan
 
 from ....algebra.calculus import degree, gradient
 from ....algebra.functions import LogGamma, log
 from ....algebra.nodes import Index, Less, Ref, Select, Var, fresh, parts_of, replace_entries, total
-from ....algebra.products import Product, monomials, summed
+from ....algebra.products import Kronecker, Product, monomials, summed
 from ....algebra.separation import separate
 from ...plates import Place
 from ...stage import Definition, Notation, Sentence, Step
 from ..buckets import Bucket, Declined, Elimination
+from .quadratic import normal_expectation
 
 Sum = Callable[[Expr], Expr]  # over the last axis
 
@@ -130,7 +131,18 @@ def _posterior(bucket: Bucket, family: _Family, atoms: list[Var], linear: dict[i
 
         if (in_atoms := _linearised(expr, unknown, family, atoms)) is not None:
             return replace_entries(in_atoms, dict(zip(atoms, map(entries, moments), strict=True)))
-        return replace_entries(expr, {unknown: entries(mean)}) if degree(expr, [unknown]) == 1 else None
+        if (power := degree(expr, [unknown])) != 2:
+            return replace_entries(expr, {unknown: entries(mean)}) if power == 1 else None
+
+        def covariance(_a: Var, _b: Var, both: tuple[Index, ...]) -> Expr:
+            first, second = both[: len(axes)], both[len(axes) :]
+            same, own = [*map(Kronecker, first, second)], entries(variance)(*first)
+            if unknown.domain != "simplex":
+                return Mul(*same, own)
+            scale = entries(1 / (over_last(parameters[0]) + 1))(*first)
+            return Mul(*same[:-1], scale, entries(mean)(*first), same[-1] - entries(mean)(*second))
+
+        return normal_expectation(expr, {unknown: entries(mean)}, covariance)  # a quadratic's needs no more
 
     statistics = family.statistics(latent.own)
     words = "The log joint is linear in {0}, so the posterior of {latents} is {1:" + family.name + "}, with"

@@ -130,7 +130,7 @@ class Coupling:
         at = self.latents.index
         words = " ".join(f"{at(block.a)}:{at(block.b)}:{block.kind}" for block in self.blocks)
         copied = sum(self.plates.is_repeated(latent.place) for latent in self.latents)
-        options: tuple[int | str, ...] = (words, copied, *(latent.place[-1].dim for latent in self.latents))
+        options: tuple[int | str, ...] = (words, copied, *(f"{u.var.name}:{u.place[-1].dim}" for u in self.latents))
         pattern = Var(f"pattern_{self.latents[0].var.name}", "posterior", (), "object").at()
         results = (self.solution, self.volume, *self.means.values())
         arguments, each = (

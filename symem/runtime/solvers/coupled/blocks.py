@@ -7,7 +7,7 @@ all rows share have no last axis. Further leading axes, of starts and of given s
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -47,7 +47,9 @@ class Coupling:
     It keeps the last factorisation, as several passes in turn often ask for the same one.
     """
 
-    def __init__(self, arrays: Sequence[Array], plates: Sequence[str], copied: Sequence[str], blocks: str) -> None:
+    def __init__(self, arrays: Sequence[Array], latents: Sequence[str], n_copied: int, blocks: str) -> None:
+        self.latents, plates = zip(*(latent.split(":", 1) for latent in latents), strict=True)
+        copied, self.n_solved = plates[:n_copied], 0  # how many precisions the last pass had
         names, given = list(dict.fromkeys(plates)), iter(arrays)
         families, self.parts = dict[str, Family](), list[Part]()
         for plate, ones in zip(plates, given, strict=False):
@@ -73,6 +75,21 @@ class Coupling:
             self._last = last = None  # it can be large
             self._last = last = Precision(self, [np.array(block) for block in blocks], self._columns)
         return last
+
+    def joint_precision(self, wanted: Collection[str]) -> tuple[Any, dict[str, Array]] | None:
+        """From the last pass, a sparse precision that holds these latents, and each one's places in it [member, size].
+
+        It is None if there is no such latent, or if that pass had several precisions, as a mixture has.
+        """
+        parts = {name: part for name, part in zip(self.latents, self.parts, strict=True) if name in wanted}
+        if self._last is None or self.n_solved != 1 or not parts:
+            return None
+        matrix, kept = self._last.factor.marginal_precision({part.family for part in parts.values()})
+        places, start = {}, 0
+        for n, family in ((n, self.pattern.families[n]) for n in kept):
+            places[n] = start + np.arange(family.count * family.size).reshape(family.count, family.size)
+            start += places[n].size
+        return matrix, {name: places[part.family][:, part.span] for name, part in parts.items()}
 
     def sides(self, block: PrecisionBlock) -> tuple[Part, Part]:
         return self.parts[block.a], self.parts[block.b]
@@ -140,14 +157,14 @@ def stacks(array: Array, lead: tuple[int, ...], *parts: Part) -> Array:
     return np.moveaxis(whole, -1, 1)
 
 
-def coupled_pattern(arrays: Sequence[Array], blocks: str, copied: int, *plates: str) -> tuple[Coupling]:
-    """What the data alone decide. `plates` has each latent's, inner ones first, and weights repeat the first `copied`.
+def coupled_pattern(arrays: Sequence[Array], blocks: str, copied: int, *latents: str) -> tuple[Coupling]:
+    """What the data decide. `latents` are words name:plate, inner ones first. Weights repeat the first `copied`.
 
     `arrays` has, for each latent, the weight of each entry; and then the members that the blocks join. `blocks` has a
     word a:b:kind for each. An `own` block lies within one member. An `in` block has an entry for each member of a, and
     an array for those of b. An `across` block has an array for those of a too.
     """
-    return (Coupling(arrays, plates, plates[:copied], blocks),)
+    return (Coupling(arrays, latents, copied, blocks),)
 
 
 @np.errstate(all="ignore")
@@ -159,6 +176,7 @@ def coupled_means(arrays: Sequence[Any], each: int) -> tuple[Any, ...]:
     sides = [*((part,) for part in coupling.parts), *map(coupling.sides, coupling.blocks)]
     ranks = [sum(len(part.shape) for part in parts) + (not parts[0].shared) for parts in sides]
     lead = np.broadcast_shapes(*(np.shape(a)[: np.ndim(a) - rank] for a, rank in zip(given, ranks, strict=True)))
+    coupling.n_solved = math.prod(lead)
     found, volumes = Posteriors(coupling, lead, [], [], []), []
     for values in zip(*(stacks(a, lead, *parts) for a, parts in zip(given, sides, strict=True)), strict=True):
         precision = coupling.factorised(list(values[count:]))

@@ -7,8 +7,9 @@ A precision that is not positive definite gives NaN, and nothing raises.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,41 @@ class Factor:
             pair = pattern.pair(link.a, link.b)
             links.append(across[pair][places] if pair == (link.a, link.b) else across[pair][places].mT)
         return [own[family] for family in range(len(own))], links
+
+    def marginal_precision(self, wanted: Collection[int]) -> tuple[Any, list[int]]:
+        """A sparse precision over one copy of these families, and of any others that would make it dense; and which.
+
+        An eliminated family that is kept gives back the Bᵀ A⁻¹ B that it took from the rest.
+        """
+        from scipy import sparse
+
+        pattern, kept = self.pattern, {*wanted, *self.pattern.dense}
+        for family in pattern.order:
+            if family in kept or family == pattern.largest:
+                kept |= {family, *pattern.neighbours[family]}
+        families = sorted(kept)
+
+        def matrix(a: int, b: int) -> Any:
+            return self._sparse(a, b, self._blocks[a, b], pattern.pairs[a, b])
+
+        parts = {
+            (family, family): self._sparse(family, family, blocks, (np.arange(len(blocks)),) * 2)
+            for family, blocks in enumerate(self._diagonals)
+            if family in kept
+        }
+        for a, b in (pair for pair in self._blocks if pair[0] in kept):
+            parts[a, b] = parts.get((a, b), 0) + matrix(a, b)
+            parts[b, a] = parts.get((b, a), 0) + matrix(a, b).T
+        for family in (family for family in self._gains if family in kept):
+            times_taken, size = np.ones(len(self._diagonals[family])), pattern.families[family].size
+            if family == pattern.largest:  # it was taken only from the dense matrix, so its other copies remain to go
+                if (copies := pattern.families[family].copies) is None:
+                    continue
+                times_taken -= copies
+            for a, b in product(pattern.neighbours[family], repeat=2):
+                gain = sparse.diags_array(np.repeat(times_taken, size)) @ self._sparse_gains[family, b]
+                parts[a, b] = parts.get((a, b), 0) + matrix(family, a).T @ gain
+        return sparse.block_array([[parts.get((a, b)) for b in families] for a in families], format="csr"), families
 
     def _eliminate(self, family: int) -> None:
         pattern, blocks = self.pattern, self._diagonals[family]
@@ -173,19 +209,17 @@ class Factor:
 
     @cached_property
     def _sparse_gains(self) -> dict[Pair, Any]:
+        gains = {(family, other): gain for family, each in self._gains.items() for other, gain in each.items()}
+        return {pair: self._sparse(*pair, gain, self.pattern.pairs[pair]) for pair, gain in gains.items()}
+
+    def _sparse(self, a: int, b: int, blocks: Array, edges: tuple[Array, ...]) -> Any:
+        """The matrix between two families, from its blocks at edges whose first members ascend."""
         from scipy.sparse import bsr_array
 
-        found = {}
-        for family, gains in self._gains.items():
-            for other, gain in gains.items():
-                (rows, columns), (a, b) = (
-                    self.pattern.pairs[family, other],
-                    map(self._diagonals.__getitem__, (family, other)),
-                )
-                starts = np.searchsorted(rows, np.arange(len(a) + 1))
-                shape = len(a) * a.shape[1], len(b) * b.shape[1]
-                found[family, other] = bsr_array((np.ascontiguousarray(gain), columns, starts), shape=shape).tocsr()
-        return found
+        first, second = self.pattern.families[a], self.pattern.families[b]
+        starts = np.searchsorted(edges[0], np.arange(first.count + 1))
+        shape = first.count * first.size, second.count * second.size
+        return bsr_array((np.ascontiguousarray(blocks), edges[1], starts), shape=shape).tocsr()
 
 
 def _mirrored(upper: Array, step: int = 128) -> Array:
