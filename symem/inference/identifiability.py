@@ -7,6 +7,7 @@ They are taken twice, with different rounding and nodes, and a direction counts 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import pairwise, product
@@ -130,7 +131,7 @@ class Probe:
         while 0 < found.n_null() < before and (inner := self._off_boundaries(design, found)) is not None:
             before, point, found = found.n_null(), inner, self.scores(self._batches(design, inner, count), inner, basis)
         if complete or not found.n_null():
-            return found
+            return self._or_nearer_zero(design, found)
         designs = [partial(covering_design, data, design.n_units, self.rng)]
         if data.unit_starts is not None and (longest := np.diff(data.unit_starts).max()) > LONGEST_UNIT:
             # A chain visits its states, and a group shows its mixture, in about as many rows as there are of them.
@@ -138,12 +139,12 @@ class Probe:
             rows = min(2 * longest, 2 * LONGEST_UNIT + 4 * max(states, default=0))
             designs.append(partial(covering_design, data, 2 * count, self.rng, rows))
         for wider in designs:
-            more = self.scores(self._batches(wider(), point, count), point, basis)
+            more = self.scores(self._batches(design := wider(), point, count), point, basis)
             values, noise = np.vstack([found.values, more.values]), np.vstack([found.noise, more.noise])
             found = replace(found, values=values, noise=noise)
             if not found.n_null():
                 break
-        return found
+        return self._or_nearer_zero(design, found)
 
     def summary(self, scores: Scores) -> Identifiability:
         """The count, the entries that are involved, and advice."""
@@ -297,6 +298,24 @@ class Probe:
             if seen > 2 and _is_steady(engine, layout, trials[seen], logliks[seen]):
                 moved = trials[seen - 1 : seen]
         return self._like_siblings(scores, lost) if moved is flat else layout.unflatten(moved)
+
+    def _or_nearer_zero(self, design: Dataset, scores: Scores) -> Scores:
+        """These, or else the scores with the undetermined real entries shrunk together, if those determine more.
+
+        Under separation the objective is level far from 0, but a ridge is there at every point.
+        """
+        layout, flat = self.layout, self.layout.flatten(scores.point)
+        lost = (scores.null[0].any(axis=0) @ abs(scores.basis) > 0) & layout.mask_of(lambda d: d.is_unconstrained)
+        if not lost.any():
+            return scores
+        trials = flat * np.where(lost, 10.0 ** -np.arange(1, _DECADES)[:, None], 1.0)
+        with suppress(FitError):
+            sample = self._simulated(design.take(0, _USUAL_UNITS) if self.divisible else design, scores.point)
+            logliks = self._engine_on(sample, scores.point).unit_logliks(layout.unflatten(trials))
+            point = layout.unflatten(trials[np.argmax(np.abs(logliks - logliks[-1]).max(axis=1) < 0.1), None])
+            batches = self._batches(design, point, scores.basis.shape[0] + _SPARE_BATCHES)
+            return min(scores, self.scores(batches, point, scores.basis), key=Scores.n_null)
+        return scores
 
     def _like_siblings(self, scores: Scores, lost: Array) -> Arrays | None:
         """The point, with each entry of tiny score set near the same parameter's entry of largest score.

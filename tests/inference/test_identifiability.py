@@ -48,6 +48,7 @@ SOFTMAX = (
     "dim N, L\ninput x[N] : real\nparam a[L], b[L] : real\nobserved y[i in N] ~ Categorical(softmax(a + b * x[i]))"
 )
 LINE = "dim N, P\ninput x[N, P] : real\nparam a, b[P] : real\nobserved y[i in N] ~ Normal(a + b @ x[i], 1)"
+LOGIT = "dim N\ninput x[N] : real\nparam a, b : real\nobserved y[i in N] ~ Bernoulli(logistic(a + b * x[i]))"
 NESTED = """
 dim N, C, S
 input c[N] : C
@@ -108,6 +109,8 @@ CASES = {
     "cubic in the year": (LINE, {"x": (2000 + 10 * X[:, None]) ** [1, 2, 3], "y": X}, {"a": 0, "b": 0}, 4),
     "same input twice": (LINE, {"x": np.c_[X, 1.8 * X + 32, NOISE], "y": X}, {"a": 0, "b": 0}, 3),
     "one telling row": (LINE, {"x": RARE, "y": RARE[:, 0]}, {"a": 0, "b": 0}, 2),
+    "separated": (LOGIT, {"x": X, "y": BITS[:, 0]}, {"a": -3e5, "b": 2e5}, 2),
+    "one year with no failure": (LOGIT, {"x": 2000 + 5 * (X > 1), "y": BITS[:, 0]}, {"a": -16000, "b": 8}, 2),
     "nested": (NESTED, {"c": ROWS // 50, "s": ROWS // 100, "y": X}, ONES, 3),
     "one class in each school": (NESTED, {"c": ROWS // 5, "s": ROWS // 5, "y": X}, ONES, 2),
     "quadrature": (ITEMS, {"y": BITS}, {"a": 0, "b": 1, "tau": 1}, 8),
