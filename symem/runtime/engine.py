@@ -26,6 +26,7 @@ from .diagnosis import (
     require_possible,
 )
 from .mstep.blocks import Blocks, MStep, as_params
+from .mstep.newton import Effort
 from .parameters.layout import Layout
 from .passes.extents import first_rule, quadrature_rules
 from .passes.runner import Given, Runner
@@ -134,12 +135,13 @@ class Engine:
         other.copies = self.data.n_units / few.n_units
         return other
 
-    def step(self, theta: Arrays, accelerated: bool = False) -> tuple[Array, Arrays]:
+    def step(self, theta: Arrays, effort: Effort = Effort.FULL) -> tuple[Array, Arrays]:
         """The objective (log-likelihood + log prior) at theta, and the result of one E-step and one M-step.
 
-        If `accelerated`, the posterior is first moved uphill, where the derivation has a way to do so.
+        A full effort is plain EM. Otherwise the posterior is first moved uphill, where the derivation has a way.
         """
-        prefix, free = ("moved_", self._free) if accelerated and self.runner.can_accelerate else ("", {})
+        moves = effort != Effort.FULL and self.runner.can_accelerate
+        prefix, free = ("moved_", self._free) if moves else ("", {})
 
         def on_batch(part: Arrays, at: slice) -> tuple[Array, Arrays]:
             part = self._blocks.stacked(part)
@@ -147,7 +149,7 @@ class Engine:
             statistics, (objective, _) = self.runner.run(f"{prefix}sweep", arrays, count)
             given = Given(f"{prefix}posterior", arrays)
             q = {array.key: statistics[array.key] for array in self.outline.carried}
-            return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run() | q
+            return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run(effort) | q
 
         return self._in_batches(on_batch, theta, self.runner.batches_in_a_step)
 

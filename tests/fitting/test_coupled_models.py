@@ -12,6 +12,7 @@ from scipy.linalg import block_diag
 from symem.backends import build_engine
 from symem.model import check_model
 from symem.runtime.data.binding import bind_arrays
+from symem.runtime.mstep.newton import Effort
 from symem.runtime.posteriors import latent_posteriors
 
 ROWS = 90
@@ -138,7 +139,7 @@ def test_moving_the_posterior_goes_uphill_and_further_than_plain_em(name):
     for accelerated in (False, True):
         theta, traces[accelerated] = theta_of(CASES[name]), []
         for _ in range(8):
-            value, theta = engine.step(theta, accelerated)
+            value, theta = engine.step(theta, Effort.PARTIAL if accelerated else Effort.FULL)
             traces[accelerated].append(value[0])
         assert np.diff(traces[accelerated]).min() > -1e-9
     assert traces[True][0] == traces[False][0]
@@ -147,7 +148,7 @@ def test_moving_the_posterior_goes_uphill_and_further_than_plain_em(name):
 
 def test_the_native_back_end_takes_the_same_step():
     theta = theta_of(CASES["crossed"])
-    steps = [engine_of("crossed", backend).step(theta, accelerated=True)[1] for backend in ("numpy", "native")]
+    steps = [engine_of("crossed", backend).step(theta, Effort.PARTIAL)[1] for backend in ("numpy", "native")]
     for name in theta:
         assert_allclose(steps[1][name], steps[0][name], rtol=1e-10)
 
@@ -155,11 +156,11 @@ def test_the_native_back_end_takes_the_same_step():
 def test_weights_repeat_rows_where_groups_are_crossed():
     case, weights = CASES["crossed"], 1 + np.arange(ROWS) % 3
     rows, theta = np.repeat(np.arange(ROWS), weights), theta_of(CASES["crossed"])
-    value, step = engine_of("crossed", weights=weights).step(theta, accelerated=True)
+    value, step = engine_of("crossed", weights=weights).step(theta, Effort.PARTIAL)
     assert_allclose(value, case.dense(case.theta, rows)[0], rtol=1e-12)
     model = checked("crossed")
     repeated = build_engine(model, bind_arrays(model.schema, {name: cells[rows] for name, cells in DATA.items()}))
-    for name, value in repeated.step(theta, accelerated=True)[1].items():
+    for name, value in repeated.step(theta, Effort.PARTIAL)[1].items():
         assert_allclose(step[name], value, rtol=1e-9)
 
 
@@ -169,8 +170,8 @@ def test_weights_repeat_the_largest_groups_where_they_nest(name):
     copies = {key: np.concatenate([cells, cells[twice]]) for key, cells in DATA.items()}
     copies["g"][ROWS:] += 100
     copies["top"][ROWS:] += 100
-    value, step = engine_of(name, weights=1 + twice).step(theta, accelerated=True)
-    expected, expected_step = build_engine(model, bind_arrays(model.schema, copies)).step(theta, accelerated=True)
+    value, step = engine_of(name, weights=1 + twice).step(theta, Effort.PARTIAL)
+    expected, expected_step = build_engine(model, bind_arrays(model.schema, copies)).step(theta, Effort.PARTIAL)
     assert_allclose(value, expected, rtol=1e-12)
     for param in theta:
         assert_allclose(step[param], expected_step[param], rtol=1e-8)

@@ -61,7 +61,7 @@ class Mixture(Engine):
         sigma = np.where(mass > 0, np.sqrt((r * (self.x - mu[..., None]) ** 2).sum(axis=2) / mass), theta["sigma"])
         return {"w": mass / len(self.x), "mu": mu, "sigma": sigma}
 
-    def step(self, theta, accelerated=False):
+    def step(self, theta, effort=None):
         self.steps += 1
         value, r = self.posterior(theta)
         return value, self.from_seeds(theta, {"z": r})
@@ -222,7 +222,7 @@ def test_a_stranded_component_is_reported():
 
 def test_a_real_fall_ends_the_run_before_it():
     class Faulty(Mixture):
-        def step(self, theta, accelerated=False):
+        def step(self, theta, effort=None):
             value, mapped = super().step(theta)
             return value, mapped | {"mu": mapped["mu"] + 3 * (self.steps == 4)}
 
@@ -233,7 +233,7 @@ def test_a_real_fall_ends_the_run_before_it():
 
 def test_a_noisy_objective_does_not_run_for_ever():
     class Noisy(Mixture):
-        def step(self, theta, accelerated=False):
+        def step(self, theta, effort=None):
             value, mapped = super().step(theta)
             return value + 1e-5 * np.sin(self.steps), mapped
 

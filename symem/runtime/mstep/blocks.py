@@ -14,7 +14,7 @@ from ..program import Block, Outline
 from ..schema import Array, Arrays, is_carried
 from .ascent import Ascent, bounded_step
 from .likelihood import likelihood_step
-from .newton import Newton, Point
+from .newton import Effort, Newton, Point
 from .systems import System
 
 _CANCELLATION = 100.0  # a result that the shift changes by a larger factor has lost too many digits
@@ -65,7 +65,8 @@ class MStep:
         self.theta, self._pivot = dict(theta), theta
         self._statistics, self._far = statistics, statistics is None
 
-    def run(self) -> Arrays:
+    def run(self, effort: Effort = Effort.FULL) -> Arrays:
+        self._effort = effort
         self._update(self._blocks.outline.blocks)
         return self._blocks.unstacked(self.theta)
 
@@ -158,5 +159,6 @@ class MStep:
             matrix = system.matrix(results[len(block.unknowns) :], self._count).map(np.negative)
             return Point(self.theta, results[-1], system.vector(results, self._count), matrix)
 
-        newton = Newton(system, self._blocks.ascents[block.name], visit, partial(self._along, block), block.barrier)
+        ascent, along = self._blocks.ascents[block.name], partial(self._along, block)
+        newton = Newton(system, ascent, visit, along, block.barrier, self._effort)
         self.theta, self._blocks.stalled[block.name] = newton.maximise(self.theta)

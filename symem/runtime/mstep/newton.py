@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 
@@ -12,14 +13,23 @@ from .arrowhead import Arrowhead
 from .ascent import Ascent
 from .systems import System
 
-_NEWTON_STEPS = 100
-_BACKTRACKS = 25
 _LONGEST_STEP = 1e13  # relative to the value: the backtracks could not bring a longer one home
 _RESOLUTION = 1e-14  # of Q, relative to its size
 _STALLED_GAIN = 1e-6
 _SCORING_STEPS = 3
 _SCORING_SHARE = 1e-2  # of the first step's gain, below which an update of a generator stops
 _BARRIER_WEIGHTS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
+
+
+class Effort(Enum):
+    """How far a numeric update goes. Any rise of Q will do for generalised EM.
+
+    Each gives the most steps, the most backtracks in one, and the share of the first step's gain at which they stop.
+    """
+
+    FULL = 100, 25, 0.0
+    PARTIAL = 4, 25, 1e-3  # the next E-step will move the maximum anyway
+    TRIAL = 3, 3, 1e-3  # an extrapolated point may lie far out, where steps are poor, and will then be discarded
 
 
 @dataclass(frozen=True)
@@ -58,12 +68,13 @@ class Newton:
     visit: Callable[[Arrays, float], Point]
     along: Callable[[Arrays, Array], Array]
     has_barrier: bool
+    effort: Effort
 
     def maximise(self, theta: Arrays) -> tuple[Arrays, Array]:
         """Parameters at which Q is no lower, and which of the S stopped short of a maximum."""
         start = self.visit(theta, 0.0)
         point, stalled = self._iterate(start, is_sound(start.height), 0.0)
-        if self.has_barrier and stalled.any():
+        if self.has_barrier and stalled.any() and self.effort != Effort.TRIAL:
             # The steps ran into the edge of what is valid. A fading barrier lets them slide along it.
             inner, blocked = start, stalled
             for weight in _BARRIER_WEIGHTS:
@@ -75,17 +86,18 @@ class Newton:
     def _iterate(self, point: Point, active: Array, weight: float) -> tuple[Point, Array]:
         """Newton steps with backtracking, for each `active` start [S]. Returns the last point, and which stalled."""
         system, stalled = self.system, np.zeros_like(active)
-        enough = None
-        for _ in range(_SCORING_STEPS if system.has_rates else _NEWTON_STEPS):
+        (steps, backtracks, share), enough = self.effort.value, None
+        if system.has_rates:  # scoring gains only a digit with each costly step
+            steps, share = _SCORING_STEPS, _SCORING_SHARE
+        for _ in range(steps):
             vector, height = system.packed(point.theta), point.height
             step, gain = self._step(point, vector, exact=not weight)
             noise = _RESOLUTION * (1 + np.abs(height))
-            # Scoring gains only a digit with each costly step, and the next E-step will move the maximum anyway.
-            enough = _SCORING_SHARE * system.has_rates * gain if enough is None else enough
+            enough = share * gain if enough is None else enough
             stalled = np.where(active, ~(gain < _STALLED_GAIN + 1e4 * noise + enough), stalled)
             trying = active = active & (gain > noise + enough)
             length = np.ones(len(step))
-            for _ in range(_BACKTRACKS):
+            for _ in range(backtracks):
                 if not trying.any():
                     break
                 moved = system.unpacked(system.moved(vector, step * (length * trying)[:, None, None]))

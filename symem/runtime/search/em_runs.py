@@ -6,6 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from ..engine import Engine
+from ..mstep.newton import Effort
 from ..schema import Array, is_sound
 from .effort import slight_gain
 from .options import SearchOptions
@@ -115,9 +116,10 @@ class EmRuns:
     def _may_move(self, ids: Array, until: int) -> Array:
         return (self.status[ids] == Status.RUNNING.value) & (self.n_iter[ids] < until)
 
-    def step(self, flat: Array) -> tuple[Array, Array]:
+    def step(self, flat: Array, effort: Effort = Effort.PARTIAL) -> tuple[Array, Array]:
         """The objective at some points, and where EM takes them."""
-        value, mapped = self.engine.step(self.layout.unflatten(flat), self.options.accelerate != "none")
+        effort = Effort.FULL if self.options.accelerate == "none" else effort
+        value, mapped = self.engine.step(self.layout.unflatten(flat), effort)
         return np.array(value), self.layout.flatten(mapped)
 
     def _plain_step(self, ids: Array) -> None:
@@ -137,7 +139,7 @@ class EmRuns:
         jump, length = jumps.propose(ids, np.stack([before, self.theta[ids], plain]))
         theta, tried = plain.copy(), length > 1
         if tried.any():
-            height, landing = self.step(jump[tried])
+            height, landing = self.step(jump[tried], Effort.TRIAL)
             theta[tried] = np.where(is_sound(height)[:, None], landing, plain[tried])
         value, mapped = self.step(theta)
         failed = tried & ~(is_sound(value) & (value >= self.value[ids]))
@@ -157,9 +159,9 @@ class EmRuns:
         rising = np.arange(len(ids))
         for stretch in (1, 2, 4, 8, 16, 32, 64):
             landing = jumps.prolong(self._earlier[ids[rising]], self.theta[ids[rising]], stretch)
-            for _ in range(3):  # the fast directions settle
+            for effort in (Effort.TRIAL, Effort.TRIAL, Effort.PARTIAL):  # the fast directions settle
                 trial = landing
-                height, landing = self.step(trial)
+                height, landing = self.step(trial, effort)
             rose = is_sound(height) & (height > value[rising])
             rising = rising[rose]
             theta[rising], value[rising], mapped[rising] = trial[rose], height[rose], landing[rose]

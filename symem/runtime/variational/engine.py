@@ -14,6 +14,7 @@ from ..arrays.sharing import Mapper
 from ..data.dataset import Dataset
 from ..engine import Engine, over_parts
 from ..mstep.blocks import MStep, as_params
+from ..mstep.newton import Effort
 from ..passes.runner import Given
 from ..program import Program
 from ..schema import TABLE, Array, Arrays, Fix, is_carried, is_sound
@@ -53,7 +54,7 @@ class VariationalEngine(Engine):
     def for_seeding(self) -> tuple[Engine, bool]:
         return self, False
 
-    def step(self, theta: Arrays, accelerated: bool = False) -> tuple[Array, Arrays]:
+    def step(self, theta: Arrays, effort: Effort = Effort.FULL) -> tuple[Array, Arrays]:
         """The bound after one sweep, and the result of the M-step. That has the new q if `theta` has one."""
         objective, mapped = super().step(theta if _has_q(theta) else self.settled(theta))
         for name, domain in self._blocks.layout.domains.items():
