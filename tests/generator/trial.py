@@ -94,7 +94,7 @@ class Trial:
     def check_back_ends(self):
         """One plain step from the truth, on each."""
         options = {"init": self.recipe.truth, "max_iter": 1, "tol": 0, "accelerate": "none", "identify": False}
-        numpy, native = (self.fitted(backend=backend, **options) for backend in ("numpy", "native"))
+        numpy, native = (self.fitted(backend=backend, nodes=7, **options) for backend in ("numpy", "native"))
         assert np.allclose(native.trace, numpy.trace, rtol=1e-7), f"native gives {native.trace}, not {numpy.trace}"
 
     @cached_property
