@@ -1,14 +1,17 @@
-"""The classic EM algorithms at full size: an iteration against hand-written numpy, and a whole default fit.
+"""The classic EM algorithms at full size: an iteration against hand-written numpy, and the peak memory.
 
 Each peer also computes the log-likelihood, as a stopping rule needs, and must reach the same parameters.
 """
 
 import argparse
+import resource
 import statistics
+import sys
 import time
-import tracemalloc
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +26,7 @@ class Classic:
     data: dict
     init: dict
     step: Callable
-    options: dict = field(default_factory=dict)
+    iterations: int = 60  # enough to outweigh the set-up
 
 
 def bradley_terry(rng, scale):
@@ -128,7 +131,7 @@ def ibm_model_1(rng, scale):
     observed word[i in N] ~ Categorical(t[sentence[i, link[i]]])
     """
     data = {"sentence": np.repeat(_as_cells(english, begins), sizes), "word": french}
-    return Classic(source, data, {"t": np.full((words, words), 1 / words)}, step)
+    return Classic(source, data, {"t": np.full((words, words), 1 / words)}, step, iterations=12)
 
 
 def _as_cells(items, starts):
@@ -136,66 +139,66 @@ def _as_cells(items, starts):
 
 
 CLASSICS = {make.__name__: make for make in (bradley_terry, kl_nmf, isoforms, ibm_model_1)}
-ITERATIONS = 30
 
 
 def by_hand(work, clock):
     """The seconds of an iteration, and where the iterations end."""
     params, started = work.init, clock()
-    for _ in range(ITERATIONS):
+    for _ in range(work.iterations):
         params = work.step(**params)[1]
-    return (clock() - started) / ITERATIONS, params
+    return (clock() - started) / work.iterations, params
 
 
-def derived(model, work, backend, clock):
-    """The same, as the difference between a long fit and a short one."""
+def fitted(model, work, backend, count, clock):
+    """The seconds of a fit of so many iterations, and where they end."""
     options = {"init": work.init, "tol": 0, "accelerate": "none", "identify": False, "backend": backend, "threads": 1}
-    times = []
-    for count in (1, 1, ITERATIONS):
-        started = clock()
-        fit = model.fit(work.data, max_iter=count, **options, **work.options)
-        times.append(clock() - started)
-    return (times[2] - times[1]) / (ITERATIONS - 1), fit.params
-
-
-def default_fit(model, work, clock):
-    """The fit, its seconds, and the most megabytes that it allocates."""
-    tracemalloc.start()
     started = clock()
-    fit = model.fit(work.data, **work.options)
-    seconds, peak = clock() - started, tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return fit, seconds, peak / 1e6
+    fit = model.fit(work.data, max_iter=count, **options)
+    return clock() - started, fit.params
+
+
+def measured(name, args):
+    """A row of the table. It runs in a process of its own, whose peak memory includes the data and the peer."""
+    warnings.simplefilter("ignore", symem.SymemWarning)
+    clock = time.process_time if args.cpu else time.perf_counter
+    work = CLASSICS[name](np.random.default_rng(0), args.scale)
+    model, times = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}
+    for backend in ("numpy", "native"):
+        fitted(model, work, backend, 1, clock)  # derives and compiles
+    for _ in range(args.repeats):
+        seconds, theirs = by_hand(work, clock)
+        times["hand"].append(seconds)
+        for backend in ("numpy", "native"):
+            (short, _), (long, ours) = (fitted(model, work, backend, count, clock) for count in (1, work.iterations))
+            times[backend].append((long - short) / (work.iterations - 1))
+            for param, value in theirs.items():
+                np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
+    hand, *back_ends = map(statistics.median, times.values())
+    cells = [
+        name.replace("_", " "),
+        f"{hand * 1e3:.1f} ms",
+        *(f"{hand / seconds:.1f}× as fast" for seconds in back_ends),
+    ]
+    if args.fit:
+        started, fit = clock(), model.fit(work.data)
+        cells.append(f"{clock() - started:.1f} s" + ", not converged" * (not fit.converged))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"| {' | '.join(cells)} | {peak / 1e6:.0f} MB |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(CLASSICS)}; all by default")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full size of the data")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a machine that is not idle")
-    parser.add_argument("--no-fit", action="store_true", help="leave out the default fit")
+    parser.add_argument("--fit", action="store_true", help="also time a whole default fit, which takes minutes")
     args = parser.parse_args()
-    clock = time.process_time if args.cpu else time.perf_counter
-    print("| model | by hand, an iteration | numpy back end | native back end | default fit |")
-    print("| --- " * 5 + "|")
-    for name in args.names or CLASSICS:
-        work = CLASSICS[name](np.random.default_rng(0), args.scale)
-        model, times = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}
-        for _ in range(args.repeats):
-            seconds, theirs = by_hand(work, clock)
-            times["hand"].append(seconds)
-            for backend in ("numpy", "native"):
-                seconds, ours = derived(model, work, backend, clock)
-                times[backend].append(seconds)
-                for param, value in theirs.items():
-                    np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
-        hand, *back_ends = map(statistics.median, times.values())
-        cells = [f"{hand * 1e3:.1f} ms", *(f"{hand / seconds:.1f}× as fast" for seconds in back_ends), ""]
-        if not args.no_fit:
-            fit, seconds, megabytes = default_fit(model, work, clock)
-            cells[-1] = f"{seconds:.1f} s, {megabytes:.0f} MB" + ", not converged" * (not fit.converged)
-        print(f"| {name.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
+    heads = ["model", "by hand, an iteration", "numpy", "native", *["default fit"] * args.fit, "peak memory"]
+    print(f"| {' | '.join(heads)} |\n" + "| --- " * len(heads) + "|", flush=True)
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for name in args.names or CLASSICS:
+            print(pool.submit(measured, name, args).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -226,7 +226,8 @@ class Joint:
         draw, arrays, seeds = intervals.draw, {}, {}
         given = self.states_in(*(self.local(value) for pair in values.values() for value in pair))
         for meaning, (value, guess) in values.items():
-            ref = array(f"{meaning}_{draw.var.name}{len(self.truncations) or ''}", *given, *draw.plates)
+            name = f"{meaning}_{draw.var.name}{len(self.truncations) or ''}"
+            ref = array(name, *given, *draw.plates, domain="real" if intervals.branch.continuous else "nonnegative")
             arrays[meaning], seeds[ref] = Definition(ref, stacked(self.local(value), self.stacks)), self.local(guess)
         self.truncations.append(Imputed(draw, intervals.branch, given, arrays, seeds, lost))
         return list(seeds)
