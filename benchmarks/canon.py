@@ -26,7 +26,6 @@ class Classic:
     data: dict
     init: dict
     step: Callable
-    iterations: int = 60  # enough to outweigh the set-up
 
 
 def bradley_terry(rng, scale):
@@ -131,7 +130,7 @@ def ibm_model_1(rng, scale):
     observed word[i in N] ~ Categorical(t[sentence[i, link[i]]])
     """
     data = {"sentence": np.repeat(_as_cells(english, begins), sizes), "word": french}
-    return Classic(source, data, {"t": np.full((words, words), 1 / words)}, step, iterations=12)
+    return Classic(source, data, {"t": np.full((words, words), 1 / words)}, step)
 
 
 def _as_cells(items, starts):
@@ -139,22 +138,26 @@ def _as_cells(items, starts):
 
 
 CLASSICS = {make.__name__: make for make in (bradley_terry, kl_nmf, isoforms, ibm_model_1)}
+ITERATIONS = 20
 
 
 def by_hand(work, clock):
-    """The seconds of an iteration, and where the iterations end."""
-    params, started = work.init, clock()
-    for _ in range(work.iterations):
+    """The seconds of each iteration, and where the iterations end."""
+    params, stamps = work.init, [clock()]
+    for _ in range(ITERATIONS):
         params = work.step(**params)[1]
-    return (clock() - started) / work.iterations, params
+        stamps.append(clock())
+    return list(np.diff(stamps)), params
 
 
-def fitted(model, work, backend, count, clock):
-    """The seconds of a fit of so many iterations, and where they end."""
+def derived(model, work, backend, clock):
+    """The same, from a fit's reports of progress, which leaves out the set-up."""
     options = {"init": work.init, "tol": 0, "accelerate": "none", "identify": False, "backend": backend, "threads": 1}
-    started = clock()
-    fit = model.fit(work.data, max_iter=count, **options)
-    return clock() - started, fit.params
+    stamps = {}
+    fit = model.fit(
+        work.data, max_iter=ITERATIONS, progress=lambda state: stamps.setdefault(state.iteration, clock()), **options
+    )
+    return list(np.diff(list(stamps.values())) / np.diff(list(stamps))), fit.params
 
 
 def measured(name, args):
@@ -163,14 +166,12 @@ def measured(name, args):
     clock = time.process_time if args.cpu else time.perf_counter
     work = CLASSICS[name](np.random.default_rng(0), args.scale)
     model, times = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}
-    for backend in ("numpy", "native"):
-        fitted(model, work, backend, 1, clock)  # derives and compiles
     for _ in range(args.repeats):
         seconds, theirs = by_hand(work, clock)
-        times["hand"].append(seconds)
+        times["hand"] += seconds
         for backend in ("numpy", "native"):
-            (short, _), (long, ours) = (fitted(model, work, backend, count, clock) for count in (1, work.iterations))
-            times[backend].append((long - short) / (work.iterations - 1))
+            seconds, ours = derived(model, work, backend, clock)
+            times[backend] += seconds
             for param, value in theirs.items():
                 np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
     hand, *back_ends = map(statistics.median, times.values())
@@ -190,7 +191,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(CLASSICS)}; all by default")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full size of the data")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1, help="rounds of 20 iterations, of which the median counts")
     parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a machine that is not idle")
     parser.add_argument("--fit", action="store_true", help="also time a whole default fit, which takes minutes")
     args = parser.parse_args()

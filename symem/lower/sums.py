@@ -5,6 +5,7 @@ from __future__ import annotations
 from sympy import Add, Expr, Mul, Pow, S, exp, nan
 
 from ..algebra.functions import LogBesselI, LogGamma, LogGrowth, LogNormalBetween, LogRising, log
+from ..algebra.logs import is_nonnegative
 from ..algebra.nodes import (
     Both,
     Index,
@@ -116,7 +117,10 @@ def with_strong_zeros(factors: tuple[Expr, ...]) -> list[Expr]:
     protected = []
     for factor in factors:
         near = [guard for guard in guards if not free_indices(guard).isdisjoint(free_indices(factor))]
-        risky = near and not isinstance(factor, Indicator) and any(map(_may_fail, parts_of(factor)))
+        if near and not any(map(_may_fail, parts_of(factor))):  # no data, so keep to guards that add no axis
+            own = [guard for guard in near if free_indices(guard) <= free_indices(factor)]
+            near = own if any(map(_has_unknown_sign, parts_of(factor))) else []
+        risky = near and not isinstance(factor, Indicator)
         protected.append(Select(Both(*near), _tails_where(Both(*near), factor), 0) if risky else factor)
     return protected
 
@@ -149,3 +153,10 @@ def _may_fail(part: Expr) -> bool:
     partial = isinstance(part, log | LogGamma | LogRising | LogGrowth | LogBesselI | LogNormalBetween | LogMass)
     partial |= isinstance(part, Pow) and not (part.exp.is_Integer and part.exp > 0)
     return partial and (has_role(part, *TILED) or not has_role(part, "param") and bool(free_indices(part)))
+
+
+def _has_unknown_sign(part: Expr) -> bool:
+    """Whether it may be undefined for some states, as the logarithm of c[k] − c[k − 1] is at the ends."""
+    if isinstance(part, Pow):
+        return not (part.exp.is_Integer and part.exp > 0) and not is_nonnegative(part.base)
+    return isinstance(part, LogNormalBetween) or (isinstance(part, log) and not is_nonnegative(part.args[0]))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import symem
 from symem.runtime.domains.registry import DOMAINS
@@ -97,3 +97,19 @@ def test_it_is_printed_and_passes_the_self_check():
 def test_refusals_name_their_cause(source, y, options, words):
     with pytest.raises(symem.SymemError, match=words):
         symem.parse(source).fit({"x": X, "y": y}, **options)
+
+
+@pytest.mark.parametrize(("law", "cdf"), [("OrderedLogistic", special.expit), ("OrderedProbit", special.ndtr)])
+def test_an_ordinal_latent_with_no_covariate(law, cdf):
+    text = f"""
+    dim N
+    dim C = 2
+    param c[C] : ordered
+    latent a[i in N] ~ {law}(0, c)
+    observed y[i in N] ~ Normal(a[i], 1)
+    """
+    model, y, init, script = symem.parse(text), np.array([-1.0, 1, 3]), {"c": np.array([-1.0, 0.5])}, {}
+    truth = np.log(stats.norm.pdf(y[:, None], [0, 1, 2]) @ np.diff(cdf(init["c"]), prepend=0, append=1)).sum()
+    assert model.fit({"y": y}, init=init, max_iter=0, identify=False).loglik == pytest.approx(truth)
+    exec(model.compile(plain=True), script)
+    assert script["loglik"]({"y": y}, init) == pytest.approx(truth)

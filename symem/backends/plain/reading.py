@@ -91,7 +91,7 @@ class Reader:
         if dim in self._schema.lists:
             return f'max(map(len, data["{self._first_on(dim)}"]))'
         if top := self._schema.dims[dim].top:
-            return f'int(np.max(data["{top}"])) + 1'
+            return f"{self._size(top)} + 1" if top in self._schema.dims else f'int(np.max(data["{top}"])) + 1'
         held = {var.name for var in self._scope.derivation.held}
         for variable in self._given:
             if dim in variable.dims[1:]:
