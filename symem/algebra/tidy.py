@@ -16,7 +16,7 @@ Normalised = dict[Var, tuple[int, ...]]
 
 def tidy(expr: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -> Expr:
     """The shortest of a few equal forms of a sum of sums."""
-    terms = [_marginalised(contracted(term), normalised) for term in monomials(expr)]
+    terms = [marginalised(contracted(term), normalised) for term in monomials(expr)]
     forms = [joined(terms)]
     if len(terms) > 1 or any(
         f.is_Add and not variables(f).isdisjoint(normalised) for term in terms for f in term.factors
@@ -26,7 +26,7 @@ def tidy(expr: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -
             for term in terms
             for product in products(Mul(*term.factors), _is_plain)
         ]
-        forms.append(joined([_marginalised(term, normalised) for term in opened]))
+        forms.append(joined([marginalised(term, normalised) for term in opened]))
         complements = summed(opened).replace(
             lambda part: _is_off_state(part, normalised, is_binary), lambda ref: 1 - _on_state(ref, normalised)
         )
@@ -56,7 +56,8 @@ def _on_state(ref: Ref, normalised: Normalised) -> Ref:
     return ref.var.at(*(S.One if axis in normalised[ref.var] else p for axis, p in enumerate(ref.positions)))
 
 
-def _marginalised(term: Product, normalised: Normalised) -> Product:
+def marginalised(term: Product, normalised: Normalised) -> Product:
+    """Without a posterior that is summed over its states, where nothing else reads them."""
     for factor in term.factors:
         if isinstance(factor, Ref) and factor.var in normalised:
             states = {factor.positions[axis] for axis in normalised[factor.var]}

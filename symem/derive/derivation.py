@@ -19,7 +19,7 @@ from itertools import groupby
 from sympy import Expr
 
 from ..algebra.nodes import Index, Ref, Var
-from ..model.checked import CheckedModel, Draw, Family
+from ..model.checked import Branch, CheckedModel, Draw, Family
 from ..runtime.gaps import Gaps
 from ..runtime.schema import Fix
 from .stage import Acceleration, Definition, Solve, Stage
@@ -162,13 +162,14 @@ class Derivation:
     families: dict[str, Family] = field(repr=False)  # those whose tails are integrated numerically
     counts: dict[str, Definition] = field(repr=False)  # for each endless sum, the log of the prior's mass in its terms
 
-    def is_hidden(self, var: Var) -> bool:
-        """Whether a stage finds the posterior of a variable, or of its missing or censored values."""
-        return any(var in stage.latents for stage in self.stages)
+    def is_hidden(self, var: Var, branch: Branch | None = None) -> bool:
+        """Whether a stage finds the posterior of a variable, or of its missing or censored values, in some branch."""
+        own = (stage.branch for stage in self.stages if var in stage.latents)
+        return any(one is None or branch is None or one.guard == branch.guard for one in own)
 
-    def is_imputed(self, draw: Draw) -> bool:
+    def is_imputed(self, draw: Draw, branch: Branch | None = None) -> bool:
         """Whether the true values of a censored observation are among the latents."""
-        return draw.censored is not None and self.is_hidden(draw.var)
+        return draw.censored is not None and self.is_hidden(draw.var, branch)
 
     @property
     def objective(self) -> str:

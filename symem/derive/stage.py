@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from sympy import Expr, S
 
 from ..algebra.nodes import Index, Ref, Var
-from ..model.checked import Draw
+from ..model.checked import Branch, Draw
 
 NORMAL = "normal"  # the `approximation` of a stage that finds the best normal q
 MEAN_FIELD = "mean field"  # the `approximation` of a stage that updates one factor of q
@@ -72,8 +72,9 @@ class Sentence:
     """Prose. `{0}`, `{1}`… take the `fillings`: an expression, or a tuple of them as "a, b and c".
 
     `{0:meaning}` is a posterior with the probability that it stands for, and `{0:Gamma}` a family with the tuple as its
-    arguments. `{Q}` is the objective, `{latents}` and `{names}` the stage's latents with and without their row,
-    `{given}` the latents that it is conditional on, and `{the}` is "the" or "each sequence's".
+    arguments. `{0:condition}` is an indicator as a statement. `{Q}` is the objective, `{q}` the variational
+    distribution, `{latents}` and `{names}` the stage's latents with and without their row, `{given}` the latents that
+    it is conditional on, and `{the}` is "the" or "each sequence's".
     """
 
     text: str
@@ -161,6 +162,7 @@ class Stage:
     sequential: bool = False  # each row depends on the one before
     coupled: bool = False  # its latents lie on several plates, or tie the members of one together
     family: str = ""  # of the posterior, where it has a name
+    branch: Branch | None = None  # the one branch of their statement in which its values are hidden
     approximation: str = ""  # how the integral is taken, unless it is exact
     carried: tuple[Ref, ...] = ()  # its arrays that the next E-step reads, as `carried(array)`, before it finds them
     summary: Sentence | None = None  # what the algorithm says before the equations, or in place of recursions

@@ -14,6 +14,7 @@ MARKS = {
     "a power of an indicator": r"\^[(\[]?𝟙",
     "a line that ends with a bare sign": r"(?m)[ΣΠ](?:[ᵢⱼₐ-ₜ]|\[[^\]]*\]) *│?$",
     "an internal name": r"#\w|@\d|Total|Kronecker|Choose\(|Dummy",
+    "a lone = 0": r"(?m)^[ │]*= 0[ │]*$",
     "a Hessian left out": "too long to print",
 }
 EXPECTED = {
@@ -26,6 +27,12 @@ EXPECTED = {
     "vector_state": ["Pₜ = CᵀR⁻¹C + S⁻¹", "hₜ = CᵀR⁻¹yₜ"],
     "treatment": [],
     "trend": ["b ← ((1/T)"],
+    "noisy_state": ["(mₜ − Amₜ₋₁)ᵀ + Vₜ + AVₜ₋₁Aᵀ − AXₜ − XₜᵀAᵀ]", "(yₜ − Cmₜ)ᵀ + CVₜCᵀ]"],
+    "two_lifetimes": ["log Pr[Weibull(2, s) > tᵢ]", "log Exponential(tᵢ* | rate)", "censored and zᵢ = 0, the"],
+    "second_order": ["(zₜ₋₂ = j, zₜ₋₁ = k, zₜ = l |", "bₜₖₗ = Normal(yₜ | 0, 5) if t ≤ 2"],
+    "moving_average": ["∂ℓ / ∂μ = y₁ − μ", "∂ℓ / ∂θ ="],
+    "binned": ["φ("],
+    "never_zero": ["/ Pr[Poisson(rateₖ) ≥ 1]"],
 }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import poch, polygamma
 
 from symem.algebra import functions, nodes
 from symem.render import equation
-from symem.render.formulas.rewriting import Named, gathered
+from symem.render.formulas.rewriting import Named, gathered, with_normal_densities
 from symem.render.formulas.writer import Writer, finite
 
 SIZE = 2
@@ -121,7 +122,7 @@ def second_derivatives(update):
     [
         *("coins", "normal", "gamma", "inflated", "raters", "hmm", "student_mixture", "walk", "items", "survival"),
         *("latent_covariate", "growth", "experts", "driven", "analysers", "shared_effect", "treatment", "trend"),
-        *("probit", "overdispersed", "vector_state"),
+        *("probit", "overdispersed", "vector_state", "noisy_state"),
     ],
 )
 def test_rewriting_keeps_the_value(derived, name):
@@ -135,6 +136,10 @@ def test_rewriting_keeps_the_value(derived, name):
 
     assert_equal([(finite(derivation.q),)], [(gathered(finite(equations.q), writer.symbols),)])
     for run, shown in zip(derivation.steps, equations.steps, strict=True):
+        if run.rule == "covariance":  # the runtime takes the symmetric part
+            swap = dict(itertools.permutations(run.entries[0].positions[-2:]))
+            value, slope = ((one + one.xreplace(swap)) / 2 for one in (run.value, *run.gradients))
+            run = replace(run, value=value, gradients=(slope,))
         assert_equal(*(list(zip(one.entries, one.gradients, strict=False)) for one in (run, shown)))
         if run.value is not None:
             assert_equal(*([(one.entries[0], one.value)] for one in (run, shown)))
@@ -142,6 +147,17 @@ def test_rewriting_keeps_the_value(derived, name):
             refs, twins, values = zip(*second_derivatives(shown), strict=True)
             shortened = equations.shortened(sympy.Tuple(*values))
             assert_equal(second_derivatives(run), zip(refs, twins, shortened, strict=True))
+
+
+def test_the_slopes_of_a_normal_interval_keep_their_value():
+    a, b = sympy.symbols("a b")
+    curvature = functions.LogNormalBetween(a, b).diff(a, b) + functions.LogNormalBetween(a, b).diff(a, 2)
+    shown, normal = with_normal_densities(curvature), NormalDist()
+    assert not shown.has(sympy.exp)
+    values = {f: NAMED[f.args[0].name]({a: -0.3, b: 0.8}[f.args[1]]) for f in shown.atoms(Named)}
+    low, high, mass = normal.pdf(-0.3), normal.pdf(0.8), normal.cdf(0.8) - normal.cdf(-0.3)
+    expected = low * (high - low) / mass**2 - 0.3 * low / mass
+    assert float(shown.xreplace(values).subs({a: -0.3, b: 0.8})) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", ["errors_in_variables", "analysers", "shared_effect", "shrunk_lines"])

@@ -232,3 +232,46 @@ param A[Q, Q], C[D, Q] : real
 param S[Q, Q], R[D, D] : covariance
 latent u[t in T, Q] ~ MultivariateNormal(0 if first(t) else A @ u[t-1], S)
 observed y[t in T, D] ~ MultivariateNormal(C @ u[t], R)
+
+model noisy_state
+dim T, D
+dim Q = 2
+param A[Q, Q], C[D, Q] : real
+param S[Q, Q], R[D, D] : covariance
+latent u[t in T, Q] ~ MultivariateNormal(0, identity(Q)) if first(t) else MultivariateNormal(A @ u[t-1], S)
+observed y[t in T, D] ~ MultivariateNormal(C @ u[t], R)
+
+model two_lifetimes
+dim N
+input alive[N] : count
+param s, rate : positive
+latent z[i in N] ~ Bernoulli(0.3)
+observed t[i in N] ~ Weibull(2, s) if z[i] else Exponential(rate) censored right if alive[i] == 1
+
+model second_order
+dim T
+dim K = 2
+param start[K], A[K, K, K] : simplex
+param mu[K] : real
+latent z[t in T] ~ Categorical(start if first(t, 2) else A[z[t-2], z[t-1]])
+observed y[t in T] ~ Normal(0, 5) if first(t, 2) else Normal(mu[z[t]], 1)
+
+model moving_average
+dim T
+param mu, theta : real
+latent e[t in T] ~ Normal(0, 1)
+observed y[t in T] ~ Normal(mu, 1) if first(t) else Delta(mu + e[t] + theta * e[t-1])
+
+model binned
+dim N
+input lo[N], hi[N] : positive
+param mu : real
+observed t[i in N] ~ LogNormal(mu, 2) censored between lo[i] and hi[i]
+
+model never_zero
+dim N
+dim K = 2
+param w[K] : simplex
+param rate[K] : positive
+latent z[i in N] ~ Categorical(w)
+observed y[i in N] ~ Poisson(rate[z[i]]) truncated below 1

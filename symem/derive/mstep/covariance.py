@@ -31,5 +31,10 @@ def covariance_update(q: Expr, entry: Ref, tidy: Tidy) -> Update | None:
     scatter = tidy(-2 * gradient(rewritten, inverse.at(*entry.positions)))
     if count == 0 or not variables(count + scatter).isdisjoint([log_det, inverse]):
         return None
+    return scatter_update(entry, scatter, count)
+
+
+def scatter_update(entry: Ref, scatter: Expr, count: Expr) -> Update:
+    """Σ = S / n, with the derivative of Q by Σ⁻¹."""
     by_inverse = (count * entry - scatter) / 2
     return Update("covariance", (entry,), (by_inverse,), value=ratio(scatter, count), counts=scatter, normaliser=count)

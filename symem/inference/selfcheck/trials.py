@@ -58,10 +58,8 @@ def check_derivation(
                 model.schema.name, {}, (Finding("density", "each density has mass 1", 1, 0, str(error)),)
             )
         derivation = derivation if derivation.gaps == gaps_of(trial.data) else derive(model, fixes, gaps_of(trial.data))
-        hidden = [
-            {var.name for stage in derivation.stages if stage.method == method for var in stage.latents}
-            for method in ("truncation", "lost_draws")
-        ]
+        in_intervals = [var for stage in derivation.stages if stage.branch for var in stage.latents]
+        hidden = [{var.name for var in in_intervals if (var.role == "lost") == lost} for lost in (False, True)]
         has_constraint = any(is_constraint(draw, branch) for draw in model.draws for branch in draw.branches)
         joint = (ConstrainedJoint if has_constraint and model.schema.sequential else Joint)(model, trial.data, *hidden)
         # Two nodes along each dimension are exact for a Gaussian. Anything else needs many, so few dimensions.

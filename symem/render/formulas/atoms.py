@@ -64,7 +64,7 @@ from .boxes import (
 )
 from .contraction import NoMatrixForm
 from .glossary import Glossary
-from .rewriting import Density, Named, Vector
+from .rewriting import Density, Mass, Named, Vector
 from .symbols import Letters, Symbols
 
 Axes = tuple[Index, ...]
@@ -93,7 +93,7 @@ class Atoms:
             return self._list(expr, letters, axes)
         if isinstance(expr, Same) and len(axes) == 2 and set(axes) == set(expr.args):
             return self.symbols.general["identity"]
-        if isinstance(expr, exp) and isinstance(expr.args[0], LogMass) and not expr.args[0].args[1] and not axes:
+        if isinstance(expr, exp | Mass) and isinstance(expr.args[0], LogMass) and not expr.args[0].args[1] and not axes:
             return self._tail(expr.args[0], letters, logged=False)
         if isinstance(expr, exp) and len(axes) < 2:
             return call(Word("exp"), self.inner(expr.args[0], letters, axes))
@@ -341,4 +341,4 @@ class Atoms:
         if orders:
             self.glossary.mention("tail slope")
         words = [*slopes, *[Word("log")] * logged, row(Word("Pr"), Fenced(event, "[]"))]
-        return Row((*joined(words, THIN),), Binding.CALL)
+        return Row((*joined(words, THIN),), Binding.CALL if words[1:] else Binding.ATOM)

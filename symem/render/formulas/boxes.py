@@ -118,7 +118,6 @@ Box = Letter | Word | Glyph | Operator | Gap | Row | Script | Fraction | Fenced 
 
 TIGHT, THIN, SPACE, WIDE = map(Gap, range(4))
 EMPTY, ZERO, ONE, TRANSPOSE = Row(()), Glyph("0"), Glyph("1"), Glyph("ᵀ")
-HALF = Fraction(ONE, Glyph("2"))
 PLUS, MINUS, EQUALS, GIVEN = map(Operator, "+−=|")
 
 

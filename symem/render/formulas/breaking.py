@@ -11,6 +11,7 @@ from .boxes import (
     PLUS,
     THIN,
     TIGHT,
+    ZERO,
     Binding,
     Box,
     Fence,
@@ -56,7 +57,9 @@ def lines_of(box: Box, width: Measure, room: float, indent: float) -> list[Box]:
             if spare < 0 and options:
                 break
             cost = 10.0
-            if end < len(pieces):
+            if end == len(pieces):
+                cost += 60 * (start > 0 and end - start <= 2 and pieces[-1][0] == ZERO)  # a lone "= 0"
+            else:
                 # A term that has to be broken starts on a line of its own.
                 cost += _reluctance(*pieces[end]) + 4 * spare**2 + 11 * (outermost < pieces[end][1])
             options.append((best[start][0] + cost, start))

@@ -13,6 +13,7 @@ from sympy import Add, Expr, Function, Mul, S
 from ...algebra.nodes import (
     Binder,
     Index,
+    Node,
     Ref,
     Same,
     Total,
@@ -27,6 +28,10 @@ from ...algebra.products import Kronecker, Product, contracted
 
 _MOST_NAMES = 4
 _LEAST_SAVING = 3  # entries of arrays that a name must save the reader
+
+
+class Named(Node):
+    """`Named(name, *arguments)`: a special function. The name is a symbol."""
 
 
 def factored(expr: Expr, is_vector_axis: Callable[[Index], bool]) -> Expr:
@@ -55,14 +60,18 @@ def factored(expr: Expr, is_vector_axis: Callable[[Index], bool]) -> Expr:
     return Mul(product(shared), *without_content(Add(*rest)))
 
 
-def like_terms(terms: list[Product]) -> dict[frozenset[Expr], Product]:
-    """Like terms added, each under a key that does not depend on the names or the order of its summed indices."""
+def like_terms(terms: list[Product], mirror: Callable[[Expr], Expr] | None = None) -> dict[frozenset[Expr], Product]:
+    """Like terms added, each under a key that does not depend on the names or the order of its summed indices.
+
+    `mirror` gives an equal form of a term, such as that with its symmetric matrices transposed.
+    """
     found: dict[frozenset[Expr], Product] = {}
     sums: dict[frozenset[Expr], Expr] = defaultdict(int)
     for term in map(contracted, terms):
         body = Mul(*term.factors).replace(Kronecker, Same)
         orders = permutations(term.over) if len(term.over) <= 4 else [term.over]
-        key = frozenset(Total.over(body, *order) for order in orders)
+        forms = (body, mirror(body)) if mirror else (body,)
+        key = frozenset(Total.over(form, *order) for order in orders for form in forms)
         found.setdefault(key, term)
         sums[key] += term.coefficient
     return {key: Product(sums[key], term.factors, term.over) for key, term in found.items() if sums[key] != 0}
@@ -125,8 +134,10 @@ def _candidates(expr: Expr, is_argument: bool = False) -> Iterator[Expr]:
     applies = isinstance(expr, Function) or expr.is_Pow
     if (applies and not (expr.is_Pow and expr.exp.is_Number) or expr.is_Add and is_argument) and _entries(expr) > 2:
         yield from [expr] * has_role(expr, "param", "shown")
+    if isinstance(expr, Named):  # a function that has a short name needs one only for its arguments
+        yield from (part for part in expr.args if part.is_Mul and _entries(part) > 2)
     for part in _parts(expr):
-        yield from _candidates(part, applies or is_argument and expr.is_Mul)
+        yield from _candidates(part, applies or isinstance(expr, Named) or is_argument and expr.is_Mul)
 
 
 @cache
@@ -144,7 +155,11 @@ def _standard(expr: Expr) -> Expr:
     expr = _as_power(expr.xreplace(names))[0]
     if not expr.is_Add:
         return expr
-    lead = max(expr.args, key=lambda term: (_is_observation(term), sorted(var.name for var in variables(term))))
+
+    def standing(term: Expr) -> tuple[object, ...]:
+        return _is_observation(term), isinstance(term, Named), sorted(var.name for var in variables(term))
+
+    lead = max(expr.args, key=standing)
     return -expr if lead.could_extract_minus_sign() else expr
 
 

@@ -19,6 +19,7 @@ from ...algebra.nodes import (
     Matrix,
     Ref,
     Same,
+    Total,
     Var,
     free_indices,
     has_role,
@@ -33,9 +34,11 @@ from ...algebra.tidy import joined, tidy, without_common_factors
 from ...derive.derivation import Update
 from ...derive.joint.stacking import LONGEST_WRITTEN_FORM, is_stack_index, unstacked
 from ...derive.joint.terms import is_binary_dim
+from ...derive.mstep.covariance import scatter_update
 from ...derive.stage import Definition
-from .collecting import with_repeats_named
+from .collecting import like_terms, with_repeats_named
 from .moments import Moments
+from .rewriting import gathered
 from .symbols import Symbols
 
 
@@ -138,6 +141,12 @@ class Equations:
 
     def update(self, update: Update) -> Update:
         """With a stack as one vector, unless it is short and its members do not all play the same part."""
+        if update.rule == "likelihood":
+            return self._rewritten(self._by_member(update, set(self._members)))
+        read = variables(S(update.counts or 0))
+        if update.rule == "covariance" and read & self.symbols.spreads and all(var.role != "seen" for var in read):
+            (entry,) = update.entries
+            update = scatter_update(entry, self._symmetric(update.counts, *entry.positions[-2:]), update.normaliser)
         shown = self._rewritten(update)
         loose = Tuple(*shown.gradients, *(part for line in shown.hessian for part in line))
         uneven = {part.args[0].dim for part in loose.atoms(Choose) if is_stack_index(part.args[0])}
@@ -147,6 +156,28 @@ class Equations:
             shown = self._rewritten(self._by_member(update, apart))
         value = self._solution(shown) if shown.value is None else shown.value
         return replace(shown, value=value, profiled=tuple(map(self.update, update.profiled)))
+
+    def _symmetric(self, expr: Expr, row: Index, column: Index) -> Expr:
+        """(M + Mᵀ) / 2, with each term that holds a posterior covariance as a product of matrices."""
+
+        def has_spread(part: Expr) -> bool:
+            return not variables(part).isdisjoint(self.symbols.spreads)
+
+        def opens(part: Expr) -> bool:
+            return has_spread(part) or (part.is_Add or part.is_Mul) and {row, column} <= free_indices(part)
+
+        def mirror(term: Expr) -> Expr:
+            flips = {}
+            for ref in (ref for ref in term.atoms(Ref) if self.symbols.array(ref.var).symmetric):
+                ends = [at for at in ref.positions if isinstance(at, Index) and self.symbols.is_vector_axis(at)][-2:]
+                flips[ref] = ref.xreplace(dict(zip(ends, ends[::-1], strict=True)))
+            return term.xreplace(flips)
+
+        terms = products(expr, opens)
+        halves = [Product(S.Half) * term for term in terms if has_spread(Mul(*term.factors))]
+        halves += [term.having(f.xreplace({row: column, column: row}) for f in term.factors) for term in halves]
+        rest = (term for term in terms if not has_spread(Mul(*term.factors)))
+        return gathered(summed([*rest, *like_terms(halves, mirror).values()]), self.symbols)
 
     def _rewritten(self, update: Update) -> Update:
         own = [ref.var for ref in update.twins]
@@ -218,9 +249,11 @@ class Equations:
             companions=tuple(ref for _, ref, _ in rows[len(own) :]),
             twins=tuple(ref for _, ref, _ in columns),
             gradients=tuple(at(update.gradients[n], row) for n, _, row in rows),
-            equations=tuple(at(update.equations[n], row) for n, _, row in own),
+            equations=tuple(at(update.equations[n], row) for n, _, row in own if update.equations),
             hessian=tuple(
-                tuple(at(update.hessian[n][m], row | column) for m, _, column in columns) for n, _, row in rows
+                tuple(at(update.hessian[n][m], row | column) for m, _, column in columns)
+                for n, _, row in rows
+                if columns
             ),
         )
 
@@ -260,9 +293,9 @@ class Equations:
 
 
 def _has_delta(expr: Expr) -> bool:
-    """Whether it is a sum or product with a delta between two axes in it."""
+    """Whether it is a sum or a product with a delta between two axes in it."""
     deltas = (delta for delta in expr.atoms(Same) if all(isinstance(side, Index) for side in delta.args))
-    return (expr.is_Add or expr.is_Mul) and next(deltas, None) is not None
+    return (expr.is_Add or expr.is_Mul or isinstance(expr, Total)) and next(deltas, None) is not None
 
 
 def _pinned_axis(delta: Expr) -> bool:

@@ -109,10 +109,11 @@ def oriented(factors: list[Expr], coefficient: Expr) -> tuple[list[Expr], Expr]:
         base, power = factor.as_base_exp()
         if base.is_Add and power.is_Integer and power > 0 and _is_backwards(base, power, coefficient):
             factor, coefficient = (-base) ** power, coefficient * S.NegativeOne**power
-        elif isinstance(factor, Total) and coefficient < 0:
-            body, indices = factor.opened()
-            inner, sign = oriented(list(Mul.make_args(body)), S.NegativeOne)
-            factor, coefficient = (total(Mul(*inner), *indices), -coefficient) if sign > 0 else (factor, coefficient)
+        elif isinstance(factor, Total):
+            (body, indices), sign = factor.opened(), S.NegativeOne if coefficient < 0 else S.One
+            inner, turned = oriented(list(Mul.make_args(body)), sign)
+            if turned != sign:
+                factor, coefficient = total(Mul(*inner), *indices), -coefficient
         result.append(factor)
     return result, coefficient
 
@@ -125,6 +126,7 @@ def _is_backwards(difference: Expr, power: Expr, coefficient: Expr) -> bool:
             known and has_role(body, "observed", "uncensored"),
             known and has_role(body, "posterior", "latent") and not body.has(Previous) and not has_role(body, "input"),
             has_role(body, "latent", "posterior") and isinstance(body, Ref),
+            known and has_role(body, "input"),
             isinstance(body, Ref) and body.var.role == "param",
         )
 

@@ -23,6 +23,7 @@ from ...algebra.functions import (
 from ...algebra.nodes import (
     Binder,
     Both,
+    Choose,
     First,
     Index,
     Indicator,
@@ -42,12 +43,14 @@ from ...algebra.nodes import (
     total,
 )
 from ...algebra.products import Product, contracted, monomials, summed
-from .collecting import factored, like_terms, rescaled, without_content
+from ...algebra.tails import LogMass
+from ...algebra.tidy import marginalised
+from .collecting import Named, factored, like_terms, rescaled, without_content
 from .symbols import Symbols
 
 
-class Named(Node):
-    """`Named(name, *arguments)`: a special function. The name is a symbol."""
+class Mass(Node):
+    """`Mass(log_mass)`: the probability of an interval, as a factor that can stand below a line."""
 
 
 class Density(Node):
@@ -89,6 +92,7 @@ def _plain_sum(expr: Total, symbols: Symbols) -> Expr:
     term = Product(coefficient, Mul.make_args(body), indices)
     if any(_is_between_axes(factor) for factor in term.factors):
         term = contracted(term)
+    term = marginalised(term, symbols.normalised)
     if len(term.over) == 1 and symbols.schema.by is None:
         first, rows = First(term.over[0]), Size(term.over[0].dim)
         if term.factors in ((first,), (Not(first),)):
@@ -133,9 +137,16 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
             sums = [term for term in part.args if isinstance(term.as_coeff_Mul()[1], Total)]
             if sums[1:] and len(like := like_terms(monomials(Add(*sums)))) < len(sums):
                 part = part - Add(*sums) + summed(like.values())
-        return _with_normal_density(part) if isinstance(part, exp) else _factored(part, symbols)
+        if isinstance(part, Choose) and _is_negative_list(part):
+            return -Choose(part.args[0], *(-option for option in part.args[1:]))
+        return _factored(part, symbols)
 
-    return visit(plain(prepared(S(expr)), symbols))
+    return visit(plain(prepared(with_normal_densities(S(expr))), symbols))
+
+
+def _is_negative_list(choice: Expr) -> bool:
+    signs = [option.as_coeff_Mul()[0] for option in choice.args[1:] if option != 0]
+    return bool(signs) and all(sign < 0 for sign in signs)
 
 
 def _factored(expr: Expr, symbols: Symbols) -> Expr:
@@ -145,17 +156,23 @@ def _factored(expr: Expr, symbols: Symbols) -> Expr:
     return factored(expr, symbols.is_vector_axis)
 
 
-def _with_normal_density(power: Expr) -> Expr:
-    """exp(−x²/2) / Φ(x), or a power of it, in terms of φ(x) / Φ(x)."""
-    for n, cdf in (term.as_coeff_Mul() for term in Add.make_args(power.args[0])):
-        if isinstance(cdf, LogNormalCdf) and n < 0 and (power.args[0] - n * (cdf + cdf.args[0] ** 2 / 2)).expand() == 0:
-            x = cdf.args[0]
-            density = Named(Symbol("normal_pdf"), -x if x.could_extract_minus_sign() else x)
-            return (sqrt(2 * pi) * density / Named(Symbol("normal_cdf"), x)) ** -n
-    return power
+def with_normal_densities(expr: Expr) -> Expr:
+    """exp(−x²/2 − log P) as √(2π) φ(x) / P, where P is Φ(x), or a difference of Φ that has x as one end."""
+    if not expr.has(LogNormalCdf, LogNormalBetween):
+        return expr
+    for n, mass in (term.as_coeff_Mul() for term in Add.make_args(expr.args[0]) if isinstance(expr, exp)):
+        if isinstance(mass, LogNormalCdf | LogNormalBetween) and n.is_Integer and n < 0:
+            mass_at = mass.func(*(Product.of(x).expr for x in mass.args))  # so that equal ends look alike
+            for ends in itertools.combinations_with_replacement(mass_at.args, -n):
+                if (expr.args[0] - n * mass + Add(*(x**2 for x in ends)) / 2).expand() == 0:
+                    densities = (sqrt(2 * pi) * Named(Symbol("normal_pdf"), x) for x in ends)
+                    return Mul(*densities) * _written_out(mass_at).args[0] ** n
+    return map_arguments(expr, with_normal_densities)
 
 
 def _written_out(part: Expr) -> Expr:
+    if isinstance(part, exp) and isinstance(mass := -part.args[0], LogMass) and not mass.args[1]:
+        return 1 / Mass(mass)
     powers = [f for f in Mul.make_args(part) if isinstance(f, exp) and not f.args[0].atoms(Function)]
     if powers[1:]:
         return Mul(*(f for f in part.args if f not in powers), exp(Add(*(power.args[0] for power in powers))))

@@ -91,8 +91,9 @@ def mask_of(derivation: Derivation, draw: Draw) -> Expr:
 
 def factors_of(derivation: Derivation, draw: Draw, complete: bool) -> Iterator[tuple[Expr, Expr]]:
     """The densities of a draw, each after the 0 or 1 that says whether it applies."""
-    mask, imputed = mask_of(derivation, draw), (complete and derivation.is_imputed(draw)) or _on_nodes(derivation, draw)
+    mask = mask_of(derivation, draw)
     for case in cases_of(draw):
+        imputed = (complete and derivation.is_imputed(draw, case.branch)) or _on_nodes(derivation, draw)
         applies = Mul(mask, *conjuncts(case.condition))
         factors = [(S.One, case.density(draw, uncensored(draw) if imputed else draw.target))]
         if draw.intervals and not imputed:
@@ -101,7 +102,7 @@ def factors_of(derivation: Derivation, draw: Draw, complete: bool) -> Iterator[t
         elif draw.is_cut:
             inside = (Both(one.condition, contains(replace(one, closed=False), draw.target)) for one in draw.intervals)
             factors += [(S.One, either(*inside))] * (not complete)
-        if case.branch.family is not None and complete and derivation.is_hidden(lost_draws(draw).var):
+        if case.branch.family is not None and complete and derivation.is_hidden(lost_draws(draw).var, case.branch):
             factors.append((S.One, _over_lost(draw, case.density(draw, draw.target))))
         elif case.branch.family is not None:
             factors += [(kept.condition, 1 / case.mass(kept)) for kept in draw.truncation]
@@ -153,7 +154,7 @@ def written_log_density(derivation: Derivation, draws: Iterable[Draw]) -> Expr:
 
 
 def _pieces(derivation: Derivation, draw: Draw, branch: Branch) -> Iterator[tuple[Expr, Expr]]:
-    guard, intervals, imputed = S(branch.guard), Intervals(draw, branch), derivation.is_imputed(draw)
+    guard, intervals, imputed = S(branch.guard), Intervals(draw, branch), derivation.is_imputed(draw, branch)
     exact = S.One if draw.censored is None else S.Zero if draw.is_cut else Not(draw.censored)
     if branch.family is None and branch.name == "Delta":
         yield (
@@ -166,7 +167,7 @@ def _pieces(derivation: Derivation, draw: Draw, branch: Branch) -> Iterator[tupl
     else:
         yield Both(guard, exact), at_recorded(draw, branch).log_density
         yield from ((Both(guard, where), body) for where, body in intervals.log_terms(intervals.censored))
-    if derivation.is_hidden(lost_draws(draw).var):
+    if derivation.is_hidden(lost_draws(draw).var, branch):
         yield guard, _log(_over_lost(draw, Case(guard, branch, branch.arguments).density(draw, draw.target)))
     else:
         yield from ((Both(guard, where), -body) for where, body in intervals.log_terms(intervals.kept))

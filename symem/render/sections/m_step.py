@@ -111,10 +111,11 @@ class UpdatePrinter:
         update = self.update
         yield say("At the maximum,")
         yield display(*self._derivatives())
-        yield from notes(self.writer)
+        yield from (explained := notes(self.writer))
         if update.value is not None:
             solved = update.rule == "linear" and len(update.batch) < len(update.entries[0].positions)
-            yield say("These normal equations are linear, and their solution is" if solved else "which gives")
+            gives = "This gives" if explained else "which gives"
+            yield say("These normal equations are linear, and their solution is" if solved else gives)
         else:
             each = [self._letters[index] for index in update.batch if not self.writer.symbols.is_vector_axis(index)]
             systems = say(", one system for each {}", names(each)) if each else ""
@@ -199,6 +200,7 @@ class UpdatePrinter:
             self._objective,
         )
         yield display(*self.result())
+        yield from notes(self.writer)
         yield say("The update is one Newton step, with the Hessian from differences, shortened until it goes uphill.")
 
     def _substitution(self) -> Paragraph:

@@ -11,6 +11,7 @@ from ...derive.derivation import Update
 from ..document import Block, Line, display, line, names, say
 from ..formulas.boxes import MINUS, THIN, Fraction, Glyph, inverted, raised, row, times, transposed
 from ..formulas.contraction import NoMatrixForm
+from ..formulas.rewriting import with_normal_densities
 from ..formulas.symbols import Letters
 from ..formulas.writer import finite
 from .notes import notes
@@ -30,7 +31,7 @@ def newton_blocks(theory: Theory, update: Update, letters: Letters) -> Iterator[
         for twin, value in zip(update.twins[n:], update.hessian[n][n:], strict=True)
     ]
     blocks = [_on_diagonal(theory, *block) for block in every if block[2] != 0]
-    values = Tuple(*(value for *_, value in blocks))
+    values = Tuple(*(with_normal_densities(value) for *_, value in blocks))
     if blocks and sum(1 for _ in parts_of(values)) <= _MOST_PARTS:
         entries_are = "has these entries" + ", apart from those that are 0" * (blocks != every) + ":"
         yield say("The Hessian {} " + ("is" if blocks == every[:1] == every else entries_are), hessian)

@@ -60,7 +60,8 @@ def _clause(writer: Writer, key: Hashable) -> Paragraph | None:
     if isinstance(key, Var):
         return _mask_clause(writer, key.at(*map(fresh, key.dims)))
     if key == "mean":
-        under = "the newest factors" if writer.derivation.objective == "elbo" else "the posterior"
+        is_bound = writer.derivation.objective == "elbo"
+        under = "the newest factors" if writer.derivation.carried else "the " + "approximate " * is_bound + "posterior"
         return say("{} is a mean under " + under, Glyph("𝔼"))
     if key == "conditional mean":
         return say("{} is a mean under the posterior, given the state in its subscript", Glyph("𝔼"))

@@ -43,12 +43,12 @@ class Setting:
             position = self.derivation.model.variables[factor].at(position)
         return position
 
-    def member(self, var: Var, previous: bool = False) -> tuple[tuple[Expr, ...], tuple[str, ...]]:
+    def member(self, var: Var, lag: int = 0) -> tuple[tuple[Expr, ...], tuple[str, ...]]:
         """A latent's position on its plate, unless all rows share it; and the dims of its other axes."""
         if not var.dims or var.dims[0] not in self.writer.schema.plates:
             return (), var.dims
         position = self.position(var.dims[0])
-        return (Previous(position) if previous else position,), var.dims[1:]
+        return (Previous(position, lag) if lag else position,), var.dims[1:]
 
     def in_latents(self, expr: Expr) -> Expr:
         """With each stand-in for a continuous latent as that latent."""
@@ -57,7 +57,7 @@ class Setting:
             var = self.derivation.model.variables[stand_in.name]
             owner = next(stage for stage in self.derivation.stages if var in stage.latents)
             (plate, dims), further, axes_left = (
-                self.member(var, stand_in.role == "before"),
+                self.member(var, int(stand_in.role == "before")),
                 [*owner.plates[:-1]],
                 [*axes],
             )
@@ -67,9 +67,9 @@ class Setting:
         stand_ins = [var for var in variables(S(expr)) if var.role in ("unknown", "before")]
         return replace_entries(S(expr), {var: lambda *axes, var=var: latent(var, *axes) for var in stand_ins})
 
-    def latent(self, var: Var, previous: bool = False) -> Box:
+    def latent(self, var: Var, lag: int = 0) -> Box:
         """A latent at the stage's row or group, with any other axes left whole."""
-        plate, dims = self.member(var, previous)
+        plate, dims = self.member(var, lag)
         further = [index for index in self.stage.plates[:-1] if index.dim in dims]
         return indexed(self.symbols.user(var.name), *map(self.write, (*plate, *further)))
 
@@ -84,13 +84,19 @@ class Setting:
                 plate = self.member(var)[0]
                 own = var.at(*plate, *own.positions[len(plate) :])
                 value = self.writer.sides(own, [self.derivation.local(own)], self.letters)[0]
-            previous = any(state in stage.previous for stage in self.derivation.stages)
+            lag = self._lag(state)
             if (declared := self.writer.schema.variables.get(var.name)) and declared.among:
-                value = self.write(
-                    self.derivation.model.variables[declared.among].at(*self.member(var, previous)[0], state)
-                )
-            events.append(row(self.latent(var, previous), EQUALS, value))
+                value = self.write(self.derivation.model.variables[declared.among].at(*self.member(var, lag)[0], state))
+            events.append(row(self.latent(var, lag), EQUALS, value))
         return events
+
+    def _lag(self, state: Index) -> int:
+        """How many rows back a state stands. A stage lists those of one latent from the earliest row onwards."""
+        owners = self.derivation.states
+        for states in ((*stage.previous, *stage.states) for stage in self.derivation.stages):
+            if state in states:
+                return sum(owners[later] == owners[state] for later in states[states.index(state) + 1 :])
+        return 0
 
     def posterior(self, *of: Box, given: Iterable[Box] = ()) -> Box:
         return self.theory.density(*of, given=(*given, self.theory.data, self.theory.old))

@@ -9,6 +9,7 @@ from sympy import Add, Expr, Mul, S, exp
 
 from ...algebra.functions import log
 from ...algebra.nodes import (
+    Early,
     First,
     Last,
     LogSumExp,
@@ -26,6 +27,7 @@ from ...derive.stage import Definition, Densities, Notation, Sentence, Stage, St
 from ..document import Block, Display, Inline, Line, Paragraph, display, line, names, say
 from ..formulas.boxes import EQUALS, ONE, Box, Fraction, Word, call, row
 from ..formulas.rewriting import Density, Each
+from ..formulas.symbols import Letters
 from .setting import Setting
 from .theory import Theory
 
@@ -132,6 +134,10 @@ class StagePrinter(Setting):
             letters = {index: letter for index, letter in self.letters.items() if index in free or index in self.outer}
             # Probabilities of states are multiplied, as in a book. The logarithm of an integral stays as it is.
             sides = [exp(target), exp(case)] if notation.logged and self.stage.states else [target, case]
+            if remark is None and (cases := self._own_cases(sides[1], letters)):
+                name = self.writer.write(sides[0], letters)
+                yield from (line(name, "=", self.writer.write(one, letters), remark=when) for one, when in cases)
+                continue
             name, formula = self.writer.sides(target, sides, letters)
             below = [factor.base for factor in Mul.make_args(case) if factor.is_Pow and factor.exp == -1]
             if target.var.domain == "probability" and len(below) == 1 and below[0].is_Add:
@@ -139,8 +145,19 @@ class StagePrinter(Setting):
                 formula = Fraction(self.write(above), self.write(below[0]))
             yield line(name, "=", formula, remark=remark)
 
+    def _own_cases(self, value: Expr, letters: Letters) -> list[tuple[Expr, Box]]:
+        """The cases of a value that would else be printed as nothing but a new name for them."""
+        entry = self.writer.readable(self.writer.equations.expression(value))
+        named = self.writer.equations.named.get(entry.var) if isinstance(entry, Ref) else None
+        if named is None or not isinstance(named.value, Select):
+            return []
+        return self.writer.atoms.cases(named.at(*entry.positions), letters)
+
     def _cases(self, value: Expr, notation: Notation) -> list[tuple[Expr, Box | None]]:
         """A value on a first or last row and on the others, or by the conditions of its `Select`."""
+        early = {test: test.xreplace({First(self.plate): S.Zero}) for test in value.atoms(Early)}
+        if not value.xreplace(early).has(First(self.plate)):  # t ≤ 2 needs no case of its own for t = 1
+            value = value.xreplace(early)
         for end in (First(self.plate), Last(self.plate)):
             there, elsewhere = (value.xreplace({end: truth}) for truth in (S.One, S.Zero))
             if there != elsewhere and notation.links:
@@ -151,6 +168,9 @@ class StagePrinter(Setting):
             value = there
         if isinstance(value, Select) and free_indices(value.args[0]) <= self.letters.keys():
             condition, a, b = value.args
+            number = self.writer.atoms.as_number
+            if isinstance(b, Select) and (one := number(condition)) is not None and number(b.args[0]) == 1 - one:
+                b = b.args[1]  # a variable that is 0 or 1 has no third case
             rest = [(case, remark or Word("otherwise")) for case, remark in self._cases(b, notation)]
             return [(a, self.writer.remark("if", condition, self.letters)), *rest]
         return [(value, None)]
@@ -171,9 +191,9 @@ class StagePrinter(Setting):
         if key in ("names", "given"):
             latents = stage.latents if key == "names" else dict.fromkeys(self.derivation.states[s] for s in stage.given)
             return names(user(var.name) for var in latents)
-        return (
-            self.theory.objective if key == "Q" else {"the": "each sequence's" if self.writer.schema.by else "the"}[key]
-        )
+        if key in ("Q", "q"):
+            return self.theory.objective if key == "Q" else self.theory.factor
+        return {"the": "each sequence's" if self.writer.schema.by else "the"}[key]
 
     def _filling(self, filling: Expr | tuple[Expr, ...], form: str | None) -> Box | Paragraph:
         if isinstance(filling, tuple):
@@ -186,6 +206,8 @@ class StagePrinter(Setting):
             axes = [index for index in filling[0].positions if index not in self.outer]
             whole = tuple(axes[-1:]) if self.stage.latents[0].domain == "simplex" else ()
             return call(Word(form), *(self.writer.form(ref, letters, whole) for ref in filling))
+        if form == "condition":
+            return self.writer.atoms.condition(filling, self.letters)
         if form == "meaning":
             return self._meaning(filling)
         return self.name(filling) if isinstance(filling, Ref) else self.write(self.in_latents(filling))

@@ -160,7 +160,8 @@ def in_turn(bucket: Bucket) -> Elimination | Declined:
     notation = {r: Notation("rρRτ"), logs: Notation("fgφF"), own: Notation("hηg"), link: Notation("JΨB")}
     stage = bucket.stage("in_turn", steps, notation | {both: Notation("ξΞζ")}, states=(k,), posterior=r, pairs=both)
     seeds = guesses(bucket, r)
-    return Elimination(stage, seeds | {both: replace_entries(paired, {r.var: Definition(r, seeds[r]).at})})
+    seeds |= {both: replace_entries(paired, {r.var: Definition(r, seeds[r]).at})}
+    return Elimination(stage, seeds, entropy_only=True)
 
 
 def _along(potential: Potential, plates: Plates) -> Expr:

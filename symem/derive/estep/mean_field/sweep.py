@@ -115,7 +115,7 @@ def _bound(
         yield Potential(bucket.place, S(step.stage.message), frozenset(), S(step.stage.message))
     for potential in potentials:
         holders = [n for n, bucket in enumerate(buckets) if holds(potential, bucket.latents)]
-        counted = [n for n in holders if factors[n].stage.method != "in_turn"]
+        counted = [n for n in holders if not factors[n].entropy_only]
         if len(holders) == len(counted) == 1:
             continue
         mean = summed(averaging.expected(potential.expr, potential.place))

@@ -63,8 +63,9 @@ def forward_backward(bucket: Bucket) -> Elimination | Declined:
         Definition(forward, ahead + emission - scale),
     )
     smoothing = LogSumExp.over(onward.xreplace(swapped), *before) - scale.xreplace(swapped)
+    has_evidence = factors[0].value != 0
     recursions = (
-        Step(Sentence(_EVIDENCE if now == newest else _WITH_LAGS, (t,)), factors),
+        Step(Sentence((_CHAIN if now == newest else _WITH_LAGS) + _EVIDENCE * has_evidence, (t,)), factors),
         Step(Sentence("The forward recursion predicts each row's state, and then filters it:"), filtering),
         Step(
             Sentence("The backward recursion starts from {the} last row:"),
@@ -92,6 +93,8 @@ def forward_backward(bucket: Bucket) -> Elimination | Declined:
     logged = {forward: "αaf", backward: "βBg", emission: "beε", scale: "cκC", ahead: "aϱf"}
     notation = {joint[0]: Notation("γΓρ"), joint[1]: Notation("ξΞζ", links=True)}
     notation |= {ref: Notation(letters, logged=True) for ref, letters in logged.items()}
+    if not has_evidence:
+        del notation[emission]
     path = tuple(map(bucket.array, ("steps", *(f"state{n}" for n in range(len(now))))))
     stage = bucket.stage(
         "chain",
@@ -107,10 +110,11 @@ def forward_backward(bucket: Bucket) -> Elimination | Declined:
     return Elimination(stage, guesses(bucket, *joint))
 
 
-_EVIDENCE = "The values of {names} form a Markov chain. The evidence that row {0} gives for each state is"
+_CHAIN = "The values of {names} form a Markov chain."
+_EVIDENCE = " The evidence that row {0} gives for each state is"
 _WITH_LAGS = (
     "Taken together with the earlier values that a row reads, the values of {names} form a Markov chain. Values from "
-    "before a first row are never read, and are all as likely. The evidence that row {0} gives for each state is"
+    "before a first row are never read, and are all as likely."
 )
 _TOGETHER = "Together they give the posterior of each state, {0:meaning}, and of each pair of neighbours, {1:meaning}:"
 _SUMMARY = "Run the recursions for {0} forwards and {1} backwards, and form {2}."

@@ -38,22 +38,22 @@ NEEDS_PREDICTOR = "each term that is not quadratic were a smooth function of one
 _PLAIN_NODES = 61  # for a script that cannot choose their number
 
 _FAMILY = (
-    "The posterior of {names} has no closed form. Take q to be the normal, with a full covariance, that gives the "
+    "The posterior of {names} has no closed form. Take {q} to be the normal, with a full covariance, that gives the "
     "highest bound. The terms of the log joint that are not quadratic read the latents only through a linear predictor:"
 )
 _STATIONARY = (
-    "Under q each {0} is normal, with a mean {1} and a variance {2}. The slope of the mean of {3} is the mean of its "
-    "first derivative in the one, and half that of its second in the other. So where the bound is stationary, q is "
+    "Under {q} each {0} is normal, with a mean {1} and a variance {2}. The slope of the mean of {3} is the mean of its "
+    "first derivative in the one, and half that of its second in the other. So where the bound is stationary, {q} is "
     "the exact posterior of a log joint in which each such term has been replaced by"
 )
 _REPLACED = "Make that replacement, for any {0} and {1}."
-_VOLUME = "The entropy of q follows from its volume:"
+_VOLUME = "The entropy of {q} follows from its volume:"
 _MOMENTS = "Each predictor then has the mean and variance"
 _RULE = (
     "A mean that has no closed form is a sum over equally spaced nodes {0} between −7 and 7. By Stein's identity, that "
     "of a second derivative needs only the first. The nodes' weights are"
 )
-_SETTLED = "At the best q, {0} is minus the mean of the second derivative, and {1} follows from that of the first:"
+_SETTLED = "At the best {q}, {0} is minus the mean of the second derivative, and {1} follows from that of the first:"
 _BOUND = (
     "The E-step repeats these equations until they settle. A step in {0} and {1} is a natural gradient step, and is "
     "shortened until it raises this part of the bound:"
@@ -204,7 +204,7 @@ class _Bound:
             densities=self._bucket.densities(),
             approximation=NORMAL,
             summary=Sentence(
-                "Solve for {0}, {1} and the moments of q, by turns, until they settle.", (weights, shifts)
+                "Solve for {0}, {1} and the moments of {q}, by turns, until they settle.", (weights, shifts)
             ),
             sizes={**stage.sizes, NODE.dim: S(_PLAIN_NODES)},
         )

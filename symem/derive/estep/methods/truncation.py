@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sympy import oo
+from sympy import S, oo
 
 from ...joint.censoring import Imputed, lost_draws, uncensored
 from ...stage import Densities, Notation, Sentence, Stage, Step
@@ -24,6 +24,7 @@ def truncation(value: Imputed) -> Elimination:
         {ref: _NOTATION[meaning] for meaning, ref in refs.items()},
         Densities((draw,), ()),
         family=value.branch.name,
+        branch=value.branch,
     )
     return Elimination(stage, value.seeds)
 
@@ -31,10 +32,12 @@ def truncation(value: Imputed) -> Elimination:
 def _sentence(value: Imputed) -> Sentence:
     refs, lost = [one.target for one in value.arrays.values()], value.lost
     if lost is None:
-        start = "The" if value.draw.is_cut else "Where it is censored, the"
+        guard = S(value.branch.guard)
+        where = ["it is censored"] * (not value.draw.is_cut) + [f"{{{len(refs) + 1}:condition}}"] * (guard != 1)
+        start = f"Where {' and '.join(where)}, the" if where else "The"
         words = f"{start} posterior of {{0}} is {value.branch.name}, truncated to its interval. All that {{Q}} needs "
         words += "of it is its mean {1}" + " and its variance {2}" * (len(refs) > 1) + ":"
-        return Sentence(words, (uncensored(value.draw), *refs))
+        return Sentence(words, (uncensored(value.draw), *refs, guard))
     end, side = (lost.low, "above") if lost.high == oo else (lost.high, "below")
     place = "at {1}" if len(refs) == 1 else f"{side} {{1}}" if value.branch.continuous else f"at or {side} {{1}}"
     words = (
