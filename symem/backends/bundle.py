@@ -1,7 +1,7 @@
 """The parts of the runtime that some code can reach, joined into the text of one file.
 
 A top-level definition is taken if taken code names it, and a method if taken code has an attribute of its name. Where
-two modules define one name, the later is renamed.
+two modules define one name, the later is renamed. A branch that tests for something which the model lacks is emptied.
 """
 
 from __future__ import annotations
@@ -18,20 +18,23 @@ _INERT_BASES = {"ABC", "Generic", "NamedTuple", "Protocol"}
 
 
 def bundled_runtime(
-    client: str, homes: Sequence[str], values: Mapping[str, Collection[str]] | None = None
+    client: str, homes: Sequence[str], values: Mapping[str, Collection[str]], lacking: Collection[str] = ()
 ) -> tuple[list[str], str]:
     """The imports and the code that `client` needs of the runtime.
 
     A name in the client is looked up in the modules `homes`, and then in the others. `values` gives every value that
-    an attribute will have, so that `{"a": f, "b": g}[x.attribute]` need keep only those entries.
+    an attribute will have, so that `{"a": f, "b": g}[x.attribute]` need keep only those entries. Under the name of
+    a global dict, it gives the keys that will be read. `lacking` has each `owner.attribute` that will always be false.
     """
-    bundle = _Bundle(ast.parse(client), homes, values or {})
+    bundle = _Bundle(ast.parse(client), homes, values, lacking)
     return bundle.imports(), "\n\n".join(filter(None, map(bundle.code, bundle.ordered())))
 
 
 class _Bundle:
-    def __init__(self, client: ast.Module, homes: Sequence[str], values: Mapping[str, Collection[str]]) -> None:
-        self._modules, self._values = runtime_modules(), values
+    def __init__(
+        self, client: ast.Module, homes: Sequence[str], values: Mapping[str, Collection[str]], lacking: Collection[str]
+    ) -> None:
+        self._modules, self._values, self._lacking = runtime_modules(), values, lacking
         self._names: dict[Global, str] = {}
         self._used = {*bound_names(client.body), *dir(builtins)}
         self._attributes: set[str] = set()
@@ -74,7 +77,7 @@ class _Bundle:
         if item.is_imported:
             return
         module = self._modules[item.module]
-        effects = [] if module.name in self._taken else [n for n in module.statements if _has_effect(n)]
+        effects = [n for n in module.statements if _has_effect(n) and _served_class(module, n) in (None, item.name)]
         taken = self._taken.setdefault(module.name, set())
         for node in (*module.definitions[item.name], *effects):
             if node not in taken:
@@ -92,6 +95,7 @@ class _Bundle:
         for node, local in scoped_nodes(code, self._left_out):
             self._note_attribute(node)
             self._left_out.update(part for entry in self._unchosen(node) for part in entry)
+            self._left_out.update(self._unreached(node))
             if isinstance(node, ast.Name) and node.id in local:
                 self._attributes.add(node.id)  # in a class's body, this may be a method
             item = _referent(module, node, local)
@@ -101,11 +105,33 @@ class _Bundle:
                 self._take(item)
 
     def _unchosen(self, node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Dict):
-            chosen = self._values.get(node.slice.attr) if isinstance(node.slice, ast.Attribute) else None
+        if isinstance(node, ast.Subscript | ast.AnnAssign) and isinstance(node.value, ast.Dict):
+            key_by = node.slice if isinstance(node, ast.Subscript) else node.target
+            chosen = self._values.get(_last_name(key_by))
             for key, value in zip(node.value.keys, node.value.values, strict=True):
                 if chosen is not None and isinstance(key, ast.Constant) and key.value not in chosen:
                     yield key, value
+
+    def _is_false(self, test: ast.expr) -> bool:
+        if isinstance(test, ast.BoolOp):
+            return (any if isinstance(test.op, ast.And) else all)(map(self._is_false, test.values))
+        if isinstance(test, ast.Compare):
+            return len(test.ops) == 1 and isinstance(test.ops[0], ast.In) and self._is_false(test.comparators[0])
+        return isinstance(test, ast.Attribute) and f"{_last_name(test.value)}.{test.attr}" in self._lacking
+
+    def _unreached(self, node: ast.AST) -> Sequence[ast.stmt | ast.expr]:
+        """The part of a branch or a loop that cannot run."""
+        if isinstance(node, ast.IfExp) and self._is_false(node.test):
+            return [node.body]
+        if isinstance(node, ast.If | ast.For) and self._is_false(node.test if isinstance(node, ast.If) else node.iter):
+            return [] if _yields(node) else node.body  # without its yield, a function would not be a generator
+        # What follows `if not lacking: return`.
+        for n, guard in enumerate(node.body if isinstance(node, ast.FunctionDef) else ()):
+            if isinstance(guard, ast.If) and isinstance(guard.body[-1], ast.Return) and not _yields(node):
+                test = guard.test
+                if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) and self._is_false(test.operand):
+                    return node.body[n + 1 :]  # type: ignore[attr-defined, no-any-return]
+        return []
 
     def imports(self) -> list[str]:
         whole, parts = [], dict[str, list[str]]()
@@ -168,6 +194,9 @@ class _Bundle:
             for node, _ in scoped_nodes(statement, self._left_out):
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     yield *module.span(node), "pass"
+                if dead := self._unreached(node):
+                    filler = "None" if isinstance(node, ast.IfExp) else "pass  # not in this model"
+                    yield module.span(dead[0])[0], module.span(dead[-1])[1], filler
                 for key, value in self._unchosen(node):
                     comma = re.compile(rb",?\s*").match(module.text, module.span(value)[1])
                     assert comma is not None
@@ -185,6 +214,20 @@ def _referent(module: Module, node: ast.AST, local: frozenset[str]) -> Global | 
         owner = _referent(module, node.value, local)
         return origin(owner.module, node.attr) if owner is not None and not owner.name else None
     return None
+
+
+def _last_name(node: ast.expr) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def _yields(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(node))
+
+
+def _served_class(module: Module, node: ast.stmt) -> str | None:
+    """The class of this module for which a function is registered, and without which it is never called."""
+    kind = node.args.args[0].annotation if isinstance(node, ast.FunctionDef) and node.args.args else None
+    return kind.id if isinstance(kind, ast.Name) and kind.id in module.definitions else None
 
 
 def _has_effect(node: ast.stmt) -> bool:

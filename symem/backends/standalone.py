@@ -9,10 +9,11 @@ import ast
 import gc
 import pprint
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ..derive import Derivation, Gaps, derive
 from ..lower.schedule import Schedule
@@ -149,10 +150,11 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
         kinds.append(("parents", derived_for(model, settings, fixes, gaps=True), "gaps in what others read, too"))
     masked = [f"({name.upper()}, {tuple(sorted(d.gaps.missing | d.gaps.labelled))!r})" for name, d, _ in kinds[1:]]
     functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
-    rules: set[str] = set()
+    outlines, rules = [], set[str]()
     for name, derivation, data in kinds:
         schedule = Schedule(derivation)
         written, table = _program(name, schedule)
+        outlines.append(schedule.outline)
         rules |= {item.block.rule for item in schedule.updates.lowered}
         functions += [f"# ======== EM for {data} ========", *written]
         tables.append(f"{name.upper()} = {table}")
@@ -164,10 +166,19 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
         functions="\n\n\n".join(functions),
         tables="\n\n".join(tables),
     )
-    imports, runtime = bundled_runtime(written_with(imports="", runtime=""), _HOMES, {"rule": rules})
+    lacking = {*_lacking("schema", [model.schema]), *_lacking("outline", outlines)}
+    domains = {"real", "positive", *(variable.domain for variable in model.schema.variables.values())}  # q has the two
+    values = {"rule": rules, "DOMAINS": domains}
+    imports, runtime = bundled_runtime(written_with(imports="", runtime=""), _HOMES, values, lacking)
     return written_with(
         imports="\n".join(dict.fromkeys(["import sys", "import numpy as np", *imports])), runtime=runtime
     )
+
+
+def _lacking(owner: str, records: Sequence[Any]) -> Iterator[str]:
+    """`owner.attribute` for each attribute that is false or empty in all the records."""
+    public = (name for name in dir(records[0]) if not name.startswith("_"))
+    return (f"{owner}.{name}" for name in public if not any(getattr(record, name) for record in records))
 
 
 def derived_for(

@@ -31,6 +31,18 @@ from .numbers import slow
 def run(plan):
     from .shapes import Square
     return {"slow": slow, "fast": lambda: ("σ", numbers.root(Square().side(9)))}[plan.rule]()
+
+TOOLS: dict = {"slow": slow, "fast": int}
+
+def branch(plan):
+    if plan.extra and plan.rule:
+        return slow()
+    for _ in plan.extra:
+        slow()
+    value = slow() if 1 in plan.extra else TOOLS[plan.rule]("3")
+    if not plan.extra:
+        return value
+    return slow()
 """,
 }
 
@@ -53,3 +65,10 @@ def test_clashing_names_aliases_and_late_imports(small_runtime):
     exec("\n".join([*imports, code, client]), names := {})
     assert names["result"] == ("σ", 60.0)
     assert not any(word in code for word in ("unused", "unreachable", "slow"))
+
+
+def test_branches_for_what_a_model_lacks_are_left_out(small_runtime):
+    client = "class Plan:\n    rule, extra = 'fast', ()\n\nresult = branch(Plan)"
+    imports, code = bundle.bundled_runtime(client, [], {"TOOLS": {"fast"}}, {"plan.extra"})
+    exec("\n".join([*imports, code, client]), names := {})
+    assert names["result"] == 3 and "slow" not in code

@@ -212,6 +212,31 @@ def test_rows_are_taken_in_the_order_of_their_times():
         fit(data | {"day": [f"{day}/12/2023" for day in range(1, len(Y) + 1)]}, MOVES | {"m": [-1, 1]})
 
 
+def test_times_that_are_written_as_numbers_and_times_that_are_missing():
+    assert helpers.neighbours([0, 0, 0], ["20200102", "9.5", "100"])[0].tolist() == [1, 2, 0]
+    with pytest.raises(ValueError, match="needs a time"):
+        helpers.neighbours([0, 0], [1, np.nan])
+
+
+def regression(law):
+    text = f"dim N\ninput x[N] : real\nparam a, b : real\nobserved y[i in N] ~ {law}"
+    fit = module_of(symem.parse(text).compile(plain=True))["fit"]
+    return lambda x, y: fit({"x": x, "y": y}, {"a": 0, "b": 0}, max_iter=2)["params"]["b"]
+
+
+def test_a_covariate_far_from_zero_keeps_its_slope():
+    slope = regression("Normal(a + b * x[i], 1)")
+    assert slope(1e8 + TIMES, Y) == pytest.approx(stats.linregress(TIMES, Y).slope, rel=1e-5)
+    assert slope(0 * TIMES, Y) == 0
+
+
+def test_a_numeric_update_has_any_units_and_refuses_what_it_cannot_resolve():
+    slope = regression("Poisson(exp(a + b * x[i]))")
+    assert 1e7 * slope(1e8 + 1e7 * Y, COUNTS) == pytest.approx(slope(Y, COUNTS), rel=1e-4)
+    with pytest.raises(ValueError, match="the mean of x"):
+        slope(1e8 + Y, COUNTS)
+
+
 def test_a_long_level_with_commas_stays_one_string():
     level = "small, (round), " * 9 + "green"
     model = symem.parse(

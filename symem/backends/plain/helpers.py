@@ -215,7 +215,13 @@ def sum_by(groups, values, shape):
 
 def neighbours(sequence, time):
     """The rows in order; and for each, whether it begins or ends its sequence, and the rows before and after it."""
-    time = np.asarray(time, dtype=float if np.asarray(time).dtype.kind in "iuf" else "datetime64[us]")
+    time = np.asarray(time)
+    try:
+        time = time if time.dtype.kind in "iuM" else time.astype(float)
+    except (TypeError, ValueError):
+        time = time.astype("datetime64[us]")
+    if np.isnan(time).any():
+        raise ValueError("each row needs a time")
     sequence, order = np.asarray(sequence), np.lexsort([time, sequence])
     linked = sequence[order[1:]] == sequence[order[:-1]]
     rows, before, after = (np.arange(len(order)) for _ in range(3))
@@ -277,6 +283,20 @@ def hold_shares(value, fixed):
 def hold_rates(value, fixed):
     """The same for a generator."""
     return with_diagonal(hold(value, fixed))
+
+
+def least_squares(x, w, wy, start):
+    """The β nearest to `start` that minimises Σ w (y − xᵀβ)². Forming Σ w xxᵀ would lose twice as many digits."""
+    a = np.sqrt(w)[..., None] * x
+    scale = np.nan_to_num(1 / np.linalg.norm(a, axis=-2), posinf=0)
+    residual = np.where(w > 0, wy / np.sqrt(w), 0)[..., None] - a @ start[..., None]
+    return start + scale * (np.linalg.pinv(a * scale[..., None, :], 1e-13) @ residual)[..., 0]
+
+
+def check_centred(name, x, most):
+    """Normal equations and numeric slopes lose the digits that tell x from a constant."""
+    if np.any((np.abs(x.mean(axis=0)) > most * x.std(axis=0)) & (np.ptp(x, axis=0) > 0)):
+        raise ValueError(f"the mean of {name} is over {most} times its spread: centre it, or compile without --plain")
 
 
 def solve(matrix, right, start, free=True):  # the x nearest to `start` with matrix @ x = right; `free` entries move
@@ -343,10 +363,15 @@ def maximise(function, *start):
     flat = np.nan_to_num(np.concatenate([np.ravel(array) for array in start]), posinf=700, neginf=-700)
     if loss(flat) == np.inf:
         raise ValueError("Q is not finite at the current parameters")
-    best = minimize(loss, flat, method="BFGS", jac="3-point", options={"gtol": 1e-7})
-    if not np.abs(best.jac).max() < 1e-5 * (1 + abs(best.fun)):  # it met a kink, or the edge of what is valid
-        best = minimize(loss, best.x if best.fun <= loss(flat) else flat, method="Nelder-Mead", tol=1e-9)
-    return at(best.x)[1:]
+    # Each coordinate's unit is a step over which Q bends by less than 1, so that the data's units do not matter.
+    lengths, level = 10.0 ** -np.arange(16), loss(flat)
+    bends = lambda step: abs(loss(flat + step) + loss(flat - step) - 2 * level)  # noqa: E731
+    units = np.array([next((h for h in lengths if bends(h * axis) < 1), 1) for axis in np.eye(len(flat))])
+    scaled, origin = lambda step: loss(flat + units * step), np.zeros(len(flat))
+    best = minimize(scaled, origin, method="BFGS", jac="3-point", options={"gtol": 1e-8})
+    if not np.abs(best.jac).max() < 1e-6 * (1 + abs(best.fun)):  # it met a kink, or the edge of what is valid
+        best = minimize(scaled, best.x if best.fun <= level else origin, method="Nelder-Mead", tol=1e-9)
+    return at(flat + units * best.x)[1:]
 
 
 def find_mode(f, shape, axes):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S, Tuple
 
 from ...algebra.logs import is_nonnegative
-from ...algebra.nodes import Index, Ref, Var, addends, has_role, replace_entries, variables
+from ...algebra.nodes import Index, Indicator, Ref, Var, addends, free_indices, has_role, replace_entries, variables
+from ...algebra.products import monomials
 from ...derive.derivation import Update
 from ...derive.mstep.bounds import within_sums
 from ...lower.stability import finite_slope
@@ -43,8 +45,10 @@ def update_statements(scope: Scope, update: Update) -> Iterator[Statement]:
     ):
         yield from _formula(scope, update, update.value)
     elif update.rule == "linear" and all(DOMAINS[var.domain].is_unconstrained for var in block):
-        yield _linear(scope, update)
+        fit = _least_squares(scope, update)
+        yield from [fit] if fit else [*_checks(scope, update, 10**5), _linear(scope, update)]
     else:
+        yield from _checks(scope, update, 10**3)
         yield from _numeric(scope, update)
     yield from _members(scope, _moved(update))
 
@@ -87,11 +91,54 @@ def _divisors(expr: Expr) -> Iterator[Expr]:
         yield from _divisors(part)
 
 
+def _checks(scope: Scope, update: Update, most: int) -> Iterator[Statement]:
+    """A refusal of each covariate of an update whose mean is over `most` times its spread."""
+    read = set(variables(Tuple(*itertools.chain(*update.hessian or [update.gradients]))))
+    for var in reversed(scope.printed.named):
+        read |= variables(scope.printed.named[var].value) if var in read else set()
+    for given in scope.schema.having("input", "observed"):
+        var, is_covariate = scope.derivation.model.variables[given.name], given.role == "input" or given.read
+        if var in read and is_covariate and not given.bound and var.of is None:
+            yield Suite(f'check_centred("{var.name}", {scope.array(var)}, {most})')
+
+
+def _least_squares(scope: Scope, update: Update) -> Assign | None:
+    """Normal equations of the form (Σᵢ wᵢ xᵢxᵢᵀ) β = Σᵢ wᵢ yᵢ xᵢ, solved from the rows themselves."""
+    entry, batch, terms = update.entries[0], update.batch, monomials(-update.hessian[0][0])
+    axes = [pair for pair in zip(entry.positions, update.twins[0].positions, strict=True) if pair[0] not in batch]
+    if len(update.entries) * len(axes) * len(terms) != 1 or len(terms[0].over) != 1 or fixed_entries(scope, entry.var):
+        return None
+    ((axis, twin),), (gram,) = axes, terms
+    (row,), (along, others) = gram.over, gram.split(lambda factor: not free_indices(factor).isdisjoint((axis, twin)))
+    x = Mul(*(factor for factor in along if twin not in free_indices(factor)))
+    if Mul(*along) != x * x.xreplace({axis: twin}):
+        return None
+    guards, targets = [factor for factor in others if isinstance(factor, Indicator)], []
+    for term in monomials(_constant(scope, update, update.equations[0])):
+        if [index.dim for index in term.over] != [row.dim]:
+            return None
+        target = Mul(term.coefficient, *term.factors).xreplace({term.over[0]: row}) / x
+        if axis in free_indices(target) or not set(guards) <= set(Mul.make_args(target)):
+            return None
+        targets.append(target)
+    printer, name = ArrayPrinter(scope), scope.array(entry.var)
+    design = printer.code(x, (*(index for index in batch if index in free_indices(x)), row, axis))
+    weights = (unweighted(Mul(gram.coefficient, *others)), unweighted(Add(*targets)))
+    arguments = [design.along((*batch, row, axis)), *(printer.code(one, (*batch, row)).text for one in weights)]
+    start = printer.at(Code(name), entry.positions).along((*batch, axis))
+    solved = Code(f"least_squares({', '.join(arguments)}, {start})", (*batch, axis))
+    return Assign(name, solved.along(entry.positions), scope.printed.update(update))
+
+
+def _constant(scope: Scope, update: Update, equation: Expr) -> Expr:
+    """A linear equation where its unknowns are 0."""
+    unknowns = [var for entry in update.entries for var in (entry.var, *scope.stacks.get(entry.var, ()))]
+    return replace_entries(equation, dict.fromkeys(unknowns, lambda *_: S.Zero))
+
+
 def _linear(scope: Scope, update: Update) -> Assign:
     """The normal equations, with one system for each member of the batch."""
     printer, batch = ArrayPrinter(scope), update.batch
-    unknowns = [var for entry in update.entries for var in (entry.var, *scope.stacks.get(entry.var, ()))]
-    zeros = dict.fromkeys(unknowns, lambda *_: S.Zero)
 
     def own(ref: Ref) -> tuple[Index, ...]:
         return tuple(index for index in ref.positions if index not in batch)
@@ -107,7 +154,7 @@ def _linear(scope: Scope, update: Update) -> Assign:
     matrices = [
         [array("matrix", -s, row, twin) for s, twin in zip(line, update.twins, strict=True)] for row, _, line in rows
     ]
-    rights = [array("right", replace_entries(equation, zeros), row) for row, equation, _ in rows]
+    rights = [array("right", _constant(scope, update, equation), row) for row, equation, _ in rows]
     starts = [moved(scope.array(row.var), row) for row in update.entries]
     fixed = [(fixed_entries(scope, row.var), row) for row in update.entries]
     free = [f"np.isnan({moved(name, row)})" if name else "True" for name, row in fixed]

@@ -12,16 +12,13 @@ from .real import Real
 from .simplex import Simplex
 
 DOMAINS: dict[str, Domain] = {
-    domain.name: domain
-    for domain in (
-        Real(),
-        Positive(),
-        Probability(),
-        Simplex(),
-        Ordered(),
-        CovarianceMatrix(),
-        Generator(),
-    )
+    "real": Real(),
+    "positive": Positive(),
+    "probability": Probability(),
+    "simplex": Simplex(),
+    "ordered": Ordered(),
+    "covariance": CovarianceMatrix(),
+    "generator": Generator(),
 }
 
 _DATA_BOUNDS = {"binary": (0, 1), "count": (0, np.inf), "level": (0, np.inf), "nonnegative": (0, np.inf)}
