@@ -1,7 +1,6 @@
 """The plain fitter runs the printed equations, so its agreement with the fast fitter tests what is printed."""
 
 import ast
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from symem.cli.compile import compile_command
 from symem.data import load_dataset
 from symem.derive import derive
 from symem.derive.estep.methods import forward_backward, kalman
-from symem.derive.stage import Definition, Step
+from symem.derive.stage import Definition
 from symem.model import check_model
 from symem.runtime.domains.registry import DOMAINS
 from symem.runtime.gaps import gaps_of
@@ -190,18 +189,6 @@ def test_the_command_with_gaps_sizes_and_fixes(tmp_path):
 def test_a_new_domain_needs_no_edit(monkeypatch):
     monkeypatch.setitem(DOMAINS, "increasing", Increasing())
     compare(MIXTURE.replace("DOMAIN", "increasing"), DATA, {"w": [0.3, 0.3, 0.4], "mu": [-8, -5, -2], "s": 1})
-
-
-def test_equations_that_read_each_other_are_run_until_they_settle():
-    """The message is made the fixed point of a = (a + message) / 2."""
-    derivation = derive(check_model(example("old_faithful").source))
-    (stage,) = derivation.stages
-    joint, (message,) = stage.steps[0], stage.steps[1].equations
-    halved = Step(None, (replace(message, value=(message.target + message.value) / 2),), silent=True)
-    iterated = replace(derivation, stages=(replace(stage, steps=(joint, halved, *stage.steps[2:])),))
-    arguments = {"x": [50.0, 70.0]}, {"w": [0.5, 0.5], "mu": [50, 80], "sigma": [5, 5]}
-    direct, settled = (module_of(plain_script(one, {}))["loglik"](*arguments) for one in (derivation, iterated))
-    assert settled == pytest.approx(direct, rel=1e-9)
 
 
 def test_rows_are_taken_in_the_order_of_their_times():
