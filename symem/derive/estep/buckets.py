@@ -132,7 +132,7 @@ class Elimination:
     seeds: Mapping[Ref, Expr]  # a start's guess at each array that Q reads, from the latents' `seed`s
     expectation: Callable[[Expr, Place], Expr | None] | None = None
     moments: Mapping[Var, tuple[Expr, Expr]] = field(default_factory=dict)  # each latent's mean and variance
-    entropy_only: bool = False  # its message is the entropy of a factor of q, without the mean of its potentials
+    entropy_only: bool = field(default=False, kw_only=True)  # its message is a factor's entropy, without its potentials
     # Where it is the whole E-step: a faster one, as `methods.expansion.expansion` finds it.
     accelerate: Callable[[Sequence[Potential], Sequence[Var], Collection[Var]], Acceleration | None] | None = None
     # Where other routes reach its states: the probability of those among some states, at a place, and which they are.
