@@ -5,7 +5,8 @@ identity, and that basis is found by measuring: a direction with little curvatur
 One that the data determine then shows its curvature, however collinear it looked. A straight ridge stays flat, and
 along a curved one the curvature depends on the step.
 
-A smooth entry takes one pass to find its step, on a sample if the table is long, and then one on each side. Only the
+A smooth entry takes one pass to find its step, and then one on each side. In a large job the steps are found on a
+sample, and one far shorter step serves, if a central difference along all the entries at once bears that out. Only the
 other entries, and the directions that are stretched, take central differences at two steps.
 """
 
@@ -13,18 +14,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..runtime.data.sampling import Blocks, can_be_sampled
 from ..runtime.engine import Engine, over_parts
 from ..runtime.schema import Array
 from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
 
 _STEP = 1e-3  # in standard errors
 _SHORTER = 0.5  # the second step, which shows the error of the first
+_FINE = 3e-6  # a step on one side alone, at which the first-order error is about that of rounding
+_PILOT_ROWS = 1_000
 _AGREEMENT = 0.1  # of the two steps' curvatures
 _SMOOTH = 3e-3  # the most by which the curvatures on the two sides differ. The error left is about its square
 _WEAK = 1e-2  # a curvature that is measured again
 _STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
 _NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
-_KERNEL_WORK = 1e6  # rows × entries, above which a kernel for the score repays its compiling
+_KERNEL_WORK = 1e6  # rows × entries, above which a job is large, and a kernel for the score repays its compiling
 _BATCH = 128
 _ENDLESS = 1e100
 
@@ -47,11 +51,12 @@ class _Surface:
 
     def __init__(self, engine: Engine, point: Array, moving: Array, worth: float) -> None:
         self.engine, self.point, self.moving, self.worth = engine, point, moving, worth
+        self.is_large = _rows(engine) * engine.layout.size > _KERNEL_WORK
         self._scored: tuple[Array | None, Array] = None, point
 
     def scores(self, points: Array) -> Array:
         layout = self.engine.layout
-        scores = self.engine.score(layout.unflatten(points), often=_rows(self.engine) * layout.size > _KERNEL_WORK)
+        scores = self.engine.score(layout.unflatten(points), often=self.is_large)
         return np.where(self.moving, layout.flatten(scores), 0.0) / self.worth
 
     def rounded(self, basis: Array) -> Array:
@@ -158,16 +163,59 @@ def _first_steps(sizes: Array, rooms: Array) -> Array:
 
 
 def _smooth_products(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> tuple[Array, Array, Array]:
-    """The directions at one standard error, the information times each, and for which of them those hold.
+    """The directions at one standard error, the information times each, and for which of them those hold."""
+    steps, pilot = _first_steps(sizes, rooms), _pilot(surface)
+    basis, products, smooth = np.zeros_like(directions), np.zeros_like(directions), np.zeros(len(steps), dtype=bool)
+    if pilot is not None:
+        steps, _, found = _steps_ahead(pilot, directions, steps, rooms)
+        if surface.is_large and found.any():
+            basis[:, found], products[:, found], smooth[found] = _from_one_side(surface, (directions * steps)[:, found])
+    rest = ~smooth
+    basis[:, rest], products[:, rest], smooth[rest] = _from_both_sides(
+        surface, directions[:, rest], steps[rest], rooms[rest]
+    )
+    return basis, products, smooth
+
+
+def _pilot(surface: _Surface) -> _Surface | None:
+    """The objective on a sample that is scaled to stand for the table, where there is one."""
+    sample, is_sample = surface.engine.for_seeding()
+    share, outline = _rows(sample) / sum(over_parts(surface.engine, _rows)), sample.outline
+    is_plain = not (outline.carried or outline.coupled or outline.quadratic or outline.nodes)
+    if surface.is_large and is_plain and can_be_sampled(sample.data) and _rows(sample) > 3 * _PILOT_ROWS:
+        blocks = Blocks(sample.data)
+        count = max(blocks.count * _PILOT_ROWS // _rows(sample), 1)
+        if (part := blocks.sample(count, np.arange(0), np.random.default_rng(0))) is not None:
+            sample, is_sample, share = sample.on(part), True, share * count / blocks.count
+    if not is_sample:
+        return None
+    pilot = _Surface(sample, surface.point, surface.moving, surface.worth * share)
+    pilot.is_large = surface.is_large  # so that it uses the same kernel
+    return pilot
+
+
+def _from_one_side(surface: _Surface, steps: Array) -> tuple[Array, Array, Array]:
+    """As `_smooth_products`, from one pass for each of the `steps` [size, n], which are near `_STEP`.
+
+    A central difference along their sum, with random signs, must agree in every entry to the error that two sides would
+    leave. Rounding, a kink or a changing curvature in any of them shows there, and then none holds.
+    """
+    taken = (surface.point[:, None] + steps * (_FINE / _STEP)) - surface.point[:, None]
+    products = surface.one_sided(taken)
+    length = np.sqrt((taken * products).sum(axis=0))
+    holds = (length > _FINE / 10) & (length < _FINE * 10)
+    basis, products = (np.where(holds, part / length, 0.0) for part in (taken, products))
+    signs = np.random.default_rng(0).choice([-_STEP, _STEP], (len(holds), 1))
+    errors = basis.T @ (surface.responses(basis @ signs)[1] - products @ signs) / _STEP
+    return basis, products, holds & (np.abs(errors) < _SMOOTH**2).all()
+
+
+def _from_both_sides(surface: _Surface, directions: Array, steps: Array, rooms: Array) -> tuple[Array, Array, Array]:
+    """As `_smooth_products`, from first guesses at the steps.
 
     A step forwards and a shorter one backwards are weighted so that their first-order errors cancel. They disagree at a
     kink, or where the curvature changes fast.
     """
-    steps, (sample, is_sample) = _first_steps(sizes, rooms), surface.engine.for_seeding()
-    if is_sample:
-        share = _rows(sample) / sum(over_parts(surface.engine, _rows))
-        pilot = _Surface(sample, surface.point, surface.moving, surface.worth * share)
-        steps = _steps_ahead(pilot, directions, steps, rooms)[0]
     steps, ahead, smooth = _steps_ahead(surface, directions, steps, rooms)
     basis, behind = surface.rounded(directions * steps / _STEP), np.zeros_like(ahead)
     behind[:, smooth] = surface.one_sided(basis[:, smooth] * -_STEP * _SHORTER) / (-_STEP * _SHORTER)
