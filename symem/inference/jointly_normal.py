@@ -76,7 +76,7 @@ class JointlyNormal:
 
     def forecast(self, wanted: Array, score: float) -> Arrays:
         """Given all the data, arrays "MEANING:NAME" [wanted row, *axes]. The limits are `score` sds from the middle."""
-        (m, P, A), found = self._state, {}
+        (m, P, A), found = self._state, dict[str, Array]()
         for name, cells in self._cells.items():
             at = cells[wanted].ravel()
             Z = self._slopes[at]

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import symem
+from symem.inference import information
 
 MIXTURE = """
 dim N
@@ -217,3 +218,23 @@ def test_a_long_table_finds_its_steps_on_a_sample_and_scores_by_a_kernel():
     options = {"identify": False, "backend": "native", "init": {"m": x.mean(), "s": x.std()}, "max_iter": 0}
     errors = model.fit({"x": x}, stderr=True, **options).stderr
     np.testing.assert_allclose([errors["m"], errors["s"]], x.std() / np.sqrt([len(x), 2 * len(x)]), rtol=1e-7)
+
+
+@pytest.mark.parametrize("has_kink", [False, True])
+def test_a_large_job_takes_one_side_only_where_that_is_exact(has_kink, monkeypatch):
+    one_side, taken = information._from_one_side, []
+    monkeypatch.setattr(information, "_KERNEL_WORK", 0)
+    monkeypatch.setattr(information, "_PILOT_ROWS", 100)
+    monkeypatch.setattr(information, "_from_one_side", lambda *given: taken.append(one_side(*given)) or taken[-1])
+    rng = np.random.default_rng(0)
+    x, y = np.arange(400) % 2, rng.poisson(3, 400)
+    totals = np.bincount(x, y)
+    init = {"a": np.log(totals[0] / 200), "b": np.log(totals[1] / totals[0])}
+    text = "dim N\ninput x[N] : real\nparam a, b : real\nobserved y[i in N] ~ Poisson(exp(a + b * x[i]))\n"
+    if has_kink:  # behind the estimate, where no step forwards crosses it
+        text += f"density Peak(v : real | m : real) = exp(-abs(v - m)) / 2\nprior b ~ Peak({init['b'] - 1e-5})"
+    data = {"x": x + rng.normal(size=400) * 1e-12, "y": y}  # so that no rows merge
+    fit = symem.parse(text).fit(data, init=init, max_iter=0, stderr=True, identify=False)
+    assert list(taken[0][2]) == [not has_kink] * 2
+    if not has_kink:
+        assert [fit.stderr["a"], fit.stderr["b"]] == pytest.approx(np.sqrt(np.cumsum(1 / totals)), rel=1e-6)
