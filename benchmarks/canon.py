@@ -160,31 +160,35 @@ def derived(model, work, backend, clock):
     return list(np.diff(list(stamps.values())) / np.diff(list(stamps))), fit.params
 
 
+def default_fit(model, work, clock):
+    started, fit = clock(), model.fit(work.data)
+    return f"{clock() - started:.1f} s" + ", not converged" * (not fit.converged)
+
+
 def measured(name, args):
-    """A row of the table. It runs in a process of its own, whose peak memory includes the data and the peer."""
+    """A row of the table. It runs in a process of its own, whose peak memory includes the data."""
     warnings.simplefilter("ignore", symem.SymemWarning)
     clock = time.process_time if args.cpu else time.perf_counter
     work = CLASSICS[name](np.random.default_rng(0), args.scale)
-    model, times = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}
+    model, times, ends = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}, {}
+    for backend in ("numpy", "native") * args.repeats:
+        seconds, ends[backend] = derived(model, work, backend, clock)
+        times[backend] += seconds
+    whole = [default_fit(model, work, clock)] if args.fit else []
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     for _ in range(args.repeats):
         seconds, theirs = by_hand(work, clock)
         times["hand"] += seconds
-        for backend in ("numpy", "native"):
-            seconds, ours = derived(model, work, backend, clock)
-            times[backend] += seconds
-            for param, value in theirs.items():
-                np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
+    for backend, ours in ends.items():
+        for param, value in theirs.items():
+            np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
     hand, *back_ends = map(statistics.median, times.values())
     cells = [
         name.replace("_", " "),
         f"{hand * 1e3:.1f} ms",
         *(f"{hand / seconds:.1f}× as fast" for seconds in back_ends),
     ]
-    if args.fit:
-        started, fit = clock(), model.fit(work.data)
-        cells.append(f"{clock() - started:.1f} s" + ", not converged" * (not fit.converged))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"| {' | '.join(cells)} | {peak / 1e6:.0f} MB |"
+    return f"| {' | '.join(cells + whole)} | {peak / 1e6:.0f} MB |"
 
 
 def main():
