@@ -42,13 +42,19 @@ def component_dim(schema: Schema, name: str) -> str:
 
 
 def relabelled(
-    model: AnyModel, engine: Engine, theta: Arrays, order_by: str | None = None, started: Collection[str] = ()
+    model: AnyModel,
+    engine: Engine,
+    theta: Arrays,
+    counts: Arrays | None = None,
+    order_by: str | None = None,
+    started: Collection[str] = (),
 ) -> tuple[Arrays, list[tuple[str, str]]]:
     """Theta in the chosen labelling, and any warnings. Its first value is the estimate, and the others follow it.
 
-    Only `order_by` can relabel the parameters that were `started` by the user.
+    Only `order_by` can relabel the parameters that were `started` by the user. `counts` has the expected count of
+    each level of those latents for which the search has found it.
     """
-    labeller, warnings = _Labeller(model, engine, theta), []
+    labeller, warnings = _Labeller(model, engine, theta, counts or {}), []
     labelling = labelling_of(model)
     groups = list(labelling.components)
     with np.errstate(all="ignore"):
@@ -71,8 +77,9 @@ def relabelled(
 class _Labeller:
     """Applies to `theta` each move that keeps the fixed entries, the domains and the objective."""
 
-    def __init__(self, model: AnyModel, engine: Engine, theta: Arrays) -> None:
+    def __init__(self, model: AnyModel, engine: Engine, theta: Arrays, counts: Arrays) -> None:
         self.model, self.engine, self.layout, self.theta = model, engine, engine.layout, theta
+        self._counts = counts
 
     @property
     def estimate(self) -> Arrays:
@@ -120,6 +127,8 @@ class _Labeller:
         latent, data = self._first_of(components), self.engine.data
         matches = _shared_levels(data, latent.name)
         shares = None if matches else self._plain_shares(components.shares)
+        if shares is None and not matches:
+            shares = self._counts.get(latent.name)
         if shares is None:
             parts = over_parts(self.engine, partial(_tallies, latent.name, matches, self.estimate))
             shares, agreement = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
@@ -191,7 +200,7 @@ class _Labeller:
             if any((trial[name] != self.estimate[name]).any() for name in kept):
                 continue
             if self._is_valid(trial) and _is_same(self.engine, trial, self._height):
-                self.theta = move(self.theta)
+                self.theta, self._counts = move(self.theta), {}
                 return True
         return False
 

@@ -11,7 +11,7 @@ from ..engine import Engine
 from ..errors import FitError
 from ..schema import Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
-from .degeneracy import has_twin_states, state_sums
+from .degeneracy import empty_states, has_twin_states, state_sums
 from .em_runs import Status
 from .options import SearchOptions
 from .outcome import Outcome
@@ -23,7 +23,8 @@ from .subsamples import SubsampleSearch, can_subsample
 
 CHECKPOINT_SECONDS = 30.0
 
-Relabel = Callable[[Arrays], tuple[Arrays, list[tuple[str, str]]]]  # theta -> an equal fit, and warnings
+# From theta, and the expected count of each state where that is already known, to an equal fit and warnings.
+Relabel = Callable[[Arrays, Arrays], tuple[Arrays, list[tuple[str, str]]]]
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,10 @@ class _Search:
             if other is not None and rerun.runs.value[other] > pool.runs.value[best] + 1e-5 * pool.runs.unit:
                 records[whole.entries().index(found)] = start_records(rerun, len(records))[other]
                 pool, best, sums = rerun, other, state_sums(engine, rerun.runs.theta[other])
-        moved, notes = _relabel(pool, best, relabel) if relabel else (False, [])
-        sums = state_sums(pool.checking_engine, pool.runs.theta[best]) if moved else sums
+        counts = {name: one.mass for name, one in sums.items() if pool.checking_engine is engine}
+        moved, notes = _relabel(pool, best, relabel, counts) if relabel else (False, [])
+        if moved and empty_states(engine, sums):  # their labels have changed
+            sums = state_sums(pool.checking_engine, pool.runs.theta[best])
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
         return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
 
@@ -134,11 +137,11 @@ class _Search:
             self._saved = time.monotonic()
 
 
-def _relabel(pool: StartPool, best: int, relabel: Relabel) -> tuple[bool, list[tuple[str, str]]]:
+def _relabel(pool: StartPool, best: int, relabel: Relabel, counts: Arrays) -> tuple[bool, list[tuple[str, str]]]:
     """Relabel the winner and its start in place. Gives whether that changed it, and any warnings."""
     runs = pool.runs
     before = np.stack([runs.theta[best], runs.origin[best]])
-    theta, notes = relabel(runs.layout.unflatten(before))
+    theta, notes = relabel(runs.layout.unflatten(before), counts)
     after = runs.layout.flatten(theta)
     if moved := not np.array_equal(after[0], before[0]):
         runs.theta[best], runs.origin[best] = after

@@ -44,12 +44,12 @@ class PrecisionBlock:
 class Coupling:
     """The latents and blocks of one precision, on one tile. See `coupled_pattern` for the arguments.
 
-    It keeps the last factorisation, as several passes in turn often ask for the same one.
+    It keeps the last factorisations, as several passes in turn, or the starts that have settled, ask for the same ones.
     """
 
     def __init__(self, arrays: Sequence[Array], latents: Sequence[str], n_copied: int, blocks: str) -> None:
         self.latents, plates = zip(*(latent.split(":", 1) for latent in latents), strict=True)
-        copied, self.n_solved = plates[:n_copied], 0  # how many precisions the last pass had
+        copied = plates[:n_copied]
         names, given = list(dict.fromkeys(plates)), iter(arrays)
         families, self.parts = dict[str, Family](), list[Part]()
         for plate, ones in zip(plates, given, strict=False):
@@ -67,14 +67,16 @@ class Coupling:
             links += [Link(first, second, rows, columns)] * (kind != "own")
         self.pattern = Pattern(list(families.values()), links)
         self._columns = None if self.pattern.largest is None else Columns(self.pattern)
-        self._last: Precision | None = None
+        self._last: list[Precision] = []
 
-    def factorised(self, blocks: list[Array]) -> Precision:
-        last = self._last
-        if last is None or not all(map(np.array_equal, last.blocks, blocks)):
-            self._last = last = None  # it can be large
-            self._last = last = Precision(self, [np.array(block) for block in blocks], self._columns)
-        return last
+    def factorised(self, each: Sequence[Sequence[Array]]) -> list[Precision]:
+        """The precision of each list of blocks."""
+        kept = {n: last for n, last in enumerate(self._last[: len(each)]) if last.has(each[n])}
+        self._last = found = list[Precision]()  # this frees the others, which can be large
+        for n, blocks in enumerate(each):
+            same = kept.get(n) or (found[-1] if n and found[-1].has(blocks) else None)
+            found.append(same or Precision(self, [np.array(block) for block in blocks], self._columns))
+        return found
 
     def joint_precision(self, wanted: Collection[str]) -> tuple[Any, dict[str, Array]] | None:
         """From the last pass, a sparse precision that holds these latents, and each one's places in it [member, size].
@@ -82,9 +84,9 @@ class Coupling:
         It is None if there is no such latent, or if that pass had several precisions, as a mixture has.
         """
         parts = {name: part for name, part in zip(self.latents, self.parts, strict=True) if name in wanted}
-        if self._last is None or self.n_solved != 1 or not parts:
+        if len(self._last) != 1 or not parts:
             return None
-        matrix, kept = self._last.factor.marginal_precision({part.family for part in parts.values()})
+        matrix, kept = self._last[0].factor.marginal_precision({part.family for part in parts.values()})
         places, start = {}, 0
         for n, family in ((n, self.pattern.families[n]) for n in kept):
             places[n] = start + np.arange(family.count * family.size).reshape(family.count, family.size)
@@ -115,6 +117,9 @@ class Precision:
                 diagonals[a.family][:, b.span, a.span] = values.mT
             (diagonals[a.family] if link is None else links[link])[:, a.span, b.span] = values
         self.factor = Factor(pattern, columns, diagonals, links)
+
+    def has(self, blocks: Sequence[Array]) -> bool:
+        return all(map(np.array_equal, self.blocks, blocks))
 
     @cached_property
     def covariances(self) -> list[Array]:
@@ -176,12 +181,10 @@ def coupled_means(arrays: Sequence[Any], each: int) -> tuple[Any, ...]:
     sides = [*((part,) for part in coupling.parts), *map(coupling.sides, coupling.blocks)]
     ranks = [sum(len(part.shape) for part in parts) + (not parts[0].shared) for parts in sides]
     lead = np.broadcast_shapes(*(np.shape(a)[: np.ndim(a) - rank] for a, rank in zip(given, ranks, strict=True)))
-    coupling.n_solved = math.prod(lead)
-    found, volumes = Posteriors(coupling, lead, [], [], []), []
-    for values in zip(*(stacks(a, lead, *parts) for a, parts in zip(given, sides, strict=True)), strict=True):
-        precision = coupling.factorised(list(values[count:]))
+    every = list(zip(*(stacks(a, lead, *parts) for a, parts in zip(given, sides, strict=True)), strict=True))
+    found, volumes = Posteriors(coupling, lead, coupling.factorised([values[count:] for values in every]), [], []), []
+    for values, precision in zip(every, found.precisions, strict=True):
         solved = precision.factor.solve(coupling.joined(values[:count]))
-        found.precisions.append(precision)
         found.shifts.append(list(values[:count]))
         found.means.append([solved[part.family][:, part.span] for part in coupling.parts])
         volumes.append(_log_volume(coupling.pattern, precision.factor.log_volumes, bool(each)))
