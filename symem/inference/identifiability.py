@@ -292,8 +292,11 @@ class Probe:
         for entry, direction in product(np.flatnonzero(lost), (1, -1)):
             trials = np.repeat(moved, _DECADES, axis=0)
             trials[:, entry] *= 10.0 ** (direction * np.arange(_DECADES))
-            logliks = engine.unit_logliks(layout.unflatten(trials))
-            seen = np.argmin(np.abs(logliks - logliks[0]).mean(axis=1) < 0.3)  # 0 if no trial is detected
+            logliks = np.empty((0, sample.n_units))
+            for some in np.split(trials, [4, 8, 12]):  # far beyond the first that is detected, an E-step may be slow
+                logliks = np.concatenate([logliks, engine.unit_logliks(layout.unflatten(some))])
+                if seen := np.argmin(np.abs(logliks - logliks[0]).mean(axis=1) < 0.3):  # 0 if none is detected
+                    break
             # Where a variance is all but 0, a smaller one changes the value only by rounding.
             if seen > 2 and _is_steady(engine, layout, trials[seen], logliks[seen]):
                 moved = trials[seen - 1 : seen]

@@ -17,6 +17,7 @@ from ..schema import Array, is_sound
 from .primitives import Closure
 
 _MOST_STEPS = 100  # any q gives a bound, and the next call goes on from this one
+_MOST_IDLE = 12  # steps that do not halve the residual, as where q is so wide that its nodes miss the term's bend
 _SETTLED = 1e-14  # of `Point.residual`
 _ROUNDING = 1e-12  # of the bound, relative to its size
 _KNOWN = 1e-12  # a predictor's variance times its weight
@@ -109,10 +110,13 @@ def settle_sites(arrays: Sequence[Memory], moments: Closure, bound: Closure, ran
     """Each site's b and w. From those, `moments` gives each site's predictor's mean and variance, E f′ and −E f″."""
     (memory,) = arrays
     equations = Equations(memory, moments, bound, rank)
-    point, length = _start(equations), None
+    point = _start(equations)
+    length, idle, least = np.ones(len(point.residual)), np.zeros(len(point.residual)), point.residual
     for _ in range(_MOST_STEPS):
-        point = _mixed(equations, point)
-        length = np.ones(len(point.residual)) if length is None else length
+        point = _mixed(equations, point, idle <= _MOST_IDLE)
+        halved = point.residual < least / 2
+        least, idle = np.where(halved, point.residual, least), (idle + 1) * ~halved
+        length = length * (idle <= _MOST_IDLE)
         if not (going := (point.residual > _SETTLED) & np.isfinite(point.residual) & (length > 0)).any():
             break
         point, length = _searched(equations, point, length * going)
@@ -138,9 +142,9 @@ def _start(equations: Equations) -> Point:
     return point
 
 
-def _mixed(equations: Equations, point: Point) -> Point:
+def _mixed(equations: Equations, point: Point, chosen: Array) -> Point:
     """Anderson's steps, for as long as they keep halving the least residual. They need no value of the bound."""
-    going, targets, errors = np.isfinite(point.residual), list[Array](), list[Array]()
+    going, targets, errors = chosen & np.isfinite(point.residual), list[Array](), list[Array]()
     best, idle = point, np.zeros(len(going))
     while (going := going & (point.residual > _SETTLED)).any():
         targets, errors = [*targets[-_MIXED:], point.sites + point.step(going)], [*errors[-_MIXED:], point.errors()]

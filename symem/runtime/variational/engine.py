@@ -41,7 +41,8 @@ class VariationalEngine(Engine):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._last: tuple[list[object], Arrays, Array] | None = None  # a theta, and its settled q and bounds
+        # By the bytes of a theta, its settled q and bounds. Copies of the engine share it.
+        self._last: dict[tuple[object, ...], tuple[Arrays, Array]] = {}
 
     def on(self, part: Dataset) -> Engine:
         return VariationalEngine(self.program, part, self.fixes, self.rule, self._mapper, self.backend)
@@ -139,10 +140,15 @@ class VariationalEngine(Engine):
                 self.q = {key: started[key] for key in self._keys}
             theta = theta | _repeated(self.q, len(next(iter(theta.values()))) if theta else 1)
         slack = 0.0 if for_score else self._slack
-        key = [slack, *(theta[name].tobytes() for name in self._whole.shapes)]
-        if self._last is None or self._last[0] != key:
-            self._last = key, *self._converged(theta, slack)
-        return self._last[1:]
+
+        def key(theta: Arrays) -> tuple[object, ...]:
+            return slack, *(theta[name].tobytes() for name in self._whole.shapes)
+
+        if (found := self._last.get(asked := key(theta))) is None:
+            found = self._converged(theta, slack)
+            self._last.clear()
+            self._last |= {asked: found, key(theta | found[0]): found}  # a settled q needs no more sweeps
+        return found
 
     def _converged(self, theta: Arrays, slack: float) -> tuple[Arrays, Array]:
         shapes = [self._whole.shapes[key] for key in self._keys]
