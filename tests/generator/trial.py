@@ -7,6 +7,8 @@ import numpy as np
 from scipy import optimize
 
 import symem
+from symem.backends import build_engine
+from symem.data import load_dataset
 from tests.generator import lists, mean_field, oracle
 from tests.generator.models import random_recipe
 
@@ -92,10 +94,15 @@ class Trial:
         assert at_truth < fit.trace[-1] + 0.02, f"from the truth, the climb ends {at_truth - fit.trace[-1]:.3g} higher"
 
     def check_back_ends(self):
-        """One plain step from the truth, on each."""
-        options = {"init": self.recipe.truth, "max_iter": 1, "tol": 0, "accelerate": "none", "identify": False}
-        numpy, native = (self.fitted(backend=backend, nodes=7, **options) for backend in ("numpy", "native"))
-        assert np.allclose(native.trace, numpy.trace, rtol=1e-7), f"native gives {native.trace}, not {numpy.trace}"
+        """One plain step from the truth, on each: the objective before it, and after."""
+        model = self.model._stored
+        data = load_dataset(model.schema, self.table, weights=self.weights)
+        engines = [build_engine(model, data, backend=backend, threads=1, nodes=7) for backend in ("numpy", "native")]
+        start = engines[0].started(engines[0].layout.check_init(self.recipe.truth))
+        with np.errstate(all="ignore"):
+            steps = [engine.step(start) for engine in engines]
+            numpy, native = ([before, engines[0].step(new)[0]] for before, new in steps)
+        assert np.allclose(native, numpy, rtol=1e-7), f"native gives {native}, not {numpy}"
 
     @cached_property
     def scores(self):
