@@ -1,6 +1,7 @@
 """Try many generated models: `python -m tests.generator 0..999`, or seeds one by one, with `--show` for their text."""
 
 import argparse
+import gc
 import signal
 import sys
 import time
@@ -34,7 +35,7 @@ def attempt(seed, limit):
             trial = Trial(seed)
             trial.run()
     except TooSlow:
-        result = "slow"
+        result, fault = "slow", f"after {', '.join(trial.finished if trial else ()) or 'no check'}"
     except AssertionError as error:
         result, fault = "FAIL", str(error)
     except Exception as error:
@@ -56,6 +57,8 @@ def main():
     if options.show:
         return print(*(f"# seed {seed}\n{random_recipe(seed).source}" for seed in seeds), sep="\n")
     results, undecided = Counter(), Counter()
+    gc.freeze()
+    gc.set_threshold(100_000)  # sympy makes many objects, and few cycles
     with ProcessPoolExecutor(options.jobs) as pool:
         attempts = pool.map(partial(attempt, limit=options.limit), seeds)
         for seed, (result, fault, unsettled, seconds) in zip(seeds, attempts, strict=True):

@@ -12,6 +12,8 @@ from symem.data import load_dataset
 from tests.generator import lists, mean_field, oracle
 from tests.generator.models import random_recipe
 
+CHECKS = ("loglik", "n_params", "maximum", "back_ends")
+
 
 @dataclass
 class Trial:
@@ -19,6 +21,7 @@ class Trial:
 
     seed: int
     undecided: list[str] = field(default_factory=list)
+    finished: list[str] = field(default_factory=list)
 
     def __post_init__(self):
         self.recipe = random_recipe(self.seed)

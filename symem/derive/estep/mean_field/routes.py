@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 from sympy import Add, Expr, S, exp
 
@@ -34,7 +35,7 @@ from ...stage import Definition, Notation, Sentence, Solve, Step, carried
 from ..buckets import Bucket, Declined, Elimination, Potential
 from ..methods.enumeration import guesses
 
-Route = Expr | None  # a latent's position by another route, or None for the usual one
+Route: TypeAlias = Expr | None  # a latent's position by another route, or None for the usual one
 
 _LINKS = "The terms that hold one member's state add up to {0}, and those that hold the states at both ends to {1}:"
 _IN_TURN = (
