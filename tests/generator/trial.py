@@ -12,8 +12,6 @@ from symem.data import load_dataset
 from tests.generator import lists, mean_field, oracle
 from tests.generator.models import random_recipe
 
-CHECKS = ("loglik", "n_params", "maximum", "back_ends")
-
 
 @dataclass
 class Trial:
@@ -39,12 +37,10 @@ class Trial:
             self.weights = None if weights is None else self.weights[days]
 
     def run(self):
-        self.check_back_ends()
-        if "mean field" in self.recipe.features:
-            return self.check_bound()
-        self.check_loglik()
-        self.check_maximum()
-        return self.check_n_params()
+        checks = ["bound"] if "mean field" in self.recipe.features else ["loglik", "n_params", "maximum"]
+        for name in [*checks, "back_ends"]:
+            getattr(self, f"check_{name}")()
+            self.finished.append(name)
 
     def fitted(self, **options):
         return self.model.fit(self.table, weights=self.weights, threads=1, **options)
