@@ -7,6 +7,7 @@ the E-step repeats the two until they agree.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -227,7 +228,8 @@ class _Bound:
         def entry(latent: Latent, member: Expr, *at: Expr) -> Expr:
             return latent.own.xreplace({**dict(zip(latent.axes, at, strict=True)), latent.place[-1]: member})
 
-        plates, entries = self._bucket.plates, {}
+        plates = self._bucket.plates
+        entries: dict[Var, Callable[..., Expr]] = {}
         for latent in self._bucket.latents:
             entries |= {latent.unknown(via=via): partial(entry, latent, via) for via in latent.other_routes}
             entries[latent.unknown(previous=True)] = partial(entry, latent, Previous(place[-1]))
