@@ -117,6 +117,21 @@ def test_communities_of_equal_degree_are_found():
     assert len(set(found)) == len(set(zip(found, block, strict=True))) == 3
 
 
+def test_a_spike_and_slab_regression_finds_the_inputs_that_matter():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(30, 4))
+    data = {"x": x, "y": x @ [2, 0, 0, -1.5] + rng.normal(size=30)}
+    source = """dim N, P
+    input x[N, P] : real
+    param s, t : positive
+    latent on[j in P] ~ Bernoulli(0.5)
+    latent w[j in P] ~ Normal(0, t if on[j] else 0.05)
+    observed y[i in N] ~ Normal(x[i] @ w, s)
+    """
+    on = symem.parse(source).fit(data, starts=8, threads=1).to_dict()["latents"]["on"]["probability"]
+    assert min(on[0][1], on[3][1]) > 0.99
+
+
 def test_a_costly_climb_stops_once_little_is_left(monkeypatch):
     monkeypatch.setattr("symem.runtime.search.effort._COSTLY_SWEEP", 0)
     rough = model("lda").fit(TEXT, threads=1)

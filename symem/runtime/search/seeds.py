@@ -122,6 +122,8 @@ class Seeder:
         noise, spread = self.rng.standard_normal(shape), points.spread[points.observed][0]
         if latent.domain == "real" and not latent.of:
             return noise * (spread, 1.0, spread / 10)[turn % 3]
+        if latent.of and turn % 2:  # an even blend of a tight and a loose state acts as the tight one
+            noise = 16 * (noise + 2 * self.rng.standard_normal((len(noise), *[1] * (noise.ndim - 1))))
         odds = np.exp(noise / 2)
         if latent.of or latent.domain == "simplex":
             return np.asarray(odds / odds.sum(axis=0 if latent.of else -2, keepdims=True))
