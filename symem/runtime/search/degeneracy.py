@@ -65,6 +65,11 @@ def empty_states(engine: Engine, sums: dict[str, StateSums]) -> list[str]:
     ]
 
 
+def has_doubtful_state(sums: dict[str, StateSums]) -> bool:
+    """Whether a state's own members are, on average, more likely to be in another."""
+    return any((2 * np.diag(found.products) < found.products.sum(axis=1)).any() for found in sums.values())
+
+
 def has_twin_states(sums: dict[str, StateSums]) -> bool:
     """Whether two states have proportional posteriors, as equal components do."""
     for products in (found.products for found in sums.values()):

@@ -21,6 +21,7 @@ from .surface import Quadratic, Sites, Surface
 _MOST_STEPS = 50  # before EM has another turn
 _RADIUS = 10.0  # how far a first step may go along each direction of the quadratic model
 _LONGEST_LOG_MOVE = 6.0
+_LONGEST_REAL_MOVE = 1e3  # times its size. Where the objective is level, a step could go on until scores overflow
 _DENSE_WORK = 10_000_000
 _SWEEPS_OF_A_SCORE = 10  # about, where q must be converged for it
 _MOST_DENSE = 300  # coordinates
@@ -134,14 +135,14 @@ class Finisher:
         """
         surface, base, tol = self.surface, height.copy(), self.runs.tolerance(ids)
         longest = np.abs(newton).max(axis=1)
+        limits = np.where(surface.logs, _LONGEST_LOG_MOVE, _LONGEST_REAL_MOVE * surface.widest(sites))
         radius, stretch = np.minimum(self._radius[ids], longest), np.ones(len(ids))
         for _ in range(30):
             if not len(at):
                 return
             steps = np.clip(newton[at] * stretch[at, None], -radius[at, None], radius[at, None])
             moves = (steps[:, None] @ model.directions[at])[:, 0]
-            moves = np.where(surface.logs, np.clip(moves, -_LONGEST_LOG_MOVE, _LONGEST_LOG_MOVE), moves)
-            trials = surface.points(sites, at, moves)
+            trials = surface.points(sites, at, np.clip(moves, -limits[at], limits[at]))
             found, had_risen = surface.objectives(trials), height[at] > base[at]
             linear = surface.weight * (steps * model.slopes[at]).sum(axis=1)
             # Where the objective is concave and all but level, a rise well above its tangent is rounding.

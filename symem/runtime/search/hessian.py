@@ -37,9 +37,7 @@ def dense_quadratic(surface: Surface, sites: Sites, steps: Array, tol: float) ->
     unit = np.maximum(np.abs(own), 1e-10 * np.abs(slopes / taken)) ** -0.5
     unit = np.where(surface.logs[axes], np.minimum(unit, LOG_UNIT), unit)
     unit = np.where(np.isfinite(unit) & (taken != 0), unit, 0.0)
-    matrix = (
-        np.nan_to_num((matrix + matrix.mT) * unit[..., None] * unit[:, None]) + np.eye(width) * (unit == 0)[:, None]
-    )
+    matrix = _bounded((matrix + matrix.mT) * unit[..., None] * unit[:, None]) + np.eye(width) * (unit == 0)[:, None]
     basis = np.zeros((count, width, surface.layout.size))
     np.put_along_axis(basis, axes[..., None], unit[..., None], axis=2)
 
@@ -48,13 +46,18 @@ def dense_quadratic(surface: Surface, sites: Sites, steps: Array, tol: float) ->
     directions, usual = vectors.mT @ basis, np.einsum("sij,si->sj", vectors**2, diagonal)
     weak = (np.abs(roots) < _WEAK * usual) & (_along(directions, sites.gradient) ** 2 > 1e-12 * usual * tol)
     if weak.any():
-        roots, turn = np.linalg.eigh(_remeasured(surface, sites, directions, roots, weak))
+        roots, turn = np.linalg.eigh(_bounded(_remeasured(surface, sites, directions, roots, weak)))
         directions, usual = turn.mT @ directions, np.einsum("sij,si->sj", (vectors @ turn) ** 2, diagonal)
     growth = np.zeros_like(steps)
     rate = np.nan_to_num(-own / np.abs(slopes))
     np.put_along_axis(growth, axes, np.where(surface.logs[axes] & (rate > 0.5) & (rate < 3), np.round(rate), 0), axis=1)
     curvatures = np.maximum(np.abs(roots), 1e-12 * usual + 1e-15)
     return Quadratic(directions, _along(directions, sites.gradient), curvatures, roots < -1e-4 * usual - 1e-12, growth)
+
+
+def _bounded(matrix: Array) -> Array:
+    """A scaled Hessian that can be factorised, even where an entry is so far out that its score is only rounding."""
+    return np.clip(np.nan_to_num(matrix), -1e50, 1e50)
 
 
 def _along(directions: Array, vectors: Array) -> Array:

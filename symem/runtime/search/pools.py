@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array
+from .degeneracy import class_latents, has_doubtful_state, state_sums
 from .effort import affordable_starts, slight_gain
 from .em_runs import Status
 from .options import SearchOptions
@@ -20,6 +21,7 @@ from .starts import MOST_STARTS, Starter, pass_work
 _SEARCH_WORK = 8_000_000
 _MOST_POOLS = 40
 _MOST_REGROUPED = 12  # starts in a pool
+_ROWS_WITH_RARE_CLASSES = 4000  # with fewer, the usual starts see every row, and a handful would be a chance cluster
 
 Entry = tuple[StartPool, int]  # a start, by its pool and its place in that
 
@@ -49,6 +51,37 @@ class Pools:
             and not (self.options.init or asked or found[0].runs.slack)
         ):
             self._add_pools(*found, size)
+            if self.try_exchanges() | self.try_rare_classes():
+                self._add_pools(*(self.best() or found), size)
+
+    def try_exchanges(self) -> bool:
+        """If few starts reached the best fit, try it with classes exchanged. True if that did better."""
+        pool, best = found = self.best() or self.entries()[0]
+        if not class_latents(self.engine.data) or 4 * self.times_reached(pool, best) > len(self.entries()):
+            return False
+        return self._improves(found, self._starter.exchanged)
+
+    def try_rare_classes(self) -> bool:
+        """If the best fit has a doubtful class, try that on the rows that fit worst. True if that did better."""
+        pool, best = found = self.best() or self.entries()[0]
+        data = self.engine.data
+        if self.engine.outline.carried or data.sizes[data.schema.rows] < _ROWS_WITH_RARE_CLASSES:
+            return False
+        is_doubtful = has_doubtful_state(state_sums(pool.checking_engine, pool.runs.theta[best]))
+        return is_doubtful and self._improves(found, self._starter.reassigned)
+
+    def _improves(self, found: Entry, change: Callable[[Array], Iterator[Array]]) -> bool:
+        """Run starts that are made from a fit. They count only if they beat it, as a return to it confirms nothing."""
+        pool, best = found
+        if not self.options.gain_tol or pool.runs.status[best] == Status.MAX_ITER:
+            return False
+        if not (starts := list(islice(change(pool.runs.theta[best]), _MOST_REGROUPED))):
+            return False
+        self._add(np.array(starts))
+        other, start = self.best() or found
+        if not (is_better := bool(other.runs.value[start] > pool.runs.value[best] + pool.margin(best))):
+            self.pools.pop()
+        return is_better
 
     def draw(self, count: int) -> Array:
         """Further starts."""

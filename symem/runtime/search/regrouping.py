@@ -1,21 +1,20 @@
-"""Split and merge (Ueda and others, 2000): starts that differ from a fit in three of its components.
+"""Changes to a fit's classes that EM cannot make, as guessed posteriors for further starts."""
 
-With many components, a local maximum has two of them in one cluster, and one that spans two. EM cannot mend that.
-"""
-
+import math
 from collections.abc import Iterator
-from itertools import count, cycle
+from itertools import combinations, count, cycle
 
 import numpy as np
 
 from ..schema import Array
-from .features import Points
-from .partitions import halves
+from .features import Points, scored_points
+from .partitions import halves, partition
 
 
 def regroupings(posterior: Array, points: Points, rng: np.random.Generator) -> Iterator[Array]:
-    """Endless changes to a `posterior` [state, member] with three or more states, the most promising first.
+    """Split and merge (Ueda and others, 2000) of a `posterior` [state, member], the most promising first, without end.
 
+    With three or more states, a local maximum may have two of them in one cluster, and one that spans two.
     Each merges two states, and uses the one that is freed to split a third. Pairs are ranked in turn by the overlap of
     their posteriors and by Ward's distance, and the states to split by their scatter.
     """
@@ -40,3 +39,24 @@ def regroupings(posterior: Array, points: Points, rng: np.random.Generator) -> I
         moved, seed = posterior[split] * halves(points, weights[split], turn, rng), posterior.copy()
         seed[kept], seed[freed], seed[split] = posterior[kept] + posterior[freed], moved, posterior[split] - moved
         yield seed
+
+
+def exchanges(posterior: Array) -> Iterator[Array]:
+    """With each pair of states exchanged. Where states are almost alike in the model, each order has its own maximum."""
+    for first, second in combinations(range(len(posterior)), 2):
+        seed = posterior.copy()
+        seed[[first, second]] = posterior[[second, first]]
+        yield seed
+
+
+def reassignments(posterior: Array, logliks: Array, points: Points, rng: np.random.Generator) -> Iterator[Array]:
+    """With the most doubtful state given to a cluster of the members that fit worst, which may be a rare component."""
+    freed = np.argmin((posterior**2).sum(axis=1) / (posterior.sum(axis=1) + 1e-300))
+    others = (posterior + 1e-12) * (np.arange(len(posterior)) != freed)[:, None]
+    ranked, most = np.argsort(logliks, kind="stable"), math.isqrt(len(logliks))
+    for worst in (ranked[:most], ranked[: most // 3]):
+        sides = partition(scored_points(points.at(worst)[points.observed], np.ones(len(worst)), rng), 2, 0, rng)
+        for side in np.unique(sides):
+            seed = others / others.sum(axis=0)
+            seed[:, worst[sides == side]] = np.eye(len(seed))[:, [freed]]
+            yield seed

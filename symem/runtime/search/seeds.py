@@ -10,11 +10,14 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from ..schema import TABLE, Array, Arrays, Variable
+from .degeneracy import class_latents
 from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points, scored_points
 from .list_seeds import list_seeds
 from .partitions import partition, partition_by_labels
 from .profiles import profile_scores, routes_to, ward_classes
-from .regrouping import regroupings
+from .regrouping import exchanges, reassignments, regroupings
+
+_FEW_CLASSES = 4
 
 
 class Seeder:
@@ -71,20 +74,41 @@ class Seeder:
     @property
     def clusters(self) -> list[Variable]:
         """The discrete latents with three or more classes, and one value for each member of their plate."""
-        discrete = [latent for latent in self._unlisted if latent.of and latent.of[0] != "#"]
-        return [v for v in discrete if len(self._shape(v)) == 2 and self._shape(v)[0] >= 3 and v.dims]
+        return [v for v in self._one_class_each if self._shape(v)[0] >= 3]
+
+    @property
+    def _one_class_each(self) -> list[Variable]:
+        names = class_latents(self.data)
+        return [v for v in self._unlisted if v.name in names and len(self._shape(v)) == 2 and v.dims]
 
     def regrouped(self, marginals: dict[str, Arrays]) -> Iterator[Arrays]:
         """Endless seeds for one start each: a fit's own `marginals`, but with some classes split and merged."""
-        own = {v.name: marginals[v.name]["probability" if v.of else "mean"] for v in self.latents}
+        own = self._own(marginals)
         ways = [(v.name, regroupings(own[v.name][0], self._points(v.dims[0]), self.rng)) for v in self.clusters]
-        discrete = [v.name for v in self._unlisted if v.of]
         for name, way in cycle(ways):
-            seeds = own | {name: next(way)[None]}
-            for key in discrete:  # EM could not leave a probability of 0
-                smoothing = 1e-3 / seeds[key].shape[-1] if self._smooth else 0.02
-                seeds[key] = seeds[key] * (1 - smoothing) + smoothing / seeds[key].shape[1]
-            yield seeds
+            yield self._smoothed(own | {name: next(way)[None]})
+
+    def exchanged(self, marginals: dict[str, Arrays]) -> Iterator[Arrays]:
+        """The same, with two classes exchanged, of each latent that has few."""
+        own, few = self._own(marginals), (v.name for v in self._one_class_each if self._shape(v)[0] <= _FEW_CLASSES)
+        return (self._smoothed(own | {name: seed[None]}) for name in few for seed in exchanges(own[name][0]))
+
+    def reassigned(self, marginals: dict[str, Arrays], logliks: Array) -> Iterator[Arrays]:
+        """The same, with a class given to some members of low `logliks`, for each latent of which they are members."""
+        own = self._own(marginals)
+        for latent in (v for v in self._one_class_each if self._shape(v)[1] == len(logliks)):
+            for seed in reassignments(own[latent.name][0], logliks, self._points(latent.dims[0]), self.rng):
+                yield self._smoothed(own | {latent.name: seed[None]}, 1e-3)
+
+    def _own(self, marginals: dict[str, Arrays]) -> Arrays:
+        return {v.name: marginals[v.name]["probability" if v.of else "mean"] for v in self.latents}
+
+    def _smoothed(self, seeds: Arrays, scale: float = 1.0) -> Arrays:
+        """EM could not leave a probability of 0."""
+        for key in (v.name for v in self._unlisted if v.of):
+            smoothing = scale * (1e-3 / seeds[key].shape[-1] if self._smooth else 0.02)
+            seeds[key] = seeds[key] * (1 - smoothing) + smoothing / seeds[key].shape[1]
+        return seeds
 
     def _shape(self, latent: Variable) -> tuple[int, ...]:
         plate = self.data.schema.plate_of(latent)

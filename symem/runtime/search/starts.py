@@ -1,8 +1,8 @@
 """Starting values for EM."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property, singledispatch
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial, singledispatch
 
 import numpy as np
 
@@ -126,8 +126,20 @@ class Starter:
 
     def regrouped(self, flat: Array) -> Iterator[Array]:
         """Endless starts, each of which is the fit `flat` with two classes merged and a third split."""
+        return self._changed(flat, self._seeder.regrouped)
+
+    def exchanged(self, flat: Array) -> Iterator[Array]:
+        """The fit with two classes exchanged."""
+        return self._changed(flat, self._seeder.exchanged)
+
+    def reassigned(self, flat: Array) -> Iterator[Array]:
+        """The fit with a class given to some of the rows or groups that it fits worst."""
+        logliks = self._seeding[0].evidence(self.layout.unflatten(flat[None]))[0]
+        return self._changed(flat, partial(self._seeder.reassigned, logliks=logliks))
+
+    def _changed(self, flat: Array, change: Callable[[dict[str, Arrays]], Iterator[Arrays]]) -> Iterator[Array]:
         (engine, is_sample), fitted = self._seeding, self.layout.unflatten(flat[None])
-        for seeds in self._seeder.regrouped(engine.marginals(fitted)):
+        for seeds in change(engine.marginals(fitted)):
             theta = engine.from_seeds(fitted, seeds)
             yield self.layout.flatten(without_zeros(self.layout, theta) if is_sample else theta)[0]
 
