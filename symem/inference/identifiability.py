@@ -131,7 +131,7 @@ class Probe:
         while 0 < found.n_null() < before and (inner := self._off_boundaries(design, found)) is not None:
             before, point, found = found.n_null(), inner, self.scores(self._batches(design, inner, count), inner, basis)
         if complete or not found.n_null():
-            return self._or_nearer_zero(design, found)
+            return self._or_further_in(design, found)
         designs = [partial(covering_design, data, design.n_units, self.rng)]
         if data.unit_starts is not None and (longest := np.diff(data.unit_starts).max()) > LONGEST_UNIT:
             # A chain visits its states, and a group shows its mixture, in about as many rows as there are of them.
@@ -144,7 +144,7 @@ class Probe:
             found = replace(found, values=values, noise=noise)
             if not found.n_null():
                 break
-        return self._or_nearer_zero(design, found)
+        return self._or_further_in(design, found)
 
     def summary(self, scores: Scores) -> Identifiability:
         """The count, the entries that are involved, and advice."""
@@ -302,23 +302,27 @@ class Probe:
                 moved = trials[seen - 1 : seen]
         return self._like_siblings(scores, lost) if moved is flat else layout.unflatten(moved)
 
-    def _or_nearer_zero(self, design: Dataset, scores: Scores) -> Scores:
-        """These, or else the scores with the undetermined real entries shrunk together, if those determine more.
+    def _or_further_in(self, design: Dataset, scores: Scores) -> Scores:
+        """These, or else the scores with the undetermined real entries drawn in together, if those determine more.
 
-        Under separation the objective is level far from 0, but a ridge is there at every point.
+        Under separation the objective is level far out, but a ridge is there at every point. The entries are drawn
+        towards 0, and then towards a determined entry of the same parameter, which suits locations far from 0.
         """
-        layout, flat = self.layout, self.layout.flatten(scores.point)
-        lost = (scores.null[0].any(axis=0) @ abs(scores.basis) > 0) & layout.mask_of(lambda d: d.is_unconstrained)
-        if not lost.any():
-            return scores
-        trials = flat * np.where(lost, 10.0 ** -np.arange(1, _DECADES)[:, None], 1.0)
-        with suppress(FitError):
-            sample = self._simulated(design.take(0, _USUAL_UNITS) if self.divisible else design, scores.point)
-            logliks = self._engine_on(sample, scores.point).unit_logliks(layout.unflatten(trials))
-            point = layout.unflatten(trials[np.argmax(np.abs(logliks - logliks[-1]).max(axis=1) < 0.1), None])
-            batches = self._batches(design, point, scores.basis.shape[0] + _SPARE_BATCHES)
-            return min(scores, self.scores(batches, point, scores.basis), key=Scores.n_null)
-        return scores
+        layout, flat, basis = self.layout, self.layout.flatten(scores.point)[0], scores.basis
+        lost = (scores.null[0].any(axis=0) @ abs(basis) > 0) & layout.mask_of(lambda d: d.is_unconstrained)
+        siblings, found = np.zeros(len(flat)), scores
+        for part in layout.slices.values():
+            siblings[part] = np.append(flat[part][(layout.mask_of() & ~lost)[part]], 0)[0]
+        for centre in [0 * siblings, siblings][: int(lost.any()) + int(siblings[lost].any())]:
+            away = np.clip(flat - centre, -1e20, 1e20)  # log 0 is −1e100
+            trials = np.where(lost, centre + away * 10.0 ** -np.arange(1, _DECADES)[:, None], flat)
+            with suppress(FitError):
+                sample = self._simulated(design.take(0, _USUAL_UNITS) if self.divisible else design, scores.point)
+                logliks = self._engine_on(sample, scores.point).unit_logliks(layout.unflatten(trials))
+                point = layout.unflatten(trials[np.argmax(np.abs(logliks - logliks[-1]).max(axis=1) < 0.1), None])
+                batches = self._batches(design, point, basis.shape[0] + _SPARE_BATCHES)
+                found = min(found, self.scores(batches, point, basis), key=Scores.n_null)
+        return found
 
     def _like_siblings(self, scores: Scores, lost: Array) -> Arrays | None:
         """The point, with each entry of tiny score set near the same parameter's entry of largest score.

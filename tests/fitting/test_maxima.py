@@ -1,11 +1,13 @@
 """That a fit ends at the maximum, and says truly when that is on a boundary or may not be the highest."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
 import symem
-from symem.runtime.search import finish
+from symem.runtime.search import finish, hessian
 
 INTERCEPTS = """dim N, G
 input g[N] : G
@@ -153,3 +155,28 @@ def test_a_value_that_one_start_reached_is_warned_of_in_select_too():
     first, second = (start["objective"] for start in chosen.fits[1].starts)
     assert abs(first - second) > 1e-3
     assert "K=7" in messages(chosen, "not_replicated").replace(" ", "") and not chosen.fits[0].warnings
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_separation_is_named_among_timestamps(tied):
+    days = np.repeat(np.arange(8), 4)
+    y = np.where(days == 5, np.arange(32) % 2 * tied, days > 5)
+    fit = symem.parse(LOGISTIC).fit({"x": 1.7e9 + 86400 * days, "y": y})
+    assert "a and b are heading for a limit at infinity" in messages(fit, "degenerate")
+    assert (fit.n_params, fit.loglik) == (2, pytest.approx(4 * np.log(0.5) * tied, abs=1e-5))
+
+
+def test_the_best_order_of_nearly_equal_classes_is_found():
+    source = MIXTURE.replace("K = 2", "K = 4").replace("param s[K] : positive", "const s[K] = [1, 1.1, 1.2, 1.3]")
+    rng = np.random.default_rng(6)
+    z = rng.integers(4, size=400)
+    x = rng.normal(rng.permutation(4)[z] * 8.0, 1 + z / 10)
+    means, shares = np.bincount(z, x) / np.bincount(z), np.bincount(z) / 400
+    orders = np.array(list(permutations([1, 1.1, 1.2, 1.3])))
+    best = np.log(stats.norm.pdf(x[:, None, None], means, orders) @ shares).sum(axis=0).max()
+    assert symem.parse(source).fit({"x": x}).loglik == pytest.approx(best, abs=0.05)
+
+
+def test_a_hessian_that_overflows_can_be_factorised():
+    roots, _ = np.linalg.eigh(hessian._bounded(np.array([[np.inf, np.nan], [np.nan, 2.0]])))
+    assert roots[0] == 2

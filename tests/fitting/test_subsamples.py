@@ -10,6 +10,9 @@ from symem.data import load_dataset
 from symem.runtime.data.sampling import Blocks
 from symem.runtime.passes.runner import Runner
 from symem.runtime.search import subsamples
+from symem.runtime.search.options import SearchOptions
+from symem.runtime.search.pools import Pools
+from tests.fitting.support import engine_for
 
 MIXTURE = symem.parse("""dim N, K
 param w[K] : simplex
@@ -124,3 +127,17 @@ def test_equal_rows_are_merged_for_the_search_alone():
     assert merged.dims == apart.dims and not merged.warnings
     assert_allclose(merged.stderr["mu"], apart.stderr["mu"], rtol=1e-4)
     assert_allclose(merged.posterior({"x": x})["z"], apart.posterior({"x": x})["z"], atol=1e-4)
+
+
+def test_a_doubtful_class_is_tried_on_a_rare_component_in_the_tail_of_another():
+    counts, means, sds = [3000, 2000, 12], [0, 4, 8], [1, 1, 0.3]
+    x = np.random.default_rng(1).normal(np.repeat(means, counts), np.repeat(sds, counts))
+    at_truth = np.log(stats.norm.pdf(x[:, None], means, sds) @ counts / len(x)).sum()
+    trap = {"w": [0.3, 0.3, 0.4], "mu": [-0.1, 0.1, 4], "sigma": [1, 1, 1]}
+    engine = engine_for(MIXTURE.source.replace("dim N, K", "dim N\ndim K = 3"), {"x": x})
+    pools = Pools(engine, SearchOptions(init=trap), lambda _: None)
+    with np.errstate(all="ignore"):
+        pools.explore()
+        assert pools.pools[0].runs.value.max() < at_truth
+        assert pools.try_rare_classes()
+    assert pools.pools[1].runs.value.max() > at_truth

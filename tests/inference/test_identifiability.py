@@ -49,6 +49,13 @@ SOFTMAX = (
 )
 LINE = "dim N, P\ninput x[N, P] : real\nparam a, b[P] : real\nobserved y[i in N] ~ Normal(a + b @ x[i], 1)"
 LOGIT = "dim N\ninput x[N] : real\nparam a, b : real\nobserved y[i in N] ~ Bernoulli(logistic(a + b * x[i]))"
+ABOVE = """
+dim N, G
+input g[N] : G
+input x[N] : real
+param m[G] : real
+observed y[i in N] ~ Bernoulli(logistic(x[i] - m[g[i]]))
+"""
 NESTED = """
 dim N, C, S
 input c[N] : C
@@ -111,6 +118,7 @@ CASES = {
     "one telling row": (LINE, {"x": RARE, "y": RARE[:, 0]}, {"a": 0, "b": 0}, 2),
     "separated": (LOGIT, {"x": X, "y": BITS[:, 0]}, {"a": -3e5, "b": 2e5}, 2),
     "one year with no failure": (LOGIT, {"x": 2000 + 5 * (X > 1), "y": BITS[:, 0]}, {"a": -16000, "b": 8}, 2),
+    "a threshold never passed": (ABOVE, {"g": ROWS % 2, "x": 1e4 + X, "y": BITS[:, 0]}, {"m": [1e4, 2e4]}, 2),
     "nested": (NESTED, {"c": ROWS // 50, "s": ROWS // 100, "y": X}, ONES, 3),
     "one class in each school": (NESTED, {"c": ROWS // 5, "s": ROWS // 5, "y": X}, ONES, 2),
     "quadrature": (ITEMS, {"y": BITS}, {"a": 0, "b": 1, "tau": 1}, 8),

@@ -14,6 +14,7 @@ from .surface import Quadratic, Sites, Surface
 SHRINK, GROW = 0.1, 10.0
 _PROBE_WORK = 10_000_000
 _LEVEL, _FALL = 1e-3, 0.05  # in the objective, per unit of weight
+_WEAK, _RETURN_STEPS = 1e-3, 3
 _UNBOUNDED = 1e3  # a squared coefficient of variation
 
 
@@ -125,10 +126,22 @@ def _flat_directions(
         span, together = vectors[:, roots > _UNBOUNDED], flat * unmeasured
         together[wide] += np.abs(flat[wide]) * (span @ (np.sign(flat[wide]) @ span))
         yield np.vstack([flat * (np.arange(len(flat)) == np.flatnonzero(wide)[:, None]), together]), 1.0
+    weak = model[1].directions[0][model[1].curvatures[0] < _WEAK]
+    if (wide := real & loose | real & _takes_part(weak, model[1].directions[0])).any():
+        # Inputs far from 0 spoil the Hessian. From twice as far out, EM undoes only the part that costs something.
+        theta = layout.unflatten((flat + flat * wide)[None])
+        for _ in range(_RETURN_STEPS):
+            theta = surface.engine.step(theta)[1]
+        yield np.vstack([flat * real, flat * wide, np.nan_to_num(layout.flatten(theta) - flat) * wide]), 1.0
     if np.count_nonzero(wide := loose & ~real) > 1:
         move, way = np.zeros(len(flat)), np.linalg.svd(factor[:, wide], full_matrices=False)[2][0]
         move[wide] = way / np.abs(way).max()
         yield move[None], 25.0
+
+
+def _takes_part(some: Array, directions: Array) -> Array:
+    """[entry]: whether `some` of the directions [direction, entry] hold a fair share of its movement."""
+    return np.asarray((some**2).sum(axis=0) > 0.01 * (directions**2).sum(axis=0))
 
 
 def _entry_names(layout: Layout, mask: Array) -> list[str]:

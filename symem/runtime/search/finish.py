@@ -67,7 +67,7 @@ class Finisher:
 
     def diverging(self, start: int) -> list[str]:
         """The entries that go to infinity from where a start has ended."""
-        if not self._maybe_flat[start]:
+        if self._clear[start] and not self._maybe_flat[start]:
             return []
         runs, model = self.runs, self.quadratic(np.array([start])) if self.is_dense else None
         return diverging(self.surface, runs.theta[start], runs.value[start], model)

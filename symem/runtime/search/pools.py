@@ -17,7 +17,9 @@ from .options import SearchOptions
 from .records import start_records
 from .start_pruning import StartPool
 from .starts import MOST_STARTS, Starter, pass_work
+from .surface import mean_weight
 
+OUT_OF_REACH = 50.0  # a deficit in the objective: on a sample, about five standard errors
 _SEARCH_WORK = 8_000_000
 _MOST_POOLS = 40
 _MOST_REGROUPED = 12  # starts in a pool
@@ -77,7 +79,10 @@ class Pools:
             return False
         if not (starts := list(islice(change(pool.runs.theta[best]), _MOST_REGROUPED))):
             return False
-        self._add(np.array(starts))
+        values, mapped = pool.runs.step(pool.runs.step(np.array(starts))[1])
+        if not (near := values > pool.runs.value[best] - OUT_OF_REACH * mean_weight(self.engine)).any():
+            return False
+        self._add(mapped[near])
         other, start = self.best() or found
         if not (is_better := bool(other.runs.value[start] > pool.runs.value[best] + pool.margin(best))):
             self.pools.pop()

@@ -19,7 +19,7 @@ from .anderson import converge
 from .degeneracy import class_latents, has_twin_states, state_sums
 from .em_runs import Status
 from .options import SearchOptions
-from .pools import Entry, Pools
+from .pools import OUT_OF_REACH, Entry, Pools
 from .start_pruning import StartPool
 from .starts import pass_work, without_zeros
 from .surface import mean_weight
@@ -31,7 +31,6 @@ _GROWTH = 8
 _MOST_STARTS = 8  # in a sample's first pool
 _SAMPLE_TOL = 1e-4
 _SAMPLE_ITERATIONS = 200  # a start that needs more shows that the sample is too small
-_OUT_OF_REACH = 50.0  # a deficit in a sample's objective of about five standard errors
 _MOST_LEADERS = 4
 _FEWEST_OF_A_CLASS = 30
 _MOST_REASSIGNED = 0.25  # of a large class's members, from one sample's estimates to the next's
@@ -170,7 +169,7 @@ class SubsampleSearch:
         entries, records, best = pools.entries(), pools.records(), pools.best()
         assert best is not None
         share, data = count / self._blocks.count, pools.engine.data
-        reach, margin = _OUT_OF_REACH * mean_weight(pools.engine), best[0].margin(best[1])
+        reach, margin = OUT_OF_REACH * mean_weight(pools.engine), best[0].margin(best[1])
         alive = [(pool, start) for pool, start in entries if pool.runs.status[start] < Status.UNSOUND]
         leaders = [best]
         for entry in sorted(alive, key=_value, reverse=True):
