@@ -1,5 +1,6 @@
 """That a fit ends at the maximum, and says truly when that is on a boundary or may not be the highest."""
 
+import json
 from itertools import permutations
 
 import numpy as np
@@ -180,3 +181,15 @@ def test_the_best_order_of_nearly_equal_classes_is_found():
 def test_a_hessian_that_overflows_can_be_factorised():
     roots, _ = np.linalg.eigh(hessian._bounded(np.array([[np.inf, np.nan], [np.nan, 2.0]])))
     assert roots[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("domain", "law", "named"),
+    [("positive", "Weibull(1, s[g[i]])", "infinity"), ("real", "Exponential(exp(s[g[i]]))", "a limit at infinity")],
+)
+def test_an_arm_with_no_events_is_named_counted_and_saved(domain, law, named):
+    head = f"dim N, G\ninput g[N] : G\ninput d[N] : count\nparam s[G] : {domain}\n"
+    model = symem.parse(f"{head}observed y[i in N] ~ {law} censored right if d[i] == 0")
+    fit = model.fit({"g": [0, 0, 1, 1], "d": [0, 0, 1, 1], "y": [1, 2, 1, 3]})
+    assert f"s[0] is heading for {named}" in messages(fit, "degenerate")
+    assert (fit.n_params, json.loads(fit.to_json())["loglik"]) == (2, pytest.approx(-2 * np.log(2) - 2))

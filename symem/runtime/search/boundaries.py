@@ -12,6 +12,7 @@ from .starts import pass_work
 from .surface import Quadratic, Sites, Surface
 
 SHRINK, GROW = 0.1, 10.0
+INFINITE = 1e100  # stands in a result for an update of x / 0, as −1e100 does for log 0
 _PROBE_WORK = 10_000_000
 _LEVEL, _FALL = 1e-3, 0.05  # in the objective, per unit of weight
 _WEAK, _RETURN_STEPS = 1e-3, 3
@@ -66,8 +67,9 @@ def ends_of_scales(surface: Surface, flat: Array, origin: Array, value: float) -
         for label in both:
             change = now[label] / began.get(label, 1.0)
             del (growing if (now[label] if 0.01 < change < 100 else change) < 1 else shrinking)[label]
-    zeros = layout.mask_of(lambda domain: domain.is_scale and not domain.rank) & (flat == 0)
-    return [*_entry_names(layout, zeros), *shrinking], list(growing)
+    numbers = layout.mask_of(lambda domain: domain.is_scale and not domain.rank)
+    zeros, infinite = (_entry_names(layout, numbers & (flat == end)) for end in (0, INFINITE))
+    return [*zeros, *shrinking], list(dict.fromkeys([*infinite, *growing]))
 
 
 def unbounded(surface: Surface, sites: Sites, model: Quadratic) -> Array:

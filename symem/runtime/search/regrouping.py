@@ -42,7 +42,7 @@ def regroupings(posterior: Array, points: Points, rng: np.random.Generator) -> I
 
 
 def exchanges(posterior: Array) -> Iterator[Array]:
-    """With each pair of states exchanged. Where states are almost alike in the model, each order has its own maximum."""
+    """With each pair of states exchanged. Where the model treats them almost alike, each order has a maximum."""
     for first, second in combinations(range(len(posterior)), 2):
         seed = posterior.copy()
         seed[[first, second]] = posterior[[second, first]]

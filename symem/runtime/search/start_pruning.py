@@ -6,7 +6,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array
-from .boundaries import SHRINK, boundary_gains
+from .boundaries import INFINITE, SHRINK, boundary_gains
 from .em_runs import EmRuns, Status
 from .finish import Finisher
 from .options import SearchOptions
@@ -83,6 +83,7 @@ class StartPool:
             converged, certified = runs.status == Status.CONVERGED, self.runs.certified
             best = min(equals, key=lambda start: (not converged[start], not certified[start], start))
             if self._discard_collapsed(np.array([best])):
+                runs.theta[best, np.isposinf(runs.theta[best])] = INFINITE
                 return int(best)
         return None
 

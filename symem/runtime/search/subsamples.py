@@ -82,9 +82,9 @@ class SubsampleSearch:
                 pools = self._searched(pools, count)
                 decided = pools.engine if self._is_decided(pools) else None
             before = count
-        if decided and self._followed(self.whole, self._blocks.count, decided, before):
-            if self.whole.options.starts or not self.whole.try_rare_classes():
-                return True
+        is_followed = decided and self._followed(self.whole, self._blocks.count, decided, before)
+        if is_followed and (self.whole.options.starts or not self.whole.try_rare_classes()):
+            return True
         for pool in self.whole.pools:
             pool.distrust_sample()
         self.whole.explore(None if self.whole.pools else self._carried())
