@@ -17,7 +17,7 @@ from .partitions import partition, partition_by_labels
 from .profiles import profile_scores, routes_to, ward_classes
 from .regrouping import exchanges, reassignments, regroupings
 
-_FEW_CLASSES = 4
+_FEW_CLASSES, _MANY_MEMBERS = 4, 1000
 
 
 class Seeder:
@@ -96,7 +96,7 @@ class Seeder:
     def reassigned(self, marginals: dict[str, Arrays], logliks: Array) -> Iterator[Arrays]:
         """The same, with a class given to some members of low `logliks`, for each latent of which they are members."""
         own = self._own(marginals)
-        for latent in (v for v in self._one_class_each if self._shape(v)[1] == len(logliks)):
+        for latent in (v for v in self._one_class_each if self._shape(v)[1] == len(logliks) >= _MANY_MEMBERS):
             for seed in reassignments(own[latent.name][0], logliks, self._points(latent.dims[0]), self.rng):
                 yield self._smoothed(own | {latent.name: seed[None]}, 1e-3)
 
