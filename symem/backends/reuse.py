@@ -4,7 +4,7 @@ from sympy import Add, Expr, Mul, Pow, exp
 
 from ..algebra.functions import log
 from ..algebra.nodes import Ref, Var, free_indices, parts_of
-from ..lower.steps import Map, Reduce, Routine, Step, read_by, written_by
+from ..lower.steps import Gather, Map, Reduce, Routine, Step, read_by, written_by
 
 
 def disposable_arrays(routine: Routine) -> dict[Step, Var]:
@@ -36,4 +36,6 @@ def _copies(step: Step) -> bool:
         arithmetic = isinstance(step.formula, Add | Mul | Pow | exp | log)
         spread = free_indices(step.formula) != set(step.target.positions)
         return arithmetic and not spread and step.target.var.domain != "level"
+    if isinstance(step, Gather):
+        return step.source.var.role == "param" and any(isinstance(at, Ref) for at in step.source.positions)
     return isinstance(step, Reduce) and any(set(o.positions) - set(step.target.positions) for o in step.operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -98,8 +99,18 @@ def interior_directions(layout: Layout, theta: Arrays) -> csr_array:
 
 def count_free(layout: Layout) -> int:
     """The dimension of the parameter space, given the fixes."""
-    flat = layout.flatten(layout.default(1))[0]
-    return len(_direction_entries(layout, flat, _at_edge(layout, flat, 1e-12))[0])
+    count = 0
+    for name, domain in layout.domains.items():
+        fixed, values, copies = layout.fixed[name], layout.fixed_values[name], 1
+        if fixed.any():
+            value = domain.hold(domain.neutral(fixed, values)[None], fixed, values)
+        else:  # its blocks are alike, so one is counted
+            block = fixed.shape[fixed.ndim - domain.rank :]
+            fixed, copies = np.zeros(block, bool), math.prod(fixed.shape[: fixed.ndim - domain.rank])
+            value = domain.neutral(fixed, np.zeros(block))[None]
+        at_edge = domain.room(value) <= 1e-12 * domain.is_share
+        count += copies * int(domain.directions(value, ~fixed & ~at_edge)[0].sum())
+    return count
 
 
 def jittered(layout: Layout, theta: Arrays, rng: np.random.Generator, strength: float) -> Arrays:

@@ -29,3 +29,13 @@ def test_gather_and_scatter_with_a_shared_axis():
         np.testing.assert_array_equal(gathered[:, :, d, i], table[:, :, d, codes[d, i]])
         sums[:, :, d, codes[d, i]] += values[:, :, i]
     np.testing.assert_allclose(scatter("ki->k,d,[di]", values, (2, 3, 4), codes), sums)
+
+
+@pytest.mark.parametrize("lead", [(), (2,)])
+def test_many_offsets_are_made_in_pieces(lead):
+    table, first, second = random("de", *lead), rng.integers(3, size=(7, 80_001)), rng.integers(4, size=80_001)
+    np.testing.assert_array_equal(gather("[ji],[i]->ji", table, first, second), table[..., first, second])
+    values = rng.random((*lead, *first.shape))
+    sums = [values[..., (first == d) & (second == e)].sum(axis=-1) for d, e in np.ndindex(3, 4)]
+    found = scatter("ji->[ji],[i]", values, (3, 4), first, second)
+    np.testing.assert_allclose(found, np.stack(sums, axis=-1).reshape(table.shape))

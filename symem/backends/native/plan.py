@@ -50,7 +50,8 @@ def _with_log_apart(
             if log is None or log.var in read or log.how != "set" or log.value.operation != "log":
                 continue
             (mass,), rest = log.value_at(load).arguments, apply("mul", weight, _without_addend(terms, load))
-            if mass.operation == "load" and mass.subject in stored and load not in rest.loads and rest.axes:
+            is_at_hand = mass.work <= 2 and mass.loads and all(part.subject in stored for part in mass.loads)
+            if is_at_hand and load not in rest.loads and rest.axes:
                 return replace(tiled((replace(total, value=rest),), None, shapes), logged=(weight, mass)), log
     return None
 

@@ -5,7 +5,7 @@ A signature names axes as `numpy.einsum` does. Any array of floats may have furt
 
 import math
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..schema import Array
 
 _LONG_PRODUCT = 1 << 16
 _UNPACKED_PRODUCT = 1 << 19  # multiplications
+_MOST_OFFSETS, _CACHED_OFFSETS = 1 << 19, 1 << 16  # more than the first are made in pieces of the second
 
 
 def arrange(signature: str, array: Array) -> Array:
@@ -145,14 +146,28 @@ class _Indexing:
         self.flat = [n for n in range(len(self.positions)) if n not in self.free]
         self.free_axes = "".join(self.positions[n] for n in self.free)
 
-    def offsets(self, shape: tuple[int, ...], arrays: tuple[Array, ...]) -> Array:
-        given, offsets = iter(arrays), None
+    def places(self, shape: tuple[int, ...], arrays: tuple[Array, ...]) -> list[Array]:
+        """The positions on each flattened axis. They broadcast along `along`."""
+        given, places = iter(arrays), []
         for n in self.flat:
             position = self.positions[n]
             at = np.asarray(next(given)) if position[0] == "[" else np.arange(shape[n])
-            at = aligned(at, position.strip("[]"), self.along)
-            offsets = at if offsets is None else offsets * shape[n] + at
+            places.append(aligned(at, position.strip("[]"), self.along))
+        return places
+
+    def offsets(self, shape: tuple[int, ...], places: list[Array]) -> Array:
+        offsets = places[0]
+        for n, at in zip(self.flat[1:], places[1:], strict=True):
+            offsets = offsets * shape[n] + at
         return np.asarray(offsets)
+
+    def pieces(self, shape: tuple[int, ...], places: list[Array]) -> Iterator[tuple[slice, Array]]:
+        """The offsets for one span of their last axis at a time, so that they stay in the cache."""
+        whole = np.broadcast_arrays(*places)
+        length = whole[0].shape[-1]
+        step = max(1, _CACHED_OFFSETS * length // whole[0].size)
+        for span in (slice(start, start + step) for start in range(0, length, step)):
+            yield span, self.offsets(shape, [at[..., span] for at in whole])
 
 
 _indexing = cache(_Indexing)
@@ -169,32 +184,47 @@ def aligned(array: Array, axes: str, wanted: str) -> Array:
 def gather(signature: str, source: Array, *positions: Array) -> Array:
     """Entries chosen by arrays of positions: `gather("k,j,[ji]->kji", p, y)` is p[k, j, y[j, i]]."""
     at, result = signature.split("->")
+    if at == f"[{result}]":  # the commonest case
+        return source.take(positions[0], axis=-1)
     indexing = _indexing(at)
     lead = source.ndim - len(indexing.positions)
     moved = source.transpose(*range(lead), *(lead + n for n in indexing.free + indexing.flat))
     flat = moved.reshape(*moved.shape[: lead + len(indexing.free)], -1)
-    taken = np.take(flat, indexing.offsets(source.shape[lead:], positions), axis=-1)
+    shape = source.shape[lead:]
+    places = indexing.places(shape, positions)
+    if len(places) > 1 and (whole := np.broadcast(*places)).size > _MOST_OFFSETS:
+        taken = np.empty((*flat.shape[:-1], *whole.shape), flat.dtype)
+        for span, offsets in indexing.pieces(shape, places):
+            taken[..., span] = flat.take(offsets, axis=-1)
+    else:
+        taken = flat.take(indexing.offsets(shape, places), axis=-1)
     return aligned(taken, indexing.free_axes + indexing.along, result)
 
 
 def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: Array) -> Array:
     """The transpose of `gather`: `scatter("ki->k,[i]", r, (K, C), y)` adds each r[k, i] to entry [k, y[i]]."""
     axes, at = signature.split("->")
-    indexing = _indexing(at)
     if at == f"[{axes}]" and len(axes) == 1 and values.size == values.shape[-1] == positions[0].size > 0:
         # The commonest case, without the copies that are made below.
-        return np.bincount(positions[0].ravel(), values.ravel(), shape[0]).reshape(*values.shape[:-1], -1)
-    offsets = indexing.offsets(shape, positions)
+        sums = np.zeros(shape[0])
+        np.add.at(sums, positions[0].ravel(), values.ravel().astype(float, copy=False))
+        return sums.reshape(*values.shape[:-1], -1)
+    indexing = _indexing(at)
+    places = indexing.places(shape, positions)
+    whole = np.broadcast(*places)
     values = aligned(values, axes, indexing.free_axes + indexing.along)
-    lead = values.shape[: values.ndim - offsets.ndim]
+    lead = values.shape[: values.ndim - whole.ndim]
     size, count = math.prod(shape[n] for n in indexing.flat), math.prod(lead)
-    weights = np.broadcast_to(values, (*lead, *offsets.shape)).reshape(count, offsets.size)
-    if count == 1:
-        sums = np.bincount(offsets.ravel(), weights[0], size)
-    elif offsets.size >= 1024:
-        sums = np.stack([np.bincount(offsets.ravel(), row, size) for row in weights])
+    weights = np.broadcast_to(np.asarray(values, float), (*lead, *whole.shape)).reshape(count, *whole.shape)
+    if count == 1 or whole.size >= 1024:
+        sums, is_long = np.zeros((count, size)), whole.size > _MOST_OFFSETS
+        pieces = indexing.pieces(shape, places) if is_long else [(slice(None), indexing.offsets(shape, places))]
+        for span, offsets in pieces:
+            for total, row in zip(sums, weights, strict=True):
+                np.add.at(total, offsets.ravel(), np.atleast_1d(row)[..., span].ravel())
     else:
-        sums = np.bincount((size * np.arange(count)[:, None] + offsets.ravel()).ravel(), weights.ravel(), count * size)
+        offsets = size * np.arange(count)[:, None] + indexing.offsets(shape, places).ravel()
+        sums = np.bincount(offsets.ravel(), weights.ravel(), count * size)
     sums = sums.reshape((*lead, *(shape[n] for n in indexing.flat)))
     outer = sums.ndim - len(shape)
     return sums.transpose(*range(outer), *(outer + np.argsort(indexing.free + indexing.flat)))

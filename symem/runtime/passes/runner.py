@@ -25,6 +25,7 @@ from .extents import all_sizes, can_accelerate, dense_entries, known_arrays, wid
 
 _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
 _FEWEST_ROWS, _MOST_ROWS = 128, 1 << 15
+_NARROW_NUMBERS = 1 << 17
 _BATCH_NUMBERS = 1 << 18
 _CHUNKS = 16
 _KEPT_POSTERIOR_BYTES = 1 << 25
@@ -63,7 +64,9 @@ class Runner:
         short = max(fewest, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         called = max((math.prod(usual_sizes[dim] for dim in dims) for dims in program.outline.called_widths), default=1)
-        long = max(short, min(_MOST_ROWS, (1 << 22) // width, _CACHED_NUMBERS // called)) if fused else short
+        # A narrow kernel takes little longer than calling it does, so its tiles grow while there are enough to share.
+        longest = max(_MOST_ROWS, min(_NARROW_NUMBERS // width, data.sizes[data.schema.rows] // 4 + 1))
+        long = max(short, min(longest, (1 << 22) // width, _CACHED_NUMBERS // called)) if fused else short
         self.can_accelerate = can_accelerate(program.outline, data, self.sizes)
         if self.can_accelerate:  # the moves are chosen for the whole table
             short = long = data.sizes[data.schema.rows]

@@ -58,7 +58,7 @@ class EmRuns:
         self.status[unsound], self.mapped[unsound] = Status.UNSOUND, starts[unsound]
 
         self._jumps = None if options.accelerate == "none" else Extrapolator(self.layout, count)
-        self._earlier = starts.copy()  # theta when `advance` last began
+        self._earlier = starts[: 0 if self._jumps is None else count].copy()  # theta when `advance` last began
         self._last_gain = np.full(count, np.nan)  # of the last plain step
         self._slowness = np.ones(count)  # the longest jump of late, which estimates 1 / (1 - the rate of convergence)
         self._refuted_until = np.zeros(count, dtype=int)  # EM may not claim to have converged before this iteration
@@ -98,11 +98,12 @@ class EmRuns:
     def advance(self, ids: Array, until: int, tick: Callable[[], None]) -> None:
         """Iterate until each start has stopped, or has had `until` iterations in all."""
         until = min(until, self.options.iteration_limit)
-        if self._jumps is not None and (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
-            self._follow_drift(ids[slow], self._jumps)
-        self._earlier[ids] = self.theta[ids]
+        if self._jumps is not None:
+            if (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
+                self._follow_drift(ids[slow], self._jumps)
+            self._earlier[ids] = self.theta[ids]
         while len(ids := ids[self._may_move(ids, until)]):
-            before = self.theta[ids]
+            before = self.theta[ids[:0] if self._jumps is None else ids]  # only a jump reads it
             self._plain_step(ids)
             if self._jumps is not None and (going := self._may_move(ids, until)).any():
                 self._jump(ids[going], before[going], self._jumps)
@@ -120,10 +121,12 @@ class EmRuns:
         """The objective at some points, and where EM takes them."""
         effort = Effort.FULL if self.options.accelerate == "none" else effort
         value, mapped = self.engine.step(self.layout.unflatten(flat), effort)
+        if len(mapped) == 1 and (new := next(iter(mapped.values()))).flags.owndata:  # it needs no copy
+            return np.array(value), new.reshape(flat.shape)
         return np.array(value), self.layout.flatten(mapped)
 
     def _plain_step(self, ids: Array) -> None:
-        theta = self.mapped[ids]
+        theta = self.mapped if len(self.mapped) == 1 else self.mapped[ids]
         value, mapped = self.step(theta)
         gain = value - self.value[ids]
         if self.options.gain_tol:
@@ -182,7 +185,11 @@ class EmRuns:
         count = self.n_iter[ids] + 1
         self._make_room(int(count.max(initial=0)))
         self.history[ids, count] = value
-        self.theta[ids], self.mapped[ids], self.value[ids], self.n_iter[ids] = theta, mapped, value, count
+        self.value[ids], self.n_iter[ids] = value, count
+        if theta is self.mapped:  # a lone start's plain step, for which a large parameter is not copied
+            self.theta, self.mapped = theta, mapped
+        else:
+            self.theta[ids], self.mapped[ids] = theta, mapped
 
     def _judge_falls(self, ids: Array, value: Array, fell: Array) -> Array:
         """Set the status of the runs whose objective `fell` [start]. Returns a mask of those that are to continue.

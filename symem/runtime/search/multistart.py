@@ -67,6 +67,8 @@ def _search(
             outcome = state.unfinished("interrupted", "the fit was interrupted, and this is the best point so far")
             if outcome is None:
                 raise
+        finally:
+            vars(state).clear()  # its pools refer back to it, and would keep their arrays until the collector ran
     assert outcome is not None
     engine.q = outcome.q
     return outcome
@@ -140,11 +142,10 @@ class _Search:
 def _relabel(pool: StartPool, best: int, relabel: Relabel, counts: Arrays) -> tuple[bool, list[tuple[str, str]]]:
     """Relabel the winner and its start in place. Gives whether that changed it, and any warnings."""
     runs = pool.runs
-    before = np.stack([runs.theta[best], runs.origin[best]])
-    theta, notes = relabel(runs.layout.unflatten(before), counts)
-    after = runs.layout.flatten(theta)
-    if moved := not np.array_equal(after[0], before[0]):
-        runs.theta[best], runs.origin[best] = after
+    before = runs.layout.unflatten(np.stack([runs.theta[best], runs.origin[best]]))
+    after, notes = relabel(dict(before), counts)
+    if moved := not all(np.array_equal(after[name][0], value[0]) for name, value in before.items()):
+        runs.theta[best], runs.origin[best] = runs.layout.flatten(after)
     return moved, notes
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..derived import derived_result
 from ..engine import Engine
 from ..schema import Array, Arrays
@@ -22,6 +24,14 @@ class Outcome:
     regular: bool = False  # the objective curves clearly down in every direction
 
 
+def _as_lists(value: Array) -> Any:
+    """`tolist`, but with one object for all the zeros, which may be most of a large table."""
+    cells, others = np.empty(value.shape, object), value != 0
+    cells.fill(0.0)
+    cells[others] = value[others]
+    return cells.tolist()
+
+
 def result_dict(outcome: Outcome, engine: Engine) -> dict[str, Any]:
     """The part of a result that comes from the search, ready for JSON."""
     data = engine.data
@@ -29,7 +39,7 @@ def result_dict(outcome: Outcome, engine: Engine) -> dict[str, Any]:
     return {
         "dims": {dim: int(size) for dim, size in data.sizes.items() if not dim.startswith("#")},
         "levels": {dim: list(levels) for dim, levels in data.levels.items() if not dim.startswith("#")},
-        "params": {name: value.tolist() for name, value in outcome.params.items()},
+        "params": {name: _as_lists(value) for name, value in outcome.params.items()},
         "objective": engine.outline.objective,
         **derived_result(engine, outcome.params),
         "loglik": outcome.loglik,

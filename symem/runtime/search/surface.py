@@ -64,7 +64,8 @@ class Surface:
         self.weight = mean_weight(engine)
         self._estimated = self.layout.mask_of()
         self.logs = self.layout.by_domain(lambda domain, part: domain.log_entries(part.shape), self._estimated) > 0
-        self._low, self._high = np.full((2, self.layout.size), [[-np.inf], [np.inf]])
+        bounded = self.layout.size if engine.prior_bounds else 1  # one entry stands for all
+        self._low, self._high = np.full((2, bounded), [[-np.inf], [np.inf]])
         for name, low, high in engine.prior_bounds:
             span = self.layout.slices[name]
             self._low[span] = np.maximum(self._low[span], low.ravel())
@@ -81,7 +82,7 @@ class Surface:
     @property
     def width(self) -> int:
         """The number of coordinates that are not fixed or redundant."""
-        return int(self._own(np.ones((1, self.layout.size)), self._estimated[None]).sum())
+        return int(self._own(np.broadcast_to(1.0, (1, self.layout.size)), self._estimated[None]).sum())
 
     def points(self, sites: Sites, at: Array, moves: Array) -> Array:
         """The flat parameters. A block with no coordinates, such as a singular covariance, stays as it is."""
