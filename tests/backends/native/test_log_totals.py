@@ -36,7 +36,8 @@ def test_weighted_logs_of_any_size_add_up():
 
 def test_a_sum_that_is_not_stored_shares_its_log_too(monkeypatch):
     i = fresh("N")
-    x, w, a, b, mass, logged, rate = (Var(name, "step", ("N",)) for name in "x w a b mass logged rate".split())
+    names = ("x", "w", "a", "b", "mass", "logged", "rate")
+    x, w, a, b, mass, logged, rate = (Var(name, "step", ("N",)) for name in names)
     total, nests, plan = Var("total", "step", ()), [], kernel_module.plan
     steps = (
         Map(a.at(i), 1 / x.at(i)),
