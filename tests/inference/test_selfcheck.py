@@ -70,7 +70,7 @@ def test_a_sound_derivation_passes(name, gaps):
 
 def corrupt(monkeypatch, change):
     """Have the fitter compiled from a derivation that is wrong."""
-    monkeypatch.setattr("symem.backends.engines.derive", lambda *given: change(derive(*given)))
+    monkeypatch.setattr("symem.derive.derive", lambda *given: change(derive(*given)))
 
 
 def test_an_update_that_is_a_little_wrong_fails(monkeypatch):

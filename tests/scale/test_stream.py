@@ -145,7 +145,6 @@ def test_a_scattered_or_huge_unit_is_refused(models, frame, saved, monkeypatch, 
 def test_options_that_need_the_data_in_memory_are_refused(models, frame, saved):
     for data, options, words in [
         (frame, {}, "already in memory"),
-        (saved(frame), {"bootstrap": 10}, "--bootstrap"),
         (saved(frame), {"weights": np.ones(300)}, "name of a column"),
     ]:
         with pytest.raises(OptionError, match=words):

@@ -27,6 +27,7 @@ _SWEEPS_OF_A_SCORE = 10  # about, where q must be converged for it
 _MOST_DENSE = 300  # coordinates
 _LEAST_ESCAPE = 1e-4  # a smaller gain that the score did not promise may be rounding
 _CLEAR_CURVATURE = 0.01  # along a direction that is one standard error long with all else held
+_FAR = 1e3  # the ratio of a scale to its starting value
 _UNEXPLAINED_GAIN = 1e-3  # promised by the score, but found by no step
 
 
@@ -48,8 +49,12 @@ class Finisher:
 
     def is_regular(self, start: int) -> bool:
         """Whether a start has ended where the whole Hessian curves clearly down: on no boundary, and on no ridge."""
-        is_measured = self._clear[start] and not (self._maybe_flat[start] or self._is_sampled)
-        return bool(is_measured and self.runs.certified[start] and self.runs.status[start] == Status.CONVERGED)
+        runs, scales = self.runs, self.runs.layout.mask_of(lambda domain: domain.is_scale and not domain.rank)
+        now, began = runs.theta[start, scales], runs.origin[start, scales]
+        # Far out along a scale the score is only rounding, and its differences can pass for curvature.
+        is_far = (np.maximum(now, began) > _FAR * np.minimum(now, began)).any()
+        is_measured = self._clear[start] and not (self._maybe_flat[start] or self._is_sampled or is_far)
+        return bool(is_measured and runs.certified[start] and runs.status[start] == Status.CONVERGED)
 
     def quadratic(self, ids: Array) -> tuple[Sites, Quadratic]:
         """The objective about the present point of each start."""

@@ -56,7 +56,7 @@ def can_subsample(engine: Engine, options: SearchOptions) -> bool:
     if pass_work(engine) < _LEAST_WORK or options.param_tol or not engine.holds_table:
         return False
     is_plain = not (outline.carried or outline.coupled or outline.quadratic or PREDICTOR in outline.nodes)
-    return is_plain and bool(data.schema.having("latent")) and engine.layout.mask_of().any() and can_be_sampled(data)
+    return bool(is_plain and data.schema.having("latent") and engine.layout.mask_of().any() and can_be_sampled(data))
 
 
 class SubsampleSearch:

@@ -14,7 +14,7 @@ from ..buckets import Bucket, Declined, Elimination, Potential
 from .enumeration import BayesRule, guesses
 
 _ENDLESS = (
-    "A count has no largest value, so its sum runs from 0 until the terms that are left out hold less than 10⁻¹⁰ of "
+    "A count has no largest value, so its sum runs from 0 until the terms that are left out hold less than 1e-10 of "
     "each unit's likelihood."
 )
 
