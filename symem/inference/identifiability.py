@@ -306,13 +306,14 @@ class Probe:
         """These, or else the scores with the undetermined real entries drawn in together, if those determine more.
 
         Under separation the objective is level far out, but a ridge is there at every point. The entries are drawn
-        towards 0, and then towards a determined entry of the same parameter, which suits locations far from 0.
+        towards 0, and then towards the median of their parameter's other entries, for locations far from 0.
         """
         layout, flat, basis = self.layout, self.layout.flatten(scores.point)[0], scores.basis
         lost = (scores.null[0].any(axis=0) @ abs(basis) > 0) & layout.mask_of(lambda d: d.is_unconstrained)
         siblings, found = np.zeros(len(flat)), scores
         for part in layout.slices.values():
-            siblings[part] = np.append(flat[part][(layout.mask_of() & ~lost)[part]], 0)[0]
+            if len(determined := flat[part][(layout.mask_of() & ~lost)[part]]):
+                siblings[part] = np.median(determined)
         for centre in [0 * siblings, siblings][: int(lost.any()) + int(siblings[lost].any())]:
             away = np.clip(flat - centre, -1e20, 1e20)  # log 0 is −1e100
             trials = np.where(lost, centre + away * 10.0 ** -np.arange(1, _DECADES)[:, None], flat)
