@@ -206,7 +206,7 @@ def scatter(signature: str, values: Array, shape: tuple[int, ...], *positions: A
     axes, at = signature.split("->")
     if at == f"[{axes}]" and len(axes) == 1 and values.size == values.shape[-1] == positions[0].size > 0:
         # The commonest case, without the copies that are made below.
-        sums = np.zeros(shape[0])
+        sums: Array = np.zeros(shape[0])
         np.add.at(sums, positions[0].ravel(), values.ravel().astype(float, copy=False))
         return sums.reshape(*values.shape[:-1], -1)
     indexing = _indexing(at)
