@@ -7,11 +7,11 @@ import argparse
 import resource
 import statistics
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from time import perf_counter as clock
 
 import numpy as np
 
@@ -141,7 +141,7 @@ CLASSICS = {make.__name__: make for make in (bradley_terry, kl_nmf, isoforms, ib
 ITERATIONS = 20
 
 
-def by_hand(work, clock):
+def by_hand(work):
     """The seconds of each iteration, and where the iterations end."""
     params, stamps = work.init, [clock()]
     for _ in range(ITERATIONS):
@@ -150,9 +150,9 @@ def by_hand(work, clock):
     return list(np.diff(stamps)), params
 
 
-def derived(model, work, backend, clock):
+def derived(model, work, backend):
     """The same, from a fit's reports of progress, which leaves out the set-up."""
-    options = {"init": work.init, "tol": 0, "accelerate": "none", "identify": False, "backend": backend, "threads": 1}
+    options = {"init": work.init, "tol": 0, "accelerate": "none", "identify": False, "backend": backend}
     stamps = {}
     fit = model.fit(
         work.data, max_iter=ITERATIONS, progress=lambda state: stamps.setdefault(state.iteration, clock()), **options
@@ -160,35 +160,26 @@ def derived(model, work, backend, clock):
     return list(np.diff(list(stamps.values())) / np.diff(list(stamps))), fit.params
 
 
-def default_fit(model, work, clock):
+def default_fit(model, work):
     started, fit = clock(), model.fit(work.data)
     return f"{clock() - started:.1f} s" + ", not converged" * (not fit.converged)
 
 
-def measured(name, args):
-    """A row of the table. It runs in a process of its own, whose peak memory includes the data."""
+def measured(name, backend, args):
+    """The speed against the peer's, and the peak memory. It runs in a process of its own, which also holds the data."""
     warnings.simplefilter("ignore", symem.SymemWarning)
-    clock = time.process_time if args.cpu else time.perf_counter
     work = CLASSICS[name](np.random.default_rng(0), args.scale)
-    model, times, ends = symem.parse(work.source), {"hand": [], "numpy": [], "native": []}, {}
-    for backend in ("numpy", "native") * args.repeats:
-        seconds, ends[backend] = derived(model, work, backend, clock)
-        times[backend] += seconds
-    whole = [default_fit(model, work, clock)] if args.fit else []
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    model, ours, theirs, peak = symem.parse(work.source), [], [], None
     for _ in range(args.repeats):
-        seconds, theirs = by_hand(work, clock)
-        times["hand"] += seconds
-    for backend, ours in ends.items():
-        for param, value in theirs.items():
-            np.testing.assert_allclose(ours[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
-    hand, *back_ends = map(statistics.median, times.values())
-    cells = [
-        name.replace("_", " "),
-        f"{hand * 1e3:.1f} ms",
-        *(f"{hand / seconds:.1f}× as fast" for seconds in back_ends),
-    ]
-    return f"| {' | '.join(cells + whole)} | {peak / 1e6:.0f} MB |"
+        seconds, params = derived(model, work, backend)
+        peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        hand, expected = by_hand(work)
+        ours, theirs = ours + seconds, theirs + hand
+        for param, value in expected.items():
+            np.testing.assert_allclose(params[param], value, rtol=1e-6, atol=1e-12, err_msg=f"{name}, {backend}")
+    whole = f", default fit {default_fit(model, work)}" if args.fit and backend == "auto" else ""
+    ours, theirs = statistics.median(ours), statistics.median(theirs)
+    return f"{ours * 1e3:.3g} ms, {theirs / ours:.1f}×, {peak / 1e6:.0f} MB{whole}"
 
 
 def main():
@@ -196,14 +187,14 @@ def main():
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(CLASSICS)}; all by default")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full size of the data")
     parser.add_argument("--repeats", type=int, default=1, help="rounds of 20 iterations, of which the median counts")
-    parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a machine that is not idle")
     parser.add_argument("--fit", action="store_true", help="also time a whole default fit, which takes minutes")
     args = parser.parse_args()
-    heads = ["model", "by hand, an iteration", "numpy", "native", *["default fit"] * args.fit, "peak memory"]
+    heads = ["model", "the default back end", "numpy"]
     print(f"| {' | '.join(heads)} |\n" + "| --- " * len(heads) + "|", flush=True)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for name in args.names or CLASSICS:
-            print(pool.submit(measured, name, args).result(), flush=True)
+            cells = [pool.submit(measured, name, backend, args).result() for backend in ("auto", "numpy")]
+            print(f"| {' | '.join([name.replace('_', ' '), *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Whole default fits of mixed models, against lme4's lmer and glmer on the same table, in one run.
 
 `python benchmarks/mixed_models.py [--scale 0.1] [crossed nested verbagg]`. Each side is timed from a table in memory to
-its estimates, on one thread. symem's first fit starts from an empty cache, so it includes importing, deriving and
+its estimates, with its defaults. symem's first fit starts from an empty cache, so it includes importing, deriving and
 compiling. The others, like lme4's, are the median of the rounds after it. It needs R with lme4.
 """
 
@@ -17,7 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import symem
 
@@ -109,8 +108,7 @@ def r_output(script):
 
 def ours(design):
     began = time.perf_counter()
-    with threadpool_limits(1):
-        fit = symem.parse(design.source).fit(design.data, threads=1)
+    fit = symem.parse(design.source).fit(design.data)
     return time.perf_counter() - began, fit.loglik
 
 

@@ -1,7 +1,7 @@
 """A whole default fit of LDA, against scikit-learn's on the same simulated corpus, in one run.
 
-`python benchmarks/topics.py [--scale 0.1]`. Each side is timed from counts in memory to its topics, on one thread, so
-symem's time includes deriving and compiling. Both have the same fixed prior on a document's shares.
+`python benchmarks/topics.py [--scale 0.1]`. Each side is timed from counts in memory to its topics, with its defaults,
+and symem's time includes deriving and compiling. Both have the same fixed prior on a document's shares.
 
 The topics of both are scored in one way, by completing held-out documents: the shares are fitted to half of each one's
 words, and the perplexity is that of the other half. scikit-learn's time is that of the fewest passes, by either of its
@@ -13,12 +13,12 @@ import argparse
 import os
 import resource
 import time
+import warnings
 
 import numpy as np
 from scipy import sparse
 from scipy.special import digamma
 from sklearn.decomposition import LatentDirichletAllocation
-from threadpoolctl import threadpool_limits
 
 import symem
 
@@ -67,7 +67,7 @@ def ours(train, halves, **options):
         passed[progress.iteration] = time.perf_counter() - began
 
     data = {"doc": table.row, "word": table.col}
-    fit = symem.parse(SOURCE).fit(data, weights=table.data, threads=1, progress=watch, **options)
+    fit = symem.parse(SOURCE).fit(data, weights=table.data, progress=watch, **options)
     seconds = time.perf_counter() - began
     return seconds, perplexity(fit.params["topic"] * train.sum() / TOPICS + 1 / TOPICS, halves), passed
 
@@ -92,11 +92,11 @@ def theirs(train, halves, method, passes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--passes", type=int, default=15, help="the most that scikit-learn is given, from 10")
+    parser.add_argument("--passes", type=int, default=10, help="the most that scikit-learn is given, from 10")
     options = parser.parse_args()
     os.environ["SYMEM_CACHE"] = "off"
     train, halves = corpus(np.random.default_rng(0), options.scale)
-    with threadpool_limits(1):
+    with warnings.catch_warnings(action="ignore"):  # of the fits that are cut short
         *mine, passed = ours(train, halves)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(f"{train.sum():,} tokens in {train.nnz:,} rows. symem's peak memory is {memory:.0f} MB.\n")
