@@ -36,7 +36,7 @@ PER_ITERATION = {
     "W6": (workloads.regressions, {"flexmix": (2, 8)}, (8, 68)),
     "W7": (workloads.many_starts, {"mclust_starts": (25, 75)}, (25, 225)),
     "annotators": (workloads.annotators, {"dawid_skene_by_hand": (2, 12)}, (6, 30)),
-    "state_space": (partial(workloads.state_space, rows=10_000), {"pykalman": (0, 1)}, (1, 21)),
+    "state_space": (partial(workloads.state_space, rows=10_000), {"pykalman": (0, 1)}, (10, 60)),
 }
 WHOLE_FITS = {
     **{
