@@ -1,5 +1,7 @@
 """A streamed fit is the fit in memory, and refuses what that refuses in the same words."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +142,16 @@ def test_a_scattered_or_huge_unit_is_refused(models, frame, saved, monkeypatch, 
     frame.loc[:200, "group"] = "split"
     with pytest.raises(DataError, match="group 'split' has more than 100 rows.*too large"):
         models[name].fit(saved(frame), stream=True)
+
+
+def test_no_chunk_waits_for_the_garbage_collector(models, frame, saved):
+    gc.collect()
+    gc.disable()
+    try:
+        models["mixture"].fit(saved(frame), stream=True, starts=1, max_iter=1)
+        assert not any(type(thing).__name__ == "ChunkBinder" for thing in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_options_that_need_the_data_in_memory_are_refused(models, frame, saved):

@@ -1,5 +1,6 @@
 """Arrays by variable name -> Dataset."""
 
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -94,7 +95,8 @@ class Binder:
         fitting: bool,
     ) -> None:
         listed = {name: cells[name] for name, variable in variables.items() if schema.is_list(variable)}
-        self.lists = ListBinder(schema, book, listed, self.origin)
+        binder = weakref.proxy(self)  # a cycle would keep each streamed chunk until the collector ran
+        self.lists = ListBinder(schema, book, listed, lambda name: binder.origin(name))
         variables = {name: variable for name, variable in variables.items() if name not in listed}
         self.schema, self.book, self.variables, self.cells = schema, book, variables, cells
         self.columns, self.fitting = columns, fitting
