@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from time import perf_counter as clock
 
 import numpy as np
@@ -111,11 +112,14 @@ def ibm_model_1(rng, scale):
     french = rng.permutation(words)[english]
     begins, lengths = np.cumsum(sizes) - sizes, np.repeat(sizes, sizes)
     starts = np.cumsum(lengths) - lengths
-    places = np.repeat(np.repeat(begins, sizes) - starts, lengths) + np.arange(lengths.sum())
-    cells = english[places] * words + np.repeat(french, lengths)
+
+    @cache  # the peer's own, so it is made after symem's memory has been read
+    def table_cells():
+        places = np.repeat(np.repeat(begins, sizes) - starts, lengths) + np.arange(lengths.sum())
+        return english[places] * words + np.repeat(french, lengths)
 
     def step(t):
-        odds = t.ravel()[cells]
+        odds = t.ravel()[cells := table_cells()]
         sums = np.add.reduceat(odds, starts)
         counts = np.bincount(cells, odds / np.repeat(sums, lengths), words**2).reshape(words, words)
         return np.log(sums / lengths).sum(), {"t": counts / counts.sum(axis=1, keepdims=True)}

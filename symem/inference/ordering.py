@@ -44,17 +44,17 @@ def component_dim(schema: Schema, name: str) -> str:
 def relabelled(
     model: AnyModel,
     engine: Engine,
-    theta: Arrays,
+    thetas: list[Arrays],
     counts: Arrays | None = None,
     order_by: str | None = None,
     started: Collection[str] = (),
-) -> tuple[Arrays, list[tuple[str, str]]]:
-    """Theta in the chosen labelling, and any warnings. Its first value is the estimate, and the others follow it.
+) -> tuple[list[Arrays], list[tuple[str, str]]]:
+    """Each theta in the chosen labelling, and any warnings. The first is the estimate, and the others follow it.
 
     Only `order_by` can relabel the parameters that were `started` by the user. `counts` has the expected count of
     each level of those latents for which the search has found it.
     """
-    labeller, warnings = _Labeller(model, engine, theta, counts or {}), []
+    labeller, warnings = _Labeller(model, engine, thetas, counts or {}), []
     labelling = labelling_of(model)
     groups = list(labelling.components)
     with np.errstate(all="ignore"):
@@ -71,24 +71,24 @@ def relabelled(
         if order_by is not None and (cause := labeller.ascend(asked, order_by, axis[1])):
             message = f"the levels of {dim} are not ordered by {order_by}, because they are not interchangeable"
             warnings.append(("not_ordered", f"{message}: {cause}"))
-    return labeller.theta, warnings
+    return labeller.thetas, warnings
 
 
 class _Labeller:
-    """Applies to `theta` each move that keeps the fixed entries, the domains and the objective."""
+    """Applies to `thetas` each move that keeps the fixed entries, the domains and the objective."""
 
-    def __init__(self, model: AnyModel, engine: Engine, theta: Arrays, counts: Arrays) -> None:
-        self.model, self.engine, self.layout, self.theta = model, engine, engine.layout, theta
+    def __init__(self, model: AnyModel, engine: Engine, thetas: list[Arrays], counts: Arrays) -> None:
+        self.model, self.engine, self.layout, self.thetas = model, engine, engine.layout, thetas
         self._counts = counts
 
     @property
     def estimate(self) -> Arrays:
-        return {name: value[:1] for name, value in self.theta.items()}
+        return self.thetas[0]
 
     def orient(self, latent: str, name: str, kept: Collection[str]) -> None:
         dims = self.layout.dims[name]
         dim = next((dim for dim in self.model.schema.variables[latent].dims[1:] if dim in dims), None)
-        sums = self.theta[name][0].sum(axis=tuple(n for n, each in enumerate(dims) if each != dim))
+        sums = self.estimate[name][0].sum(axis=tuple(n for n, each in enumerate(dims) if each != dim))
         negative = np.flatnonzero(sums < 0).tolist()
         if negative:
             from .symmetry import reflections
@@ -115,7 +115,7 @@ class _Labeller:
     def ascend(self, components: Components, name: str, axis: int) -> str | None:
         """Relabel so that a parameter ascends, or say why that cannot be."""
         axes = {n for param, n in components.axes if param == name} or {axis}
-        order = _ascending(self.theta[name][0], axes)
+        order = _ascending(self.estimate[name][0], axes)
         if self._permute(components, order, ()):
             return None
         moves = permutations(self.model, self.layout, components, order)
@@ -140,13 +140,13 @@ class _Labeller:
         ranks = np.cumsum(np.diff(shares[by_size], prepend=np.inf) < -_SAME_SHARE)[np.argsort(by_size)]
         keys = [ranks]
         for name, axis in sorted(components.axes):
-            first = np.moveaxis(self.theta[name][0], axis, 0).reshape(len(shares), -1)[:, 0]
+            first = np.moveaxis(self.estimate[name][0], axis, 0).reshape(len(shares), -1)[:, 0]
             keys += [] if np.allclose(first, first[0], rtol=10 * _SAME_SHARE, atol=0) else [first]
         return lambda levels: levels[np.lexsort([key[levels] for key in reversed(keys)])]
 
     def _plain_shares(self, name: str | None) -> Array | None:
         """The weights of a plain mixture, which are its shares without a pass over the data."""
-        return None if name is None or self.layout.fixed[name].any() else self.theta[name][0]
+        return None if name is None or self.layout.fixed[name].any() else self.estimate[name][0]
 
     def _interchangeable(self, components: Components, size: int) -> list[Array]:
         """The levels that no label names, in blocks within which any two can be swapped."""
@@ -200,7 +200,7 @@ class _Labeller:
             if any((trial[name] != self.estimate[name]).any() for name in kept):
                 continue
             if self._is_valid(trial) and _is_same(self.engine, trial, self._height):
-                self.theta, self._counts = move(self.theta), {}
+                self.thetas, self._counts = [trial, *map(move, self.thetas[1:])], {}
                 return True
         return False
 

@@ -157,7 +157,7 @@ SYMMETRIES = {
 def test_the_chosen_labelling_is_the_one_worked_out_by_hand(name):
     source, data, given, wanted = SYMMETRIES[name]
     engine = engine_for(source, data)
-    theta, notes = relabelled(symem.parse(source)._checked, engine, engine.layout.check_init(given))
+    (theta,), notes = relabelled(symem.parse(source)._checked, engine, [engine.layout.check_init(given)])
     assert not notes
     for param, value in wanted.items():
         np.testing.assert_allclose(theta[param][0], value, atol=1e-12, err_msg=param)

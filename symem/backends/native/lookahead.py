@@ -16,6 +16,11 @@ _LEAST_SHARE = 0.08  # of the time; a shorter loop is not worth interrupting
 _HEAD_START = 1.25  # makes up for those loops
 
 
+def prefetch(builder: Builder, address: ir.Value) -> None:
+    """Ask for a cache line."""
+    builder.external("llvm.prefetch.p0", ir.VoidType(), builder.bitcast(address, REALS), *_HINTS)
+
+
 class Lookahead:
     """A queue of up to `length` cache lines, to be fetched during work that takes `cycles`.
 
@@ -42,5 +47,5 @@ class Lookahead:
         start = builder.load(self.fetched)
         stop = builder.least(builder.add(start, integer(due)), builder.load(self.noted))
         with builder.loop(start, stop) as place:
-            builder.external("llvm.prefetch.p0", ir.VoidType(), builder.read(self.queue, place), *_HINTS)
+            prefetch(builder, builder.read(self.queue, place))
         builder.store(stop, self.fetched)

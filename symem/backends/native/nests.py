@@ -14,13 +14,14 @@ from ...algebra.nodes import Index
 from . import elementary
 from .arithmetic import Evaluator, Point, combined
 from .jit import BIT, INT, Integer, constant, vector
-from .lookahead import Lookahead
+from .lookahead import Lookahead, prefetch
 from .memory import Block, Memory, Place, every_entry
 from .statements import Statement
 from .terms import Term
 from .tiling import Nest
 
 _MOST_VECTOR_TOTALS = 4096  # beyond this many entries, a vector for each would crowd the second-level cache
+_CACHED_ENTRIES = 1 << 20
 
 _NOTHING_YET = {"sum": 0.0, "max": -math.inf}
 
@@ -206,17 +207,32 @@ class Indirect(NestWriter):
             self.memory.clear(self.first.var)
 
     def block(self, block: Block, lookahead: Lookahead) -> None:
-        statement, axes = self.first, self.first.kept + self.first.summed
-        with self.rows(block.count if statement.how == "scatter" else block.padded, None):
+        statement, arrays = self.first, self.memory.arrays
+        # The processor looks only a few entries ahead of a load that misses the cache, but a prefetch never waits.
+        if far := [load for load in (*statement.loads, statement.target) if self._is_far(load)]:
+            for evaluator, point in self._entries(block):
+                for load in far:
+                    prefetch(self.builder, evaluator.address_in(arrays, load, point))
+        for evaluator, point in self._entries(block):
+            value = evaluator.value(statement.value, point)
+            if statement.how == "scatter":
+                self._add(value, evaluator.address_in(arrays, statement.target, point), block)
+            else:
+                self.builder.write(value, evaluator.address(statement.target, point))
+
+    def _entries(self, block: Block) -> Iterator[tuple[Evaluator, Point]]:
+        """Opens the loops, and gives each point of a tile inside them."""
+        axes = self.first.kept + self.first.summed
+        with self.rows(block.count if self.first.how == "scatter" else block.padded, None):
             evaluator = self.evaluator(None)
             self._look_up_early(evaluator)
             with self.tiles(axes):
-                for point in self.points(axes):
-                    value = evaluator.value(statement.value, point)
-                    if statement.how == "scatter":
-                        self._add(value, evaluator.address_in(self.memory.arrays, statement.target, point), block)
-                    else:
-                        self.builder.write(value, evaluator.address(statement.target, point))
+                yield from ((evaluator, point) for point in self.points(axes))
+
+    def _is_far(self, load: Term) -> bool:
+        """Whether the data choose this entry from a table that is too large for the cache."""
+        shapes, is_chosen = self.memory.shapes, any(at.loads for at in load.arguments)
+        return is_chosen and not shapes.has_plate(load.subject) and shapes.entries([load.subject]) > _CACHED_ENTRIES
 
     def _look_up_early(self, evaluator: Evaluator) -> None:
         """Check the positions that depend only on the row before the inner loops."""

@@ -49,7 +49,7 @@ class Simplex(Domain):
         total = block[given].sum()
         if not given.all() and total <= 1 + 1e-12:
             return None
-        if abs(total - 1) > typing_slack(block[given]):
+        if abs(total - 1) > 1e-12 and abs(total - 1) > typing_slack(block[given]):
             entries = "its entries" if given.all() else "its fixed entries alone"
             return f"is a simplex, so must sum to 1, but {entries} sum to {total:.10g}"
         if abs(total - 1) > 1e-14:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -63,8 +64,14 @@ class EmRuns:
         self._slowness = np.ones(count)  # the longest jump of late, which estimates 1 / (1 - the rate of convergence)
         self._refuted_until = np.zeros(count, dtype=int)  # EM may not claim to have converged before this iteration
         self._total_weight = float(engine.data.weights[engine.data.schema.rows].sum())
-        self._shares = self.layout.mask_of(lambda d: d.is_share)
-        self._probabilities = self.layout.mask_of(lambda d: d.is_share and not d.has_fixed_sum)
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self.layout.mask_of(lambda d: d.is_share)
+
+    @cached_property
+    def _probabilities(self) -> Array:
+        return self.layout.mask_of(lambda d: d.is_share and not d.has_fixed_sum)
 
     def trace(self, start: int) -> Array:
         return self.history[start, : self.n_iter[start] + 1].copy()

@@ -23,8 +23,8 @@ from .subsamples import SubsampleSearch, can_subsample
 
 CHECKPOINT_SECONDS = 30.0
 
-# From theta, and the expected count of each state where that is already known, to an equal fit and warnings.
-Relabel = Callable[[Arrays, Arrays], tuple[Arrays, list[tuple[str, str]]]]
+# From the estimate and its start, and the expected count of each state where that is known, to equal ones and warnings.
+Relabel = Callable[[list[Arrays], Arrays], tuple[list[Arrays], list[tuple[str, str]]]]
 
 
 @dataclass(frozen=True)
@@ -142,10 +142,10 @@ class _Search:
 def _relabel(pool: StartPool, best: int, relabel: Relabel, counts: Arrays) -> tuple[bool, list[tuple[str, str]]]:
     """Relabel the winner and its start in place. Gives whether that changed it, and any warnings."""
     runs = pool.runs
-    before = runs.layout.unflatten(np.stack([runs.theta[best], runs.origin[best]]))
-    after, notes = relabel(dict(before), counts)
-    if moved := not all(np.array_equal(after[name][0], value[0]) for name, value in before.items()):
-        runs.theta[best], runs.origin[best] = runs.layout.flatten(after)
+    before = [runs.layout.unflatten(flat[best, None]) for flat in (runs.theta, runs.origin)]
+    after, notes = relabel(before, counts)
+    if moved := not all(np.array_equal(after[0][name], value) for name, value in before[0].items()):
+        runs.theta[best], runs.origin[best] = (runs.layout.flatten(theta)[0] for theta in after)
     return moved, notes
 
 
