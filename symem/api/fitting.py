@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..backends import build_engine
+from ..backends.threads import one_blas_thread
 from ..cache import AnyModel, checked, remembered
 from ..data import load_dataset
 from ..inference.criteria import criteria
@@ -116,7 +117,8 @@ class FitRequest:
                 found["warnings"] = [*unreached, *found["warnings"]]
                 return saved(completed(self._as_saved(engine) | found))
 
-            outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
+            with one_blas_thread():
+                outcome = search(engine, options, self.progress, record if save else None, finishing.relabel(options))
             _soundness(model, engine, outcome.params)
             result = record(outcome, self.identify)
             if groups := _saved_groups(model, engine, outcome.params):
@@ -161,7 +163,7 @@ def _soundness(model: AnyModel, engine: Engine, estimates: Arrays | None = None)
 
 
 def _saved_groups(model: AnyModel, engine: Engine, estimates: Arrays) -> dict[str, Any]:
-    if not model.schema.groups:
+    if not model.schema.nesting:
         return {}
     from ..inference.group_posteriors import saved_groups
 

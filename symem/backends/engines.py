@@ -20,7 +20,7 @@ from .threads import threaded
 
 # Numbers in one pass, above which a fit repays the time to compile its kernels. Classes bring many more starts.
 _FUSED_NUMBERS, _FUSED_WITH_CLASSES = 200_000, 50_000
-_NATIVE_CHAIN_ROWS = 200  # a chain's recursions are compiled once for all models
+_NATIVE_CHAIN_ROWS, _NATIVE_NODES = 200, 20_000  # recursions and elementary functions are compiled once for all models
 
 
 def build_engine(
@@ -36,8 +36,8 @@ def build_engine(
     programs = Programs.of(model, fixes, gaps_of(data))
     sizes = all_sizes(programs.outline, data, first_rule(programs.outline, data, nodes))
     is_fused = backend == "native" or (backend == "auto" and _repays_kernels(programs.outline, data, sizes))
-    is_long_chain = backend == "auto" and programs.is_chained and sizes[data.schema.rows] >= _NATIVE_CHAIN_ROWS
-    backend = "native" if (is_fused or is_long_chain) and _can_compile(backend) else "numpy"
+    has_routines = backend == "auto" and _repays_routines(programs, sizes, sizes[data.schema.rows])
+    backend = "native" if (is_fused or has_routines) and _can_compile(backend) else "numpy"
     program = programs.native(sizes, is_fused) if backend == "native" else programs.numpy
     return engine_of(program, data, fixes, nodes, threaded(threads, bool(programs.outline.coupled)), backend)
 
@@ -47,6 +47,11 @@ def _repays_kernels(outline: Outline, data: Dataset, sizes: dict[str, int]) -> b
     rows = least / width_of(outline, sizes | usual_lengths(data))
     plate = data.schema.rows
     return not outline.quadratic and sizes[plate] >= rows and (data.merged or data).sizes[plate] >= rows
+
+
+def _repays_routines(programs: Programs, sizes: dict[str, int], rows: int) -> bool:
+    has_many_nodes = bool(programs.outline.nodes) and rows * width_of(programs.outline, sizes) >= _NATIVE_NODES
+    return has_many_nodes or (programs.is_chained and rows >= _NATIVE_CHAIN_ROWS)
 
 
 def _can_compile(asked: str) -> bool:

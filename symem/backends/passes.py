@@ -24,4 +24,5 @@ def pass_of(plan: PassPlan, code: Compiler, tile_code: Compiler | None = None) -
     ranks = tuple(len(var.dims) for var in plan.after.outputs)
     tile, after = function(plan.tile, tile_code or code), function(plan.after, keys={})
     collected = tuple(replace(item, source=kept.get(item.source, item.source)) for item in plan.collected)
-    return Pass(function(plan.before), function(plan.fixed), tile, collected, after, ranks, plan.reach)
+    before, fixed = function(plan.before), function(plan.fixed)
+    return Pass(before, fixed, tile, collected, after, ranks, plan.reach, plan.follows_sweep)

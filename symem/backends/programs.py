@@ -49,7 +49,7 @@ class Programs:
         self.numpy = Program(self.outline, _Passes(self._names, self._numpy_pass))
 
     def native(self, sizes: dict[str, int], fused: bool) -> Program:
-        """With native recursions. If `fused`, kernels also run the part of each iteration that reads the data."""
+        """With the native routines. If `fused`, kernels also run the part of each iteration that reads the data."""
         return Program(self.outline, _Passes((*self._names, _OFTEN), partial(self._native_pass, sizes, fused)))
 
     def _numpy_pass(self, name: str) -> Pass:
@@ -59,7 +59,7 @@ class Programs:
     def _native_pass(self, sizes: dict[str, int], fused: bool, name: str) -> Pass:
         is_fused, name = fused and name in (*self._repeated, _OFTEN), "score" if name == _OFTEN else name
         with self._lock:
-            work = self._pass(name, self.is_chained, is_fused)
+            work = self._pass(name, True, is_fused)
         if not (is_fused and work.tile):
             return work
         # A kernel is compiled for its sizes, so a finer rule of quadrature needs another, as do longer sums and lists.
@@ -98,22 +98,22 @@ class Programs:
     def _lowered(self, name: str) -> PassPlan:
         return self._schedule.plans[name]()
 
-    def _stored_pass(self, name: str, native_chains: bool, is_fused: bool) -> Pass:
+    def _stored_pass(self, name: str, is_native: bool, is_fused: bool) -> Pass:
         def make() -> Pass:
             from .numpy_code import numpy_routine
             from .passes import pass_of
 
-            code = partial(numpy_routine, overrides=_native_recursions() if native_chains else None)
+            code = partial(numpy_routine, overrides=_native_routines() if is_native else None)
             return pass_of(self._plan(name), code, (lambda _: _left_to_a_kernel) if is_fused else None)
 
-        return recalled(self._model, (self._key, name, native_chains, is_fused), make)
+        return recalled(self._model, (self._key, name, is_native, is_fused), make)
 
     def _stored_kernel(self, name: str, sizes: Sizes) -> Compiled:
         from .native.jit import processor
         from .native.stages import native_routine
         from .numpy_code import numpy_routine
 
-        fallback = partial(numpy_routine, overrides=_native_recursions())
+        fallback = partial(numpy_routine, overrides=_native_routines())
         key = (self._key, name, sizes, processor())
         return recalled(self._model, key, lambda: native_routine(self._plan(name).tile, dict(sizes), fallback))
 
@@ -134,7 +134,8 @@ class _Passes(Mapping[str, Pass]):
         return len(self._names)
 
 
-def _native_recursions() -> dict[str, Any]:
+def _native_routines() -> dict[str, Any]:
+    from .native import elementwise
     from .native.gaps import NativeGapCovariances
     from .native.recursions import native_forward_backward, native_gaussian_chain
 
@@ -142,6 +143,7 @@ def _native_recursions() -> dict[str, Any]:
         "chain_states": partial(primitives.chain_states, recursions=native_forward_backward),
         "gaussian_gaps": partial(primitives.gaussian_gaps, kind=NativeGapCovariances),
         "gaussian_chain_blocks": partial(primitives.gaussian_chain_blocks, smoother=native_gaussian_chain),
+        **{name: getattr(elementwise, name) for name in ("quick_exp", "safe_log", "logistic", "softplus")},
     }
 
 

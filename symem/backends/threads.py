@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib import import_module
 from threading import Lock, get_ident
@@ -26,13 +26,39 @@ def threaded(threads: int | None, lapack: bool = False) -> Mapper:
     count = threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
     def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        limit = _limit(os.getpid())
-        with limit.held():
-            return list(
-                map(function, items) if count == 1 else _pool(count, os.getpid()).map(limit.held()(function), items)
-            )
+        with one_blas_thread():
+            return _shared_out(function, items, count)
 
     return mapper
+
+
+def _shared_out(function: Callable[[Any], Any], items: Sequence[Any], count: int) -> list[Any]:
+    """The caller works too. Were it to sleep, two threads that it woke would often begin on one core."""
+    results, waiting = [None] * len(items), deque(enumerate(items))
+
+    def work() -> None:
+        try:
+            while waiting:
+                try:
+                    place, item = waiting.popleft()
+                except IndexError:  # another thread took the last
+                    return
+                results[place] = function(item)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, nothing more is begun
+
+    others = min(count, len(items)) - 1
+    helpers = [_pool(count - 1, os.getpid()).submit(_limit(os.getpid()).held()(work)) for _ in range(others)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    """For a run of passes. After a small product between two, BLAS's threads would spin on the cores of the next."""
+    return _limit(os.getpid()).held()
 
 
 class _BlasLimit:

@@ -30,6 +30,7 @@ class PassPlan:
     collected: tuple[Collected, ...]
     after: Routine
     reach: tuple[tuple[str, int], ...]
+    follows_sweep: bool = False
 
     def kept_keys(self) -> dict[str, str]:
         """For each result of `fixed`, a key made from what it computes. So passes share what a tile keeps."""

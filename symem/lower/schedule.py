@@ -96,6 +96,7 @@ class Schedule:
         stored = [step for step in with_deviations_unstored(tile).steps if not is_unstored(step)]
         return Outline(
             blocks=self.updates.blocks,
+            is_direct=self.updates.is_direct,
             stacks={stack.var.name: tuple(var.name for var in stack.members) for stack in derivation.stacks},
             estimated=tuple(var.name for var in self._estimated),
             joint_states={var.name: var.dims[1:] for var in sorted(digits, key=str) if var.role == "digits"},
@@ -214,8 +215,10 @@ class Schedule:
     def _gradient(self, name: str, given: bool) -> PassPlan:
         """Of Q. Under the posterior of the same parameters, that is the score."""
         q = self.derivation.q if given or self.derivation.scored is None else self.derivation.scored
-        slopes = ((gradient(q, entry), entry) for entry in map(entry_of, self._estimated))
-        return self._sums(name, [(finite_slope(slope), entry.positions) for slope, entry in slopes], given)
+        slopes = [(finite_slope(gradient(q, entry)), entry.positions) for entry in map(entry_of, self._estimated)]
+        if not given and (formulas := self.updates.in_sweeps_statistics(slopes)):
+            return replace(self._builder(name).plan(formulas), follows_sweep=True)
+        return self._sums(name, slopes, given)
 
     def _summaries(self) -> PassPlan:
         builder = self._builder("summaries")

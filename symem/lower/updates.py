@@ -43,6 +43,15 @@ class Updates:
             blocks.append(replace(block, beside=tuple(self._block(update, moved) for update in others)))
             moved |= own
         self.blocks = tuple(blocks)
+        self.is_direct = all(_reads_none_of(steps[n + 1 :], update) for n, update in enumerate(steps))
+
+    def in_sweeps_statistics(self, outputs: Sequence[Output]) -> list[Output] | None:
+        """Formulas at the parameters of a sweep, if they need no sum that it does not take already."""
+        if any(item.block.late or item.update.bound for item in self.lowered):
+            return None
+        trial = self.shared.copy()
+        formulas: list[Output] = [(trial.extracted(S(value), moving=()), axes) for value, axes in outputs]
+        return formulas if len(trial.listed) == len(self.shared.listed) else None
 
     def _block(self, update: Update, moving: set[Var]) -> Block:
         profiled = tuple(self._block(inner, moving) for inner in update.profiled)
@@ -74,6 +83,17 @@ class Updates:
         finished = [(trial.extracted(value, moving), axes) for value, axes in outputs]
         self.shared = trial
         return finished
+
+
+def _reads_none_of(later: Sequence[Update], update: Update) -> bool:
+    """Whether an update is an exact solution, in which none of the later ones' parameters stand."""
+    if update.method == "numeric" or update.bound or update.rescaled:
+        return False
+    solution = update.counts if update.rule == "simplex" else update.value
+    formulas = update.equations if solution is None else [solution]
+    unknown = {entry.var for other in later for entry in other.entries}
+    unknown |= {entry.var for entry in update.entries if update.rule != "linear"}
+    return all(variables(S(formula)).isdisjoint(unknown) for formula in formulas)
 
 
 def _own(entry: Ref, update: Update) -> tuple[Index, ...]:

@@ -43,6 +43,7 @@ class Pass:
     after: Function | None = None  # of the parameters and what was collected
     ranks: tuple[int, ...] = ()  # of its results
     reach: tuple[tuple[str, int], ...] = ()  # for a dim, the highest position that the code reads by number
+    follows_sweep: bool = False  # it reads no data, but the statistics of a sweep at the same parameters
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class Outline:
     """The plain data of a program."""
 
     blocks: tuple[Block, ...]
+    is_direct: bool  # one M-step reaches the maximum of Q, wherever it begins
     stacks: dict[str, tuple[str, ...]]  # each stacked parameter's members
     estimated: tuple[str, ...]  # in the order of the score
     joint_states: dict[str, tuple[str, ...]]  # a discrete latent's axes that are enumerated together

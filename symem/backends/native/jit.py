@@ -162,6 +162,16 @@ class Builder(ir.IRBuilder):
         return self.intrinsic("fmuladd", a, b, c)
 
 
+def vectors_then_scalars(builder: Builder, start: ir.Value, stop: ir.Value) -> Iterator[tuple[ir.Value, int | None]]:
+    """Two loops that cover a range between them, each as its counter and its lanes."""
+    lanes = 2 * host_lanes()
+    split = builder.sub(stop, builder.srem(builder.sub(stop, start), INT(lanes)))
+    with builder.loop(start, split, lanes) as at:
+        yield at, lanes
+    with builder.loop(split, stop) as at:
+        yield at, None
+
+
 class MachineCode:
     """A function from its object code, which releases the GIL while it runs. Pass a pointer as its address."""
 

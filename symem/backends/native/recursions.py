@@ -7,7 +7,8 @@ from ...runtime.schema import Array
 from ...runtime.solvers.chain_blocks import TRANSITION_FLOOR, Sweeps
 from ...runtime.solvers.chains import Chain, forward_backward, smooth_chain
 from ...runtime.solvers.gaussian import Moments, align_chain_blocks, gaussian_chain
-from .recursions_discrete import exp_kernel, sweeps_kernel
+from .elementwise import quick_exp
+from .recursions_discrete import sweeps_kernel
 from .recursions_gaussian import smoother_kernel
 
 # Beyond these, a row's arithmetic outweighs a Python step, and its matrices are too large for a thread's stack.
@@ -20,7 +21,7 @@ def native_forward_backward(node: Array, pair: Array, first: Array) -> Chain:
     """As `runtime.chains.forward_backward`."""
     if max(node.shape[-2], *pair.shape[-3:-1]) > _MOST_STATES:
         return forward_backward(node, pair, first)
-    return smooth_chain(node, pair, first, _sweeps, _exp)
+    return smooth_chain(node, pair, first, _sweeps, quick_exp)
 
 
 def native_gaussian_chain(precision: Array, coupling: Array, shift: Array) -> Moments:
@@ -82,12 +83,6 @@ def _in_pieces(edges: list[int], before: Array, after: Array, first: Array, node
         kernel(n_slices, rows, edges[n], edges[n + 1], *_addresses(first, entering[n], node, transition, *result))
 
     side_by_side(smooth, range(len(entering)))
-    return result
-
-
-def _exp(x: Array) -> Array:
-    x, result = np.ascontiguousarray(x), np.empty(x.shape)
-    exp_kernel()(x.size, *_addresses(x, result))
     return result
 
 

@@ -1,13 +1,13 @@
 """The scaled forward and backward recursions in machine code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, reduce
 
 from llvmlite import ir
 
 from ...runtime.solvers.chain_blocks import TRANSITION_FLOOR
 from . import elementary
-from .jit import INT, REAL, REALS, Builder, Integer, compile_function, constant, host_lanes, stored_function, vector
+from .jit import INT, REAL, REALS, Builder, Integer, constant, stored_function, vector, vectors_then_scalars
 from .recursions_buffers import Buffers
 
 _BYTE = ir.IntType(8)
@@ -25,27 +25,6 @@ def sweeps_kernel(n_states: int, varying: bool) -> Callable[..., int]:
     probabilities just before them, and the backward message at the last.
     """
     return stored_function(("sweeps", n_states, varying), lambda: _Sweeps(n_states, varying).builder)
-
-
-@cache
-def exp_kernel() -> Callable[..., int]:
-    """kernel(count, x, exp x)."""
-    builder = Builder(INT, REALS, REALS)
-    count, source, target = builder.arguments
-    for at, lanes in _vectors_then_scalars(builder, INT(0), count):
-        builder.write(elementary.exp(builder, builder.read(source, at, lanes)), target, at)
-    builder.ret(INT(0))
-    return compile_function(builder)
-
-
-def _vectors_then_scalars(builder: Builder, start: ir.Value, stop: ir.Value) -> Iterator[tuple[ir.Value, int | None]]:
-    """Two loops that cover a range between them, each as its counter and its lanes."""
-    lanes = 2 * host_lanes()
-    split = builder.sub(stop, builder.srem(builder.sub(stop, start), INT(lanes)))
-    with builder.loop(start, split, lanes) as at:
-        yield at, lanes
-    with builder.loop(split, stop) as at:
-        yield at, None
 
 
 class _Sweeps:
@@ -86,11 +65,11 @@ class _Sweeps:
         message, mass = b.variable(entering), b.variable(REAL(1.0))
         with b.loop(self.start, self.stop, _TILE) as start:
             stop = b.least(b.add(start, INT(_TILE)), self.stop)
-            for row, lanes in _vectors_then_scalars(b, start, stop):
+            for row, lanes in vectors_then_scalars(b, start, stop):
                 self._emissions(row, lanes)
             with b.loop(start, stop) as row:
                 b.write(self._advance(message, mass, row), self.scales, b.sub(row, start))
-            for row, lanes in _vectors_then_scalars(b, start, stop):
+            for row, lanes in vectors_then_scalars(b, start, stop):
                 log_scale = elementary.log(b, b.read(self.scales, b.sub(row, start), lanes))
                 b.write(b.fadd(b.read(self.evidence, row, lanes), log_scale), self.evidence, row)
 

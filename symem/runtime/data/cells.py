@@ -196,7 +196,7 @@ def unguarded(text: str) -> str:
 def cell_numbers(cells: Array, origin: Origin, *, truth: bool = False) -> Array:
     """Cells as C-ordered float64, with NaN where one is missing. `truth` admits the words true and false."""
     if cells.dtype.kind in "biuf":
-        return np.ascontiguousarray(cells, dtype=np.float64)
+        return _in_c_order(cells)
     if cells.dtype.kind == "O" and set(map(type, cells.ravel().tolist())) <= {float, bool, type(None)}:
         return np.ascontiguousarray(cells, dtype=np.float64)
     coded = code_cells(cells)
@@ -208,6 +208,16 @@ def cell_numbers(cells: Array, origin: Origin, *, truth: bool = False) -> Array:
         at = origin.earliest(faults)
         raise DataError(f"{origin.cell(at)}: {not_a_number_words(coded.labels[coded.codes[at]])}")
     return np.ascontiguousarray(np.array([*values, np.nan], dtype=np.float64)[coded.codes])
+
+
+def _in_c_order(cells: Array, step: int = 1024) -> Array:
+    """As float64. A table is transposed in strips that stay in the cache."""
+    if cells.flags.c_contiguous or cells.ndim == 1:
+        return np.ascontiguousarray(cells, dtype=np.float64)
+    numbers = np.empty(cells.shape)
+    for start in range(0, cells.shape[-1], step):
+        numbers[..., start : start + step] = cells[..., start : start + step]
+    return numbers
 
 
 def not_a_number_words(text: str) -> str:

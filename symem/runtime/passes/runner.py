@@ -27,13 +27,16 @@ _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
 _FEWEST_ROWS, _MOST_ROWS = 128, 1 << 15
 _NARROW_NUMBERS = 1 << 17
 _BATCH_NUMBERS = 1 << 18
+_SHARED_NUMBERS = 1 << 18  # in a tile that repays handing it to another thread
 _CHUNKS = 16
+_LONG_SWEEP = 1 << 15  # numbers
 _KEPT_POSTERIOR_BYTES = 1 << 25
 
 # Once it has freed a block this large, glibc keeps smaller ones. Otherwise each pass gets its arrays as new pages.
 np.empty(24 << 20, np.uint8)
 
 ByMember = dict[str, tuple[str, Array]]  # arrays whose last axis is a plate, with that plate. Each tile takes its part
+Results = tuple[Arrays, tuple[Array, ...]]
 
 
 @dataclass
@@ -65,11 +68,14 @@ class Runner:
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         called = max((math.prod(usual_sizes[dim] for dim in dims) for dims in program.outline.called_widths), default=1)
         # A narrow kernel takes little longer than calling it does, so its tiles grow while there are enough to share.
-        longest = max(_MOST_ROWS, min(_NARROW_NUMBERS // width, data.sizes[data.schema.rows] // 4 + 1))
+        rows = data.sizes[data.schema.rows]
+        longest = max(_MOST_ROWS, min(_NARROW_NUMBERS // width, rows // 4 + 1))
         long = max(short, min(longest, (1 << 22) // width, _CACHED_NUMBERS // called)) if fused else short
+        if fused and rows * width >= max(2 * _SHARED_NUMBERS, 32 * entries):
+            long = -(-rows // (2 * math.ceil(rows / long / 2)))  # equal tiles, in pairs, so that no thread waits
         self.can_accelerate = can_accelerate(program.outline, data, self.sizes)
         if self.can_accelerate:  # the moves are chosen for the whole table
-            short = long = data.sizes[data.schema.rows]
+            short = long = rows
         self._rows = {False: short, True: long}
         self._tiles: dict[int, list[Tile]] = {}
         self._spares: tuple[str, list[Array]] = "", []  # the last pass, and the memory that it has freed
@@ -81,6 +87,10 @@ class Runner:
         self.batch_limit = max(1, _BATCH_NUMBERS // (width * (few or data).sizes[data.schema.rows] + entries))
         is_one_kernel = fused and not program.outline.called_widths and not any(b.late for b in program.outline.blocks)
         self.batches_in_a_step = 8 if is_one_kernel else 1  # as the kernel stores no array for each row
+        is_stateless = not (program.outline.carried or program.outline.coupled)
+        self._sweeps_for_loglik = is_one_kernel and is_stateless  # a second kernel would seldom repay its compiling
+        self._keeps_sweep = is_stateless and rows * width > max(_LONG_SWEEP, 16 * entries)
+        self._last_sweep: tuple[Arrays, Results | None] = {}, None
 
     def run(
         self,
@@ -90,8 +100,36 @@ class Runner:
         given: Given | None = None,
         sizes: dict[str, int] | None = None,
         by_member: ByMember | None = None,
-    ) -> tuple[Arrays, tuple[Array, ...]]:
+    ) -> Results:
         """What the tiles give, by name, and the results that the pass computes from it."""
+        if name == "sweep" or (name == "loglik" and (self._sweeps_for_loglik or self._has_swept(arrays))):
+            return self._sweep(arrays, count)
+        if self._pass(name).follows_sweep:
+            arrays = arrays | self._sweep(arrays, count)[0]
+        return self._run(name, arrays, count, given, sizes, by_member)
+
+    def _sweep(self, arrays: Arrays, count: int) -> Results:
+        """The last one over a long table is kept, as the score and the objective are often asked at the same point."""
+        if last := self._has_swept(arrays):
+            return last
+        found = self._run("sweep", arrays, count)
+        if self._keeps_sweep:
+            self._last_sweep = {key: array.copy() for key, array in arrays.items()}, found
+        return found
+
+    def _has_swept(self, arrays: Arrays) -> Results | None:
+        at, found = self._last_sweep
+        return found if found and all(np.array_equal(at.get(key, ()), arrays[key]) for key in arrays) else None
+
+    def _run(
+        self,
+        name: str,
+        arrays: Arrays,
+        count: int,
+        given: Given | None = None,
+        sizes: dict[str, int] | None = None,
+        by_member: ByMember | None = None,
+    ) -> Results:
         work, extra = self._pass(name), sizes or {}
         shared, collected = self._before(work, arrays, extra), {}
         self._shared = shared if self.program.outline.coupled else {}

@@ -13,6 +13,7 @@ from .options import SearchOptions
 from .starts import has_numeric_update, pass_work
 
 FIRST_ROUND = 20  # after fewer iterations, the order of a mixture's starts says little about where they will end
+_FEWEST_ITERATIONS = 4  # before Newton's method
 _SAME_VALUE = 1e-3  # starts that end nearer than this have found the same maximum
 
 
@@ -48,6 +49,8 @@ class StartPool:
         if engine.outline.carried:  # each score converges q, which may take hundreds of sweeps
             cost, self._finishers = 20 * cost, 2
         takes_steps = self._certifies and options.accelerate != "none"
+        if takes_steps and len(starts) == 1 and not is_mixture:  # there is no other start to wait for
+            self._round = min(self._round, max(cost, _FEWEST_ITERATIONS))
         self._newton_from = np.full(len(starts), max(self._round, cost) if takes_steps else np.inf)
 
     def run(self, tick: Callable[[], None]) -> None:

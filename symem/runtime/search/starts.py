@@ -186,7 +186,9 @@ class Starter:
         spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
         pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, first)
         # Seeds ignore the order of the rows, so they would send a chain's rates to infinity, from which none returns.
-        theta = engine.from_seeds(layout.unflatten(pivot) | slow, seeds) | slow
+        theta = layout.unflatten(pivot) | slow
+        if spoilt.any() or not engine.outline.is_direct:
+            theta = engine.from_seeds(theta, seeds) | slow
         flat = layout.flatten(without_zeros(self.layout, theta) if is_sample else theta)
         if len(self._observed_numbers):
             flat = scanned(engine, flat, unseeded, self._observed_numbers, self.rng)

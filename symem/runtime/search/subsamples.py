@@ -22,7 +22,7 @@ from .options import SearchOptions
 from .pools import OUT_OF_REACH, Entry, Pools
 from .start_pruning import StartPool
 from .starts import pass_work, without_zeros
-from .surface import mean_weight
+from .surface import Surface, mean_weight
 
 _LEAST_WORK = 1_000_000  # of a pass over the table. With less, Python takes most of the time
 _FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 8  # of the first sample
@@ -119,7 +119,7 @@ class SubsampleSearch:
     def _counts(self) -> Iterator[int]:
         """The number of blocks in each sample."""
         data, total = self.engine.data, self._blocks.count
-        rows = max(_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY * self.engine.layout.size)
+        rows = max(_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY * Surface(self.engine).width)
         fewest = _FEWEST_GROUPS if data.schema.groups else _FEWEST_WINDOWS
         count = max(
             rows * total // data.sizes[data.schema.rows], fewest, total * _LEAST_WORK // 16 // pass_work(self.engine)
