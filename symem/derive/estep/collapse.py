@@ -59,9 +59,10 @@ def _as_recorded(draw: Draw) -> Draw:
 def _change(draw: Draw, branch: Branch, body: Expr, columns: tuple[Index, ...]) -> Expr:
     perturbation = Var(draw.var.name, "perturbation", tuple(index.dim for index in columns)).at(*columns)
     x = draw.var.at(draw.plates[-1], *columns)
-    if draw.axes:
+    is_free = draw.var.domain == "real" and branch.support == 1
+    if draw.axes or (is_free and degree(body, [draw.var]) <= 2):
         return perturbation**2 * gradient(gradient(body, x), x) / 2
-    if draw.var.domain == "real" and branch.support == 1:  # both ways, or a far outlier's slope would seem a collapse
+    if is_free:  # both ways, or a far outlier's slope would seem a collapse
         return (body.xreplace({x: x + perturbation}) + body.xreplace({x: x - perturbation})) / 2 - body
     inwards = 1 - 2 * x if draw.var.domain == "probability" else 1
     return body.xreplace({x: x + inwards * perturbation}) - body

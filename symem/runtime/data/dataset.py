@@ -74,7 +74,7 @@ class Dataset:
             self,
             sizes=self.sizes | {plate: len(places) for plate, places in members.items()},
             arrays={name: self._part_of(name, held) for name in self.arrays},
-            seen={name: seen[..., held.get(self._first_dim(name), slice(None))] for name, seen in self.seen.items()},
+            seen={name: _along_rows(a, held.get(self._first_dim(name), slice(None))) for name, a in self.seen.items()},
             weights={plate: self.weights[plate][part] for plate, part in held.items()},
             first=None if self.first is None else self.first[held[self.schema.rows]],
             unit_starts=None,
@@ -131,11 +131,17 @@ class Dataset:
         plate = self._first_dim(name)
         if plate not in held:
             return self.arrays[name]
-        part = self.arrays[name][..., held[plate]]
+        part = _along_rows(self.arrays[name], held[plate])
         groups = held.get(self.schema.variables[name].of or "")
         if groups is None:
             return part
         return part - groups.start if isinstance(groups, slice) else np.searchsorted(groups, part)
+
+
+def _along_rows(array: Array, rows: slice | Array) -> Array:
+    """`array[..., rows]`, which for an array of rows would lay them out first in memory."""
+    is_taken = isinstance(array, np.ndarray) and not isinstance(rows, slice)
+    return array.take(rows, axis=-1) if is_taken and array.flags.c_contiguous else array[..., rows]
 
 
 def can_be_renumbered(schema: Schema) -> bool:

@@ -139,7 +139,8 @@ class SubsampleSearch:
         options = replace(
             self.whole.options, tol=_SAMPLE_TOL * max(mean_weight(engine), 1.0), max_iter=_SAMPLE_ITERATIONS
         )
-        self._sample = Pools(engine, options, lambda pools: self._tick(pools, count / self._blocks.count))
+        tick, share = self._tick, count / self._blocks.count  # a reference to `self` would keep the table after the fit
+        self._sample = Pools(engine, options, lambda pools: tick(pools, share))
         return self._sample
 
     def _carried(self) -> Array:
@@ -205,9 +206,12 @@ class SubsampleSearch:
         pool = StartPool(pools.engine, pools.options, self._carried(), sample=sample)
         pools.pools.append(pool)
         runs = pool.runs
+        # Conjugate gradients certify with one score if EM's own step has all but vanished.
+        depth = 1e-5 if is_whole and not pool.finisher.is_dense else 1e-2
+        if len(runs.value) == 1 and not is_whole:  # there is no other to rank it against
+            depth = 1e2
         for start in range(len(runs.value)):
-            # Conjugate gradients certify with one score if EM's own step has all but vanished.
-            converge(runs, start, 1e-5 if is_whole and not pool.finisher.is_dense else 1e-2, pools.tick)
+            converge(runs, start, depth, pools.tick)
         runs.certified |= (runs.status == Status.CONVERGED) & (not is_whole)
         if not (is_whole or any(self._is_near(pool, start, sample, before / count) for start in pool.ranked())):
             return False
