@@ -58,8 +58,8 @@ class NestWriter:
             yield
 
     def _stop(self, axis: Index) -> Integer:
-        if self.nest.symmetry and axis == self.nest.symmetry[1]:
-            other = self.nest.symmetry[0]
+        other = next((outer for outer, inner in self.nest.triangles if inner == axis), None)
+        if other is not None:
             return self.builder.offset((self.corner[other], 1), (self.nest.tile.get(other, 1), 1))
         return self.memory.shapes.sizes[axis.dim]
 

@@ -11,6 +11,7 @@ from ...lower.steps import Routine, Step, read_by, written_by
 from ...runtime.schema import Array
 from .kernel import Kernel
 from .statements import Shapes, Statement, statement_of
+from .triangles import with_forms_folded
 
 Compiled = Callable[..., tuple[Array, ...]]
 
@@ -37,6 +38,7 @@ def native_routine(routine: Routine, sizes: dict[str, int], fallback: Callable[[
 
     Only the sizes of the plates may differ between calls. `fallback` compiles the steps that have no native form.
     """
+    routine = with_forms_folded(routine, sizes)
     shapes = Shapes(dict(sizes), routine.plates, routine.batched)
     stages = _stages(_place(routine, shapes), routine)
     if not any(member.statement for stage in stages for member in stage.members):

@@ -11,6 +11,7 @@ from ...algebra.nodes import Index
 from . import jit
 from .statements import Shapes, Statement
 from .terms import CHEAP, FREE, Term
+from .triangles import TRIANGULAR
 
 MOST_VECTORS = 4  # of rows, in one turn
 LIBRARY_CALLS = frozenset({"sin", "cos", "atan2", "pow", "lgamma"})
@@ -34,6 +35,15 @@ class Nest:
     cycles: float = 0.0  # estimated, for one vector of rows
     turns: float = 1.0  # of the loops over the target's small axes
     logged: tuple[Term, Term] | None = None  # w and m, where the total also takes in w × log m
+
+    @property
+    def triangles(self) -> list[tuple[Index, Index]]:
+        """Pairs of indices of which the second need not pass the first: by symmetry, or as the terms there are 0."""
+        first = self.statements[0]
+        factors = first.value.arguments if (first.how, first.value.operation) == ("sum", "mul") else ()
+        ends = [f.axes[::-1][:2] for f in factors if f.operation == "load" and f.subject.domain == TRIANGULAR]
+        zeros = [(b, a) for b, a in ends if first.is_rowwise and b in first.kept and a in first.summed]
+        return [self.symmetry] if self.symmetry else zeros
 
 
 def tiled(statements: tuple[Statement, ...], symmetry: tuple[Index, Index] | None, shapes: Shapes) -> Nest:
