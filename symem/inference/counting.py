@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from ..model.checked import CheckedModel
@@ -20,14 +22,27 @@ from .subtables import growing_subtables
 _MOST_ON_ONE_UNIT = 100_000_000  # free parameters × the work of a pass
 _MOST_ENTRIES_NAMED = 6
 
+Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
 
-def counted(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, forced: bool) -> tuple[int, str]:
-    """n_params, and words about any ridge. Raises `FitError` with the cause if they cannot be had."""
-    found = _identified(model, engine, layout, theta, forced)
-    if found is None:
+
+def counted(model: CheckedModel, engine: Engine, layout: Layout, points: list[Arrays], forced: bool) -> Count:
+    """Raises `FitError` with the cause if it cannot be had.
+
+    The first of the `points` is the estimate. A ridge passes through the others too, and a plateau far out does not.
+    """
+    found = first = _identified(model, engine, layout, points[0], forced)
+    if found is None or first is None:
         cause = f"they cannot be reduced to {MOST_AT_ALL:,} that stand for the rest"
         raise FitError(f"{cause} (--identify checks all the same)")
-    return found.n_params, _ridge_words(model, engine, found) if found.n_null else ""
+    for point in points[1:] if found.n_null else ():
+        with suppress(FitError):
+            found = min(found, _identified(model, engine, layout, point, forced) or found, key=lambda one: one.n_null)
+    if found.n_null:
+        return found.n_params, [{"code": "not_identifiable", "message": _ridge_words(model, engine, found)}]
+    if first.n_null:
+        cause = "the likelihood is level there, as when an input separates the outcomes. A prior would give an estimate"
+        return found.n_params, [{"code": "degenerate", "message": f"{_listed(engine, first)} ran far out: {cause}"}]
+    return found.n_params, []
 
 
 def _identified(
@@ -47,13 +62,17 @@ def _identified(
     return identify(model, engine, theta, layout) if found is None and (forced or free <= MOST_AT_ALL) else found
 
 
-def _ridge_words(model: CheckedModel, engine: Engine, found: Identifiability) -> str:
+def _listed(engine: Engine, found: Identifiability) -> str:
     names = []
     for name in found.params:
         places = np.argwhere(np.atleast_1d(found.entries[name]))[: _MOST_ENTRIES_NAMED + 1].tolist()
         few = len(places) <= _MOST_ENTRIES_NAMED and not found.entries[name].all()
         names += [engine.layout.entry_name(name, tuple(place)) for place in places] if few else [name]
-    listed = ", ".join(names) if len(names) <= 2 * _MOST_ENTRIES_NAMED else some_names(found.params)
+    return ", ".join(names) if len(names) <= 2 * _MOST_ENTRIES_NAMED else some_names(found.params)
+
+
+def _ridge_words(model: CheckedModel, engine: Engine, found: Identifiability) -> str:
+    listed = _listed(engine, found)
     prior = ", so only the prior can choose among them" if model.priors else ""
     hold = "If it is not meant to, hold" if model.priors else "Hold"
     hint = found.hint or f"{hold} {found.n_null} of these entries with `fix`, or simplify the model."

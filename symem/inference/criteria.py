@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from .absent_answers import absent_answers
 from .coordinates import HeldLayout, count_free
 from .resampling import member_units, unit_weights
 
-_MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
-_LONG_SEQUENCE = 1000  # rows, beyond which a longer one is not taken to determine more
+if TYPE_CHECKING:
+    from .counting import Count
 
-Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
+_MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
+_FAR = 30
+_LONG_SEQUENCE = 1000  # rows, beyond which a longer one is not taken to determine more
 
 
 def criteria(model: AnyModel, engine: Engine, outcome: Outcome, check: bool | None = None) -> dict[str, Any]:
@@ -40,11 +42,12 @@ def criteria(model: AnyModel, engine: Engine, outcome: Outcome, check: bool | No
     if check is None and is_regular and not engine.outline.carried:
         n_params, warnings = count_free(layout), list[dict[str, str]]()
     else:
-        n_params, warnings = _count(model, engine, layout, theta, check)
+        n_params, warnings = _count(model, engine, layout, [theta, *_nearer_in(theta, outcome.origin)], check)
     if any(warning["code"] == "not_identifiable" for warning in warnings):  # it says more than the search could
         warnings = [warning for warning in outcome.warnings if warning["code"] != "not_identifiable"] + warnings
     else:
-        warnings = outcome.warnings + warnings
+        told = {warning["code"] for warning in outcome.warnings}
+        warnings = outcome.warnings + [warning for warning in warnings if warning["code"] not in told]
     warnings = [{"code": code, "message": message} for code, message in engine.data.cautions] + warnings
     return {
         "n_params": n_params,
@@ -85,7 +88,15 @@ def observed_weights(data: Dataset) -> tuple[float, float]:
     return rows, float(unit_weights(data)[np.unique(member_units(data)[data.schema.rows][filled])].sum())
 
 
-def _count(model: AnyModel, engine: Engine, layout: Layout, theta: Arrays, check: bool | None) -> Count:
+def _nearer_in(theta: Arrays, origin: Arrays) -> list[Arrays]:
+    """The start, if the estimate has run far from it. Out there the likelihood can be level with no ridge."""
+    is_far = any(
+        np.abs(value).max(initial=0) > _FAR * np.abs(origin[name]).max(initial=0) for name, value in theta.items()
+    )
+    return [origin] * is_far
+
+
+def _count(model: AnyModel, engine: Engine, layout: Layout, points: list[Arrays], check: bool | None) -> Count:
     data, free = engine.data, count_free(layout)
     if free == 0:
         return 0, []
@@ -98,21 +109,20 @@ def _count(model: AnyModel, engine: Engine, layout: Layout, theta: Arrays, check
     if check is None and work > _MOST_UNDIVIDED and not data.schema.is_one_unit:
         return _unchecked(free, "it would be slow here (--identify checks all the same)")
 
-    def count() -> tuple[int, str]:
+    def count() -> Count:
         from .counting import counted
 
         # BLAS's threads only spin on matrices this small.
-        (found,) = threaded(1)(lambda _: counted(checked(model), engine, layout, theta, bool(check)), [None])
+        (found,) = threaded(1)(lambda _: counted(checked(model), engine, layout, points, bool(check)), [None])
         return found
 
     key = None if work else _likeness(engine, layout)
     try:
-        n_params, ridge = remembered(model, key, count, lambda found: found == (free, "")) if key else count()
+        return remembered(model, key, count, lambda found: found == (free, [])) if key else count()
     except (SymemError, np.linalg.LinAlgError) as error:
         return _unchecked(free, str(error))
     except KeyboardInterrupt:
         return _unchecked(free, "the check was interrupted")
-    return n_params, [{"code": "not_identifiable", "message": ridge}] if ridge else []
 
 
 def _likeness(engine: Engine, layout: Layout) -> Hashable | None:

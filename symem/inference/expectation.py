@@ -20,14 +20,15 @@ from ..lower.passes import PassBuilder
 from ..lower.schedule import nodes_of
 from ..lower.tape import Names
 from ..model.checked import CheckedModel, Family
-from ..model.cuts import cut_draws
+from ..model.cuts import cut_draws, is_piece
 from ..model.states import with_states_listed
 from ..runtime.engine import Engine
+from ..runtime.errors import ModelError
 from ..runtime.mstep.blocks import as_params
 from ..runtime.passes.extents import quadrature_rules
 from ..runtime.passes.runner import Runner
 from ..runtime.program import Program
-from ..runtime.schema import Array, Arrays
+from ..runtime.schema import PREDICTOR, Array, Arrays
 from ..runtime.solvers.quadrature import Method, Rule
 
 Case = tuple[Expr, Expr]  # a condition, and the value where it holds
@@ -37,10 +38,11 @@ Evaluation = Callable[[Engine, Arrays], list[Array]]  # at a theta
 class Expectations:
     """Expressions are written at the indices of `draws`. A latent goes on quadrature nodes if they need it to."""
 
-    def __init__(self, model: CheckedModel, engine: Engine) -> None:
+    def __init__(self, model: CheckedModel, engine: Engine, by_pieces: bool = True) -> None:
+        """`by_pieces` is needed to ask for the probability of an event."""
         self.model, self.engine, self.data = model, engine, engine.data
         gaps = gaps_of(engine.data)
-        draws = tuple(cut_draws(with_states_listed(model, gaps.labelled), gaps.missing, by_pieces=True))
+        draws = tuple(cut_draws(with_states_listed(model, gaps.labelled), gaps.missing, by_pieces))
         self._planner = Planner(replace(model, draws=draws, events=()), gaps)
         self.draws = [self._planner.plates.standard(draw) for draw in draws]
         self.families: dict[str, Family] = {}
@@ -69,7 +71,13 @@ class Expectations:
             posterior = Posterior(plan)
             return posterior, list(targets(posterior))
 
-        posterior, defined = self._planner.plan(ask)
+        try:
+            posterior, defined = self._planner.plan(ask)
+        except ModelError:
+            if PREDICTOR in self.engine.outline.nodes and any(is_piece(draw.var) for draw in self.draws):
+                remedy = "Write that as a Bernoulli observation"
+                raise ModelError(f"a normal bound does not give the probability of an event. {remedy}") from None
+            raise
         joint = posterior.joint
         names = Names(self.model.schema.plates, tuple(dict.fromkeys(state.dim for state in joint.states)))
         builder = PassBuilder("expected", names, posterior.definitions(), joint.families | self.families)

@@ -205,7 +205,7 @@ class _OfPart:
     def _of_plate(self, engine: Engine, plate: str) -> GroupPosteriors:
         def compiled() -> tuple[Program, _Targets]:
             targets = _Targets(plate)
-            return Expectations(self.model, engine).program(targets), targets
+            return Expectations(self.model, engine, by_pieces=False).program(targets), targets
 
         data = engine.data
         program, layout = remembered(self.model, ("group posteriors", plate, gaps_of(data)), compiled)

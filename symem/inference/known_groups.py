@@ -18,6 +18,7 @@ from ..backends import build_engine
 from ..derive.estep.posterior import Posterior
 from ..derive.plates import array
 from ..model.checked import CheckedModel
+from ..model.cuts import is_piece
 from ..runtime.data.cells import label_positions
 from ..runtime.data.dataset import Dataset
 from ..runtime.engine import Engine
@@ -135,7 +136,7 @@ class _GivenGroups(Expectations):
 
         def summaries(posterior: Posterior) -> Iterator[tuple[Ref, Expr]]:
             refs.clear()
-            for summary in map(posterior.summary, posterior.joint.latents):
+            for summary in (posterior.summary(one) for one in posterior.joint.latents if not is_piece(one.var)):
                 for meaning, value in summary.values.items():
                     refs.append(array(summary.var.name, *summary.indices, role=meaning))
                     yield refs[-1], value

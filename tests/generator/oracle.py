@@ -150,10 +150,9 @@ def simulate(recipe, rng):
     for variable in (variable for variable in recipe.variables if not variable.latent):
         values = scope[variable.name].values
         if variable.truncated:
-            floor = data[f"{variable.name}_floor"] = np.quantile(
-                values, rng.uniform(0, 0.3, len(values)), method="lower"
-            )
-            law = scope.law(variable)
+            law, floor = scope.law(variable), np.quantile(values, rng.uniform(0, 0.3, len(values)), method="lower")
+            furthest = law.at_scores(np.full(values.shape, 7.0))[:, 0]  # scipy has no quantiles much further out
+            floor = data[f"{variable.name}_floor"] = np.fmin(floor, furthest)
             values = law.at_scores(-special.ndtri(rng.random(values.shape) * np.exp(law.log_above(floor[:, None]))))
         if variable.censored:
             values, columns = _censored(variable.censored, values, rng)
@@ -314,15 +313,20 @@ def _normal_bound(scope):
     response = replace(response, law=response.law.replace(recipe.effect, "r"))
 
     def at(shift, weight):
-        factor = np.linalg.cholesky(eye + np.sqrt(np.outer(weight, weight)) * prior)
-        gain = linalg.solve_triangular(factor, np.sqrt(weight)[:, None] * prior, lower=True)
-        covariance = prior - gain.T @ gain
+        growth = eye + prior * weight
+        covariance = np.linalg.solve(growth, prior)
         mean, variance = covariance @ shift, np.maximum(covariance.diagonal(), 0)
         sd = np.sqrt(np.maximum(variance, 1e-8))
         scope["r"] = (mean + sd * nodes[:, None])[..., None]
         values = _log_observed(scope, response)[..., 0]
-        divergence = np.log(factor.diagonal()) + (mean * (shift - weight * mean) - weight * variance) / 2
-        bend = np.maximum(-(shares * (nodes**2 - 1)) @ values / sd**2, 0)
+        values = np.where(np.isfinite(values), values, -745.0)  # where scipy's tails underflow
+        divergence = (mean * (shift - weight * mean) - weight * variance) / 2
+        bend = -(shares * (nodes**2 - 1)) @ values / sd**2  # below 0 where truncation makes f convex
+        if covariance.diagonal().min() < -1e-9:
+            return np.full(len(eye), -np.inf), np.array([shift, weight])
+        for unit in np.unique(recipe.unit):
+            own = np.flatnonzero(recipe.unit == unit)
+            divergence[own[0]] += np.linalg.slogdet(growth[np.ix_(own, own)])[1] / 2
         return shares @ values - divergence, np.array([shares * nodes @ values / sd + bend * mean, bend])
 
     sites, length = np.outer([0, 4], np.ones(len(eye))), 1.0

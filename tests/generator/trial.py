@@ -23,7 +23,8 @@ class Trial:
 
     def __post_init__(self):
         self.recipe = random_recipe(self.seed)
-        self.data = oracle.simulate(self.recipe, np.random.default_rng(self.seed))
+        # In the composer's own stream, a response's noise can come out equal to an input.
+        self.data = oracle.simulate(self.recipe, np.random.default_rng([self.seed, 99]))
         self.model = symem.parse(self.recipe.source)
         weights = self.recipe.weights
         self.table = self.recipe.factors | self.recipe.inputs | self.data

@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from ..domains.domain import Approach
+from ..domains.domain import Approach, Domain
 from ..parameters.layout import Layout
 from ..schema import Array
 from .starts import pass_work
@@ -74,8 +74,8 @@ def ends_of_scales(surface: Surface, flat: Array, origin: Array, value: float) -
 
 def unbounded(surface: Surface, sites: Sites, model: Quadratic) -> Array:
     """[point, entry]: whether Var θ / θ² of a real entry, or Var log θ of a positive one, exceeds `_UNBOUNDED`."""
-    variance = (model.directions**2 / model.curvatures[..., None]).sum(axis=1)
-    real = surface.layout.mask_of(lambda domain: domain.is_unconstrained) & (sites.flat != 0)
+    variance = (_directions(surface, sites, model) ** 2 / model.curvatures[..., None]).sum(axis=1)
+    real = surface.layout.mask_of(_is_place) & (sites.flat != 0)
     positive = surface.layout.mask_of(lambda domain: domain.is_scale and not domain.rank)
     return np.asarray(
         real & ((variance == 0) | (variance > _UNBOUNDED * sites.flat**2)) | positive & (variance > _UNBOUNDED)
@@ -88,15 +88,17 @@ def diverging(surface: Surface, flat: Array, value: float, model: tuple[Sites, Q
     free = layout.to_free(layout.unflatten(flat[None]))
     sites = Sites(flat[None], free, *np.zeros((3, *free.shape), dtype=bool))
     names: dict[str, None] = {}
+    cuts = layout.mask_of(lambda domain: _is_place(domain) and domain.in_logs)  # they move as real entries do
     for moves, reach in _flat_directions(surface, flat, model):
         # Level near at hand and further on, whichever the way, and falling on the opposite side.
         moves = np.concatenate([moves, -moves])
         for stretch in (1.0, 3.0, -reach):
-            trials = surface.points(sites, np.zeros(len(moves), dtype=int), moves * stretch)
+            trials = surface.points(sites, np.zeros(len(moves), dtype=int), moves * stretch * ~cuts)
+            trials += moves * stretch * cuts
             gain = surface.gains(flat, value, trials) / surface.weight
             moves = moves[gain > -_LEVEL * min(stretch / reach, 1) ** 2 if stretch > 0 else gain < -_FALL]
         if len(moves):
-            share = np.abs(moves / np.where(surface.logs, 1.0, flat))
+            share = np.abs(moves / np.where(surface.logs & ~cuts, 1.0, flat))
             names |= dict.fromkeys(_entry_names(layout, (share > 0.1).sum(axis=0) > 0))
         if names:
             break
@@ -111,7 +113,7 @@ def _flat_directions(
     With each comes the multiple of the step at which the objective must have fallen, in the opposite direction.
     """
     layout = surface.layout
-    real = layout.mask_of(lambda domain: domain.is_unconstrained) & (flat != 0)
+    real = layout.mask_of(_is_place) & (flat != 0)
     affordable = _PROBE_WORK // pass_work(surface.engine)
     if model is None:
         if real.any():
@@ -120,7 +122,8 @@ def _flat_directions(
             yield flat * (np.arange(len(flat)) == order[: min(max(affordable // 8, 2), 100), None]), 1.0
             yield (flat * real)[None], 1.0
         return
-    factor = model[1].directions[0] / np.sqrt(model[1].curvatures[0])[:, None]  # of the estimates' covariance
+    directions = _directions(surface, *model)[0]
+    factor = directions / np.sqrt(model[1].curvatures[0])[:, None]  # of the estimates' covariance
     unmeasured, loose = real & ~factor.any(axis=0), unbounded(surface, *model)[0]
     if (wide := real & loose).any():
         relative = np.clip(factor[:, wide] / np.abs(flat[wide]), -1e6, 1e6)
@@ -128,8 +131,8 @@ def _flat_directions(
         span, together = vectors[:, roots > _UNBOUNDED], flat * unmeasured
         together[wide] += np.abs(flat[wide]) * (span @ (np.sign(flat[wide]) @ span))
         yield np.vstack([flat * (np.arange(len(flat)) == np.flatnonzero(wide)[:, None]), together]), 1.0
-    weak = model[1].directions[0][model[1].curvatures[0] < _WEAK]
-    if (wide := real & loose | real & _takes_part(weak, model[1].directions[0])).any():
+    weak = directions[model[1].curvatures[0] < _WEAK]
+    if (wide := real & loose | real & _takes_part(weak, directions)).any():
         # Inputs far from 0 spoil the Hessian. From twice as far out, EM undoes only the part that costs something.
         theta = layout.unflatten((flat + flat * wide)[None])
         for _ in range(_RETURN_STEPS):
@@ -139,6 +142,22 @@ def _flat_directions(
         move, way = np.zeros(len(flat)), np.linalg.svd(factor[:, wide], full_matrices=False)[2][0]
         move[wide] = way / np.abs(way).max()
         yield move[None], 25.0
+
+
+def _is_place(domain: Domain) -> bool:
+    """Whether its entries are places on the real line, as those of an ordered vector are too."""
+    return domain.rank < 2 and (domain.low, domain.high) == (-np.inf, np.inf)
+
+
+def _directions(surface: Surface, sites: Sites, model: Quadratic) -> Array:
+    """The model's, with the changes in an ordered vector's own entries for those in the logs of its gaps."""
+    cuts = surface.layout.mask_of(lambda domain: _is_place(domain) and domain.in_logs)
+    if not cuts.any():
+        return model.directions
+    points, count, size = model.directions.shape
+    at, moves = np.repeat(np.arange(points), count), model.directions.reshape(-1, size)
+    ahead, behind = (surface.points(sites, at, moves * side).reshape(points, count, size) for side in (0.1, -0.1))
+    return np.where(cuts, (ahead - behind) / 0.2, model.directions)
 
 
 def _takes_part(some: Array, directions: Array) -> Array:

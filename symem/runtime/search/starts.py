@@ -15,7 +15,7 @@ from ..schema import PREDICTOR, TABLE, Array, Arrays, Variable, is_carried, is_s
 from .data_scales import DataScales
 from .features import CONTINUOUS_DOMAINS
 from .partitions import is_random_turn
-from .scanning import scanned
+from .scanning import off_plateaus, scanned
 from .seeds import Seeder
 
 MOST_STARTS = 32  # in a first pool, by default
@@ -184,7 +184,7 @@ class Starter:
         first = layout.flatten(engine.from_seeds(layout.unflatten(pivot), seeds))
         # About a pivot far from the data the statistics cancel, so repeat from whatever the first step got right.
         spoilt = ~np.isfinite(layout.to_free(layout.unflatten(first)))
-        pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, first)
+        pivot = np.where(spoilt & layout.mask_of(lambda d: not d.is_share), pivot, off_plateaus(engine, first, pivot))
         # Seeds ignore the order of the rows, so they would send a chain's rates to infinity, from which none returns.
         theta = layout.unflatten(pivot) | slow
         if spoilt.any() or not engine.outline.is_direct:
