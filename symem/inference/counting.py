@@ -21,22 +21,21 @@ from .subtables import growing_subtables
 
 _MOST_ON_ONE_UNIT = 100_000_000  # free parameters × the work of a pass
 _MOST_ENTRIES_NAMED = 6
+_FAR = 30.0  # where a logistic function is level to rounding
 
 Count = tuple[int, list[dict[str, str]]]  # n_params, and warnings
 
 
-def counted(model: CheckedModel, engine: Engine, layout: Layout, points: list[Arrays], forced: bool) -> Count:
-    """Raises `FitError` with the cause if it cannot be had.
-
-    The first of the `points` is the estimate. A ridge passes through the others too, and a plateau far out does not.
-    """
-    found = first = _identified(model, engine, layout, points[0], forced)
+def counted(model: CheckedModel, engine: Engine, layout: Layout, theta: Arrays, forced: bool) -> Count:
+    """Raises `FitError` with the cause if it cannot be had."""
+    found = first = _identified(model, engine, layout, theta, forced)
     if found is None or first is None:
         cause = f"they cannot be reduced to {MOST_AT_ALL:,} that stand for the rest"
         raise FitError(f"{cause} (--identify checks all the same)")
-    for point in points[1:] if found.n_null else ():
-        with suppress(FitError):
-            found = min(found, _identified(model, engine, layout, point, forced) or found, key=lambda one: one.n_null)
+    if any(np.abs(theta[name]).max() > _FAR for name in first.params if layout.domains[name].is_place):
+        with suppress(FitError):  # a ridge is there at the neutral values too, and a plateau far out is not
+            neutral = _identified(model, engine, layout, layout.default(1), forced)
+            found = min(found, neutral or found, key=lambda one: one.n_null)
     if found.n_null:
         return found.n_params, [{"code": "not_identifiable", "message": _ridge_words(model, engine, found)}]
     if first.n_null:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .counting import Count
 
 _MOST_UNDIVIDED = 2_000_000  # rows × free parameters, where the data cannot be cut down
-_FAR = 30
 _LONG_SEQUENCE = 1000  # rows, beyond which a longer one is not taken to determine more
 
 
@@ -42,7 +41,7 @@ def criteria(model: AnyModel, engine: Engine, outcome: Outcome, check: bool | No
     if check is None and is_regular and not engine.outline.carried:
         n_params, warnings = count_free(layout), list[dict[str, str]]()
     else:
-        n_params, warnings = _count(model, engine, layout, [theta, *_nearer_in(theta, outcome.origin)], check)
+        n_params, warnings = _count(model, engine, layout, theta, check)
     if any(warning["code"] == "not_identifiable" for warning in warnings):  # it says more than the search could
         warnings = [warning for warning in outcome.warnings if warning["code"] != "not_identifiable"] + warnings
     else:
@@ -88,15 +87,7 @@ def observed_weights(data: Dataset) -> tuple[float, float]:
     return rows, float(unit_weights(data)[np.unique(member_units(data)[data.schema.rows][filled])].sum())
 
 
-def _nearer_in(theta: Arrays, origin: Arrays) -> list[Arrays]:
-    """The start, if the estimate has run far from it. Out there the likelihood can be level with no ridge."""
-    is_far = any(
-        np.abs(value).max(initial=0) > _FAR * np.abs(origin[name]).max(initial=0) for name, value in theta.items()
-    )
-    return [origin] * is_far
-
-
-def _count(model: AnyModel, engine: Engine, layout: Layout, points: list[Arrays], check: bool | None) -> Count:
+def _count(model: AnyModel, engine: Engine, layout: Layout, theta: Arrays, check: bool | None) -> Count:
     data, free = engine.data, count_free(layout)
     if free == 0:
         return 0, []
@@ -113,7 +104,7 @@ def _count(model: AnyModel, engine: Engine, layout: Layout, points: list[Arrays]
         from .counting import counted
 
         # BLAS's threads only spin on matrices this small.
-        (found,) = threaded(1)(lambda _: counted(checked(model), engine, layout, points, bool(check)), [None])
+        (found,) = threaded(1)(lambda _: counted(checked(model), engine, layout, theta, bool(check)), [None])
         return found
 
     key = None if work else _likeness(engine, layout)

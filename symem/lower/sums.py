@@ -117,9 +117,9 @@ def with_strong_zeros(factors: tuple[Expr, ...]) -> list[Expr]:
     protected = []
     for factor in factors:
         near = [guard for guard in guards if not free_indices(guard).isdisjoint(free_indices(factor))]
-        if near and not any(map(_may_fail, parts_of(factor))):  # no data, so keep to guards that add no axis
+        if near and not any(map(_may_fail, parts_of(factor))):  # keep to guards that add no axis
             own = [guard for guard in near if free_indices(guard) <= free_indices(factor)]
-            near = own if any(map(_has_unknown_sign, parts_of(factor))) else []
+            near = own if any(_has_unknown_sign(part) or _may_overflow(part) for part in parts_of(factor)) else []
         risky = near and not isinstance(factor, Indicator)
         protected.append(Select(Both(*near), _tails_where(Both(*near), factor), 0) if risky else factor)
     return protected

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from symem.backends.native import elementary
+from symem.backends.native import elementary, elementwise
 from symem.backends.native.jit import INT, REALS, Builder, compile_function, integer, native_available
+from symem.runtime.arrays import special
 from symem.runtime.schema import LOG_ZERO
 
 
@@ -51,3 +52,12 @@ def test_logistic_softplus_and_sign():
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(apply(elementary.softplus, x), np.logaddexp(0, x), rtol=1e-15)
     np.testing.assert_array_equal(apply(elementary.sign, x), np.sign(x))
+
+
+@pytest.mark.parametrize("name", ["quick_exp", "safe_log", "logistic", "softplus"])
+def test_whole_arrays_in_any_layout(name):
+    x = np.random.default_rng(0).uniform(0, 30, (7, 13, 41))
+    for view in (x, x.T, x.transpose(1, 0, 2), x[::-1, :, ::2], np.broadcast_to(x[0], x.shape), x.astype(int), x[0, 0]):
+        before = view.copy()
+        np.testing.assert_allclose(getattr(elementwise, name)(view), getattr(special, name)(1.0 * view), rtol=1e-14)
+        np.testing.assert_array_equal(view, before)

@@ -17,6 +17,7 @@ from symem.algebra.functions import IMPOSSIBLE, log
 from symem.algebra.nodes import Both, Choose, Index, Less, Not, Ref, Same, Select, Var, Whole, fresh
 from symem.backends.native import jit
 from symem.backends.native.stages import native_routine
+from symem.backends.native.triangles import TRIANGULAR, with_forms_folded
 from symem.lower.steps import Call, Gather, Map, Reduce, Routine, Scatter, read_by, written_by
 from symem.runtime.schema import LOG_ZERO
 
@@ -253,7 +254,7 @@ PROGRAMS += [almost_symmetric, odd_shapes, formulas]
 
 
 def only_calls(routine):
-    assert all(isinstance(step, Call) for step in routine.steps)
+    assert all(isinstance(step, Call) or step.target.var.domain == TRIANGULAR for step in routine.steps)
     return interpreted(routine)
 
 
@@ -286,6 +287,22 @@ def test_kernels_agree_with_the_interpreter_for_any_row_count(write):
 @pytest.mark.parametrize("write", [full_mixture, binary_items])
 def test_tiles_that_do_not_divide_an_axis(write, classes, columns):
     check(write, {"K": classes, "D": columns}, [133])
+
+
+def test_only_a_quadratic_form_is_folded():
+    def bilinear(p):
+        u = p.data(d, i)
+        return [p.sum([p.sum([p.param(d, e), u.var.at(e, i)], d, i), p.data(d, i)], i)]
+
+    for write, folds in ((full_mixture, 1), (bilinear, 0)):
+        program, sizes = Program(), {"K": 2, "D": 9}
+        routine = program.routine(write(program))
+        assert len(with_forms_folded(routine, sizes).steps) == len(routine.steps) + folds
+        check(write, sizes, [37])
+
+
+def test_a_table_that_is_too_large_for_the_cache():
+    check(raters, {"K": 30, "D": 1200}, [300])
 
 
 @pytest.mark.parametrize(("write", "classes", "columns"), [(binary_items, 29, 401), (full_mixture, 3, 41)])

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event, local
 from types import SimpleNamespace
 
+import pytest
 from threadpoolctl import ThreadpoolController
 
 from symem.backends import threads
@@ -56,3 +57,10 @@ def test_a_limit_of_each_thread_reaches_the_pool(monkeypatch):
     monkeypatch.setattr(threads, "_blas", lambda _: loaded)
     assert threads.threaded(2)(lambda _: library.num_threads, range(8)) == [1] * 8
     assert library.num_threads == 4
+
+
+def test_results_keep_their_order_and_an_error_on_any_thread_is_raised():
+    assert threads.threaded(3)(lambda n: n * n, range(50)) == [n * n for n in range(50)]
+    for bad in (0, 1, 49):
+        with pytest.raises(ZeroDivisionError):
+            threads.threaded(3)(lambda n, bad=bad: 1 / (n - bad), range(50))

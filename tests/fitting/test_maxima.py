@@ -193,3 +193,20 @@ def test_an_arm_with_no_events_is_named_counted_and_saved(domain, law, named):
     fit = model.fit({"g": [0, 0, 1, 1], "d": [0, 0, 1, 1], "y": [1, 2, 1, 3]})
     assert f"s[0] is heading for {named}" in messages(fit, "degenerate")
     assert (fit.n_params, json.loads(fit.to_json())["loglik"]) == (2, pytest.approx(-2 * np.log(2) - 2))
+
+
+def test_a_start_leaves_a_plateau_that_a_fixed_intercept_makes():
+    rng = np.random.default_rng(0)
+    year = rng.normal(2000, 10, 200)
+    chance = 0.2 + 0.8 * special.expit(-160 + 0.08 * year)
+    y = 1 * (rng.random(200) < chance)
+    model = "dim N\ninput x[N] : real\nparam b : real\n"
+    fit = symem.parse(model + "observed y[i in N] ~ Bernoulli(0.2 + 0.8 * logistic(-160 + b * x[i]))").fit(
+        {"x": year, "y": y}
+    )
+
+    def loss(b):
+        return -stats.bernoulli.logpmf(y, 0.2 + 0.8 * special.expit(-160 + b * year)).sum()
+
+    best = optimize.minimize_scalar(loss, bounds=(0.075, 0.085), options={"xatol": 1e-12})
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-5) and fit.n_params == 1 and not fit.warnings

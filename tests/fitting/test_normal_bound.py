@@ -183,3 +183,19 @@ def test_quadrature_is_kept_where_it_serves():
     model = symem.parse(case.source.replace("[0, 0, 0]", "0 * mu"))
     fits = (model.fit({"y": case.data["y"][:, :size]}, max_iter=0, starts=1, identify=False) for size in (2, 3))
     assert [fit.objective for fit in fits] == ["quadrature", "elbo"]
+
+
+def test_a_probit_as_an_event_has_the_same_bound_and_the_latents_mean():
+    data = {"g": G, "h": H, "x": X, "y": 1 * (COUNTS > 2)}
+    event, plain = (
+        symem.parse(f"{CROSSED} fix s = 0.8; fix t = 0.5; {last}".replace(";", "\n")).fit(data, nodes=61)
+        for last in (
+            "latent w[i in N] ~ Normal(eta[i], 1); observed y[i in N] = w[i] > 0",
+            "observed y[i in N] ~ Bernoulli(normal_cdf(eta[i]))",
+        )
+    )
+    assert event.loglik == pytest.approx(plain.loglik, abs=1e-6)
+    # At the maximum, the intercept's score is 0, so the residuals of the true values sum to 0.
+    found, (a, b) = event.posterior(data), (event.params[name] for name in "ab")
+    assert (found["w"].mean - a - b * X - found["u"].mean[G] - found["v"].mean[H]).sum() == pytest.approx(0, abs=1e-3)
+    assert ((found["w"].mean > 0) == data["y"]).all()

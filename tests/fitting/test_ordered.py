@@ -113,3 +113,10 @@ def test_an_ordinal_latent_with_no_covariate(law, cdf):
     assert model.fit({"y": y}, init=init, max_iter=0, identify=False).loglik == pytest.approx(truth)
     exec(model.compile(plain=True), script)
     assert script["loglik"]({"y": y}, init) == pytest.approx(truth)
+
+
+def test_separation_names_the_cuts_and_keeps_their_count():
+    fit = symem.parse(LINE).fit({"x": X, "y": np.digitize(X, [-0.7, 0.3, 1.1])})
+    (warning,) = fit.warnings
+    assert warning["code"] == "degenerate" and "cuts[2]" in warning["message"] and fit.n_params == 4
+    assert fit.loglik > -1e-4  # on the way, exp(cuts[2] - cuts[0]) overflows in the rows that do not read it

@@ -1,5 +1,7 @@
 """Long tables: starts are compared on samples, and equal rows are merged. Neither may change the answer."""
 
+import gc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +9,7 @@ from scipy import special, stats
 
 import symem
 from symem.data import load_dataset
+from symem.runtime.data.dataset import Dataset
 from symem.runtime.data.sampling import Blocks
 from symem.runtime.passes.runner import Runner
 from symem.runtime.search import subsamples
@@ -141,3 +144,13 @@ def test_a_doubtful_class_is_tried_on_a_rare_component_in_the_tail_of_another():
         assert pools.pools[0].runs.value.max() < at_truth
         assert pools.try_rare_classes()
     assert pools.pools[1].runs.value.max() > at_truth
+
+
+def test_the_table_is_freed_when_the_fit_ends():
+    x = clusters([0, 5], [20_000, 20_001])
+    gc.disable()
+    try:
+        assert any("rows" in start for start in fitted(x, 2).starts)
+        assert not [one for one in gc.get_objects() if type(one) is Dataset and one.sizes.get("N") == len(x)]
+    finally:
+        gc.enable()

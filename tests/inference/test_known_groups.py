@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import symem
 
@@ -127,3 +128,14 @@ def test_a_streamed_fit_saves_the_same(fit, tmp_path):
 
 def test_a_model_without_groups_saves_none():
     assert "groups" not in fitted(HEAD + "observed y[i in N] ~ Normal(a, s)", NORMAL)[0].to_dict()
+
+
+def test_a_known_group_keeps_its_effect_on_an_event():
+    source = "dim N, G\ninput g[N] : G\nparam a : real\nlatent u[j in G] ~ Normal(0, 1)\n"
+    source += "latent w[i in N] ~ Normal(a + u[g[i]], 1)\nobserved y[i in N] = w[i] > 0"
+    fit = symem.parse(source).fit({"g": [0] * 4 + [1] * 4, "y": [1, 1, 1, 1, 0, 0, 1, 0]})
+    u, a = np.linspace(-8, 8, 2001), fit.params["a"]
+    weight = stats.norm.pdf(u) * stats.norm.cdf(a + u) ** 4
+    found = fit.predict({"g": [0, 1], "y": [np.nan, 1]})
+    assert found["y_imputed"][0] == pytest.approx(weight @ stats.norm.cdf(a + u) / weight.sum(), abs=1e-3)
+    assert found["w_mean"][0] == pytest.approx(a + weight @ u / weight.sum(), abs=1e-3)

@@ -46,6 +46,11 @@ class Domain(ABC):
         """Whether every entry is a probability."""
         return (self.low, self.high) == (0, 1)
 
+    @property
+    def is_place(self) -> bool:
+        """Whether its entries are places on the real line, as those of an ordered vector are too."""
+        return self.rank < 2 and (self.low, self.high) == (-np.inf, np.inf)
+
     @abstractmethod
     def unconstrain(self, value: Array) -> Array:
         """Coordinates of the same shape that may be any numbers. They are not finite on or beyond the boundary."""

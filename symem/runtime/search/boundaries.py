@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from ..domains.domain import Approach, Domain
+from ..domains.domain import Approach
 from ..parameters.layout import Layout
 from ..schema import Array
 from .starts import pass_work
@@ -75,7 +75,7 @@ def ends_of_scales(surface: Surface, flat: Array, origin: Array, value: float) -
 def unbounded(surface: Surface, sites: Sites, model: Quadratic) -> Array:
     """[point, entry]: whether Var θ / θ² of a real entry, or Var log θ of a positive one, exceeds `_UNBOUNDED`."""
     variance = (_directions(surface, sites, model) ** 2 / model.curvatures[..., None]).sum(axis=1)
-    real = surface.layout.mask_of(_is_place) & (sites.flat != 0)
+    real = surface.layout.mask_of(lambda domain: domain.is_place) & (sites.flat != 0)
     positive = surface.layout.mask_of(lambda domain: domain.is_scale and not domain.rank)
     return np.asarray(
         real & ((variance == 0) | (variance > _UNBOUNDED * sites.flat**2)) | positive & (variance > _UNBOUNDED)
@@ -86,9 +86,9 @@ def diverging(surface: Surface, flat: Array, value: float, model: tuple[Sites, Q
     """The entries that go to infinity, alone or together, as under separation. `model` has the whole Hessian there."""
     layout = surface.layout
     free = layout.to_free(layout.unflatten(flat[None]))
-    sites = Sites(flat[None], free, *np.zeros((3, *free.shape), dtype=bool))
+    sites = Sites(flat[None], free, *np.zeros((4, *free.shape), dtype=bool))
     names: dict[str, None] = {}
-    cuts = layout.mask_of(lambda domain: _is_place(domain) and domain.in_logs)  # they move as real entries do
+    cuts = layout.mask_of(lambda domain: domain.is_place and domain.in_logs)  # they move as real entries do
     for moves, reach in _flat_directions(surface, flat, model):
         # Level near at hand and further on, whichever the way, and falling on the opposite side.
         moves = np.concatenate([moves, -moves])
@@ -113,7 +113,7 @@ def _flat_directions(
     With each comes the multiple of the step at which the objective must have fallen, in the opposite direction.
     """
     layout = surface.layout
-    real = layout.mask_of(_is_place) & (flat != 0)
+    real = layout.mask_of(lambda domain: domain.is_place) & (flat != 0)
     affordable = _PROBE_WORK // pass_work(surface.engine)
     if model is None:
         if real.any():
@@ -144,14 +144,9 @@ def _flat_directions(
         yield move[None], 25.0
 
 
-def _is_place(domain: Domain) -> bool:
-    """Whether its entries are places on the real line, as those of an ordered vector are too."""
-    return domain.rank < 2 and (domain.low, domain.high) == (-np.inf, np.inf)
-
-
 def _directions(surface: Surface, sites: Sites, model: Quadratic) -> Array:
     """The model's, with the changes in an ordered vector's own entries for those in the logs of its gaps."""
-    cuts = surface.layout.mask_of(lambda domain: _is_place(domain) and domain.in_logs)
+    cuts = surface.layout.mask_of(lambda domain: domain.is_place and domain.in_logs)
     if not cuts.any():
         return model.directions
     points, count, size = model.directions.shape

@@ -93,7 +93,8 @@ class Finisher:
             self._escape(sites, model, np.flatnonzero(height <= runs.value[ids] + tol), best, height)
             gained = height - runs.value[ids]
             rose = gained > tol
-            self._conclude(ids[~rose], (promised / tol)[~rose], promised[~rose])
+            left = np.where(sites.undefined.any(axis=1), np.inf, promised)
+            self._conclude(ids[~rose], (left / tol)[~rose], left[~rose])
             going = np.isin(ids, runs.go_on(ids[rose], best[rose], height[rose]))
             as_promised = np.abs(gained / promised - 1) < 0.05
             if not self.is_dense:

@@ -168,6 +168,5 @@ def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings
         converged=bool(runs.status[best] == Status.CONVERGED),
         starts=records,
         warnings=[{"code": code, "message": message} for code, message in warnings],
-        origin=runs.layout.unflatten(runs.origin[best, None]),
         regular=pool.finisher.is_regular(best),
     )

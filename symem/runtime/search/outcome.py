@@ -21,7 +21,6 @@ class Outcome:
     converged: bool
     starts: list[dict[str, Any]]  # each has status, objective, n_iter, trace, and a reason if it fell or was discarded
     warnings: list[dict[str, str]]  # each has a code and a message
-    origin: Arrays  # the start from which they were reached
     regular: bool = False  # the objective curves clearly down in every direction
 
 

@@ -28,6 +28,7 @@ class Sites:
     moving: Array  # those that can change: not fixed, or exactly on a boundary
     own: Array  # the same, less those that others make redundant, such as a simplex's largest
     gradient: Array  # in the coordinates, per unit of weight
+    undefined: Array  # those inside their domains whose score is no number
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ class Surface:
         free = self.layout.to_free(theta)
         gradient = self._gradient(flat, free)
         inside = np.minimum(flat - self._low, self._high - flat) > _ON_A_BOUND * np.abs(flat)
-        moving = self._estimated & np.isfinite(free) & np.isfinite(gradient) & inside
-        return Sites(flat, free, moving, self._own(flat, moving), np.where(moving, gradient, 0.0))
+        inside &= self._estimated & np.isfinite(free)
+        moving = inside & np.isfinite(gradient)
+        undefined = inside & ~moving & ~self.logs  # far out along a logarithm, it may overflow harmlessly
+        return Sites(flat, free, moving, self._own(flat, moving), np.where(moving, gradient, 0.0), undefined)
 
     @property
     def width(self) -> int:
