@@ -1,6 +1,7 @@
 """A sheet of an Excel or OpenDocument workbook, read by python-calamine."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +44,16 @@ class SheetTable(RowTable):
         self._head = self._rows[:HEAD_ROWS]
 
     def _sheet(self, book: Any, wanted: str | None) -> Any:
-        names = book.sheet_names
+        names, sheet = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
         if wanted is None:
-            filled = [name for name in names if book.get_sheet_by_name(name).height] or names[:1]
+            filled = [name for name in names if sheet(name).height] or names[:1]
             if len(filled) > 1:
                 raise DataError(f"{self.name} has the sheets {some_names(filled)}. Choose one with --sheet.")
-            return book.get_sheet_by_name(filled[0])
+            return sheet(filled[0])
         known = {str(number): name for number, name in enumerate(names, 1)} | {name.casefold(): name for name in names}
         if wanted.casefold() not in known:
             raise DataError(f"--sheet {wanted}: {self.name} has no such sheet. It has {some_names(names)}.")
-        return book.get_sheet_by_name(known[wanted.casefold()])
+        return sheet(known[wanted.casefold()])
 
     def _text(self, cell: Any) -> str:
         return number_words(cell).replace(".", self._decimal or ".") if isinstance(cell, float) else str(cell)

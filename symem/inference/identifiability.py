@@ -285,6 +285,10 @@ class Probe:
         lost &= ~layout.mask_of(lambda domain: domain.rank > 0)
         if not lost.any():
             return None
+        for part in (part for part in layout.slices.values() if lost[part].any()):
+            # Beside a lost scale, the score of one as small or as large may be rounding that passes for information.
+            decades = np.round(np.log10(flat[0, part]))
+            lost[part] |= np.isin(decades, decades[lost[part]]) & layout.mask_of()[part]
         if lost.sum() > _MOST_SCALES:
             return self._like_siblings(scores, lost)
         sample = self._simulated(design.take(0, 64) if self.divisible else design, scores.point)

@@ -156,7 +156,7 @@ def _measure(expr: Expr) -> tuple[int, int]:
 
 
 def _finite(number: Expr) -> float:
-    value = complex(number)
+    value = complex(float(number) if number.is_Rational else number)  # `complex` alone would round twice
     if value.imag or math.isnan(value.real):
         raise Unusable("this is not a real number")
     if math.isinf(value.real):

@@ -144,7 +144,7 @@ class _PartitionedRunner(Runner):
     def with_rule(self, rule: Rule) -> Runner:
         return _PartitionedRunner(self, rule, self._parts, self._whole)
 
-    def run(
+    def _computed(
         self,
         name: str,
         arrays: Arrays,
@@ -156,7 +156,7 @@ class _PartitionedRunner(Runner):
         work, extra = self._pass(name), sizes or {}
         items = work.collected
         if by_member or not items or any(item.how == "join" for item in items):  # these are about the sample's own rows
-            return super().run(name, arrays, count, given, sizes, by_member)
+            return super()._computed(name, arrays, count, given, sizes, by_member)
         parts = iter(self._parts(_Collecting(name, arrays, count, given, extra, self.rule)))
         total = dict(next(parts))
         for part in parts:

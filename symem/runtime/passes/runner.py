@@ -106,13 +106,13 @@ class Runner:
             return self._sweep(arrays, count)
         if self._pass(name).follows_sweep:
             arrays = arrays | self._sweep(arrays, count)[0]
-        return self._run(name, arrays, count, given, sizes, by_member)
+        return self._computed(name, arrays, count, given, sizes, by_member)
 
     def _sweep(self, arrays: Arrays, count: int) -> Results:
         """The last one over a long table is kept, as the score and the objective are often asked at the same point."""
         if last := self._has_swept(arrays):
             return last
-        found = self._run("sweep", arrays, count)
+        found = self._computed("sweep", arrays, count)
         if self._keeps_sweep:
             self._last_sweep = {key: array.copy() for key, array in arrays.items()}, found
         return found
@@ -121,7 +121,7 @@ class Runner:
         at, found = self._last_sweep
         return found if found and all(np.array_equal(at.get(key, ()), arrays[key]) for key in arrays) else None
 
-    def _run(
+    def _computed(
         self,
         name: str,
         arrays: Arrays,
