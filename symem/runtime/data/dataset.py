@@ -140,8 +140,9 @@ class Dataset:
 
 def _along_rows(array: Array, rows: slice | Array) -> Array:
     """`array[..., rows]`, which for an array of rows would lay them out first in memory."""
-    is_taken = isinstance(array, np.ndarray) and not isinstance(rows, slice)
-    return array.take(rows, axis=-1) if is_taken and array.flags.c_contiguous else array[..., rows]
+    if isinstance(rows, slice) or not (isinstance(array, np.ndarray) and array.flags.c_contiguous):
+        return array[..., rows]
+    return array.take(rows, axis=-1)
 
 
 def can_be_renumbered(schema: Schema) -> bool:
