@@ -50,8 +50,9 @@ def _repays_kernels(outline: Outline, data: Dataset, sizes: dict[str, int]) -> b
 
 
 def _repays_routines(programs: Programs, sizes: dict[str, int], rows: int) -> bool:
-    has_many_nodes = bool(programs.outline.nodes) and rows * width_of(programs.outline, sizes) >= _NATIVE_NODES
-    return has_many_nodes or (programs.is_chained and rows >= _NATIVE_CHAIN_ROWS)
+    if programs.is_chained:  # under quadrature, the chain is run for every node
+        return rows >= _NATIVE_CHAIN_ROWS or bool(programs.outline.nodes)
+    return bool(programs.outline.nodes) and rows * width_of(programs.outline, sizes) >= _NATIVE_NODES
 
 
 def _can_compile(asked: str) -> bool:
