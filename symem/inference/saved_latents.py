@@ -2,7 +2,7 @@
 
 Such a posterior cannot be found again from a few new rows. So on other data each latent that the fit knows keeps its
 saved posterior. A continuous one stands at its mean while new groups and the rows' latents are inferred, and a cell's
-prediction is averaged over draws of it. A discrete one has that posterior as its prior.
+prediction, or a row's continuous latent, is averaged over draws of it. A discrete one has that posterior as its prior.
 """
 
 from __future__ import annotations
@@ -65,11 +65,11 @@ class KnownLatents:
 
     def marginals(self, found: dict[str, Arrays]) -> dict[str, Arrays]:
         """`Engine.marginals`, with the saved ones in their places."""
-        for variable in self.model.schema.having("observed"):
-            if variable.joint and variable.name in found and self._draws:  # its missing cells are predictions too
-                each = [engine.marginals(self._theta)[variable.name] for engine in self._engines()]
-                means, sds = (np.array([one[key] for one in each]) for key in ("mean", "sd"))
-                found = found | {variable.name: {"mean": means.mean(0), "sd": np.sqrt(means.var(0) + (sds**2).mean(0))}}
+        schema = self.model.schema
+        names = [v.name for v in schema.having("observed") if v.joint]  # their missing cells are predictions too
+        names += [v.name for v in schema.having("latent") if not v.of and schema.plate_of(v) == schema.rows]
+        if (names := [name for name in names if name in found]) and self._draws:
+            found = found | _mixed([engine.marginals(self._theta) for engine in self._engines()], names)
         return found | {
             name: {key: np.where(known, parts[key], value) for key, value in found[name].items()}
             for name, (known, parts) in self._saved.items()
@@ -117,6 +117,15 @@ class _Averaged(Expectations):
         for engine in self._engines():
             sums, count = [a + b for a, b in zip(sums, function(engine, theta), strict=True)], count + 1
         return [one / count for one in sums] if count else function(self.engine, theta)
+
+
+def _mixed(each: list[dict[str, Arrays]], names: list[str]) -> dict[str, Arrays]:
+    """The means and sds of an even mixture of some marginals."""
+    found = {}
+    for name in names:
+        means, sds = (np.array([one[name][key] for one in each]) for key in ("mean", "sd"))
+        found[name] = {"mean": means.mean(0), "sd": np.sqrt(means.var(0) + (sds**2).mean(0))}
+    return found
 
 
 def _is_read(data: Dataset, plate: str) -> Array:

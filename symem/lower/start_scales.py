@@ -1,21 +1,30 @@
 """For each parameter inside a nonlinear function, the data from which its start takes a scale."""
 
 from collections.abc import Iterator
+from itertools import permutations
 
 from sympy import Abs, Add, Expr, Function, Mul, Pow, S
 
+from ..algebra.functions import Logistic, LogNormalCdf
 from ..algebra.markov import Exponential, time_of
 from ..algebra.nodes import Less, Previous, Ref, parts_of, variables
 from ..model.checked import CheckedModel
 from ..runtime.program import StartScale
 
+_SATURATED = 5
+
 
 def start_scales(model: CheckedModel) -> tuple[StartScale, ...]:
     """At most one for each parameter that lies inside a function, a power or a comparison, beside some data."""
     found: dict[str, StartScale] = {}
+    fixes = (
+        fix for fix in model.schema.fixes if not model.variables[fix.param].dims and not isinstance(fix.value, str)
+    )
+    held = {model.variables[fix.param].at(): S(fix.value) for fix in fixes}
     for branch in (branch for draw in model.draws for branch in draw.branches):
         for expr in (branch.guard, *(argument.value for argument in branch.arguments)):
             found |= {rule.param: rule for rule in _generators(expr)}
+            found = {rule.param: rule for rule in _crossings(S(expr).xreplace(held))} | found
             for inner in _nonlinear_arguments(expr):
                 for part in parts_of(inner):
                     for rule in (*_places(part), *_rates(part, is_whole=part == inner)):
@@ -39,6 +48,16 @@ def _generators(expr: Expr) -> Iterator[StartScale]:
         if times:
             lagged = [time for time in times if time.has(Previous)]
             yield StartScale(next(rates).name, (lagged or times)[0].var.name, "step" if lagged else "size", -1.0)
+
+
+def _crossings(expr: Expr) -> Iterator[StartScale]:
+    """The b of logistic(-60 + b * x), which near 0 would saturate the function in every row."""
+    for inner in (part.args[0] for part in parts_of(expr) if isinstance(part, Logistic | LogNormalCdf)):
+        offset, rest = inner.as_coeff_Add()
+        for scale, product in (term.as_coeff_Mul() for term in Add.make_args(rest) if abs(offset) > _SATURATED):
+            for param, data in permutations(product.args, 2) if product.is_Mul and len(product.args) == 2 else ():
+                if _is_param(param) and _is_data(data):
+                    yield StartScale(param.var.name, data.var.name, "crossing", float(-offset / scale))
 
 
 def _is_param(expr: Expr) -> bool:

@@ -103,8 +103,8 @@ class CollapseCheck:
 class StartScale:
     """How to start a parameter that stands beside some data x in a nonlinear function.
 
-    With c for `number`, its start by `kind` is about: c × a value of x (place); sd(x)^c (spread); mean(|x|)^c (size);
-    or mean(|xₜ − xₜ₋₁|)^c (step).
+    With c for `number`, its start by `kind` is about: c × a value of x (place); c / a value of x (crossing);
+    sd(x)^c (spread); mean(|x|)^c (size); or mean(|xₜ − xₜ₋₁|)^c (step).
     """
 
     param: str

@@ -195,18 +195,28 @@ def test_an_arm_with_no_events_is_named_counted_and_saved(domain, law, named):
     assert (fit.n_params, json.loads(fit.to_json())["loglik"]) == (2, pytest.approx(-2 * np.log(2) - 2))
 
 
-def test_a_start_leaves_a_plateau_that_a_fixed_intercept_makes():
+@pytest.mark.parametrize("curve", ["logistic(-160 + b * x[i])", "(1 - exp(-exp(-160 + b * x[i])))"])
+def test_a_start_leaves_a_plateau_that_a_fixed_intercept_makes(curve):
+    def chance(b):
+        eta = -160 + b * year
+        return 0.2 + 0.7 * (special.expit(eta) if "logistic" in curve else -np.expm1(-np.exp(eta)))
+
     rng = np.random.default_rng(0)
     year = rng.normal(2000, 10, 200)
-    chance = 0.2 + 0.8 * special.expit(-160 + 0.08 * year)
-    y = 1 * (rng.random(200) < chance)
-    model = "dim N\ninput x[N] : real\nparam b : real\n"
-    fit = symem.parse(model + "observed y[i in N] ~ Bernoulli(0.2 + 0.8 * logistic(-160 + b * x[i]))").fit(
-        {"x": year, "y": y}
+    y = 1 * (rng.random(200) < chance(0.08))
+    source = f"dim N\ninput x[N] : real\nparam b : real\nobserved y[i in N] ~ Bernoulli(0.2 + 0.7 * {curve})"
+    fit = symem.parse(source).fit({"x": year, "y": y})
+    best = optimize.minimize_scalar(
+        lambda b: -stats.bernoulli.logpmf(y, chance(b)).sum(), bounds=(0.079, 0.081), options={"xatol": 1e-12}
     )
-
-    def loss(b):
-        return -stats.bernoulli.logpmf(y, 0.2 + 0.8 * special.expit(-160 + b * year)).sum()
-
-    best = optimize.minimize_scalar(loss, bounds=(0.075, 0.085), options={"xatol": 1e-12})
     assert fit.loglik == pytest.approx(-best.fun, abs=1e-5) and fit.n_params == 1 and not fit.warnings
+
+
+def test_an_amplitude_does_not_take_over_from_a_saturated_curve():
+    rng = np.random.default_rng(0)
+    x = rng.normal(60, 2, 200)
+    y = rng.normal(3 + 5 * special.expit(x - 60), 0.3)
+    source = "dim N\ninput x[N] : real\nparam a, A, b, c : real\nparam s : positive\nfix c = -60\n"
+    fit = symem.parse(source + "observed y[i in N] ~ Normal(a + A * logistic(c + b * x[i]), s)").fit({"x": x, "y": y})
+    best, _ = optimize.curve_fit(lambda x, a, A, b: a + A * special.expit(b * x - 60), x, y, [3, 5, 1])
+    assert [fit.params[name] for name in ("a", "A", "b")] == pytest.approx(best, rel=1e-4)

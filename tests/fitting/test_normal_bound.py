@@ -199,3 +199,28 @@ def test_a_probit_as_an_event_has_the_same_bound_and_the_latents_mean():
     found, (a, b) = event.posterior(data), (event.params[name] for name in "ab")
     assert (found["w"].mean - a - b * X - found["u"].mean[G] - found["v"].mean[H]).sum() == pytest.approx(0, abs=1e-3)
     assert ((found["w"].mean > 0) == data["y"]).all()
+
+
+def test_a_normal_in_narrow_intervals_has_the_exact_models_estimates():
+    y, head = np.log(COUNTS + 1.0) + X, f"{CROSSED} fix s = 0.8; fix t = 0.5; param r : positive;"
+    exact, cut = (
+        symem.parse(f"{head} {last}".replace(";", "\n")).fit({"g": G, "h": H, "x": X} | columns)
+        for last, columns in (
+            ("observed y[i in N] ~ Normal(eta[i], r)", {"y": y}),
+            (
+                "input lo[N], hi[N] : real; observed y[i in N] ~ Normal(eta[i], r) censored between lo[i] and hi[i]",
+                {"lo": y - 0.005, "hi": y + 0.005},
+            ),
+        )
+    )
+    assert cut.loglik == pytest.approx(exact.loglik + ROWS * np.log(0.01), abs=1e-3)
+    assert cut.params["b"] == pytest.approx(exact.params["b"], abs=1e-4)
+
+
+def test_a_new_rows_latent_allows_for_the_known_groups_uncertainty():
+    source = f"{CROSSED} fix s = 0.8; fix t = 0.5; latent w[i in N] ~ Normal(eta[i], 1); observed y[i in N] ~ Normal(w[i], 2)"
+    fit = symem.parse(source.replace(";", "\n")).fit({"g": G, "h": H, "x": X, "y": 1.0 * COUNTS})
+    design = np.hstack([ZG, ZH])
+    covariance = np.linalg.inv(np.diag([0.8**-2] * 4 + [0.5**-2] * 3) + design.T @ design / 5)
+    found = fit.predict({"g": G[:2], "h": H[:2], "x": X[:2]})
+    assert_allclose(found["w_sd"], np.sqrt(1 + np.diag(design[:2] @ covariance @ design[:2].T)), rtol=1e-6)

@@ -29,11 +29,11 @@ class DataScales:
             cells, shape = self._cells[rule.variable], (1, *self._layout.shapes[rule.param])
             domain = self._layout.domains[rule.param]
             value: Array
-            if rule.kind == "place":
+            if rule.kind in ("place", "crossing"):
                 level = (self._strata[rule.param][self._count % _STRATA] + self._rng.random(shape)) / _STRATA
                 # Between the quantiles, as a place on a tied value would sit on a kink.
                 value = np.quantile(cells, 0.05 + 0.9 * level) + 0.01 * cells.std() * self._rng.standard_normal(shape)
-                value = rule.number * value
+                value = rule.number * (value if rule.kind == "place" else 1 / value)
             else:
                 scale = cells.std() if rule.kind == "spread" else np.abs(cells).mean()
                 scale = self._steps[rule.variable] if rule.kind == "step" else scale

@@ -81,6 +81,9 @@ class Predictor:
                         return ratio * ETA + (part - held) - ratio * (self.value - random)
             if isinstance(part, Binder | Ref):
                 return part
+            linear = [term for term in addends(part) if degree(term, self.unknowns) == 1]
+            if len(linear) > 1 and degree(part, self.unknowns) > 1:  # the predictor itself, beside a function of it
+                return visit(Add(*linear)) + Add(*(visit(term) for term in part.args if term not in linear))
             return map_arguments(_exponentials_joined(part, self.unknowns), visit)
 
         found = visit(_exponentials_joined(expr, self.unknowns))
