@@ -203,12 +203,13 @@ def test_a_probit_as_an_event_has_the_same_bound_and_the_latents_mean():
 
 def test_a_normal_in_narrow_intervals_has_the_exact_models_estimates():
     y, head = np.log(COUNTS + 1.0) + X, f"{CROSSED} fix s = 0.8; fix t = 0.5; param r : positive;"
+    law = "(Normal(eta[i], r) if x[i] > 0 else Normal(a + u[g[i]], 2 * r))"
     exact, cut = (
         symem.parse(f"{head} {last}".replace(";", "\n")).fit({"g": G, "h": H, "x": X} | columns)
         for last, columns in (
-            ("observed y[i in N] ~ Normal(eta[i], r)", {"y": y}),
+            (f"observed y[i in N] ~ {law}", {"y": y}),
             (
-                "input lo[N], hi[N] : real; observed y[i in N] ~ Normal(eta[i], r) censored between lo[i] and hi[i]",
+                f"input lo[N], hi[N] : real; observed y[i in N] ~ {law} censored between lo[i] and hi[i]",
                 {"lo": y - 0.005, "hi": y + 0.005},
             ),
         )

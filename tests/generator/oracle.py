@@ -319,7 +319,8 @@ def _normal_bound(scope):
         sd = np.sqrt(np.maximum(variance, 1e-8))
         scope["r"] = (mean + sd * nodes[:, None])[..., None]
         values = _log_observed(scope, response)[..., 0]
-        values = np.where(np.isfinite(values), values, -745.0)  # where scipy's tails underflow
+        known = np.isfinite(values)  # scipy's tails underflow at the furthest nodes
+        values = np.where(known, values, values.min(axis=0, where=known, initial=0))
         divergence = (mean * (shift - weight * mean) - weight * variance) / 2
         bend = -(shares * (nodes**2 - 1)) @ values / sd**2  # below 0 where truncation makes f convex
         if covariance.diagonal().min() < -1e-9:

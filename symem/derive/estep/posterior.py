@@ -86,9 +86,7 @@ class Posterior(Averaging):
         if latent.enumerated:
             centre, spread = self.joint.local(latent.own), S.Zero
         elif latent.unread:
-            mean, variance = self.joint.moments(latent)  # under a normal bound, these still hold its parents
-            centre = self.integrated(mean, place)
-            spread = self.integrated(variance + (mean - centre) ** 2, place)
+            centre, spread = self.joint.moments(latent, lambda moment: self.integrated(moment, place))
         else:
             centre, spread = next(s.moments[latent.var] for s in self.plan.steps if latent.var in s.moments)
         states = self.joint.states_in(centre, spread)

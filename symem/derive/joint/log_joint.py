@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -236,13 +237,17 @@ class Joint:
         terms = self._terms(draw, guard, body, mask)
         self.terms += [replace(term, in_likelihood=False, in_score=in_score) for term in terms]
 
-    def moments(self, latent: Latent) -> tuple[Expr, Expr]:
-        """The mean and the variance of an `unread` latent, given the states."""
-        draw, moments = latent.draw, [S.Zero, S.Zero]
+    def moments(self, latent: Latent, averaged: Callable[[Expr], Expr]) -> tuple[Expr, Expr]:
+        """The mean and the variance of an `unread` latent given the states, `averaged` over its other parents."""
+        draw, centre, spread = latent.draw, S.Zero, S.Zero
         for branch in draw.branches:
             exact = (S.Zero if draw.is_cut else draw.recorded) if branch.family else branch.arguments[0].value
-            for n, certain in enumerate((exact, S.Zero)):
-                of = partial(moment_in, branch, n, self.families)
-                moments[n] = Select(branch.guard, Intervals(draw, branch).moment(of, certain), moments[n])
-        mean, variance = (stacked(self.local(moment), self.stacks) for moment in moments)
-        return mean, variance
+            given = (
+                Intervals(draw, branch).moment(partial(moment_in, branch, n, self.families), certain)
+                for n, certain in enumerate((exact, S.Zero))
+            )
+            guard, mean, variance = (stacked(self.local(part), self.stacks) for part in (branch.guard, *given))
+            middle = averaged(mean)
+            centre = Select(guard, middle, centre)
+            spread = Select(guard, averaged(variance + (mean - middle) ** 2), spread)
+        return centre, spread
