@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import permutations
 
-from sympy import Abs, Add, Expr, Function, Mul, Pow, S
+from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp
 
 from ..algebra.functions import Logistic, LogNormalCdf
 from ..algebra.markov import Exponential, time_of
@@ -29,6 +29,9 @@ def start_scales(model: CheckedModel) -> tuple[StartScale, ...]:
                 for part in parts_of(inner):
                     for rule in (*_places(part), *_rates(part, is_whole=part == inner)):
                         found.setdefault(rule.param, rule)
+        # A location inside a density's own exponential, as in a Gumbel's, has no curvature far from the data.
+        for inner in (part for part in parts_of(S(branch.log_density)) if isinstance(part, exp)):
+            found = {rule.param: rule for part in parts_of(inner) for rule in _places(part)} | found
     return tuple(found[name] for name in sorted(found))
 
 

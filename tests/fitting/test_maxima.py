@@ -220,3 +220,23 @@ def test_an_amplitude_does_not_take_over_from_a_saturated_curve():
     fit = symem.parse(source + "observed y[i in N] ~ Normal(a + A * logistic(c + b * x[i]), s)").fit({"x": x, "y": y})
     best, _ = optimize.curve_fit(lambda x, a, A, b: a + A * special.expit(b * x - 60), x, y, [3, 5, 1])
     assert [fit.params[name] for name in ("a", "A", "b")] == pytest.approx(best, rel=1e-4)
+
+
+def test_a_censored_mixture_of_gumbels_far_from_0_fills_every_component():
+    rng = np.random.default_rng(0)
+    x, g, z = rng.normal(2000, 10, 150), rng.integers(2, size=150), rng.integers(2, size=150)
+    means = 9920 + 1.0 * g + 4 * np.arange(2)[:, None] + 0.04 * x
+    y, end = rng.gumbel(np.choose(z, means), 0.6), 10_005
+    model = symem.parse("""
+    density Gumbel(x : real | m : real, s : positive) = exp(-(x - m) / s - exp(-(x - m) / s)) / s
+    dim N, G
+    dim K = 2
+    input x[N] : real, g[N] : G
+    param w[K] : simplex
+    param a[G, K], b : real
+    param s : positive
+    latent z[i in N] ~ Categorical(w)
+    observed y[i in N] ~ Gumbel(a[g[i], z[i]] + b * x[i], s) censored right if y[i] >= 10005""")
+    fit, law = model.fit({"x": x, "g": g, "y": np.minimum(y, end)}), stats.gumbel_r(means, 0.6)
+    at_truth = np.log(np.where(y < end, law.pdf(y), law.sf(end)).mean(axis=0)).sum()
+    assert at_truth < fit.loglik < at_truth + 10 and not fit.warnings

@@ -18,6 +18,9 @@ def is_quick(seed):
     return not has_nodes or (len(latents) == 1 and not any(v.censored or v.truncated for v in recipe.variables))
 
 
-@pytest.mark.parametrize("seed", list(islice(filter(is_quick, count()), 24)))
+GUMBELS_FAR_FROM_0 = 358
+
+
+@pytest.mark.parametrize("seed", [*islice(filter(is_quick, count()), 24), GUMBELS_FAR_FROM_0])
 def test_a_generated_model_agrees_with_brute_force(seed):
     Trial(seed).run()

@@ -32,7 +32,8 @@ class DataScales:
             if rule.kind in ("place", "crossing"):
                 level = (self._strata[rule.param][self._count % _STRATA] + self._rng.random(shape)) / _STRATA
                 # Between the quantiles, as a place on a tied value would sit on a kink.
-                value = np.quantile(cells, 0.05 + 0.9 * level) + 0.01 * cells.std() * self._rng.standard_normal(shape)
+                value = np.quantile(cells, 0.05 + 0.9 * level.ravel()).reshape(shape)
+                value += 0.01 * cells.std() * self._rng.standard_normal(shape)
                 value = rule.number * (value if rule.kind == "place" else 1 / value)
             else:
                 scale = cells.std() if rule.kind == "spread" else np.abs(cells).mean()
