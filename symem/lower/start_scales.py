@@ -5,7 +5,7 @@ from itertools import permutations
 
 from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp
 
-from ..algebra.functions import Logistic, LogNormalCdf
+from ..algebra.functions import Logistic, LogNormalCdf, log
 from ..algebra.markov import Exponential, time_of
 from ..algebra.nodes import Less, Previous, Ref, parts_of, variables
 from ..model.checked import CheckedModel
@@ -22,16 +22,16 @@ def start_scales(model: CheckedModel) -> tuple[StartScale, ...]:
     )
     held = {model.variables[fix.param].at(): S(fix.value) for fix in fixes}
     for branch in (branch for draw in model.draws for branch in draw.branches):
-        for expr in (branch.guard, *(argument.value for argument in branch.arguments)):
+        for expr in (S(one).xreplace(held) for one in (branch.guard, *(each.value for each in branch.arguments))):
             found |= {rule.param: rule for rule in _generators(expr)}
-            found = {rule.param: rule for rule in _crossings(S(expr).xreplace(held))} | found
+            found = {rule.param: rule for rule in _crossings(expr)} | found
             for inner in _nonlinear_arguments(expr):
                 for part in parts_of(inner):
                     for rule in (*_places(part), *_rates(part, is_whole=part == inner)):
                         found.setdefault(rule.param, rule)
-        # A location inside a density's own exponential, as in a Gumbel's, has no curvature far from the data.
-        for inner in (part for part in parts_of(S(branch.log_density)) if isinstance(part, exp)):
-            found = {rule.param: rule for part in parts_of(inner) for rule in _places(part)} | found
+        # Far from the data, a location inside a density's own exp or log has no curvature, as in a Gumbel or a t.
+        for inner in (part for part in parts_of(S(branch.log_density)) if isinstance(part, exp | log)):
+            found = {rule.param: rule for part in parts_of(inner) for rule in (*_places(part), *_spreads(part))} | found
     return tuple(found[name] for name in sorted(found))
 
 
@@ -82,6 +82,11 @@ def _places(expr: Expr) -> list[StartScale]:
         for other, data in terms
         if _is_param(param) and _is_data(data)
     ]
+
+
+def _spreads(expr: Expr) -> Iterator[StartScale]:
+    """The s of (t - m) / s."""
+    return (rule for rule in _rates(expr, is_whole=False) if rule.kind == "spread")
 
 
 def _rates(expr: Expr, is_whole: bool) -> Iterator[StartScale]:

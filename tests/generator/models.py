@@ -35,6 +35,7 @@ BOUNDED = {
     "VonMises": ("VonMises({eta}, {k})", {"k": 6}),
 }
 FAMILIES = REAL | POSITIVE | COUNTS | BOUNDED
+UNCUT = ("VonMises", "Ordered", "Categorical")  # they cannot be censored or truncated
 
 
 class Composer:
@@ -238,7 +239,7 @@ class Composer:
         """Record the first response less exactly, or lose a part of its range; and rule out a class in some rows."""
         variables = {variable.name: variable for variable in self.recipe.variables}
         y, features = variables.get("y"), self.recipe.features
-        if self.recipe.gaussian or y is None or " if " in y.law or y.axis or y.law.startswith(("VonMises", "Ordered")):
+        if self.recipe.gaussian or y is None or " if " in y.law or y.axis or y.law.startswith(UNCUT):
             return
         if any("y[" in variable.law for variable in variables.values()):
             return

@@ -55,7 +55,7 @@ class Trial:
         points, value = 81, oracle.loglik(self.recipe, theta, self.data, 81)
         while points < 3000:
             finer = oracle.loglik(self.recipe, theta, self.data, 2 * points - 1)
-            if abs(finer - value) < 1e-4 * self.weight:
+            if abs(finer - value) < 1e-4 * self.weight and finer > -1e50:  # below, scipy's tails have cancelled
                 return finer, points
             points, value = 2 * points - 1, finer
         return None, points
@@ -108,7 +108,11 @@ class Trial:
     def scores(self):
         """The singular values and directions of the units' scores at the truth, on unconstrained scales."""
         recipe = self.recipe
-        free, parts = recipe.to_free(recipe.truth), []
+        truth, parts = recipe.truth, []
+        for name in (name for name, param in recipe.params.items() if param.domain == "probability"):
+            # Classes that share an item's probability exactly have a lower rank than any near them.
+            truth[name] = truth[name] * np.random.default_rng(0).uniform(0.85, 1, truth[name].shape)
+        free = recipe.to_free(truth)
         tables = 1 + 2 * len(free) // len(np.unique(recipe.unit))
         for data in (oracle.simulate(recipe, np.random.default_rng([self.seed, n])) for n in range(tables)):
 
