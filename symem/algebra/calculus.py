@@ -134,6 +134,8 @@ def _lifted(product: Product, entry: Ref) -> Product:
                     product, entry, index, position
                 ):
                     break  # 1 / (c[j] - c[0]) is no number at j = 0, though a delta discards it
+                if position.is_Integer and _is_exponentiated_stack(product, entry):
+                    break  # and exp(u × β[j]) may overflow at a coefficient that is not u's
                 renamed = (
                     factor if factor == delta else _reindexed(factor, position, index, entry)
                     for factor in product.factors
@@ -141,6 +143,11 @@ def _lifted(product: Product, entry: Ref) -> Product:
                 product = product.having(renamed)
                 break
     return product
+
+
+def _is_exponentiated_stack(product: Product, entry: Ref) -> bool:
+    powers = (power for factor in product.factors for power in factor.atoms(exp))
+    return entry.var.name.startswith("#stack") and any(entry.var in variables(power) for power in powers)
 
 
 def _reads_other_entries(product: Product, entry: Ref, index: Index, position: Expr) -> bool:

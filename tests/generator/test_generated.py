@@ -18,9 +18,11 @@ def is_quick(seed):
     return not has_nodes or (len(latents) == 1 and not any(v.censored or v.truncated for v in recipe.variables))
 
 
-GUMBELS_FAR_FROM_0 = 358
+GUMBELS_FAR_FROM_0, LARGE_SLOPE_BESIDE_A_LOADING = 358, 873
 
 
-@pytest.mark.parametrize("seed", [*islice(filter(is_quick, count()), 24), GUMBELS_FAR_FROM_0])
+@pytest.mark.parametrize(
+    "seed", [*islice(filter(is_quick, count()), 24), GUMBELS_FAR_FROM_0, LARGE_SLOPE_BESIDE_A_LOADING]
+)
 def test_a_generated_model_agrees_with_brute_force(seed):
     Trial(seed).run()
