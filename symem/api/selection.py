@@ -103,16 +103,17 @@ def select(
     threads, warnings = options.get("threads"), []
     require_whole("threads", threads, least=1, most=1024)
     partitioned = is_partitioned(data, options.get("stream"), options.get("scheduler"))
-    if bootstrap and partitioned:
+    if bootstrap and options.get("scheduler") is not None:
         raise OptionError(
-            "select --bootstrap fits each simulated table with two models, whose partitions differ, so it needs the "
-            "data in memory. With --stream or --scheduler, use --folds or --nested"
+            "select --bootstrap hands each simulated table from one model to another, which a cluster's workers cannot "
+            "do. Use --stream, or with --scheduler, --folds or --nested"
         )
     try:
         fit_entries(entries, data, partitioned, folds, bool(bootstrap), search, tell)
         for before, entry in pairwise(entries if bootstrap else ()):
             tell(f"testing {label_of(entry.record)} against {label_of(before.record)}")
-            entry.record["lr_test"] = bootstrap_test(before, entry, bootstrap or 0, search, threads)
+            streamed = data if partitioned else None
+            entry.record["lr_test"] = bootstrap_test(before, entry, bootstrap or 0, search, threads, streamed)
     except KeyboardInterrupt:
         if not any(entry.fit for entry in entries):
             raise

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
 
 from scipy.special import chdtrc
 
 from ..inference import comparison
 from ..inference.flat_parts import have_one_flat_part
+from ..inference.likelihood_ratio import likelihood_ratio_test
 from ..inference.nesting import boundary_reason
 from ..runtime.search.options import SearchOptions
+from ..scale import partitioned_engine
+from ..simulation.transfer import can_share_draws
 from .selection_fits import Entry
 from .selection_table import Record, label_of
 
@@ -17,14 +22,22 @@ _SAME_LOGLIK = 2e-3
 
 
 def bootstrap_test(
-    before: Entry, entry: Entry, count: int, search: SearchOptions, threads: int | None
+    before: Entry, entry: Entry, count: int, search: SearchOptions, threads: int | None, streamed: Any = None
 ) -> Record | None:
+    """`streamed` is the source of the data, unless they are in memory."""
     null, other = before.candidate, entry.candidate
     if null is None or other is None or before.record["n_params"] >= entry.record["n_params"]:
         return None
-    if not comparison.can_share_simulations(null.data, other.data):
+    if not can_share_draws((null.model, null.data), (other.model, other.data)):
         return None
-    return {"against": label_of(before.record)} | comparison.likelihood_ratio_test(null, other, count, search, threads)
+    with ExitStack() as stack:
+        openings = (
+            partitioned_engine(one.model._checked, streamed, None, **one.reading(), **one.tuning())
+            for one in (before, entry)
+        )
+        streams = () if streamed is None else tuple(map(stack.enter_context, openings))
+        test = likelihood_ratio_test(null, other, count, search, threads, streams)
+    return {"against": label_of(before.record)} | test
 
 
 def add_chi2_test(before: Entry, entry: Entry) -> Iterator[tuple[str, str]]:

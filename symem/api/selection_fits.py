@@ -84,7 +84,7 @@ def fit_entries(
         except SymemError as refusal:
             entry.refuse(refusal)
             continue
-        if simulates:
+        if simulates and not partitioned:
             written_out(own)
         ready.append((entry, own))
 

@@ -86,7 +86,7 @@ class PartitionedEngine(Engine):
             )
         super().__init__(sample.program, sample.data, sample.fixes, sample.set_nodes, threaded(threads), sample.backend)
         rows = sample.data.schema.rows
-        self.sample, self.parts, self.whole = sample, parts, whole
+        self.sample, self.parts, self.whole, self.threads = sample, parts, whole, threads
         self.ratio = whole.sizes[rows] / sample.data.sizes[rows]  # of the table's rows to the sample's
         self.runner = _PartitionedRunner(sample.runner, sample.rule, parts, whole)
 

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,34 +24,56 @@ from ..runtime.schema import Array
 from .binding import Common, bind_chunk
 from .chunks import Job, cut, ends_of, joined, regrouped
 from .engine import PartitionedEngine, Recipe, Tuning, backend_for
-from .survey import Survey, conclude, merged, require_gathered, survey_chunk
+from .survey import Survey, Whole, conclude, merged, require_gathered, survey_chunk
 
 
 @contextmanager
 def streamed_engine(
     model: CheckedModel, job: Job, blocks: Iterable[list[Array]], tuning: Tuning
 ) -> Iterator[PartitionedEngine]:
-    with closing(_Spool()) as parts:
-        with closing(_Spool()) as chunks:
+    with closing(Spool()) as spool:
+        with closing(Spool()) as chunks:
             sample, whole = conclude(job, _surveyed(job, blocks, chunks))
-            common, gaps = Common.of(sample), set[str]()
-            for part in filter(None, (bind_chunk(job, common, chunk) for chunk in chunks)):
-                gaps.update(part.seen)
-                parts.append(_slim(part))
-        recipe = Recipe.of(replace(tuning, backend=backend_for(tuning.backend, sample, whole)), sample, whole, gaps)
-        engine = recipe.engine(model, sample)
-        if engine.outline.supports:
-            checking = replace(recipe, tuning=replace(tuning, backend=engine.backend))
-            for slim in parts:
-                checking.engine(model, _restored(*slim))
-
-        def over_partitions(function: Callable[[Engine], Any]) -> Iterator[Any]:
-            return (function(engine.on(common.completed(_restored(*slim), recipe.gaps))) for slim in parts)
-
-        yield PartitionedEngine(engine, over_partitions, whole, tuning.threads)
+            parts = filter(None, map(partial(bind_chunk, job, Common.of(sample)), chunks))
+            gaps = _spooled(parts, spool)[0]
+        tuning = replace(tuning, backend=backend_for(tuning.backend, sample, whole))
+        yield _on_spool(model, Recipe.of(tuning, sample, whole, gaps), sample, whole, spool)
 
 
-def _surveyed(job: Job, blocks: Iterable[list[Array]], chunks: _Spool) -> Survey:
+def respooled(
+    model: CheckedModel, like: PartitionedEngine, sample: Dataset, parts: Iterable[Dataset], spool: Spool
+) -> PartitionedEngine:
+    """An engine with the options of another, on new partitions. It lasts while the `spool` is open."""
+    gaps, plates = _spooled(parts, spool)
+    whole = replace(like.whole, sizes=like.whole.sizes | plates)
+    tuning = Tuning(like.fixes, like.backend, like.threads, like.set_nodes)
+    return _on_spool(model, Recipe.of(tuning, sample, whole, gaps), sample, whole, spool)
+
+
+def _spooled(parts: Iterable[Dataset], spool: Spool) -> tuple[set[str], dict[str, int]]:
+    """Put the partitions on disk. Gives the variables that have gaps, and the total size of each plate."""
+    gaps, plates = set[str](), Counter[str]()
+    for part in parts:
+        gaps.update(part.seen)
+        plates.update({plate: part.sizes[plate] for plate in part.schema.plates})
+        spool.append(_slim(part))
+    return gaps, dict(plates)
+
+
+def _on_spool(model: CheckedModel, recipe: Recipe, sample: Dataset, whole: Whole, spool: Spool) -> PartitionedEngine:
+    engine = recipe.engine(model, sample)
+    if engine.outline.supports:
+        checking = replace(recipe, tuning=replace(recipe.tuning, backend=engine.backend))
+        for slim in spool:
+            checking.engine(model, _restored(*slim))
+
+    def over_partitions(function: Callable[[Engine], Any]) -> Iterator[Any]:
+        return (function(engine.on(recipe.common.completed(_restored(*slim), recipe.gaps))) for slim in spool)
+
+    return PartitionedEngine(engine, over_partitions, whole, recipe.tuning.threads)
+
+
+def _surveyed(job: Job, blocks: Iterable[list[Array]], chunks: Spool) -> Survey:
     """Read the source to its end, and keep its chunks."""
     surveys: list[Survey] = []
     for count, slices in enumerate(regrouped(job, ((cells, ends_of(job, cells)) for cells in blocks)), 1):
@@ -82,7 +106,7 @@ def _restored(part: Dataset, first: int | None) -> Dataset:
     )
 
 
-class _Spool:
+class Spool:
     """A list on disk. Its file has no name, so no other process can alter it, and even a kill leaves nothing behind."""
 
     def __init__(self) -> None:
@@ -97,10 +121,12 @@ class _Spool:
             self._file.flush()
         self._offsets.append(self._file.tell())
 
+    def __getitem__(self, place: int) -> Any:
+        self._file.seek(self._offsets[place])
+        return pickle.load(self._file)
+
     def __iter__(self) -> Iterator[Any]:
-        for offset in self._offsets[:-1]:
-            self._file.seek(offset)
-            yield pickle.load(self._file)
+        return map(self.__getitem__, range(len(self._offsets) - 1))
 
     def close(self) -> None:
         with suppress(OSError):  # a write that failed, and was reported, fails again here

@@ -59,7 +59,7 @@ def test_a_table_is_not_written_under_the_name_of_another_format(tmp_path):
         (lambda: symem.parse(MEANS).fit(COLUMNS, progress=True), "progress must be a function"),
         (lambda: symem.parse(MEANS).fit(COLUMNS, identify="no"), "identify must be"),
         (lambda: symem.select(symem.parse(MEANS), COLUMNS, over={"K": [1, 2]}), "--over K"),
-        (lambda: symem.select(symem.parse(MEANS), "large.csv", stream=True, bootstrap=9), "in memory"),
+        (lambda: symem.select(symem.parse(MEANS), "large.csv", scheduler="local", bootstrap=9), "--stream"),
     ],
 )
 def test_a_mistaken_argument_is_named(call, words):
