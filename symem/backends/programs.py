@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..cache import AnyModel, checked, recalled
 from ..runtime.gaps import Gaps
-from ..runtime.program import Outline, Pass, Program
+from ..runtime.program import FUSED, Outline, Pass, Program
 from ..runtime.schema import COUNTS, Array, Fix
 from ..runtime.solvers import primitives
 from .generated import Compiled
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ..lower.passes import PassPlan
     from ..lower.schedule import Schedule
 
-_OFTEN = "frequent score"  # the same pass as "score", for a caller that runs it often enough to repay a kernel
 _KEPT_KERNELS = 64
 
 Sizes = tuple[tuple[str, int], ...]
@@ -50,14 +49,15 @@ class Programs:
 
     def native(self, sizes: dict[str, int], fused: bool) -> Program:
         """With the native routines. If `fused`, kernels also run the part of each iteration that reads the data."""
-        return Program(self.outline, _Passes((*self._names, _OFTEN), partial(self._native_pass, sizes, fused)))
+        names = (*self._names, *(FUSED + name for name in self._names))
+        return Program(self.outline, _Passes(names, partial(self._native_pass, sizes, fused)))
 
     def _numpy_pass(self, name: str) -> Pass:
         with self._lock:
             return self._pass(name, False, False)
 
     def _native_pass(self, sizes: dict[str, int], fused: bool, name: str) -> Pass:
-        is_fused, name = fused and name in (*self._repeated, _OFTEN), "score" if name == _OFTEN else name
+        is_fused, name = fused and (name in self._repeated or name.startswith(FUSED)), name.removeprefix(FUSED)
         with self._lock:
             work = self._pass(name, True, is_fused)
         if not (is_fused and work.tile):

@@ -56,7 +56,7 @@ class _Surface:
 
     def scores(self, points: Array) -> Array:
         layout = self.engine.layout
-        scores = self.engine.score(layout.unflatten(points), often=self.is_large)
+        scores = self.engine.score(layout.unflatten(points), fused=self.is_large)
         return np.where(self.moving, layout.flatten(scores), 0.0) / self.worth
 
     def rounded(self, basis: Array) -> Array:

@@ -30,7 +30,7 @@ from .mstep.newton import Effort
 from .parameters.layout import Layout
 from .passes.extents import first_rule, quadrature_rules
 from .passes.runner import Given, Runner
-from .program import Program
+from .program import FUSED, Program
 from .refinement import rule_error, sufficient_rule
 from .schema import Array, Arrays, Fix
 from .solvers.quadrature import Method, Rule
@@ -227,9 +227,10 @@ class Engine:
                 )
         return marginals
 
-    def evidence(self, theta: Arrays, survey: bool = False) -> Array:
+    def evidence(self, theta: Arrays, survey: bool = False, fused: bool = False) -> Array:
         """Each term of the log-likelihood, unweighted: [S, outermost plate]. `survey` is that of `adaptive_nodes`."""
-        (evidence,) = self._pass("evidence", theta, sizes={"#survey": 1} if survey else None)[0].values()
+        sizes = {"#survey": 1} if survey else None
+        (evidence,) = self._pass(self._named("evidence", fused), theta, sizes=sizes)[0].values()
         return evidence
 
     def log_prior_masses(self, theta: Arrays) -> list[Array]:
@@ -265,13 +266,10 @@ class Engine:
                     paths[name] = lists.items[lists.starts + np.minimum(states, lists.lengths - 1)]
         return paths
 
-    def score(self, theta: Arrays, often: bool = False) -> Arrays:
-        """The gradient of the objective in every entry, each taken as a free variable, by Fisher's identity.
-
-        If it is to be asked `often`, the native back end compiles a kernel for it.
-        """
-        name = "frequent score" if often and self.backend == "native" and not self.outline.carried else "score"
-        slopes = self._blocks.unstacked(dict(zip(self.outline.estimated, self._pass(name, theta)[1], strict=True)))
+    def score(self, theta: Arrays, fused: bool = False) -> Arrays:
+        """The gradient of the objective in every entry, each taken as a free variable, by Fisher's identity."""
+        results = self._pass(self._named("score", fused), theta)[1]
+        slopes = self._blocks.unstacked(dict(zip(self.outline.estimated, results, strict=True)))
         return {name: slopes.get(name, np.zeros_like(value)) for name, value in theta.items()}
 
     def collapsed(self, theta: Arrays) -> list[str | None]:
@@ -331,6 +329,9 @@ class Engine:
         padded = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
         return np.where(np.diff(starts) > 0, np.add.reduceat(padded, starts[:-1], axis=-1), 0.0)
 
+    def _named(self, name: str, fused: bool) -> str:
+        return FUSED + name if fused and self.backend == "native" and not self.outline.carried else name
+
     def _pass(
         self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None
     ) -> tuple[Arrays, tuple[Array, ...]]:
@@ -339,7 +340,7 @@ class Engine:
                 name, as_params(self._blocks.stacked(part)) | (others or {}), at.stop - at.start, sizes=sizes
             )
 
-        return self._in_batches(on_batch, theta)
+        return self._in_batches(on_batch, theta, self.runner.batches_in_a_step if name == "loglik" else 1)
 
     def _in_batches(self, on_batch: Callable[[Arrays, slice], Any], theta: Arrays, at_once: int = 1) -> Any:
         count, limit = _count(theta), at_once * self.batch_limit

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from .schema import Array, Arrays, Fix
 
+FUSED = "fused "  # before the name of a pass, asks the native back end for a kernel, which only much work repays
+
 
 @dataclass(frozen=True)
 class Function:

@@ -24,7 +24,7 @@ _CHECK_BLOCK = 1 << 18  # cells at a time, so that the temporaries stay small
 
 def check_cell_domain(variable: Variable, values: Array, origin: Origin) -> None:
     """Refuse a filled cell that is infinite or outside the variable's domain."""
-    outside, wanted = _CELL_RULES.get(variable.domain, (np.isinf, "finite"))
+    outside, wanted = _CELL_RULES.get(variable.domain, (lambda x: np.False_, "finite"))
     flat = values.reshape(-1)
     blocks = (flat[start : start + _CHECK_BLOCK] for start in range(0, flat.size, _CHECK_BLOCK))
     if any(np.isinf(block).any() or outside(block).any() for block in blocks):

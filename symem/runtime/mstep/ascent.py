@@ -17,7 +17,7 @@ _DOUBTFUL = 1e-8  # an eigenvalue of the scaled system below this has lost half 
 _FLAT = 1e-290
 _NULL = 1e-13
 _NULL_WHEN_WHITENED = 1e-10
-_LARGE = 48  # unknowns, from which it pays to try a Cholesky factor first
+_LARGE = 48**2  # entries in a stack of systems, from which it pays to try a Cholesky factor first
 
 
 class Ascent:
@@ -85,7 +85,8 @@ class Ascent:
         if size == 1 and not summed:
             return lambda slopes: slopes * scale**2, scale[..., :0]
         scaled = matrix * scale * scale.mT + np.eye(size) * ~live[..., None]
-        if size >= _LARGE and (np.diagonal(cholesky_or_nan(scaled), axis1=-2, axis2=-1) ** 2 > 100 * _DOUBTFUL).all():
+        pivots = np.diagonal(cholesky_or_nan(scaled), axis1=-2, axis2=-1) if scaled.size >= _LARGE else np.zeros(1)
+        if (pivots**2 > 100 * _DOUBTFUL).all():
             return lambda slopes: scale * np.linalg.solve(scaled, scale * slopes), scale[..., :0]
 
         values, vectors = np.linalg.eigh(scaled)

@@ -17,7 +17,7 @@ from ..data.list_tiles import usual_lengths
 from ..data.lists import as_padded, joined_lists
 from ..data.tiles import Tile, cut_tiles
 from ..errors import ModelError
-from ..program import Collected, Function, Pass, Program
+from ..program import FUSED, Collected, Function, Pass, Program
 from ..schema import Array, Arrays
 from ..solvers.factored import Factored
 from ..solvers.quadrature import Rule
@@ -27,7 +27,7 @@ _CACHED_NUMBERS = 1 << 18  # in the largest array of a numpy tile
 _FEWEST_ROWS, _MOST_ROWS = 128, 1 << 15
 _NARROW_NUMBERS = 1 << 17
 _BATCH_NUMBERS = 1 << 18
-_SHARED_NUMBERS = 1 << 18  # in a tile that repays handing it to another thread
+_SHARED_NUMBERS = 1 << 19  # in a tile that repays handing it to another thread
 _CHUNKS = 16
 _LONG_SWEEP = 1 << 15  # numbers
 _KEPT_POSTERIOR_BYTES = 1 << 25
@@ -71,7 +71,7 @@ class Runner:
         rows = data.sizes[data.schema.rows]
         longest = max(_MOST_ROWS, min(_NARROW_NUMBERS // width, rows // 4 + 1))
         long = max(short, min(longest, (1 << 22) // width, _CACHED_NUMBERS // called)) if fused else short
-        if fused and rows * width >= max(2 * _SHARED_NUMBERS, 32 * entries):
+        if fused and rows * max(width, entries // 4) >= 2 * _SHARED_NUMBERS and rows * width >= 32 * entries:
             long = -(-rows // (2 * math.ceil(rows / long / 2)))  # equal tiles, in pairs, so that no thread waits
         self.can_accelerate = can_accelerate(program.outline, data, self.sizes)
         if self.can_accelerate:  # the moves are chosen for the whole table
@@ -183,7 +183,7 @@ class Runner:
         only_sums = all(item.how != "join" for item in work.collected) and not (given and given.by_member)
         if only_sums and self._condensed:
             return self._condensed
-        return self._tiles_of(self._rows[given is not None or name in ("sweep", "loglik")])
+        return self._tiles_of(self._rows[given is not None or name in ("sweep", "loglik") or name.startswith(FUSED)])
 
     def _tiles_of(self, rows: int) -> list[Tile]:
         if rows not in self._tiles:

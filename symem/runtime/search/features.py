@@ -35,7 +35,7 @@ class Points:
         self.observed = np.repeat([column.observed for column in columns], widths)
         self._tile = max(500, min(_POINT_CELLS // sum(widths), 20_000))
         sampled = min(self._tile, 4000)
-        if self.count <= sampled:
+        if self.count <= 1.25 * sampled:
             members, self.share = np.arange(self.count), weights / weights.sum()
         else:
             members = np.sort(rng.choice(self.count, sampled, p=weights / weights.sum()))

@@ -11,7 +11,7 @@ from ..engine import Engine
 from ..errors import FitError
 from ..schema import Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
-from .degeneracy import empty_states, has_twin_states, state_sums
+from .degeneracy import empty_states, has_twin_states
 from .em_runs import Status
 from .options import SearchOptions
 from .outcome import Outcome
@@ -101,7 +101,7 @@ class _Search:
             lone = len(records) > 1 and subsamples.times_reached < 2
         else:
             records, lone = whole.records(), whole.is_comparable(pool, best) and whole.times_reached(pool, best) < 2
-        sums = state_sums(pool.checking_engine, pool.runs.theta[best])
+        sums = pool.state_sums(best)
         chose_starts = not (options.init or subsamples) and bool(pool.finisher.width)
         if chose_starts and pool.runs.status[best] == Status.CONVERGED and has_twin_states(sums):
             # Equal components are a stationary point, and seldom the maximum. A better fresh start takes its place.
@@ -110,11 +110,11 @@ class _Search:
             other = rerun.winner()
             if other is not None and rerun.runs.value[other] > pool.runs.value[best] + 1e-5 * pool.runs.unit:
                 records[whole.entries().index(found)] = start_records(rerun, len(records))[other]
-                pool, best, sums = rerun, other, state_sums(engine, rerun.runs.theta[other])
+                pool, best, sums = rerun, other, rerun.state_sums(other)
         counts = {name: one.mass for name, one in sums.items() if pool.checking_engine is engine}
         moved, notes = _relabel(pool, best, relabel, counts) if relabel else (False, [])
         if moved and empty_states(engine, sums):  # their labels have changed
-            sums = state_sums(pool.checking_engine, pool.runs.theta[best])
+            sums = pool.state_sums(best)
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
         return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
 

@@ -9,6 +9,8 @@ from .features import Points
 
 PointView = Callable[[Array], Array]  # standardised points -> the coordinates in which they are clustered
 
+_MOST_SPARE, _POINTS_FOR_A_CENTRE = 32, 50
+
 
 def _observed_view(points: Points, rng: np.random.Generator) -> PointView:
     return lambda block: block[points.observed]
@@ -16,6 +18,11 @@ def _observed_view(points: Points, rng: np.random.Generator) -> PointView:
 
 def _joint_view(points: Points, rng: np.random.Generator) -> PointView:
     return lambda block: block
+
+
+def _other_view(points: Points, rng: np.random.Generator) -> PointView:
+    """One that is unlike the observations as they stand."""
+    return (_tempered_view if points.observed.all() else _joint_view)(points, rng)
 
 
 def _residual_view(points: Points, rng: np.random.Generator) -> PointView:
@@ -47,12 +54,13 @@ def _draw_members(share: Array, count: int, rng: np.random.Generator) -> Array:
 
 def _spread_centres(sample: Array, share: Array, known: list[Array], count: int, rng: np.random.Generator) -> Array:
     """k-means++, going on from any known centres."""
-    centres, nearest = list(known), np.full(len(share), np.inf)
+    centres, nearest, lengths = list(known), np.full(len(share), np.inf), (sample**2).sum(axis=0)
     for index in range(count):
         if index == len(centres):
             chance = share * nearest if index and nearest.any() else share
             centres.append(sample[:, _draw_members(chance, 1, rng)[0]])
-        nearest = np.minimum(nearest, ((sample - centres[index][:, None]) ** 2).sum(axis=0))
+        centre = centres[index]
+        nearest = np.minimum(nearest, np.abs(lengths - 2 * centre @ sample + centre @ centre))
     return np.array(centres)
 
 
@@ -60,13 +68,36 @@ def _plus_plus_centres(sample: Array, share: Array, count: int, rng: np.random.G
     return _spread_centres(sample, share, [], count, rng)
 
 
-def _k_means_centres(sample: Array, share: Array, count: int, rng: np.random.Generator) -> Array:
-    centres = _plus_plus_centres(sample, share, count, rng)
-    for _ in range(5):
-        weight = (_nearest_centre(centres, sample) == np.arange(count)[:, None]) * share
+def _settled(sample: Array, share: Array, centres: Array, rounds: int) -> tuple[Array, Array]:
+    """The centres after some rounds of Lloyd's algorithm, and the share of each."""
+    for _ in range(rounds):
+        weight = np.zeros((len(centres), len(share)))
+        weight[_nearest_centre(centres, sample), np.arange(len(share))] = share
         mass = weight.sum(axis=1)
         centres[mass > 0] = (weight @ sample.T)[mass > 0] / mass[mass > 0, None]
-    return centres
+    return centres, mass
+
+
+def _k_means_centres(sample: Array, share: Array, count: int, rng: np.random.Generator) -> Array:
+    return _settled(sample, share, _plus_plus_centres(sample, share, count, rng), 5)[0]
+
+
+def _merged_centres(sample: Array, share: Array, count: int, rng: np.random.Generator) -> Array:
+    """k-means with centres to spare, and then Ward's merging. With just enough, it often misses a cluster."""
+    spare = min(2 * count, _MOST_SPARE)
+    step = max(len(share) // (_POINTS_FOR_A_CENTRE * (count + spare)), 1)
+    sample, share = np.ascontiguousarray(sample[:, ::step]), share[::step]
+    centres, mass = _settled(sample, share, _plus_plus_centres(sample, share, count + spare, rng), 1)
+    for _ in range(spare):
+        lengths, inverse = (centres**2).sum(axis=1), 1 / (mass + 1e-300)
+        costs = (lengths + lengths[:, None] - 2 * centres @ centres.T) / (inverse + inverse[:, None])
+        np.fill_diagonal(costs, np.inf)
+        kept, gone = divmod(int(costs.argmin()), len(mass))
+        mass[kept] += mass[gone]
+        centres[kept] += (centres[gone] - centres[kept]) * mass[gone] / (mass[kept] + 1e-300)
+        centres[gone], mass[gone] = centres[-1], mass[-1]
+        centres, mass = centres[:-1], mass[:-1]
+    return _settled(sample, share, centres, 2)[0]
 
 
 def _few_row_centres(sample: Array, share: Array, count: int, rng: np.random.Generator) -> Array:
@@ -89,6 +120,8 @@ _PARTITION_TURNS = (
     (_observed_view, _plus_plus_centres),
     (_residual_view, _few_row_centres),
 )
+# The surest ways find much the same classes each time, so they take only one turn each.
+_SUREST_TURNS = {0: (_observed_view, _merged_centres), 3: (_other_view, _merged_centres)}
 
 
 def is_random_turn(turn: int) -> bool:
@@ -98,11 +131,12 @@ def is_random_turn(turn: int) -> bool:
 
 def partition(points: Points, count: int, turn: int, rng: np.random.Generator) -> Array:
     """A class for each member. The classes come in random order, as a model's states need not be exchangeable."""
-    recipe = _PARTITION_TURNS[turn % len(_PARTITION_TURNS)]
+    recipe = _SUREST_TURNS.get(turn) or _PARTITION_TURNS[turn % len(_PARTITION_TURNS)]
     if recipe is None:
         return rng.integers(count, size=points.count)
     view = recipe[0](points, rng)
-    return _assign(points, view, rng.permutation(recipe[1](view(points.sample), points.share, count, rng)))
+    centres = rng.permutation(recipe[1](sample := view(points.sample), points.share, count, rng))
+    return _nearest_centre(centres, sample) if len(points.share) == points.count else _assign(points, view, centres)
 
 
 def halves(points: Points, share: Array, turn: int, rng: np.random.Generator) -> Array:

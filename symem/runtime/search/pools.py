@@ -10,7 +10,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..schema import Array
-from .degeneracy import class_latents, has_doubtful_state, state_sums
+from .degeneracy import class_latents, has_doubtful_state
 from .effort import affordable_starts, slight_gain
 from .em_runs import Status
 from .options import SearchOptions
@@ -31,7 +31,11 @@ Entry = tuple[StartPool, int]  # a start, by its pool and its place in that
 class Pools:
     """They are run one after another. `watch` is called as the iterations go by."""
 
-    def __init__(self, engine: Engine, options: SearchOptions, watch: Callable[[Pools], None]) -> None:
+    def __init__(
+        self, engine: Engine, options: SearchOptions, watch: Callable[[Pools], None], least_gain: float = 0.0
+    ) -> None:
+        """A pool that betters the best value by less than `least_gain` does not prolong the search."""
+        self._least_gain = least_gain
         self.engine, self.options, self._starter, self._watch = engine, options, Starter(engine, options.seed), watch
         self.pools: list[StartPool] = []
 
@@ -69,8 +73,7 @@ class Pools:
         data = self.engine.data
         if self.engine.outline.carried or data.sizes[data.schema.rows] < _ROWS_WITH_RARE_CLASSES:
             return False
-        is_doubtful = has_doubtful_state(state_sums(pool.checking_engine, pool.runs.theta[best]))
-        return is_doubtful and self._improves(found, self._starter.reassigned)
+        return has_doubtful_state(pool.state_sums(best)) and self._improves(found, self._starter.reassigned)
 
     def _improves(self, found: Entry, change: Callable[[Array], Iterator[Array]]) -> bool:
         """Run starts that are made from a fit. They count only if they beat it, as a return to it confirms nothing."""
@@ -146,10 +149,9 @@ class Pools:
             before = pool.runs.value[best]
             self._add(starts)
             pool, best = self.best() or (pool, best)
-            if pool.runs.value[best] > before + pool.margin(best):
-                regrouped, failures = None, 0
-            else:
-                budget, failures = budget - 1, failures + 1
+            gain, margin = pool.runs.value[best] - before, pool.margin(best)
+            regrouped, failures = (None, 0) if gain > margin else (regrouped, failures + 1)
+            budget -= int(gain <= max(margin, self._least_gain))
 
 
 def _first_starts(starter: Starter, options: SearchOptions, most: int) -> Array:

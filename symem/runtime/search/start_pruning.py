@@ -7,6 +7,7 @@ import numpy as np
 from ..engine import Engine
 from ..schema import Array
 from .boundaries import INFINITE, SHRINK, boundary_gains
+from .degeneracy import StateSums, state_sums
 from .em_runs import EmRuns, Status
 from .finish import Finisher
 from .options import SearchOptions
@@ -39,6 +40,7 @@ class StartPool:
         self.checking_engine = sample or engine  # of whether a component has collapsed, or is empty
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
+        self._summed: tuple[Array, dict[str, StateSums]] | None = None
         work, width = pass_work(engine), self.finisher.width
         self._certifies = bool(options.gain_tol and options.iteration_limit and width) and self.finisher.is_affordable
         self._finalists = max(500_000 // work, len(starts) // 4, 2) if options.gain_tol else len(starts)
@@ -71,6 +73,14 @@ class StartPool:
     def distrust_sample(self) -> None:
         """From now on, ask everything of the whole data."""
         self.checking_engine, self.finisher, self._vetted_at[:] = self.engine, Finisher(self.runs), -1
+        self._summed = None
+
+    def state_sums(self, start: int) -> dict[str, StateSums]:
+        """Where a start stands. Several tests ask of the same point, so the last are kept."""
+        flat = self.runs.theta[start]
+        if self._summed is None or not np.array_equal(self._summed[0], flat):
+            self._summed = flat.copy(), state_sums(self.checking_engine, flat)
+        return self._summed[1]
 
     def ranked(self) -> Array:
         """The starts that are not discarded, best first."""

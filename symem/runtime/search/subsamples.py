@@ -5,9 +5,9 @@ A sample is trusted only if the next one bears it out. Otherwise the search is r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,16 @@ from ..data.sampling import Blocks, can_be_sampled
 from ..engine import Engine, over_parts
 from ..schema import PREDICTOR, Array, Arrays
 from .anderson import converge
-from .degeneracy import class_latents, has_twin_states, state_sums
+from .degeneracy import class_latents, has_twin_states
 from .em_runs import Status
 from .options import SearchOptions
 from .pools import OUT_OF_REACH, Entry, Pools
-from .start_pruning import StartPool
+from .start_pruning import FIRST_ROUND, StartPool
 from .starts import pass_work, without_zeros
 from .surface import Surface, mean_weight
 
 _LEAST_WORK = 1_000_000  # of a pass over the table. With less, Python takes most of the time
-_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 8  # of the first sample
+_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 4  # of the first sample
 _FEWEST_WINDOWS, _FEWEST_GROUPS = 64, 512
 _GROWTH = 8
 _MOST_STARTS = 8  # in a sample's first pool
@@ -76,7 +76,7 @@ class SubsampleSearch:
         decided: Engine | None = None  # the sample on which the best start was chosen
         before = 0
         for count in self._counts():
-            if (pools := self._on_sample(count)) is None:
+            if (decided and self._is_needless(count, before)) or (pools := self._on_sample(count)) is None:
                 continue
             if not (decided and self._followed(pools, count, decided, before)):
                 pools = self._searched(pools, count)
@@ -116,7 +116,7 @@ class SubsampleSearch:
         """How many starts ended where the best did."""
         return sum(runner.leader == 0 for runner in self._runners)
 
-    def _counts(self) -> Iterator[int]:
+    def _counts(self) -> list[int]:
         """The number of blocks in each sample."""
         data, total = self.engine.data, self._blocks.count
         rows = max(_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY * Surface(self.engine).width)
@@ -124,12 +124,19 @@ class SubsampleSearch:
         count = max(
             rows * total // data.sizes[data.schema.rows], fewest, total * _LEAST_WORK // 16 // pass_work(self.engine)
         )
-        if count <= total // _GROWTH:
-            yield count
-        if 4 * count <= total // 4 < _GROWTH * count:  # so that a second sample spares the whole from a poor first one
-            yield total // 4
+        sizes = [count] if count <= total // _GROWTH else []
         while (count := _GROWTH * count) <= total // 4:
-            yield count
+            sizes.append(count)
+        # So that a second sample spares the whole from a poor first one.
+        return [*sizes, total // 4] if len(sizes) == 1 else sizes
+
+    def _is_needless(self, count: int, before: int) -> bool:
+        """Whether the leaders of a sample of `before` blocks would gain too little from one of `count`."""
+        best = self._last and self._last.best()
+        assert best is not None
+        # A lone leader that converges fast would spend more on a large sample than it would then save on the whole.
+        is_plain = len(self._leaders) == 1 and best[0].runs.n_iter[best[1]] <= FIRST_ROUND
+        return bool(count < 4 * before or (is_plain and count * _GROWTH > self._blocks.count))
 
     def _on_sample(self, count: int, tilt: float | None = None) -> Pools | None:
         sample = self._blocks.sample(count, np.arange(0) if self._rare is None else self._rare, self._rng, tilt)
@@ -140,7 +147,7 @@ class SubsampleSearch:
             self.whole.options, tol=_SAMPLE_TOL * max(mean_weight(engine), 1.0), max_iter=_SAMPLE_ITERATIONS
         )
         tick, share = self._tick, count / self._blocks.count  # a reference to `self` would keep the table after the fit
-        self._sample = Pools(engine, options, lambda pools: tick(pools, share))
+        self._sample = Pools(engine, options, lambda pools: tick(pools, share), OUT_OF_REACH * mean_weight(engine))
         return self._sample
 
     def _carried(self) -> Array:
@@ -192,9 +199,9 @@ class SubsampleSearch:
         """Whether a sample has few leaders, the best of which was reached twice and has every class well filled."""
         if (best := pools.best()) is None or len(self._leaders) > _MOST_LEADERS or not self._is_replicated(best):
             return False
-        engine, flat = pools.engine, self._leaders[0]
-        members = (each[0].sum(axis=1).min() for each in _classes(engine, flat[None]))
-        return min(members, default=np.inf) >= _FEWEST_OF_A_CLASS and not has_twin_states(state_sums(engine, flat))
+        sums = best[0].state_sums(best[1])
+        members = (each.products.sum(axis=1).min() for each in sums.values())
+        return min(members, default=np.inf) >= _FEWEST_OF_A_CLASS and not has_twin_states(sums)
 
     def _is_replicated(self, best: Entry) -> bool:
         enough = self.times_reached > 1 or bool(self.whole.options.starts)
@@ -213,10 +220,11 @@ class SubsampleSearch:
         for start in range(len(runs.value)):
             converge(runs, start, depth, pools.tick)
         runs.certified |= (runs.status == Status.CONVERGED) & (not is_whole)
-        if not (is_whole or any(self._is_near(pool, start, sample, before / count) for start in pool.ranked())):
+        is_near = cache(lambda start, _iterations: self._is_near(pool, start, sample, before / count))
+        if not (is_whole or any(is_near(start, runs.n_iter[start]) for start in pool.ranked())):
             return False
         pool.run(pools.tick)
-        if (best := pools.best()) is None or not self._is_near(*best, sample, before / count):
+        if (best := pools.best()) is None or not is_near(best[1], runs.n_iter[best[1]]):
             return False
         self._rank(pools, count)
         return self._is_replicated(best)
@@ -260,7 +268,7 @@ def _is_alike(old: Array, new: Array) -> bool:
 
 def _row_logliks(theta: Arrays, engine: Engine) -> Array:
     """A group's rows share its log-likelihood equally."""
-    data, evidence = engine.data, engine.evidence(theta)[0]
+    data, evidence = engine.data, engine.evidence(theta, fused=True)[0]
     if not data.schema.groups:
         return evidence
     assert data.unit_starts is not None
