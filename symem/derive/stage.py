@@ -156,6 +156,7 @@ class Stage:
     states: tuple[Index, ...] = ()  # those that it sums over
     previous: tuple[Index, ...] = ()  # the same at t - 1
     posterior: Ref | None = None  # of `given` and `states` together
+    log_joint: Ref | None = None  # where that is by Bayes' rule, all of its logarithm that holds parameters
     pairs: Ref | None = None  # of `given`, `previous` and `states` together; 0 on a first row
     nodes: Ref | None = None  # the latent's value in each state, on an unconstrained scale
     path: Solve | None = None  # the log-probabilities of the most likely path's steps, and its states

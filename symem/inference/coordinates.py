@@ -11,7 +11,8 @@ import numpy as np
 
 from ..runtime.engine import Engine
 from ..runtime.parameters.layout import Layout
-from ..runtime.schema import Array, Arrays, Fix, is_sound
+from ..runtime.schema import Array, Arrays, Fix
+from ..runtime.search.surface import Surface
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -132,10 +133,11 @@ def with_forced_entries(layout: Layout, flat: Array, boundary: Array) -> Array:
     return boundary | np.isin(np.arange(layout.size), forced)
 
 
-def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
+def boundary_entries(engine: Engine, flat: Array, worth: float, sample: Engine | None = None) -> Array:
     """[size]: the entries that are on a boundary, or can go ten times nearer to one at no cost.
 
-    EM only approaches a boundary, so the value alone does not tell. `worth` is the weight of one observation.
+    EM only approaches a boundary, so the value alone does not tell. `worth` is the weight of one observation. A cost
+    that is plain on a `sample` is not measured on the whole.
     """
     layout = engine.layout
     boundary = outside_domains(layout, flat)
@@ -145,15 +147,13 @@ def boundary_entries(engine: Engine, flat: Array, worth: float) -> Array:
         boundary[layout.slices[name]] |= room < _ON_A_BOUND * (1 + np.abs(value))
     probes = [probe for probe in _probes(layout, flat) if not boundary[probe[0]].any()]
     (value,), _ = engine.evaluate(layout.unflatten(flat[None]))
+    surface = Surface(engine, sample)
     for batch in (probes[start : start + _BATCH] for start in range(0, len(probes), _BATCH)):
         trials = np.repeat(flat[None], len(batch), axis=0)
         for trial, (_, at, values) in zip(trials, batch, strict=True):
             trial[at] = values()
-        heights = engine.evaluate(layout.unflatten(trials))[0]
-        gains, slack = (heights - value) / worth, _MOST_COST + 1e-13 * abs(value) / worth
-        for (entries, _, _), costless in zip(
-            batch, is_sound(heights) & (gains > -slack) & (gains < _MOST_GAIN), strict=True
-        ):
+        gains, slack = surface.gains(flat, value, trials) / worth, _MOST_COST + 1e-13 * abs(value) / worth
+        for (entries, _, _), costless in zip(batch, (gains > -slack) & (gains < _MOST_GAIN), strict=True):
             boundary[entries] |= costless
     return np.asarray(boundary & layout.mask_of())
 

@@ -13,11 +13,16 @@ other entries, and the directions that are stretched, take central differences a
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
+from ..runtime.arrays.cholesky import is_positive_definite
 from ..runtime.data.sampling import Blocks, can_be_sampled
 from ..runtime.engine import Engine, over_parts
 from ..runtime.schema import Array
 from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
+from .louis import information_times, repays_deriving
+
+import os
 
 _STEP = 1e-3  # in standard errors
 _SHORTER = 0.5  # the second step, which shows the error of the first
@@ -31,6 +36,8 @@ _NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
 _KERNEL_WORK = 1e6  # rows × entries, above which a job is large, and a kernel for the score repays its compiling
 _BATCH = 128
 _ENDLESS = 1e100
+
+_Pilot = tuple[Engine, float] | None  # a sample, if there is one, and its share of the table
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class _Surface:
 
     def __init__(self, engine: Engine, point: Array, moving: Array, worth: float) -> None:
         self.engine, self.point, self.moving, self.worth = engine, point, moving, worth
-        self.is_large = _rows(engine) * engine.layout.size > _KERNEL_WORK
+        self.is_large = _is_large(engine)
         self._scored: tuple[Array | None, Array] = None, point
 
     def scores(self, points: Array) -> Array:
@@ -111,14 +118,19 @@ def _rows(engine: Engine) -> int:
     return engine.data.sizes[engine.data.schema.rows]
 
 
+def _is_large(engine: Engine) -> bool:
+    return _rows(engine) * engine.layout.size > _KERNEL_WORK
+
+
 def inverse_information(engine: Engine, flat: Array) -> Information:
     """At an estimate, with the entries that lie on a boundary held there."""
     worth, engine = unit_worth(engine), engine.merged()
     with np.errstate(all="ignore"):
-        boundary = boundary_entries(engine, flat, worth)
+        pilot = _pilot(engine)
+        boundary = boundary_entries(engine, flat, worth, pilot and pilot[0])
         while True:
             boundary = with_forced_entries(engine.layout, flat, boundary)
-            found, peak = _inside(engine, flat, boundary, worth)
+            found, peak = _inside(engine, flat, boundary, worth, pilot)
             # Where the peak of the local quadratic is outside a domain, the maximum is on its edge.
             beyond = outside_domains(engine.layout, peak) & ~boundary
             if not (found.at_maximum and beyond.any()):
@@ -126,11 +138,11 @@ def inverse_information(engine: Engine, flat: Array) -> Information:
             boundary = boundary | beyond
 
 
-def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple[Information, Array]:
+def _inside(engine: Engine, flat: Array, boundary: Array, worth: float, pilot: _Pilot) -> tuple[Information, Array]:
     """The inverse information of the entries that are not on a `boundary`, and the point [size] after a Newton step."""
     directions, sizes, rooms = free_directions(engine.layout, flat, boundary)
     surface = _Surface(engine, flat, _moved_by(directions), worth)
-    basis, products, smooth = _smooth_products(surface, directions, sizes, rooms)
+    basis, products, smooth = _smooth_products(surface, pilot, directions, sizes, rooms)
     rest, curved = np.flatnonzero(~smooth), np.ones(len(smooth), dtype=bool)
     scales = _scales(surface, directions[:, rest], sizes[rest], rooms[rest])
     curved[rest], rest, scales = np.isfinite(scales), rest[np.isfinite(scales)], scales[np.isfinite(scales)]
@@ -138,10 +150,13 @@ def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple
     products[:, rest], smooth[rest] = surface.products(basis[:, rest])
     kinks, basis = directions[:, curved & ~smooth], basis[:, smooth]
     rough, matrix = _moved_by(kinks), _in_basis(basis, products[:, smooth])
-    if (np.linalg.eigvalsh(matrix) < _WEAK).any() and _polish(surface, basis, matrix) > _STEP / 10:
-        basis = surface.rounded(basis)
-        matrix = np.nan_to_num(_in_basis(basis, surface.products(basis)[0]))
-    factor, ridges, rises = _whitened(surface, basis, matrix)
+    if is_positive_definite(matrix - _WEAK * np.eye(len(matrix))):
+        factor, ridges, rises = _over_root(basis, matrix), basis[:, :0], False
+    else:
+        if _polish(surface, basis, matrix) > _STEP / 10:
+            basis = surface.rounded(basis)
+            matrix = np.nan_to_num(_in_basis(basis, surface.products(basis)[0]))
+        factor, ridges, rises = _whitened(surface, basis, matrix)
 
     moved = np.abs(ridges).max(axis=1, initial=0.0) > np.linalg.norm(factor, axis=1)
     undetermined = moved | _moved_by(directions[:, ~curved])
@@ -153,6 +168,11 @@ def _inside(engine: Engine, flat: Array, boundary: Array, worth: float) -> tuple
     return found, np.where(undetermined, flat, surface.point + factor @ slopes)
 
 
+def _over_root(basis: Array, matrix: Array) -> Array:
+    """F [size, P] with FFᵀ = H⁻¹, where `matrix` is the information H in the `basis`."""
+    return np.asarray(solve_triangular(np.linalg.cholesky(matrix), basis.T, lower=True).T)
+
+
 def _moved_by(directions: Array) -> Array:
     return np.asarray(directions.any(axis=1))
 
@@ -162,12 +182,18 @@ def _first_steps(sizes: Array, rooms: Array) -> Array:
     return np.asarray(np.minimum(np.maximum(sizes * 1e-11, 1e-60), rooms / 4))
 
 
-def _smooth_products(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> tuple[Array, Array, Array]:
+def _smooth_products(
+    surface: _Surface, pilot: _Pilot, directions: Array, sizes: Array, rooms: Array
+) -> tuple[Array, Array, Array]:
     """The directions at one standard error, the information times each, and for which of them those hold."""
-    steps, pilot = _first_steps(sizes, rooms), _pilot(surface)
+    steps = _first_steps(sizes, rooms)
     basis, products, smooth = np.zeros_like(directions), np.zeros_like(directions), np.zeros(len(steps), dtype=bool)
-    if pilot is not None:
-        steps, _, found = _steps_ahead(pilot, directions, steps, rooms)
+    if repays_deriving(surface.engine, len(steps), sum(over_parts(surface.engine, _rows))):
+        basis, products, smooth = _derived(surface, directions)
+    if pilot and not smooth.any():
+        sampled = _Surface(pilot[0], surface.point, surface.moving, surface.worth * pilot[1])
+        sampled.is_large = surface.is_large  # so that it uses the same kernel
+        steps, _, found = _steps_ahead(sampled, directions, steps, rooms)
         if surface.is_large and found.any():
             basis[:, found], products[:, found], smooth[found] = _from_one_side(surface, (directions * steps)[:, found])
     rest = ~smooth
@@ -177,34 +203,43 @@ def _smooth_products(surface: _Surface, directions: Array, sizes: Array, rooms: 
     return basis, products, smooth
 
 
-def _pilot(surface: _Surface) -> _Surface | None:
-    """The objective on a sample that is scaled to stand for the table, where there is one."""
-    sample, is_sample = surface.engine.for_seeding()
-    share, outline = _rows(sample) / sum(over_parts(surface.engine, _rows)), sample.outline
+def _pilot(engine: Engine) -> _Pilot:
+    sample, is_sample = engine.for_seeding()
+    share, outline = _rows(sample) / sum(over_parts(engine, _rows)), sample.outline
     is_plain = not (outline.carried or outline.coupled or outline.quadratic or outline.nodes)
-    if surface.is_large and is_plain and can_be_sampled(sample.data) and _rows(sample) > 3 * _PILOT_ROWS:
+    if _is_large(engine) and is_plain and can_be_sampled(sample.data) and _rows(sample) > 3 * _PILOT_ROWS:
         blocks = Blocks(sample.data)
         count = max(blocks.count * _PILOT_ROWS // _rows(sample), 1)
         if (part := blocks.sample(count, np.arange(0), np.random.default_rng(0))) is not None:
-            sample, is_sample, share = sample.on(part), True, share * count / blocks.count
-    if not is_sample:
-        return None
-    pilot = _Surface(sample, surface.point, surface.moving, surface.worth * share)
-    pilot.is_large = surface.is_large  # so that it uses the same kernel
-    return pilot
+            return sample.on(part), share * count / blocks.count
+    return (sample, share) if is_sample else None
+
+
+def _derived(surface: _Surface, directions: Array) -> tuple[Array, Array, Array]:
+    """As `_smooth_products`, by Louis's identity."""
+    products = information_times(surface.engine, surface.point, directions) / surface.worth
+    products[~surface.moving] = 0.0
+    length = np.sqrt(np.einsum("sp,sp->p", directions, products))
+    return _borne_out(surface, directions, products, length, (length > 0) & np.isfinite(products).all(axis=0))
 
 
 def _from_one_side(surface: _Surface, steps: Array) -> tuple[Array, Array, Array]:
-    """As `_smooth_products`, from one pass for each of the `steps` [size, n], which are near `_STEP`.
+    """As `_smooth_products`, from one pass for each of the `steps` [size, n], which are near `_STEP`."""
+    taken = (surface.point[:, None] + steps * (_FINE / _STEP)) - surface.point[:, None]
+    products = surface.one_sided(taken)
+    length = np.sqrt((taken * products).sum(axis=0))
+    return _borne_out(surface, taken, products, length, (length > _FINE / 10) & (length < _FINE * 10))
+
+
+def _borne_out(
+    surface: _Surface, steps: Array, products: Array, length: Array, holds: Array
+) -> tuple[Array, Array, Array]:
+    """The steps that hold, and the information times each, scaled from their `length` to one standard error.
 
     A central difference along their sum, with random signs, must agree in every entry to the error that two sides would
     leave. Rounding, a kink or a changing curvature in any of them shows there, and then none holds.
     """
-    taken = (surface.point[:, None] + steps * (_FINE / _STEP)) - surface.point[:, None]
-    products = surface.one_sided(taken)
-    length = np.sqrt((taken * products).sum(axis=0))
-    holds = (length > _FINE / 10) & (length < _FINE * 10)
-    basis, products = (np.where(holds, part / length, 0.0) for part in (taken, products))
+    basis, products = (np.where(holds, part / length, 0.0) for part in (steps, products))
     signs = np.random.default_rng(0).choice([-_STEP, _STEP], (len(holds), 1))
     errors = basis.T @ (surface.responses(basis @ signs)[1] - products @ signs) / _STEP
     return basis, products, holds & (np.abs(errors) < _SMOOTH**2).all()

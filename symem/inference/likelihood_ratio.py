@@ -37,7 +37,7 @@ def likelihood_ratio_test(
     """
     # The smaller model also starts from the truth, since a miss there would only inflate the statistic.
     from_truth = replace(options, init=null.params, starts=options.starts or 4)
-    likes = () if streams else (written_out(null.data), written_out(other.data))
+    likes = [] if streams else [written_out(null.data), written_out(other.data)]
 
     def replicate(number: int, threads: int) -> float | None:
         rng = np.random.default_rng([options.seed or 0, 3, number])
@@ -66,7 +66,7 @@ Engines = list[Callable[[], Engine]]  # for each of the two models, on the same 
 
 @contextmanager
 def _in_memory(
-    null: Candidate, other: Candidate, draw: Drawing, likes: tuple[Dataset, ...], threads: int
+    null: Candidate, other: Candidate, draw: Drawing, likes: list[Dataset], threads: int
 ) -> Iterator[Engines]:
     data = draw(likes[0])
     shared = with_draws(other.model, likes[1], [Draws.of(null.model, data)])

@@ -30,7 +30,10 @@ def contract(tape: Tape, weights: Sequence[Ref], others: Sequence[Ref], over: Co
         operands = [_alone(tape, operand, operands[:n] + operands[n + 1 :], over) for n, operand in enumerate(operands)]
         if len(operands) == 1:
             return operands[0]
-        a, b = min(combinations(range(len(operands)), 2), key=lambda pair: _cost(tape, operands, pair, over))
+        pairs = list(combinations(range(len(operands)), 2))
+        if any(_private(operands, pair, over) for pair in pairs):
+            pairs = [pair for pair in pairs if not _tangles(operands, pair, over)]
+        a, b = min(pairs, key=lambda pair: _cost(tape, operands, pair, over))
         pair, summed = [operands[a], operands[b]], _private(operands, (a, b), over)
         operands[a] = tape.reduce(pair, summed) if summed else tape.map(Mul(*pair))
         del operands[b]
@@ -46,6 +49,12 @@ def _private(operands: Sequence[Ref], chosen: Sequence[int], over: Collection[In
     theirs = {index for n in chosen for index in free_indices(operands[n])}
     elsewhere = {index for n, operand in enumerate(operands) if n not in chosen for index in free_indices(operand)}
     return {index for index in theirs - elsewhere if index in over}
+
+
+def _tangles(operands: Sequence[Ref], pair: tuple[int, int], over: Collection[Index]) -> bool:
+    """Whether a product sums nothing, and joins two sums that could have been taken one after the other."""
+    first, second = (free_indices(operands[n]) & set(over) for n in pair)
+    return bool(first - second and second - first) and not _private(operands, pair, over)
 
 
 def _cost(tape: Tape, operands: Sequence[Ref], pair: tuple[int, int], over: Collection[Index]) -> tuple[int, int]:

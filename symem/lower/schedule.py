@@ -24,6 +24,7 @@ from .checks import Fault, faults_of_data, faults_of_parameters
 from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
 from .factored import factors_of, read_by_m_step
+from .information import has_information, second_derivatives, state_scores
 from .odds import without_logs
 from .passes import Output, PassBuilder, PassPlan, key_of
 from .stability import finite_slope
@@ -70,6 +71,9 @@ class Schedule:
             )
         if quantities := [(S(each.value), each.axes) for each in derivation.model.derived.values()]:
             self.plans["derived"] = lambda: self._builder("derived").plan(quantities)
+        if has_information(derivation):
+            self.plans["curvature"] = self._curvature
+            self.plans |= {"state_scores": self._state_scores} if derivation.stages else {}
         if derivation.counts:
             self.plans["counts"] = self._counts
         if derivation.carried:
@@ -205,10 +209,10 @@ class Schedule:
         name = item.block.name
         return self._sums(name, item.outputs, given=True) if item.block.late else self._builder(name).plan(item.outputs)
 
-    def _sums(self, name: str, outputs: Sequence[Output], given: bool = False) -> PassPlan:
-        """Formulas whose sums are all taken at the parameters in hand."""
+    def _sums(self, name: str, outputs: Sequence[Output], given: bool = False, apart: bool = False) -> PassPlan:
+        """Formulas whose sums are all taken at the parameters in hand: if `apart`, without their constant factors."""
         builder, statistics = self._builder(name, given), Statistics(self._names, "u")
-        results = [(statistics.extracted(S(value)), axes) for value, axes in outputs]
+        results = [(statistics.extracted(S(value), () if apart else None), axes) for value, axes in outputs]
         builder.statistics(statistics.listed)
         return builder.plan(results)
 
@@ -219,6 +223,18 @@ class Schedule:
         if not given and (formulas := self.updates.in_sweeps_statistics(slopes)):
             return replace(self._builder(name).plan(formulas), follows_sweep=True)
         return self._sums(name, slopes, given)
+
+    def _curvature(self) -> PassPlan:
+        outputs = second_derivatives(self.derivation.q, self._estimated)
+        if formulas := self.updates.in_sweeps_statistics(outputs):
+            return replace(self._builder("curvature").plan(formulas), follows_sweep=True)
+        return self._sums("curvature", outputs, apart=True)
+
+    def _state_scores(self) -> PassPlan:
+        builder = self._builder("state_scores")
+        for target, value in state_scores(self.derivation, self._estimated):
+            builder.each(target, value)
+        return builder.plan()
 
     def _summaries(self) -> PassPlan:
         builder = self._builder("summaries")

@@ -230,7 +230,7 @@ class Engine:
     def evidence(self, theta: Arrays, survey: bool = False, fused: bool = False) -> Array:
         """Each term of the log-likelihood, unweighted: [S, outermost plate]. `survey` is that of `adaptive_nodes`."""
         sizes = {"#survey": 1} if survey else None
-        (evidence,) = self._pass(self._named("evidence", fused), theta, sizes=sizes)[0].values()
+        (evidence,) = self._pass(self.named("evidence", fused), theta, sizes=sizes)[0].values()
         return evidence
 
     def log_prior_masses(self, theta: Arrays) -> list[Array]:
@@ -268,9 +268,17 @@ class Engine:
 
     def score(self, theta: Arrays, fused: bool = False) -> Arrays:
         """The gradient of the objective in every entry, each taken as a free variable, by Fisher's identity."""
-        results = self._pass(self._named("score", fused), theta)[1]
+        results = self._pass(self.named("score", fused), theta)[1]
         slopes = self._blocks.unstacked(dict(zip(self.outline.estimated, results, strict=True)))
         return {name: slopes.get(name, np.zeros_like(value)) for name, value in theta.items()}
+
+    def named(self, name: str, fused: bool) -> str:
+        """The name of a pass, or if `fused`, of its kernel where there can be one."""
+        return FUSED + name if fused and self.backend == "native" and not self.outline.carried else name
+
+    def stacked(self, theta: Arrays) -> Arrays:
+        """The parameters, and the stacks of them that passes read."""
+        return self._blocks.stacked(theta)
 
     def collapsed(self, theta: Arrays) -> list[str | None]:
         """For each of the S, None, or a clause naming the component, column and parameters that have collapsed."""
@@ -328,9 +336,6 @@ class Engine:
             return rows
         padded = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
         return np.where(np.diff(starts) > 0, np.add.reduceat(padded, starts[:-1], axis=-1), 0.0)
-
-    def _named(self, name: str, fused: bool) -> str:
-        return FUSED + name if fused and self.backend == "native" and not self.outline.carried else name
 
     def _pass(
         self, name: str, theta: Arrays, others: Arrays | None = None, sizes: dict[str, int] | None = None

@@ -47,7 +47,8 @@ def with_draws(model: CheckedModel, like: Dataset, pieces: Iterable[Draws]) -> D
         rows = np.flatnonzero(piece.places[there] == places)
         for columns, name in names.items():
             for target, source in zip((arrays[name], seen[name]), piece.cells[columns], strict=True):
-                cells = tuple(map(slice, map(min, target.shape[:-1], source.shape[:-1])))  # lists differ in padding
+                # Lists differ in their padding.
+                cells: Any = [slice(size) for size in np.minimum(target.shape[:-1], source.shape[:-1])]
                 target[*cells, _members(like, name)[rows]] = source[*cells, there[rows]]
     seen = {name: mask for name, mask in seen.items() if name in like.seen or not mask.all()}
     return replace(like, arrays=like.arrays | arrays, seen=like.seen | seen)

@@ -29,6 +29,7 @@ _NARROW_NUMBERS = 1 << 17
 _BATCH_NUMBERS = 1 << 18
 _SHARED_NUMBERS = 1 << 19  # in a tile that repays handing it to another thread
 _CHUNKS = 16
+_SUMMARY_NUMBERS = 1 << 22
 _LONG_SWEEP = 1 << 15  # numbers
 _KEPT_POSTERIOR_BYTES = 1 << 25
 
@@ -58,7 +59,7 @@ class Runner:
         self.sizes = all_sizes(program.outline, data, rule)
         self.known = known_arrays(program.outline, data, self.sizes)
         usual_sizes = self.sizes | usual_lengths(data)
-        width = width_of(program.outline, usual_sizes)
+        self.width = width = width_of(program.outline, usual_sizes)
         entries = sum(int(np.prod([self.sizes[dim] for dim in param.dims])) for param in data.schema.having("param"))
         usual = max(width_of(program.outline, usual_sizes, stored=True), width // 4)
         # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
@@ -150,6 +151,22 @@ class Runner:
                 )
         results = work.after(self.sizes | extra, shared | collected) if work.after else ()
         return collected, tuple(map(with_starts_axis, results, work.ranks, repeat(count)))
+
+    def summed(
+        self, name: str, arrays: Arrays, rows: int, summary: Callable[[Iterable[Arrays]], Array], size: int
+    ) -> Array:
+        """The sum of a `summary`, of so many numbers, of runs of tiles. It is for arrays that are too large to join."""
+        work, tiles = self._pass(name), self._tiles_of(rows)
+        shared = self._before(work, arrays, {})
+
+        def of_tile(n: int) -> Arrays:
+            parts = zip(work.collected, _on_tile(work, tiles[n], shared, {}), strict=True)
+            return {item.name: with_starts_axis(part, item.rank, 1) for item, part in parts}
+
+        runs = np.array_split(
+            np.arange(len(tiles)), min(2 * max(_SUMMARY_NUMBERS // (size + 1), 1), _CHUNKS, len(tiles))
+        )
+        return np.sum(mapped_over(self._mapper, lambda run: summary(map(of_tile, run)), runs), axis=0)
 
     def kept(self, name: str) -> list[Any]:
         """What the pass that has just run prepared for its coupled routines: for each tile, or for them all."""

@@ -132,7 +132,7 @@ class SubsampleSearch:
 
     def _is_needless(self, count: int, before: int) -> bool:
         """Whether the leaders of a sample of `before` blocks would gain too little from one of `count`."""
-        best = self._last and self._last.best()
+        best = self._last.best() if self._last else None
         assert best is not None
         # A lone leader that converges fast would spend more on a large sample than it would then save on the whole.
         is_plain = len(self._leaders) == 1 and best[0].runs.n_iter[best[1]] <= FIRST_ROUND

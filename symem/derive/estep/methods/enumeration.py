@@ -16,7 +16,9 @@ def enumeration(bucket: Bucket) -> Elimination | Declined:
     rule = BayesRule(bucket)
     sentence = Sentence("By Bayes' rule, the responsibility {0:meaning} is given by", (rule.posterior,))
     steps = rule.steps(sentence, bucket.gathered(lambda p: p.expr), bucket.densities())
-    stage = bucket.stage("enumeration", steps, rule.notation, states=rule.states, posterior=rule.posterior)
+    stage = bucket.stage(
+        "enumeration", steps, rule.notation, states=rule.states, posterior=rule.posterior, log_joint=rule.log_joint
+    )
     return Elimination(stage, guesses(bucket, rule.posterior))
 
 
@@ -25,16 +27,16 @@ class BayesRule:
 
     def __init__(self, bucket: Bucket) -> None:
         self._bucket, self.states = bucket, tuple(latent.state() for latent in bucket.latents)
-        self._log_joint = bucket.array("log_joint", *self.states)
+        self.log_joint = bucket.array("log_joint", *self.states)
         self.posterior = bucket.array("r", *self.states, domain="probability")
-        self.notation = {self.posterior: Notation("rρRτ"), self._log_joint: Notation("fgφF", logged=True, brief=True)}
+        self.notation = {self.posterior: Notation("rρRτ"), self.log_joint: Notation("fgφF", logged=True, brief=True)}
 
     def steps(self, sentence: Sentence, log_joint: Expr, densities: Densities) -> list[Step]:
-        normaliser = LogSumExp.over(self._log_joint, *self.states)
+        normaliser = LogSumExp.over(self.log_joint, *self.states)
         return [
-            Step(sentence, (Definition(self._log_joint, log_joint, densities),)),
+            Step(sentence, (Definition(self.log_joint, log_joint, densities),)),
             Step(None, (Definition(self._bucket.message, normaliser),), optional=True),
-            Step(None, (Definition(self.posterior, exp(self._log_joint - normaliser) * OUTER),)),
+            Step(None, (Definition(self.posterior, exp(self.log_joint - normaliser) * OUTER),)),
             *about_given(self._bucket),
         ]
 

@@ -71,6 +71,7 @@ def quadrature(bucket: Bucket) -> Elimination | Declined:
         rule.notation | {nodes: Notation("ζηχ"), log_weights: Notation("ωΩϖ", logged=True)},
         states=rule.states,
         posterior=rule.posterior,
+        log_joint=integrand,
         nodes=nodes,
         approximation="quadrature",
         summary=Sentence("Place the nodes {0} and weights {1}.", (nodes, exp(log_weights))),
