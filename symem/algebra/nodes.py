@@ -8,7 +8,7 @@ so `xreplace` of indices never captures, and sums that differ only in their dumm
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -364,7 +364,7 @@ def map_arguments(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return expr if args == expr.args else expr.func(*args)
 
 
-def replace_entries(expr: Expr, entries: dict[Var, Callable[..., Expr]]) -> Expr:
+def replace_entries(expr: Expr, entries: Mapping[Var, Callable[..., Expr]]) -> Expr:
     """Replace each `Ref` to one of these arrays by a function of its positions."""
 
     def visit(part: Expr) -> Expr:

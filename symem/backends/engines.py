@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 from ..cache import AnyModel
 from ..runtime.data.dataset import Dataset
@@ -15,6 +16,7 @@ from ..runtime.program import Outline
 from ..runtime.schema import Fix
 from ..runtime.solvers.quadrature import Rule
 from ..runtime.variational.engine import engine_of
+from .paths import plain_path
 from .programs import Programs
 from .threads import threaded
 
@@ -39,7 +41,10 @@ def build_engine(
     has_routines = backend == "auto" and _repays_routines(programs, sizes, sizes[data.schema.rows])
     backend = "native" if (is_fused or has_routines) and _can_compile(backend) else "numpy"
     program = programs.native(sizes, is_fused) if backend == "native" else programs.numpy
-    return engine_of(program, data, fixes, nodes, threaded(threads, bool(programs.outline.coupled)), backend)
+    engine = engine_of(program, data, fixes, nodes, threaded(threads, bool(programs.outline.coupled)), backend)
+    if backend == "native" and is_fused:
+        engine.paths = partial(plain_path, programs.loop)
+    return engine
 
 
 def _repays_kernels(outline: Outline, data: Dataset, sizes: dict[str, int]) -> bool:

@@ -21,6 +21,7 @@ from .generated import Compiled
 if TYPE_CHECKING:
     from ..lower.passes import PassPlan
     from ..lower.schedule import Schedule
+    from .native.loop import Loop
 
 _KEPT_KERNELS = 64
 
@@ -43,6 +44,7 @@ class Programs:
         self._model, self._fixes, self._gaps, self._key, self._lock = model, fixes, gaps, key, RLock()
         self._plan = cache(self._lowered)
         self._kernel = lru_cache(_KEPT_KERNELS)(self._stored_kernel)
+        self._loop = lru_cache(_KEPT_KERNELS)(self._stored_loop)
         self._pass = cache(self._stored_pass)
         self.outline, self._names, self.is_chained = recalled(model, key, self._summary)
         self.numpy = Program(self.outline, _Passes(self._names, self._numpy_pass))
@@ -51,6 +53,19 @@ class Programs:
         """With the native routines. If `fused`, kernels also run the part of each iteration that reads the data."""
         names = (*self._names, *(FUSED + name for name in self._names))
         return Program(self.outline, _Passes(names, partial(self._native_pass, sizes, fused)))
+
+    def loop(self, sizes: dict[str, int]) -> Loop | None:
+        """Plain EM in machine code, where the M-step is in closed form and every step has a native one."""
+        steady = tuple((dim, size) for dim, size in sizes.items() if dim not in self._model.schema.plates)
+        with self._lock:
+            return self._loop(steady) if "m_step" in self._names else None
+
+    def _stored_loop(self, sizes: Sizes) -> Loop | None:
+        from .native.jit import processor
+        from .native.loop import Loop
+
+        key = (self._key, "loop", sizes, processor())
+        return recalled(self._model, key, lambda: Loop.of(self._plan("sweep"), self._plan("m_step").after, dict(sizes)))
 
     def _numpy_pass(self, name: str) -> Pass:
         with self._lock:

@@ -22,8 +22,6 @@ from ..runtime.schema import Array
 from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
 from .louis import information_times, repays_deriving
 
-import os
-
 _STEP = 1e-3  # in standard errors
 _SHORTER = 0.5  # the second step, which shows the error of the first
 _FINE = 3e-6  # a step on one side alone, at which the first-order error is about that of rounding

@@ -86,8 +86,8 @@ class PassBuilder:
         for statistic in statistics:
             self.each(statistic.target, statistic.value, "add" if statistic.summed else "same")
 
-    def plan(self, results: Sequence[Output] = ()) -> PassPlan:
-        """The pass, which ends by computing `results` from parameters and statistics."""
+    def plan(self, results: Sequence[Output] = (), helpers: Mapping[Var, Definition] | None = None) -> PassPlan:
+        """The pass, which ends by computing `results` from parameters, statistics and `helpers`."""
         tape, wanted = self.lowering.tape, list(dict.fromkeys(var for var, _ in self._collected))
 
         def in_tile(var: Var) -> bool:
@@ -101,7 +101,7 @@ class PassBuilder:
         before = _routine(tape, f"{self._name}_before", [v for v in hoisted if Varies.TILE not in tape.varies(v)])
         fixed = _routine(tape, f"{self._name}_fixed", [v for v in hoisted if Varies.TILE in tape.varies(v)])
 
-        ending = Lowering(Tape(self._names), {}, self.lowering.families)
+        ending = Lowering(Tape(self._names), helpers or {}, self.lowering.families)
         ending.reach = self.lowering.reach
         after = _routine(ending.tape, self._name, [ending.array(*result) for result in results])
         collected = tuple(item for _, item in self._collected)

@@ -25,6 +25,7 @@ from .counting import by_counts
 from .deviations import is_unstored, with_deviations_unstored
 from .factored import factors_of, read_by_m_step
 from .information import has_information, second_derivatives, state_scores
+from .m_step import closed_m_step, is_closed
 from .odds import without_logs
 from .passes import Output, PassBuilder, PassPlan, key_of
 from .stability import finite_slope
@@ -71,6 +72,8 @@ class Schedule:
             )
         if quantities := [(S(each.value), each.axes) for each in derivation.model.derived.values()]:
             self.plans["derived"] = lambda: self._builder("derived").plan(quantities)
+        if is_closed(derivation, self.updates.lowered):
+            self.plans["m_step"] = self._m_step
         if has_information(derivation):
             self.plans["curvature"] = self._curvature
             self.plans |= {"state_scores": self._state_scores} if derivation.stages else {}
@@ -171,6 +174,10 @@ class Schedule:
         builder = self._with_loglik(name)
         builder.statistics(replace(one, value=one.value.xreplace(moved)) for one in self.updates.shared.listed)
         return builder.plan(self._objective)
+
+    def _m_step(self) -> PassPlan:
+        outputs, helpers = closed_m_step(self.updates.lowered)
+        return self._builder("m_step").plan([self._objective[0], *outputs], helpers)
 
     def _statistics(self) -> PassPlan:
         builder = self._builder("statistics", given=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial, singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,14 @@ from .solvers.quadrature import Method, Rule
 _PART_ROWS = 1 << 16
 
 
+class Path(NamedTuple):
+    """Some plain EM steps, as arrays [step, S, …]."""
+
+    objectives: Array  # where each began
+    ends: Array  # flat
+    is_usual: Array  # false where the step needs more care than it was given
+
+
 class Engine:
     """Every `theta` maps each parameter, fixed ones too, to an array with one leading axis of S values side by side.
 
@@ -47,6 +55,8 @@ class Engine:
 
     holds_table = True  # `data` has every row
     copies = 1.0  # of the table's rows that each row of `data` stands for, on average
+    # Where a back end can take many steps at once: from an engine, flat points and the most steps.
+    paths: Callable[[Engine, Array, int], Path | None] | None = None
 
     def __init__(
         self,

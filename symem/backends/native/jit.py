@@ -151,6 +151,12 @@ class Builder(ir.IRBuilder):
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
 
+    def kernel_at(self, address: ir.Value, words: ir.Value) -> ir.Value:
+        """Call the kernel at an address, with the words at another."""
+        return self.call(
+            self.inttoptr(address, ir.FunctionType(INT, [INTS]).as_pointer()), [self.inttoptr(words, INTS)]
+        )
+
     def intrinsic(self, name: str, *arguments: ir.Value) -> ir.Value:
         """`llvm.<name>` (fabs, sqrt, floor, fmuladd, …) of float64 scalars or vectors."""
         kind = arguments[0].type
@@ -180,7 +186,8 @@ class MachineCode:
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())  # it owns the memory
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self._function = ctypes.CFUNCTYPE(ctypes.c_int64, *types)(self._engine.get_function_address("kernel"))
+        self.address = self._engine.get_function_address("kernel")
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int64, *types)(self.address)
 
     def __call__(self, *arguments: Any) -> int:
         return self._function(*arguments)

@@ -60,6 +60,15 @@ class _Layout:
         return array if flags.aligned and (self.plate or flags.c_contiguous) else array.copy()
 
 
+@dataclass(frozen=True)
+class PreparedCall:
+    """A kernel's address and its words, for other machine code to call, and what must live as long."""
+
+    function: int
+    words: Array
+    arrays: list[Array]
+
+
 class Kernel:
     """Statements over one plate, as `kernel(sizes, *inputs) -> outputs`."""
 
@@ -80,13 +89,25 @@ class Kernel:
         self._idle: list[tuple[Array, int]] = []  # scratch spaces that no thread is using, with their addresses
 
     def __call__(self, sizes: dict[str, int], *inputs: Array) -> tuple[Array, ...]:
-        batch = max([len(inputs[place]) for place in self._batched], default=1)
-        arrays = [layout.readable(value, batch, sizes) for layout, value in zip(self._inputs, inputs, strict=True)]
+        batch, arrays = self._readable(sizes, inputs)
         outputs = [large_empty(layout.shape(batch, sizes), layout.dtype) for layout in self._outputs]
         counts = [sizes[plate] for plate in self._plates]
         if self._divisible and counts[0] > 2 * _PIECE_ROWS:
             return self._in_pieces(batch, counts[0], arrays, outputs)
         return self._run(batch, counts, arrays, outputs)
+
+    def output_shapes(self, sizes: dict[str, int], batch: int = 1) -> list[tuple[int, ...]]:
+        return [layout.shape(batch, sizes) for layout in self._outputs]
+
+    def prepared(self, sizes: dict[str, int], inputs: Sequence[Array], outputs: list[Array]) -> PreparedCall:
+        """A call that writes to these arrays. An input that is to change must already have the kernel's layout."""
+        (batch, arrays), (space, address) = self._readable(sizes, inputs), self._new_scratch()
+        words = [address, batch, *(sizes[plate] for plate in self._plates), *map(id, arrays + outputs)]
+        return PreparedCall(self._code.address, np.array(words, np.uint64), [space, *arrays, *outputs])
+
+    def _readable(self, sizes: dict[str, int], inputs: Sequence[Array]) -> tuple[int, list[Array]]:
+        batch = max([len(inputs[place]) for place in self._batched], default=1)
+        return batch, [layout.readable(value, batch, sizes) for layout, value in zip(self._inputs, inputs, strict=True)]
 
     def _in_pieces(self, batch: int, rows: int, arrays: list[Array], outputs: list[Array]) -> tuple[Array, ...]:
         """A long tile, which a sequence makes, is shared among threads."""
@@ -116,8 +137,11 @@ class Kernel:
         try:
             return self._idle.pop()
         except IndexError:
-            space = np.empty(self._scratch_length)
-            return space, space.ctypes.data + -space.ctypes.data % (LINE * ITEM)
+            return self._new_scratch()
+
+    def _new_scratch(self) -> tuple[Array, int]:
+        space = np.empty(self._scratch_length)
+        return space, space.ctypes.data + -space.ctypes.data % (LINE * ITEM)
 
 
 def _keeps_to_its_row(statement: Statement, shapes: Shapes) -> bool:

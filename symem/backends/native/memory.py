@@ -135,8 +135,7 @@ class Memory:
 
     def copy_in(self, var: Var, block: Block, lookahead: Lookahead) -> None:
         """Fill an input's block, padding included."""
-        builder, stride = self.builder, self.arrays[var].strides[-1]
-        lines = builder.select(builder.icmp_signed("==", stride, integer(1)), self._whole_lines(block), integer(0))
+        builder, stride, lines = self.builder, self.arrays[var].strides[-1], self._whole_lines(var, block)
         last = builder.sub(block.count, integer(1))
         with self._each_series(var, block) as (outside, inside):
             with builder.loop(0, lines, LINE) as row:
@@ -147,15 +146,18 @@ class Memory:
 
     def copy_out(self, var: Var, block: Block) -> None:
         """Copy an output's block, without the padding."""
-        builder, lines = self.builder, self._whole_lines(block)
+        builder, stride, lines = self.builder, self.arrays[var].strides[-1], self._whole_lines(var, block)
         with self._each_series(var, block) as (outside, inside):
             with builder.loop(0, lines, LINE) as row:
                 self.put(builder.read(inside, row, LINE), outside, row)
             with builder.loop(lines, block.count) as row:
-                self.put(builder.read(inside, row), outside, row)
+                self.put(builder.read(inside, row), outside, builder.offset((row, stride)))
 
-    def _whole_lines(self, block: Block) -> ir.Value:
-        return self.builder.and_(block.count, integer(-LINE))
+    def _whole_lines(self, var: Var, block: Block) -> ir.Value:
+        """How many rows can be copied a cache line at a time."""
+        builder = self.builder
+        is_dense = builder.icmp_signed("==", self.arrays[var].strides[-1], integer(1))
+        return builder.select(is_dense, builder.and_(block.count, integer(-LINE)), integer(0))
 
     @contextmanager
     def _each_series(self, var: Var, block: Block) -> Iterator[tuple[ir.Value, ir.Value]]:

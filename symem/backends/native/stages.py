@@ -46,6 +46,16 @@ def native_routine(routine: Routine, sizes: dict[str, int], fallback: Callable[[
     return _chained(routine, stages, [_compile(stage, routine, shapes, fallback) for stage in stages])
 
 
+def lone_kernel(routine: Routine, sizes: dict[str, int]) -> tuple[Kernel, tuple[Var, ...], tuple[Var, ...]] | None:
+    """A routine as one kernel, with its inputs and outputs in order; or None if it cannot be."""
+    shapes = Shapes(dict(sizes), routine.plates, routine.batched)
+    stages = _stages(_place(routine, shapes), routine)
+    statements = [member.statement for stage in stages for member in stage.members if member.statement]
+    if len(stages) != 1 or not statements:
+        return None
+    return Kernel(statements, stages[0].inputs, stages[0].outputs, shapes), stages[0].inputs, stages[0].outputs
+
+
 def _place(routine: Routine, shapes: Shapes) -> list[_Placed]:
     """Put each step in the first stage of its kind at which all that it reads is ready."""
     kinds = (None, *routine.plates)

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from ..domains.domain import Domain
 from ..domains.registry import DOMAINS
 from ..parameters.layout import Layout
 from ..passes.runner import Given, Runner
@@ -55,6 +56,13 @@ def _key(role: str, name: str) -> str:
     return name if is_carried(name) else f"{role}:{name}"
 
 
+def has_cancelled(domain: Domain, unshifted: Array, value: Array) -> Array:
+    """Where a formula has lost too many digits to its shifts."""
+    ratio = np.diagonal(unshifted / value, axis1=-2, axis2=-1) if domain.rank == 2 else unshifted / value
+    is_kept = (ratio < _CANCELLATION) & (ratio > 1 / _CANCELLATION) | np.isnan(ratio) & np.isnan(unshifted).any()
+    return np.asarray(~is_kept)
+
+
 class MStep:
     """`statistics` were taken about `theta`, under the `given` posterior. With None, they are taken here, with care."""
 
@@ -93,14 +101,10 @@ class MStep:
     def _assign(self, block: Block, value: Array) -> None:
         (unknown,) = block.unknowns
         name, domain = unknown.name, DOMAINS[unknown.domain]
-        if block.shifted and not domain.is_unconstrained:
-            (unshifted,) = self._results(block, shifted=False)
-            ratio = np.diagonal(unshifted / value, axis1=-2, axis2=-1) if domain.rank == 2 else unshifted / value
-            if not (
-                ((ratio < _CANCELLATION) & (ratio > 1 / _CANCELLATION)) | np.isnan(ratio) & np.isnan(unshifted).any()
-            ).all():
-                self._statistics = None
-                (value,) = self._results(block)
+        may_cancel = block.shifted and not domain.is_unconstrained
+        if may_cancel and has_cancelled(domain, self._results(block, shifted=False)[0], value).any():
+            self._statistics = None
+            (value,) = self._results(block)
         # 0 / 0: nothing bears on the entry, so any value is a maximum.
         value = domain.project(value)
         if value.shape != self.theta[name].shape or not value.flags.owndata or np.isnan(value.sum()):

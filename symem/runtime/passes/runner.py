@@ -55,7 +55,7 @@ class Runner:
 
     def __init__(self, program: Program, data: Dataset, rule: Rule, mapper: Mapper = map, fused: bool = False) -> None:
         """With `fused`, the passes of an iteration store few intermediate arrays, so take longer tiles."""
-        self.program, self.data, self.rule, self._mapper, self._fused = program, data, rule, mapper, fused
+        self.program, self.data, self.rule, self.mapper, self._fused = program, data, rule, mapper, fused
         self.sizes = all_sizes(program.outline, data, rule)
         self.known = known_arrays(program.outline, data, self.sizes)
         usual_sizes = self.sizes | usual_lengths(data)
@@ -156,8 +156,7 @@ class Runner:
         self, name: str, arrays: Arrays, rows: int, summary: Callable[[Iterable[Arrays]], Array], size: int
     ) -> Array:
         """The sum of a `summary`, of so many numbers, of runs of tiles. It is for arrays that are too large to join."""
-        work, tiles = self._pass(name), self._tiles_of(rows)
-        shared = self._before(work, arrays, {})
+        work, tiles, shared = self._pass(name), self._tiles_of(rows), self.shared_by_tiles(name, arrays)
 
         def of_tile(n: int) -> Arrays:
             parts = zip(work.collected, _on_tile(work, tiles[n], shared, {}), strict=True)
@@ -166,7 +165,16 @@ class Runner:
         runs = np.array_split(
             np.arange(len(tiles)), min(2 * max(_SUMMARY_NUMBERS // (size + 1), 1), _CHUNKS, len(tiles))
         )
-        return np.sum(mapped_over(self._mapper, lambda run: summary(map(of_tile, run)), runs), axis=0)
+        return np.sum(mapped_over(self.mapper, lambda run: summary(map(of_tile, run)), runs), axis=0)
+
+    def lone_tile(self) -> Tile | None:
+        """That of a sweep, if it has only one."""
+        tiles = self._tiles_for("sweep", self._pass("sweep"), None)
+        return tiles[0] if len(tiles) == 1 else None
+
+    def shared_by_tiles(self, name: str, arrays: Arrays) -> Arrays:
+        """What a pass reads beside the data."""
+        return self._before(self._pass(name), arrays, {})
 
     def kept(self, name: str) -> list[Any]:
         """What the pass that has just run prepared for its coupled routines: for each tile, or for them all."""
@@ -177,7 +185,7 @@ class Runner:
 
     def with_rule(self, rule: Rule) -> Runner:
         """The same, with another rule of quadrature."""
-        other = Runner(self.program, self.data, rule, self._mapper, self._fused)
+        other = Runner(self.program, self.data, rule, self.mapper, self._fused)
         other.known |= {f"size:{plate}": self.known[f"size:{plate}"] for plate in self.data.schema.plates}
         return other
 
@@ -244,13 +252,13 @@ class Runner:
             return whole
 
         if n_tiles == 1 and self.program.outline.coupled:  # the mapper keeps LAPACK's threads from spinning
-            return merged(self._mapper(lambda n: mapped_over(map, single, [n])[0], [0]))
+            return merged(self.mapper(lambda n: mapped_over(map, single, [n])[0], [0]))
         if n_tiles == 1:
-            with lending(self._mapper, self._spares[1]):
+            with lending(self.mapper, self._spares[1]):
                 return mapped_over(map, single, [0])[0]
         step = -(-n_tiles // _CHUNKS)
         chunks = [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]
-        return merged(mapped_over(self._mapper, lambda chunk: merged(map(single, chunk)), chunks))
+        return merged(mapped_over(self.mapper, lambda chunk: merged(map(single, chunk)), chunks))
 
     def _joined(self, item: Collected, parts: list[Array], tiles: list[Tile]) -> Any:
         if item.lists:

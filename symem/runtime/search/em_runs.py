@@ -15,6 +15,8 @@ from .squarem import Extrapolator
 from .surface import mean_weight
 
 _SLOW_AFTER = 60  # iterations
+_LOOP_AFTER = 20  # a shorter run of plain EM would not repay compiling its loop
+_NOISE, _LAST_DIGIT = 1e-6, 4e-16  # of the objective's scale
 
 
 class Status(IntEnum):
@@ -109,6 +111,8 @@ class EmRuns:
             if (slow := self._may_move(ids, until) & (self.n_iter[ids] >= _SLOW_AFTER)).any():
                 self._follow_drift(ids[slow], self._jumps)
             self._earlier[ids] = self.theta[ids]
+        elif self.engine.paths and not self.options.param_tol:
+            self._run_ahead(ids[self.n_iter[ids] >= _LOOP_AFTER], until, tick)
         while len(ids := ids[self._may_move(ids, until)]):
             before = self.theta[ids[:0] if self._jumps is None else ids]  # only a jump reads it
             self._plain_step(ids)
@@ -143,6 +147,31 @@ class EmRuns:
             self.status[ids[done]] = Status.CONVERGED
         self._last_gain[ids] = gain
         self.move(ids, theta, value, mapped)
+
+    def _run_ahead(self, ids: Array, until: int, tick: Callable[[], None]) -> None:
+        """Take plain steps many at once, each start up to the first that `_plain_step` would have to judge."""
+        assert self.engine.paths is not None
+        while len(ids := ids[self._may_move(ids, until)]):
+            if (path := self.engine.paths(self.engine, self.mapped[ids], until - self.n_iter[ids].max())) is None:
+                return
+            heights = np.vstack([self.value[ids], path.objectives])
+            gains, scales = np.diff(heights, axis=0), np.abs(heights[:-1]) + self._total_weight
+            if self.options.gain_tol:
+                remaining = _aitken(gains, np.vstack([self._last_gain[ids], gains[:-1]]))
+                goes_on = (remaining >= max(self._gain_tol, self.slack)) & (gains > _LAST_DIGIT * scales)
+            else:
+                goes_on = gains >= -_NOISE * scales
+            is_taken = np.logical_and.accumulate(goes_on & path.is_usual & is_sound(path.objectives))
+            steps, at = np.nonzero(is_taken)
+            self._make_room(until)
+            self.history[ids[at], self.n_iter[ids[at]] + steps + 1] = path.objectives[steps, at]
+            count, at = is_taken.sum(axis=0)[is_taken[0]], np.flatnonzero(is_taken[0])
+            points, moved = np.concatenate([self.mapped[None, ids], path.ends]), ids[at]
+            self.theta[moved], self.mapped[moved] = points[count - 1, at], points[count, at]
+            self.value[moved], self._last_gain[moved] = heights[count, at], gains[count - 1, at]
+            self.n_iter[moved] += count
+            ids = ids[is_taken[-1]]
+            tick()
 
     def _jump(self, ids: Array, before: Array, jumps: Extrapolator) -> None:
         plain = self.mapped[ids]
@@ -204,7 +233,7 @@ class EmRuns:
         Exact EM cannot fall, so a fall within rounding or quadrature error counts as convergence.
         """
         drop, scale, sound = self.value[ids] - value, self._scale(ids), is_sound(value)
-        noise = fell & sound & (drop <= 1e-6 * scale)
+        noise = fell & sound & (drop <= _NOISE * scale)
         real = fell & sound & ~noise
         self.status[ids[fell & ~sound]] = Status.UNSOUND
         self.status[ids[real]], self.fall[ids[real]] = Status.FELL, drop[real]
@@ -221,14 +250,13 @@ class EmRuns:
     def _little_remains(self, ids: Array, gain: Array) -> Array:
         """[start]: whether Aitken's estimate of the gain that is left, gain / (1 − rate), is below the tolerance."""
         if self._jumps is None:
-            rate = gain / self._last_gain[ids]
-            remaining = np.where(rate < 1, gain / (1 - rate), np.inf)
+            remaining = _aitken(gain, self._last_gain[ids])
         else:
             # A step after a jump shows the fast directions only. The jumps themselves tell how slow the slowest is.
             count = self.n_iter[ids]
             lately = np.where(count >= 4, self.value[ids] - self.history[ids, np.maximum(count - 4, 0)], np.inf)
             remaining = np.maximum(gain * self._slowness[ids], lately)
-        return (remaining < max(self._gain_tol, self.slack)) | (gain <= 4e-16 * self._scale(ids))
+        return (remaining < max(self._gain_tol, self.slack)) | (gain <= _LAST_DIGIT * self._scale(ids))
 
     def _is_leaving_boundary(self, theta: Array, mapped: Array) -> Array:
         """[start]: whether an EM step moved some probability at least 2% further from 0, or from 1.
@@ -238,3 +266,7 @@ class EmRuns:
         from_zero = self._shares & (theta > 1e-100) & (mapped > 1.02 * theta)
         from_one = self._probabilities & (1 - theta > 1e-13) & (1 - mapped > 1.02 * (1 - theta))
         return (from_zero | from_one).any(axis=1)
+
+
+def _aitken(gain: Array, before: Array) -> Array:
+    return np.where(gain / before < 1, gain / (1 - gain / before), np.inf)
