@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import cmp_to_key, lru_cache
 from typing import Any
 
-from sympy import Add, Expr, Mul, S, Symbol, sympify
+from sympy import Add, Basic, Expr, Mul, S, Symbol, sympify
 
 _serial = itertools.count()
+_IN_ORDER = cmp_to_key(Basic.compare)  # as sympy keeps the terms of a sum or a product
 
 
 class Index(Symbol):
@@ -87,7 +88,7 @@ class Node(Expr):
     is_number = False
 
     def __new__(cls, *args: Any) -> Any:
-        args = tuple(sympify(arg, strict=True) for arg in args)
+        args = tuple([arg if isinstance(arg, Basic) else sympify(arg, strict=True) for arg in args])
         simpler = cls.reduce(*args)
         return Expr.__new__(cls, *args) if simpler is None else simpler
 
@@ -270,14 +271,31 @@ class Binder(Node):
 
     @classmethod
     def over(cls, body: Expr, *indices: Index) -> Expr:
-        height = max((index.height for index in body.atoms(Index)), default=0)
-        bound = [Index(index.dim, height + n) for n, index in enumerate(indices, 1)]
-        return cls(body.xreplace(dict(zip(indices, bound, strict=True))), *bound)
+        bound = [Index(index.dim, _height(body) + n) for n, index in enumerate(indices, 1)]
+        return cls(_renamed(body, dict(zip(indices, bound, strict=True))), *bound)
 
     def opened(self) -> tuple[Expr, tuple[Index, ...]]:
         """The body, and the fresh indices that stand in it for the bound ones."""
         indices = tuple(fresh(index.dim) for index in self.args[1:])
-        return self.args[0].xreplace(dict(zip(self.args[1:], indices, strict=True))), indices
+        return _renamed(self.args[0], dict(zip(self.args[1:], indices, strict=True))), indices
+
+
+@lru_cache(maxsize=1 << 16)
+def _height(expr: Expr) -> int:
+    return expr.height if isinstance(expr, Index) else max(map(_height, expr.args), default=0)
+
+
+def _renamed(expr: Expr, names: dict[Index, Index]) -> Expr:
+    """`xreplace`, for new names that the expression lacks. No terms can merge, so they need only be put in order."""
+    if isinstance(expr, Index):
+        return names.get(expr, expr)
+    if not expr.args or free_indices(expr).isdisjoint(names):
+        return expr
+    args = [_renamed(arg, names) for arg in expr.args]
+    if not (expr.is_Add or expr.is_Mul):
+        return expr.func(*args)
+    lead = int(bool(args[0].is_Number))
+    return expr.func(*args[:lead], *sorted(args[lead:], key=_IN_ORDER), evaluate=False)
 
 
 class Total(Binder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sympy import Add, Expr, Mul, Pow, S, cos, exp, sin
 
@@ -79,6 +80,7 @@ class Product:
         return Mul(self.coefficient, *outside, total(Mul(*inside), *self.over))
 
 
+@lru_cache(maxsize=1 << 14)
 def _standard(sum_: Expr, keep_sign: bool) -> tuple[Expr, Expr]:
     scale, primitive = sum_.primitive()
     if keep_sign:

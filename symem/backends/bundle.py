@@ -10,11 +10,15 @@ import ast
 import builtins
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 
 from .runtime_source import Global, Module, bound_names, origin, runtime_modules, scoped_nodes
 
 # Bases that call none of their subclasses' methods.
 _INERT_BASES = {"ABC", "Generic", "NamedTuple", "Protocol"}
+_CUT_FROM = (ast.If, ast.IfExp, ast.For, ast.FunctionDef, ast.Subscript, ast.AnnAssign, ast.Import, ast.ImportFrom)
+
+Edit = tuple[int, int, str]  # a span of a module's text, and what stands in its place
 
 
 def bundled_runtime(
@@ -41,6 +45,7 @@ class _Bundle:
         self._taken: dict[str, set[ast.stmt]] = {}
         self._left_out: set[ast.AST] = set()
         self._methods: dict[ast.FunctionDef, tuple[Module, ast.ClassDef]] = {}  # those that nothing has named yet
+        self._cuts: dict[str, list[Edit]] = {}  # for each module, its imports and what cannot run
         self._references: dict[str, list[tuple[ast.expr, Global]]] = {}
 
         roots = []
@@ -77,7 +82,7 @@ class _Bundle:
         if item.is_imported:
             return
         module = self._modules[item.module]
-        effects = [n for n in module.statements if _has_effect(n) and _served_class(module, n) in (None, item.name)]
+        effects = [node for node in _effects(module) if _served_class(module, node) in (None, item.name)]
         taken = self._taken.setdefault(module.name, set())
         for node in (*module.definitions[item.name], *effects):
             if node not in taken:
@@ -94,8 +99,8 @@ class _Bundle:
         """Take all that a statement refers to."""
         for node, local in scoped_nodes(code, self._left_out):
             self._note_attribute(node)
-            self._left_out.update(part for entry in self._unchosen(node) for part in entry)
-            self._left_out.update(self._unreached(node))
+            if isinstance(node, _CUT_FROM):
+                self._cuts.setdefault(module.name, []).extend(self._cut(module, node))
             if isinstance(node, ast.Name) and node.id in local:
                 self._attributes.add(node.id)  # in a class's body, this may be a method
             item = _referent(module, node, local)
@@ -103,6 +108,20 @@ class _Bundle:
                 assert isinstance(node, ast.expr)
                 self._references.setdefault(module.name, []).append((node, item))
                 self._take(item)
+
+    def _cut(self, module: Module, node: ast.stmt | ast.expr) -> Iterator[Edit]:
+        """Leave out the parts of a node that are not needed."""
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield *module.span(node), "pass"
+        if dead := self._unreached(node):
+            self._left_out.update(dead)
+            filler = "None" if isinstance(node, ast.IfExp) else "pass  # not in this model"
+            yield module.span(dead[0])[0], module.span(dead[-1])[1], filler
+        for key, value in self._unchosen(node):
+            self._left_out.update((key, value))
+            comma = re.compile(rb",?\s*").match(module.text, module.span(value)[1])
+            assert comma is not None
+            yield module.span(key)[0], comma.end(), ""
 
     def _unchosen(self, node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
         if isinstance(node, ast.Subscript | ast.AnnAssign) and isinstance(node.value, ast.Dict):
@@ -127,10 +146,10 @@ class _Bundle:
             return [] if _yields(node) else node.body  # without its yield, a function would not be a generator
         # What follows `if not lacking: return`.
         for n, guard in enumerate(node.body if isinstance(node, ast.FunctionDef) else ()):
-            if isinstance(guard, ast.If) and isinstance(guard.body[-1], ast.Return) and not _yields(node):
+            if isinstance(guard, ast.If) and isinstance(guard.body[-1], ast.Return):
                 test = guard.test
                 if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) and self._is_false(test.operand):
-                    return node.body[n + 1 :]  # type: ignore[attr-defined, no-any-return]
+                    return [] if _yields(node) else node.body[n + 1 :]  # type: ignore[attr-defined, no-any-return]
         return []
 
     def imports(self) -> list[str]:
@@ -182,8 +201,7 @@ class _Bundle:
         about = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(module.tree) or "").splitlines())
         return text and f"# ---- {module.name.partition('runtime.')[2]} ----\n{about}\n{text}"
 
-    def _edits(self, module: Module, statements: list[ast.stmt]) -> Iterator[tuple[int, int, str]]:
-        """Spans of the module's text, each with what stands in its place."""
+    def _edits(self, module: Module, statements: list[ast.stmt]) -> Iterator[Edit]:
         for reference, item in self._references.get(module.name, ()):
             yield *module.span(reference), self._names[item]
         for statement in statements:
@@ -191,16 +209,7 @@ class _Bundle:
                 heading = re.compile(rb"\w+ +(\w+)").match(module.text, module.span(statement)[0])
                 assert heading is not None
                 yield *heading.span(1), self._names[Global(module.name, statement.name)]
-            for node, _ in scoped_nodes(statement, self._left_out):
-                if isinstance(node, ast.Import | ast.ImportFrom):
-                    yield *module.span(node), "pass"
-                if dead := self._unreached(node):
-                    filler = "None" if isinstance(node, ast.IfExp) else "pass  # not in this model"
-                    yield module.span(dead[0])[0], module.span(dead[-1])[1], filler
-                for key, value in self._unchosen(node):
-                    comma = re.compile(rb",?\s*").match(module.text, module.span(value)[1])
-                    assert comma is not None
-                    yield module.span(key)[0], comma.end(), ""
+        yield from self._cuts.get(module.name, ())
         for method, (owner, parent) in self._methods.items():
             if owner is module:
                 yield *module.lines(method, parent.body), ""
@@ -228,6 +237,11 @@ def _served_class(module: Module, node: ast.stmt) -> str | None:
     """The class of this module for which a function is registered, and without which it is never called."""
     kind = node.args.args[0].annotation if isinstance(node, ast.FunctionDef) and node.args.args else None
     return kind.id if isinstance(kind, ast.Name) and kind.id in module.definitions else None
+
+
+@cache
+def _effects(module: Module) -> list[ast.stmt]:
+    return list(filter(_has_effect, module.statements))
 
 
 def _has_effect(node: ast.stmt) -> bool:

@@ -14,6 +14,7 @@ from .. import runtime
 
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_OWN_SCOPES = (ast.Lambda, *_COMPREHENSIONS)
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def runtime_modules() -> dict[str, Module]:
     return {module.name: module for module in modules}
 
 
+@cache
 def origin(module: str, name: str) -> Global | None:
     """The definition that a module means by a global name, through any chain of imports. None for a builtin."""
     modules = runtime_modules()
@@ -106,17 +108,38 @@ def _is_header(node: ast.stmt) -> bool:
     return is_docstring or isinstance(node, ast.Import | ast.ImportFrom)
 
 
-def bound_names(body: Iterable[ast.AST]) -> Iterator[str]:
+def bound_names(body: Iterable[ast.AST]) -> list[str]:
     """The names that some statements assign or define in their own scope."""
-    for node in body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
-        elif isinstance(node, ast.ExceptHandler) and node.name:
-            yield from (node.name, *bound_names(node.body))
-        elif not isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
-            yield from bound_names(ast.iter_child_nodes(node))
+    names, waiting = [], list(body)[::-1]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Name):
+            names += [node.id] * isinstance(node.ctx, ast.Store)
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            names.append(node.name)
+        elif not isinstance(node, _OWN_SCOPES):
+            names += [node.name] if isinstance(node, ast.ExceptHandler) and node.name else ()
+            waiting += _children_backwards(node)
+    return names
+
+
+def _children_backwards(node: ast.AST) -> list[ast.AST]:
+    """Without operators and contexts. `ast.iter_child_nodes` takes three times as long."""
+    children: list[ast.AST] = []
+    for field in _inner_fields(type(node)):
+        value = getattr(node, field)
+        if isinstance(value, list):
+            children += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST):
+            children.append(value)
+    children.reverse()
+    return children
+
+
+@cache
+def _inner_fields(kind: type[ast.AST]) -> list[str]:
+    leaves = {"ctx", "op", "ops", "attr", "arg", "type_comment", *["value"] * (kind is ast.Constant)}
+    return [field for field in kind._fields if field not in leaves]
 
 
 def scoped_nodes(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST, frozenset[str]]]:
@@ -128,7 +151,7 @@ def scoped_nodes(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST
         if node in skipped:
             continue
         yield node, local | members if members else local
-        if isinstance(node, ast.Name | ast.Constant):
+        if isinstance(node, (ast.Name, ast.Constant)):
             continue
         inner: dict[ast.AST, tuple[frozenset[str], frozenset[str]]] = {}
         if isinstance(node, _FUNCTIONS):
@@ -139,9 +162,10 @@ def scoped_nodes(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST
             assigned = [part.target for part in ast.walk(node) if isinstance(part, ast.NamedExpr)]
             local = local.union(bound_names([*assigned, *(loop.target for loop in node.generators)]))
         elif isinstance(node, ast.ClassDef):
-            for n, statement in enumerate(node.body):
-                inner[statement] = local, frozenset(bound_names(node.body[:n]))
-        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.col_offset:
+            earlier = frozenset[str]()
+            for statement in node.body:
+                inner[statement], earlier = (local, earlier), earlier.union(bound_names([statement]))
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.col_offset:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             inner = {target: (local.union(bound_names([target])), members) for target in targets}
-        waiting += [(child, *inner.get(child, (local, members))) for child in ast.iter_child_nodes(node)][::-1]
+        waiting += [(child, *inner.get(child, (local, members))) for child in _children_backwards(node)]

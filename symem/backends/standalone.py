@@ -22,11 +22,12 @@ from ..model.checked import CheckedModel
 from ..render import formula_text, stage_text, update_text
 from ..runtime.errors import ModelError
 from ..runtime.gaps import deciding_sizes
-from ..runtime.program import Program
+from ..runtime.program import Outline, Program
 from ..runtime.schema import Array, Fix
 from .bundle import bundled_runtime
 from .numpy_code import NAMESPACE, identifier, inner_routines, numpy_source
 from .passes import pass_of
+from .processes import side_by_side
 from .quoting import docstring
 
 _PURPOSES = {
@@ -60,6 +61,12 @@ _RULES = {
 }
 _AIDS = {"along": "The Jacobian of {}, times some directions.", "barrier": "The barrier that keeps {} valid."}
 _PARTS = {"before": "The part that depends only on the parameters.", "fixed": "The part that depends only on the data."}
+# For each program: its name, its data, and whether those may have gaps, and have them in what other statements read.
+_KINDS = (
+    ("em", "complete data", False, True),
+    ("gaps", "missing cells or labels", True, False),
+    ("parents", "gaps in what others read, too", True, True),
+)
 # Where a name in the written functions and tables is looked for first.
 _HOMES = (
     Program.__module__,
@@ -126,6 +133,18 @@ class _Named:
         raise TypeError(f"{self.name} exists only in the written module")
 
 
+@dataclass(frozen=True)
+class _Written:
+    """The program for one kind of data."""
+
+    name: str
+    masked: tuple[str, ...]  # the variables that may have gaps or labels
+    functions: list[str]
+    table: str  # the expression of its `Program`
+    outline: Outline
+    rules: set[str]
+
+
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """Syntax trees and formulas are many objects with no cycles, and looking for some takes a quarter of the time."""
@@ -142,22 +161,17 @@ def _without_collections() -> Iterator[None]:
 def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes: Iterable[Fix]) -> str:
     """The module's text."""
     fixes = tuple(fixes)
-    kinds = [
-        ("em", derived_for(model, settings, fixes, gaps=False), "complete data"),
-        ("gaps", derived_for(model, settings, fixes, gaps=True, parents=False), "missing cells or labels"),
-    ]
-    if any(variable.states for variable in model.schema.having("observed")):
-        kinds.append(("parents", derived_for(model, settings, fixes, gaps=True), "gaps in what others read, too"))
-    masked = [f"({name.upper()}, {tuple(sorted(d.gaps.missing | d.gaps.labelled))!r})" for name, d, _ in kinds[1:]]
-    functions, tables = [], [f"SCHEMA = {_literal(model.schema)}"]
-    outlines, rules = [], set[str]()
-    for name, derivation, data in kinds:
-        schedule = Schedule(derivation)
-        written, table = _program(name, schedule)
-        outlines.append(schedule.outline)
-        rules |= {item.block.rule for item in schedule.updates.lowered}
-        functions += [f"# ======== EM for {data} ========", *written]
-        tables.append(f"{name.upper()} = {table}")
+    kinds = _KINDS[: 3 if any(variable.states for variable in model.schema.having("observed")) else 2]
+
+    def written(number: int, _threads: int) -> _Written:
+        name, data, gaps, parents = kinds[number]
+        return _program(name, data, Schedule(derived_for(model, settings, fixes, gaps, parents)))
+
+    programs = list(side_by_side(written, len(kinds), None, lead=False))
+    masked = [f"({program.name}, {program.masked!r})" for program in programs[1:]]
+    functions = [function for program in programs for function in program.functions]
+    tables = [f"SCHEMA = {_literal(model.schema)}", *(f"{program.name} = {program.table}" for program in programs)]
+    outlines, rules = [program.outline for program in programs], {rule for one in programs for rule in one.rules}
     tables.append(f"FITTER = Fitter(SCHEMA, {dict(settings)!r}, {_literal(fixes)}, EM, ({', '.join(masked)},))")
     about = f"EM for the model {model.schema.name}, written by symem. It needs numpy and scipy: call `fit`."
     written_with = partial(
@@ -200,8 +214,7 @@ def derived_for(
     return derive(model, fixes, last)
 
 
-def _program(prefix: str, schedule: Schedule) -> tuple[list[str], str]:
-    """The functions of one derivation, and the expression of its `Program`."""
+def _program(prefix: str, data: str, schedule: Schedule) -> _Written:
     derivation = schedule.derivation
     e_step = "\n\n".join(stage_text(derivation, stage) for stage in derivation.stages)
     sums = [
@@ -216,7 +229,7 @@ def _program(prefix: str, schedule: Schedule) -> tuple[list[str], str]:
         about[item.block.name] = (_RULES[item.update.rule].format(names), update_text(derivation, item.update))
     about |= {f"{name}_{kind}": (purpose.format(name), "") for name in about for kind, purpose in _AIDS.items()}
     about |= {name: (purpose, "") for name, purpose in _PURPOSES.items() if name not in about}
-    functions, passes = [], {}
+    functions, passes = [f"# ======== EM for {data} ========"], {}
     for name, (purpose, equations) in about.items():
         if name not in schedule.plans:
             continue
@@ -232,7 +245,9 @@ def _program(prefix: str, schedule: Schedule) -> tuple[list[str], str]:
 
         passes[name] = pass_of(plan, written)
     arguments = textwrap.indent(f"{_literal(schedule.outline)},\n{_literal(passes)},", "    ")
-    return functions, f"Program(\n{arguments}\n)"
+    masked = tuple(sorted(derivation.gaps.missing | derivation.gaps.labelled))
+    rules = {item.block.rule for item in schedule.updates.lowered}
+    return _Written(prefix.upper(), masked, functions, f"Program(\n{arguments}\n)", schedule.outline, rules)
 
 
 def _function(prefix: str, routine: Routine, about: str = "") -> str:

@@ -11,6 +11,8 @@ from .tape import Tape
 
 _PLATE_COST, _AXIS_COST = 1000, 8
 
+Axes = frozenset[Index]
+
 
 def contract(tape: Tape, weights: Sequence[Ref], others: Sequence[Ref], over: Collection[Index]) -> Ref:
     """Σ_over Π operands. The weights are multiplied first, in order, since most sums of a pass share their product."""
@@ -30,38 +32,38 @@ def contract(tape: Tape, weights: Sequence[Ref], others: Sequence[Ref], over: Co
         operands = [_alone(tape, operand, operands[:n] + operands[n + 1 :], over) for n, operand in enumerate(operands)]
         if len(operands) == 1:
             return operands[0]
-        pairs = list(combinations(range(len(operands)), 2))
-        if any(_private(operands, pair, over) for pair in pairs):
-            pairs = [pair for pair in pairs if not _tangles(operands, pair, over)]
-        a, b = min(pairs, key=lambda pair: _cost(tape, operands, pair, over))
-        pair, summed = [operands[a], operands[b]], _private(operands, (a, b), over)
+        axes = [free_indices(operand) for operand in operands]
+        sums = {pair: _private(axes, pair, over) for pair in combinations(range(len(axes)), 2)}
+        # Two sums that can be taken one after the other are not joined.
+        pairs = [
+            (a, b) for (a, b), own in sums.items() if own or not any(sums.values()) or _nest(axes[a], axes[b], over)
+        ]
+        a, b = min(pairs, key=lambda pair: _cost(tape, axes[pair[0]] | axes[pair[1]], sums[pair]))
+        pair, summed = [operands[a], operands[b]], sums[a, b]
         operands[a] = tape.reduce(pair, summed) if summed else tape.map(Mul(*pair))
         del operands[b]
 
 
 def _alone(tape: Tape, operand: Ref, others: Sequence[Ref], over: Collection[Index]) -> Ref:
-    summed = _private([operand, *others], (0,), over)
+    summed = _private([*map(free_indices, (operand, *others))], (0,), over)
     return tape.reduce([operand], summed) if summed else operand
 
 
-def _private(operands: Sequence[Ref], chosen: Sequence[int], over: Collection[Index]) -> set[Index]:
+def _private(axes: Sequence[Axes], chosen: Sequence[int], over: Collection[Index]) -> Axes:
     """The summed indices that only the chosen operands have."""
-    theirs = {index for n in chosen for index in free_indices(operands[n])}
-    elsewhere = {index for n, operand in enumerate(operands) if n not in chosen for index in free_indices(operand)}
-    return {index for index in theirs - elsewhere if index in over}
+    theirs = frozenset().union(*(axes[n] for n in chosen)).intersection(over)
+    return theirs.difference(*(own for n, own in enumerate(axes) if n not in chosen))
 
 
-def _tangles(operands: Sequence[Ref], pair: tuple[int, int], over: Collection[Index]) -> bool:
-    """Whether a product sums nothing, and joins two sums that could have been taken one after the other."""
-    first, second = (free_indices(operands[n]) & set(over) for n in pair)
-    return bool(first - second and second - first) and not _private(operands, pair, over)
+def _nest(first: Axes, second: Axes, over: Collection[Index]) -> bool:
+    """Whether one has all the summed indices of the other."""
+    return (first - second).isdisjoint(over) or (second - first).isdisjoint(over)
 
 
-def _cost(tape: Tape, operands: Sequence[Ref], pair: tuple[int, int], over: Collection[Index]) -> tuple[int, int]:
+def _cost(tape: Tape, indices: Axes, summed: Axes) -> tuple[int, int]:
     """The size of the result, then of the work."""
 
-    def size(indices: Collection[Index]) -> int:
+    def size(indices: Axes) -> int:
         return prod(_PLATE_COST if index.dim in tape.names.plates else _AXIS_COST for index in indices)
 
-    indices = free_indices(operands[pair[0]]) | free_indices(operands[pair[1]])
-    return size(indices - _private(operands, pair, over)), size(indices)
+    return size(indices - summed), size(indices)

@@ -118,8 +118,8 @@ def _formulas(update: Update, levels: Levels) -> tuple[str, list[Output]]:
         return "formula", [(stepped, entry.positions)]
     equations = _equations(update)
     outputs: list[Output] = [(value, (*update.batch, *_own(row, update))) for row, value in equations]
-    for (row, _), line, (group, row_axes) in zip(equations, update.hessian, levels, strict=True):
-        for twin, value, (other, axes) in zip(update.twins, line, levels, strict=True):
+    for n, ((row, _), line, (group, row_axes)) in enumerate(zip(equations, update.hessian, levels, strict=True)):
+        for twin, value, (other, axes) in zip(update.twins[n:], line[n:], levels[n:], strict=True):
             pairs = zip(axes, row_axes, strict=True) if group == other else ()
             tied = {twin.positions[column]: row.positions[axis] for column, axis in pairs}
             rest = (index for index in _own(row, update) + _own(twin, update) if index not in {*tied, *tied.values()})

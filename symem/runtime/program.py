@@ -66,10 +66,10 @@ class Unknown:
 class Block:
     """One update of the M-step, computed by the pass of this `name`.
 
-    By `rule`, that gives: for a formula, the value; for a linear system, each equation and then each block of the
-    Jacobian, row by row, with the levels once and first within a group; for Newton's method, the same and last the
-    objective. For a system, the pass `name + "_along"` gives the Jacobian times some directions. A step on the
-    `likelihood` has no pass of its own.
+    By `rule`, that gives: for a formula, the value; for a linear system, each equation and then the Jacobian's
+    blocks from the diagonal on, row by row, with the levels once and first within a group; for Newton's method, the
+    same and last the objective. For a system, the pass `name + "_along"` gives the Jacobian times some directions. A
+    step on the `likelihood` has no pass of its own.
     """
 
     name: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product as choices_of
 
 from sympy import Expr, S
@@ -33,10 +34,21 @@ class _System:
     jacobian: tuple[tuple[list[Product], ...], ...]
 
 
-def _system(entries: Sequence[Ref], equations: Sequence[list[Product]], apart: Sequence[Index] = ()) -> _System:
+def _renamed(terms: list[Product], names: dict[Expr, Expr]) -> list[Product]:
+    return [term.having(factor.xreplace(names) for factor in term.factors) for term in terms]
+
+
+def _system(
+    entries: Sequence[Ref], equations: Sequence[list[Product]], apart: Sequence[Index] = (), symmetric: bool = False
+) -> _System:
     """Find the axes along which the equations do not touch one another, and give each one index."""
-    twins = [entry_of(entry.var) for entry in entries]
-    jacobian = [[gradient_terms(summed(equation), twin) for twin in twins] for equation in equations]
+    twins, jacobian = [entry_of(entry.var) for entry in entries], list[list[list[Product]]]()
+    for n, equation in enumerate(map(summed, equations)):
+        jacobian.append([])
+        for m, twin in enumerate(twins):
+            swaps = zip(entries[m].positions + twins[n].positions, twin.positions + entries[n].positions, strict=True)
+            is_known = symmetric and m < n
+            jacobian[n].append(_renamed(jacobian[m][n], dict(swaps)) if is_known else gradient_terms(equation, twin))
     names: dict[Expr, Expr] = {}
     batch = []
     for axes in choices_of(*(range(len(entry.positions)) for entry in entries)):
@@ -50,10 +62,7 @@ def _system(entries: Sequence[Ref], equations: Sequence[list[Product]], apart: S
         if all(Kronecker(row, column) in term.factors for row, column, terms in blocks for term in terms):
             batch.append(rows[0])
             names |= dict.fromkeys(rows + columns, rows[0])
-
-    def renamed(terms: list[Product]) -> list[Product]:
-        return [term.having(factor.xreplace(names) for factor in term.factors) for term in terms]
-
+    renamed = partial(_renamed, names=names)
     return _System(
         tuple(entry.xreplace(names) for entry in entries),
         tuple(map(renamed, equations)),
@@ -132,7 +141,7 @@ def newton_update(q: Expr, objective: Expr, block: Sequence[Var], profiled: Sequ
     scalar = [update for update in profiled if update.rule in ("root", "linear")]
     entries = [entry_of(var) for var in (*block, *(entry.var for update in scalar for entry in update.entries))]
     apart = [index for entry in entries for index in entry.positions[::-1][: DOMAINS[entry.var.domain].rank]]
-    system = _system(entries, [gradient_terms(q, entry) for entry in entries], apart)
+    system = _system(entries, [gradient_terms(q, entry) for entry in entries], apart, symmetric=True)
     gradients = tuple(tidy(summed(terms)) for terms in system.equations)
     formulas = {
         update.entries[0].var: lambda *at, u=update: u.value.xreplace(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -123,17 +123,20 @@ class System:
         return np.concatenate(blocks, axis=2)
 
     def matrix(self, arrays: Sequence[Array], count: int) -> Arrowhead:
-        """From one array [S, *batch, *own, *other's own] for each pair of unknowns, with a group's levels once."""
+        """From one array [S, *batch, *own, *other's own] for each unordered pair, with a group's levels once."""
         matrix, places = self._zeros(count), np.arange(self.size)
-        for (a, b), array in zip(product(range(len(self.unknowns)), repeat=2), arrays, strict=False):
+        for (a, b), array in zip(combinations_with_replacement(range(len(self.unknowns)), 2), arrays, strict=False):
             if self.unknowns[a].group is not None and self.unknowns[a].group == self.unknowns[b].group:
                 rows, columns = self._places[a][..., None], self._places[b][:, None]
                 shape = self._shape_within_group(a, b)
             else:
-                rows, columns = places[self.parts[a], None], places[self.parts[b]]
+                rows, columns = places[self.parts[a], None], places[None, self.parts[b]]
                 shape = (*self._own[a], *self._own[b])
             values = np.broadcast_to(array, (count, *self._batch, *shape))
-            self._put(matrix, rows, columns, values.reshape(count, -1, *rows.shape[:-1], columns.shape[-1]))
+            values = values.reshape(count, -1, *rows.shape[:-1], columns.shape[-1])
+            self._put(matrix, rows, columns, values)
+            if a != b:
+                self._put(matrix, columns.mT, rows.mT, values.mT)
         return matrix
 
     def _shape_within_group(self, a: int, b: int) -> tuple[int, ...]:
