@@ -28,6 +28,7 @@ def _features() -> str:
         return ""
 
 
+@cache
 def host_lanes() -> int:
     """How many float64 fit in a vector register."""
     features = _features().split(",")

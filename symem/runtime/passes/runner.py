@@ -65,7 +65,8 @@ class Runner:
         # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
         most = max(_MOST_ROWS, 8 * entries)
         fewest = max(1, min(_FEWEST_ROWS, (1 << 21) // usual))
-        short = max(fewest, min(_CACHED_NUMBERS // usual, most), 4 * entries // usual)
+        cached = _CACHED_NUMBERS * (2 if program.outline.called_widths else 1)  # routines take many calls for each tile
+        short = max(fewest, min(cached // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         called = max((math.prod(usual_sizes[dim] for dim in dims) for dims in program.outline.called_widths), default=1)
         # A narrow kernel takes little longer than calling it does, so its tiles grow while there are enough to share.
