@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -173,7 +173,17 @@ class Schedule:
         """The objective, and the statistics under a posterior in which some arrays have been `moved`."""
         builder = self._with_loglik(name)
         builder.statistics(replace(one, value=one.value.xreplace(moved)) for one in self.updates.shared.listed)
+        if self._hands_on_posterior:
+            self._with_posterior(builder, lambda ref: Definition(ref, ref), "kept")
         return builder.plan(self._objective)
+
+    @property
+    def _hands_on_posterior(self) -> bool:
+        """Whether later passes of the M-step read a posterior that a routine had to find, which is slow to repeat."""
+        derivation = self.derivation
+        is_solved = any(isinstance(item, Solve) for item in derivation.definitions.values())
+        is_late = any(item.block.late for item in self.updates.lowered)
+        return is_solved and is_late and not (derivation.carried or derivation.acceleration)
 
     def _m_step(self) -> PassPlan:
         outputs, helpers = closed_m_step(self.updates.lowered)
@@ -196,21 +206,28 @@ class Schedule:
         return builder.plan()
 
     def _posterior(self, name: str, defined: Callable[[Ref], Definition], held: bool = False) -> PassPlan:
-        """Each array of the E-step that the M-step reads."""
-        derivation, builder = self.derivation, self._builder(name, held=held)
-        chains = [stage.definitions for stage in derivation.stages if held and stage.pairs is not None]
+        builder = self._builder(name, held=held)
+        chains = [stage.definitions for stage in self.derivation.stages if held and stage.pairs is not None]
+        guessed = self.derivation.definitions if name == "seed" else {var for chain in chains for var in chain}
+        return self._with_posterior(builder, defined, "same", guessed).plan()
+
+    def _with_posterior(
+        self, builder: PassBuilder, defined: Callable[[Ref], Definition], how: str, guessed: Collection[Var] = ()
+    ) -> PassBuilder:
+        """It also gives each array of the E-step that the M-step reads. Some that are kept in factors are `guessed`."""
+        derivation = self.derivation
         for var in read_by_m_step(derivation)[0]:
             if (kept := factors_of(var, derivation.definitions)) is None:
                 item = derivation.definitions[var]
                 targets = item.results if isinstance(item, Solve) else (item.target,)
                 definition = defined(next(ref for ref in targets if ref.var == var))
-                builder.each(definition.target, definition.value, "same")
-            elif name == "seed" or any(var in chain for chain in chains):
+                builder.each(definition.target, definition.value, how)
+            elif var in guessed:
                 builder.lowering.definitions = {**builder.lowering.definitions, **kept.guess.definitions}
-                builder.each(kept.holder, kept.guess.results[0], "same")
+                builder.each(kept.holder, kept.guess.results[0], how)
             else:
-                builder.each(kept.holder, kept.holder, "same")
-        return builder.plan()
+                builder.each(kept.holder, kept.holder, how)
+        return builder
 
     def _update(self, item: LoweredUpdate) -> PassPlan:
         name = item.block.name

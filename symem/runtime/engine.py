@@ -157,7 +157,7 @@ class Engine:
             part = self._blocks.stacked(part)
             arrays, count = as_params(part) | free, at.stop - at.start
             statistics, (objective, _) = self.runner.run(f"{prefix}sweep", arrays, count)
-            given = Given(f"{prefix}posterior", arrays)
+            given = self.runner.given(f"{prefix}posterior", arrays)
             q = {array.key: statistics[array.key] for array in self.outline.carried}
             return objective, MStep(self.runner, self._blocks, part, count, given, statistics).run(effort) | q
 

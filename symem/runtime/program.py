@@ -24,7 +24,10 @@ class Function:
 
 @dataclass(frozen=True)
 class Collected:
-    """An array that each tile gives. Tiles' parts are to `add` up, to `join` along a plate, or are all the `same`."""
+    """An array that each tile gives. Tiles' parts are to `add` up, to `join` along a plate, or are all the `same`.
+
+    Those that are `kept` are a sweep's posterior, for the later passes of its M-step.
+    """
 
     name: str
     source: str

@@ -49,6 +49,13 @@ class Given:
     by_member: ByMember = field(default_factory=dict)
     kept: dict[int, Arrays] = field(default_factory=dict)
 
+    def keep(self, tile: int, tiles: int, parts: Iterable[tuple[Collected, Array]], count: int) -> Arrays:
+        """One tile's posterior, which is kept unless all of them would take too much memory."""
+        posterior = {item.name: with_starts_axis(part, item.rank, count) for item, part in parts}
+        if tiles == 1 or tiles * sum(array.nbytes for array in posterior.values()) < _KEPT_POSTERIOR_BYTES:
+            self.kept[tile] = posterior
+        return posterior
+
 
 class Runner:
     """One program on one dataset. Every array that varies with the parameters has a leading axis of `count` values."""
@@ -92,6 +99,7 @@ class Runner:
         is_stateless = not (program.outline.carried or program.outline.coupled)
         self._sweeps_for_loglik = is_one_kernel and is_stateless  # a second kernel would seldom repay its compiling
         self._keeps_sweep = is_stateless and rows * width > max(_LONG_SWEEP, 16 * entries)
+        self._handed_on: Given | None = None  # by the last pass
         self._last_sweep: tuple[Arrays, Results | None] = {}, None
 
     def run(
@@ -109,6 +117,11 @@ class Runner:
         if self._pass(name).follows_sweep:
             arrays = arrays | self._sweep(arrays, count)[0]
         return self._computed(name, arrays, count, given, sizes, by_member)
+
+    def given(self, name: str, arrays: Arrays) -> Given:
+        """The posterior of this pass, with what a sweep that has just run on the same arrays has kept of it."""
+        last, self._handed_on = self._handed_on, None
+        return last if last and last.name == name and last.arrays is arrays else Given(name, arrays)
 
     def _sweep(self, arrays: Arrays, count: int) -> Results:
         """The last one over a long table is kept, as the score and the objective are often asked at the same point."""
@@ -140,16 +153,20 @@ class Runner:
             tiles = self._tiles_for(name, work, given)
             posterior = self._posterior(given, count) if given else None
             along = self._along_plates(arrays) | (by_member or {})
+            self._handed_on = handed_on = Given("posterior", arrays)
 
             def on_tile(n: int) -> list[Array]:
                 own = shared | _cut(along, tiles[n]) if along else shared
-                return _on_tile(work, tiles[n], own | posterior(n, tiles) if posterior else own, extra)
+                parts = _on_tile(work, tiles[n], own | posterior(n, tiles) if posterior else own, extra)
+                if kept := [pair for pair in zip(work.collected, parts, strict=True) if pair[0].how == "kept"]:
+                    handed_on.keep(n, len(tiles), kept, count)
+                return parts
 
             parts = self._map_reduce(on_tile, len(tiles), work.collected)
             for item, part in zip(work.collected, parts, strict=True):
-                collected[item.name] = with_starts_axis(
-                    self._joined(item, part, tiles) if item.how == "join" else part, item.rank, count
-                )
+                if item.how != "kept":
+                    whole = self._joined(item, part, tiles) if item.how == "join" else part
+                    collected[item.name] = with_starts_axis(whole, item.rank, count)
         results = work.after(self.sizes | extra, shared | collected) if work.after else ()
         return collected, tuple(map(with_starts_axis, results, work.ranks, repeat(count)))
 
@@ -231,13 +248,7 @@ class Runner:
                 return given.kept[n]
             cut = _cut(self._along_plates(given.arrays) | given.by_member, tiles[n])
             parts = zip(work.collected, _on_tile(work, tiles[n], shared | cut, {}), strict=True)
-            posterior = {item.name: with_starts_axis(part, item.rank, count) for item, part in parts}
-            if (
-                len(tiles) == 1
-                or len(tiles) * sum(array.nbytes for array in posterior.values()) < _KEPT_POSTERIOR_BYTES
-            ):
-                given.kept[n] = posterior
-            return posterior
+            return given.keep(n, len(tiles), parts, count)
 
         return of_tile
 
@@ -249,7 +260,7 @@ class Runner:
             whole: list[Any] = []
             for result in results:
                 pairs = zip(items, whole, result, strict=False)
-                whole = [a if item.how == "same" else a + b for item, a, b in pairs] if whole else result
+                whole = [a + b if item.how in ("add", "join") else a for item, a, b in pairs] if whole else result
             return whole
 
         if n_tiles == 1 and self.program.outline.coupled:  # the mapper keeps LAPACK's threads from spinning

@@ -40,7 +40,7 @@ def pass_work(engine: Engine) -> int:
             return sizes[data.schema.list_of(latent) or latent.of]
         if engine.outline.carried and data.schema.plate_of(latent) == TABLE:  # a cell reads one line of a shared table
             return 2 * min((sizes[dim] for dim in latent.dims), default=1)
-        return 2 * math.prod(data.sizes[dim] for dim in latent.dims[1:])
+        return engine.runner.sizes.get(f"#nodes:{latent.name}") or 2 * math.prod(sizes[dim] for dim in latent.dims[1:])
 
     widths = map(width, data.schema.having("latent"))
     dense = dense_entries(engine.outline, data) ** 3 // _DENSE_SPEED
