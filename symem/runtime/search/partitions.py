@@ -9,7 +9,7 @@ from .features import Points
 
 PointView = Callable[[Array], Array]  # standardised points -> the coordinates in which they are clustered
 
-_MOST_SPARE, _POINTS_FOR_A_CENTRE = 32, 50
+_MOST_SPARE, _POINTS_FOR_A_CENTRE, _FOR_A_MEDIAN = 32, 50, 1000
 
 
 def _observed_view(points: Points, rng: np.random.Generator) -> PointView:
@@ -37,7 +37,7 @@ def _residual_view(points: Points, rng: np.random.Generator) -> PointView:
 
 def _tempered_view(points: Points, rng: np.random.Generator) -> PointView:
     """Cluster on asinh(5 (x − median)), which shortens long tails, so that outliers do not take all the centres."""
-    middle = np.median(points.sample[points.observed], axis=1, keepdims=True)
+    middle = np.median(points.sample[points.observed, :: 1 + len(points.share) // _FOR_A_MEDIAN], axis=1, keepdims=True)
     return lambda block: np.arcsinh(5 * (block[points.observed] - middle))
 
 

@@ -16,6 +16,7 @@ LOG_UNIT = 0.2
 def mean_weight(engine: Engine) -> float:
     """The mean frequency weight of a row, which is the objective's unit."""
     weights = engine.data.weights[engine.data.schema.rows]
+    weights = weights[:1] if weights.strides == (0,) else weights  # they are all one number
     return float(weights.mean(where=weights > 0)) / engine.copies if weights.any() else 1.0
 
 
