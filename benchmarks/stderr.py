@@ -1,6 +1,7 @@
 """What `--stderr` adds to a default fit, as a share of that fit's time. Both are timed once everything is compiled."""
 
 import argparse
+import statistics
 import time
 import warnings
 
@@ -35,8 +36,9 @@ def main():
     for name, (make, size) in WORKLOADS.items():
         workload = make(round(size * scale))
         model = symem.parse(workload.source)
-        timed(model, workload.data)
-        (alone, fit), (both, _) = (timed(model, workload.data, stderr=stderr) for stderr in (False, True))
+        fit = timed(model, workload.data, stderr=True)[1]
+        rounds = [[timed(model, workload.data, stderr=stderr)[0] for stderr in (False, True)] for _ in range(3)]
+        alone, both = map(statistics.median, zip(*rounds, strict=True))
         print(f"| {name} | {fit.n_params} | {alone:.2f} | {both - alone:.2f} | {both / alone - 1:.2f} |", flush=True)
 
 
