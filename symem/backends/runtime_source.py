@@ -126,7 +126,7 @@ def bound_names(body: Iterable[ast.AST]) -> list[str]:
 def _children_backwards(node: ast.AST) -> list[ast.AST]:
     """Without operators and contexts. `ast.iter_child_nodes` takes three times as long."""
     children: list[ast.AST] = []
-    for field in _inner_fields(type(node)):
+    for field in _inner_fields(node._fields):
         value = getattr(node, field)
         if isinstance(value, list):
             children += [item for item in value if isinstance(item, ast.AST)]
@@ -137,9 +137,8 @@ def _children_backwards(node: ast.AST) -> list[ast.AST]:
 
 
 @cache
-def _inner_fields(kind: type[ast.AST]) -> list[str]:
-    leaves = {"ctx", "op", "ops", "attr", "arg", "type_comment", *["value"] * (kind is ast.Constant)}
-    return [field for field in kind._fields if field not in leaves]
+def _inner_fields(fields: tuple[str, ...]) -> list[str]:
+    return [field for field in fields if field not in ("ctx", "op", "ops", "attr", "arg", "type_comment")]
 
 
 def scoped_nodes(root: ast.AST, skipped: set[ast.AST]) -> Iterator[tuple[ast.AST, frozenset[str]]]:

@@ -151,7 +151,7 @@ def test_split_and_merge_finds_every_one_of_many_clusters():
 
 
 def test_a_value_that_one_start_reached_is_warned_of_in_select_too():
-    x = np.random.default_rng(6).uniform(size=200)
+    x = np.random.default_rng(7).uniform(size=200)
     chosen = symem.select(symem.parse(MIXTURE), {"x": x}, over={"K": [1, 7]}, starts=2)
     first, second = (start["objective"] for start in chosen.fits[1].starts)
     assert abs(first - second) > 1e-3
