@@ -20,7 +20,7 @@ from .model import Model, load
 from .partitioned import is_partitioned
 from .raised_warnings import raise_warnings
 from .result_file import FORMAT, result_json
-from .selection_checks import add_chi2_test, bootstrap_test, cautions
+from .selection_checks import add_bootstrap_test, add_chi2_test, cautions
 from .selection_fits import Entry, fit_entries
 from .selection_table import label_of, selection_text
 
@@ -108,12 +108,13 @@ def select(
             "select --bootstrap hands each simulated table from one model to another, which a cluster's workers cannot "
             "do. Use --stream, or with --scheduler, --folds or --nested"
         )
+    of_tests: list[tuple[str, str]] = []
     try:
         fit_entries(entries, data, partitioned, folds, bool(bootstrap), search, tell)
         for before, entry in pairwise(entries if bootstrap else ()):
             tell(f"testing {label_of(entry.record)} against {label_of(before.record)}")
             streamed = data if partitioned else None
-            entry.record["lr_test"] = bootstrap_test(before, entry, bootstrap or 0, search, threads, streamed)
+            of_tests += add_bootstrap_test(before, entry, bootstrap or 0, search, threads, streamed)
     except KeyboardInterrupt:
         if not any(entry.fit for entry in entries):
             raise
@@ -121,7 +122,7 @@ def select(
         warnings.append({"code": "interrupted", "message": "the comparison was interrupted, and this is what was done"})
     if not any(entry.fit for entry in entries):
         raise entries[0].refusals[0]
-    of_tests = [note for pair in pairwise(entries if nested else ()) for note in add_chi2_test(*pair)]
+    of_tests += [note for pair in pairwise(entries if nested else ()) for note in add_chi2_test(*pair)]
     warnings += [{"code": code, "message": message} for code, message in (*cautions(entries), *of_tests)]
     inputs = (*{file for entry in entries for file in entry.model._inputs}, *input_files(data, options.get("init")))
     for fit in filter(None, (entry.fit for entry in entries)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import combinations
 from typing import Any
 
 from scipy.special import chdtrc
@@ -16,20 +17,29 @@ from ..runtime.search.options import SearchOptions
 from ..scale import partitioned_engine
 from ..simulation.transfer import can_share_draws
 from .selection_fits import Entry
-from .selection_table import Record, label_of
+from .selection_table import label_of
 
 _SAME_LOGLIK = 2e-3
 
 
-def bootstrap_test(
+def add_bootstrap_test(
     before: Entry, entry: Entry, count: int, search: SearchOptions, threads: int | None, streamed: Any = None
-) -> Record | None:
-    """`streamed` is the source of the data, unless they are in memory."""
+) -> list[tuple[str, str]]:
+    """As `add_chi2_test`, where the earlier is the smaller. `streamed` is the data's source, unless it is in memory."""
+    entry.record["lr_test"] = None
     null, other = before.candidate, entry.candidate
-    if null is None or other is None or before.record["n_params"] >= entry.record["n_params"]:
-        return None
-    if not can_share_draws((null.model, null.data), (other.model, other.data)):
-        return None
+    if null is None or other is None:
+        return []
+    obstacles = {
+        "the first does not have fewer parameters": before.record["n_params"] >= entry.record["n_params"],
+        "their likelihoods cannot be compared": not comparison.weigh_alike(null.data, other.data),
+        "they differ in their responses, in the kinds of those, or in the columns that censor them": not (
+            can_share_draws((null.model, null.data), (other.model, other.data))
+        ),
+    }
+    if cause := next((cause for cause, holds in obstacles.items() if holds), None):
+        pair = f"{label_of(before.record)} against {label_of(entry.record)}"
+        return [("no_test", f"there is no bootstrap test of {pair}: {cause}")]
     with ExitStack() as stack:
         openings = (
             partitioned_engine(one.model._checked, streamed, None, **one.reading(), **one.tuning())
@@ -37,7 +47,8 @@ def bootstrap_test(
         )
         streams = () if streamed is None else tuple(map(stack.enter_context, openings))
         test = likelihood_ratio_test(null, other, count, search, threads, streams)
-    return {"against": label_of(before.record)} | test
+    entry.record["lr_test"] = {"against": label_of(before.record)} | test
+    return []
 
 
 def add_chi2_test(before: Entry, entry: Entry) -> Iterator[tuple[str, str]]:
@@ -53,7 +64,9 @@ def add_chi2_test(before: Entry, entry: Entry) -> Iterator[tuple[str, str]]:
     obstacles = {
         "they have equally many parameters": not df,
         "their likelihoods cannot be compared": not (
-            comparison.explains_the_same(null.data, other.data) and have_one_flat_part([null, other])
+            comparison.explains_the_same(null.data, other.data)
+            and comparison.weigh_alike(null.data, other.data)
+            and have_one_flat_part([null, other])
         ),
         "there is only a bound on a likelihood": "elbo" in (small["objective"], large["objective"]),
         "a prior keeps the estimates from the likelihood's maximum": null.model.priors or other.model.priors,
@@ -79,6 +92,12 @@ def cautions(entries: list[Entry]) -> Iterator[tuple[str, str]]:
     datasets = [entry.candidate.data for entry in entries if entry.candidate]
     if not all(comparison.explains_the_same(datasets[0], other) for other in datasets):
         yield "not_comparable", "these models explain different columns, so their likelihoods cannot be compared"
+    elif not all(comparison.weigh_alike(*pair) for pair in combinations(datasets, 2)):
+        yield (
+            "not_comparable",
+            "a weight repeats a whole group under one of these models, and a row within its groups under another, so "
+            "they were fitted to different data. Write each row out as often as it occurred",
+        )
     elif not have_one_flat_part([entry.candidate for entry in entries if entry.candidate]):
         yield (
             "not_comparable",

@@ -46,7 +46,8 @@ def plain_path(
     is_usual, unshifted = np.ones(len(objectives), dtype=bool), iter(values[len(names) :])
     for name, block in zip(names, blocks, strict=True):  # the M-step would have done no more than its formula
         domain, value = layout.domains[name], theta[name]
-        is_usual &= (np.abs(domain.project(value) - value) <= 1e-14 * np.abs(value)).reshape(len(value), -1).all(axis=1)
+        rounding = 1e-14 * np.abs(value) * domain.rank  # in a sum, or between two triangles
+        is_usual &= (np.abs(domain.project(value) - value) <= rounding).reshape(len(value), -1).all(axis=1)
         if block.shifted:
             lost = has_cancelled(domain, next(unshifted), value).reshape(len(value), -1)
             is_usual &= domain.is_unconstrained | ~lost.any(axis=1)

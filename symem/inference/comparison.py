@@ -100,3 +100,10 @@ def explains_the_same(a: Dataset, b: Dataset) -> bool:
         return sorted(column for name in responses(data) for column in data.columns[name])
 
     return columns(a) == columns(b)
+
+
+def weigh_alike(a: Dataset, b: Dataset) -> bool:
+    """False if weights make new groups or sequences under one model, and under the other add rows to the old ones."""
+    within, whole = sorted((a, b), key=lambda data: not data.schema.repeats_rows)
+    differ = within.schema.repeats_rows and not whole.schema.repeats_rows and whole.unit_starts is not None
+    return not differ or bool((within.weights[within.schema.rows] == 1).all())

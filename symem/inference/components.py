@@ -13,6 +13,7 @@ class Components:
     axes: frozenset[ParamAxis]
     in_formulas: bool = False  # some latent is also a number, or picks a formula
     shares: str | None = None  # the parameter that holds the first latent's probabilities, if one does
+    is_symmetric: bool = False  # the formulas show that permuting those axes changes nothing, unless there are labels
 
 
 @dataclass(frozen=True)

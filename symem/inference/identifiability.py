@@ -294,6 +294,8 @@ class Probe:
         sample = self._simulated(design.take(0, 64) if self.divisible else design, scores.point)
         engine, moved = self._engine_on(sample, scores.point), flat
         for entry, direction in product(np.flatnonzero(lost), (1, -1)):
+            if moved[0, entry] != flat[0, entry]:  # the way back leads only to rounding
+                continue
             trials = np.repeat(moved, _DECADES, axis=0)
             trials[:, entry] *= 10.0 ** (direction * np.arange(_DECADES))
             logliks = np.empty((0, sample.n_units))

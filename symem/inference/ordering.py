@@ -176,7 +176,9 @@ class _Labeller:
         in_order = bool((np.diff(order) > 0).all())
         moves = permutations(self.model, self.layout, components, order)
         dim = self._first_of(components).of if components.latents else self._dim_of(components)
-        return in_order or self._apply((partial(self._with_q, move, str(dim), order) for move in moves), kept)
+        is_sure = components.is_symmetric and self.engine.data.seen.keys().isdisjoint(components.latents)
+        is_sure &= not (self.engine.outline.carried or any(mask.any() for mask in self.layout.fixed.values()))
+        return in_order or self._apply((partial(self._with_q, move, str(dim), order) for move in moves), kept, is_sure)
 
     def _first_of(self, components: Components) -> Variable:
         return self.model.schema.variables[components.latents[0]]
@@ -193,13 +195,13 @@ class _Labeller:
                 moved[array.key] = moved[array.key].take(order, axis)
         return moved
 
-    def _apply(self, moves: Iterable[Move], kept: Collection[str]) -> bool:
-        """Make the first of the moves that is a symmetry, and say whether there was one."""
+    def _apply(self, moves: Iterable[Move], kept: Collection[str], is_sure: bool = False) -> bool:
+        """Make the first of the moves that is a symmetry, and say whether there was one. A sure one takes no pass."""
         for move in moves:
             trial = move(self.estimate)
             if any((trial[name] != self.estimate[name]).any() for name in kept):
                 continue
-            if self._is_valid(trial) and _is_same(self.engine, trial, self._height):
+            if self._is_valid(trial) and (is_sure or _is_same(self.engine, trial, self._height)):
                 self.thetas, self._counts = [trial, *map(move, self.thetas[1:])], {}
                 return True
         return False

@@ -12,7 +12,7 @@ import numpy as np
 from sympy import Expr, Mul, S, exp
 
 from ..algebra.functions import Logistic, LogNormalCdf
-from ..algebra.nodes import Choose, Ref, Select, Var, fresh, parts_of, variables
+from ..algebra.nodes import Binder, Choose, Index, Ref, Select, Var, fresh, parts_of, variables
 from ..derive.groups import connected
 from ..model.checked import Branch, CheckedModel, Draw
 from ..model.ordinal import ORDINAL
@@ -43,9 +43,36 @@ def _components_of(model: CheckedModel) -> Iterator[Components]:
     for group in connected(list(axes), links):
         names = tuple(latent.name for latent in group)
         in_formulas = any(_cases(draw, names, Matching())[1] for draw in model.draws)
-        yield Components(
-            names, frozenset().union(*(axes[one] for one in group)), in_formulas, _shares_of(model, group[0])
-        )
+        own = frozenset().union(*(axes[one] for one in group))
+        yield Components(names, own, in_formulas, _shares_of(model, group[0]), _is_symmetric(model, group, own))
+
+
+def _is_symmetric(model: CheckedModel, latents: Sequence[Var], axes: frozenset[ParamAxis]) -> bool:
+    """Whether a level is only ever a position on these axes, which are all that have its dim, and take no other."""
+    dim, exprs = latents[0].of, list[Expr]()
+    for draw in (*model.draws, *model.priors, *model.events):
+        draw.mapped(exprs.append)
+
+    def is_level(part: Expr) -> bool:
+        return (isinstance(part, Index) and part.dim == dim) or (isinstance(part, Ref) and part.var.of == dim)
+
+    def is_blind(part: Expr) -> bool:
+        if isinstance(part, Ref):
+            places = zip(part.positions, part.var.dims, strict=True)
+            return all(
+                is_level(at) == (own == dim) == ((part.var.name, n) in axes) for n, (at, own) in enumerate(places)
+            )
+        return not any(map(is_level, part.args[:1] if isinstance(part, Binder) else part.args))
+
+    # Beside its own statement's target, a level that stands alone is a number: an argument, a guard or a bound.
+    alone = sum(isinstance(expr, Ref) and is_level(expr) for expr in exprs)
+    counted = (one.value for draw in (*model.draws, *model.priors) for b in draw.branches for one in b.arguments)
+    return (
+        {var for var in model.variables.values() if var.of == dim} == set(latents)
+        and alone == len(latents)
+        and not any(map(is_level, counted))
+        and all(is_blind(part) for expr in exprs for part in parts_of(expr))
+    )
 
 
 def _shares_of(model: CheckedModel, latent: Var) -> str | None:

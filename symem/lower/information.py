@@ -8,6 +8,7 @@ from itertools import combinations_with_replacement
 from sympy import Expr, S
 
 from ..algebra.calculus import gradient, gradient_terms
+from ..algebra.markov import Exponential
 from ..algebra.nodes import Index, Ref, Var, variables
 from ..algebra.products import Kronecker, Product, summed
 from ..derive.derivation import Derivation
@@ -24,6 +25,7 @@ def has_information(derivation: Derivation) -> bool:
     stages, (unit,) = derivation.stages, derivation.evidence.target.positions
     is_plain = all(stage.log_joint is not None and [i.dim for i in stage.plates] == [unit.dim] for stage in stages)
     is_plain &= derivation.scored is None and not derivation.carried
+    is_plain &= not derivation.q.has(Exponential)  # its second derivative is left out
     return len(stages) <= 1 and is_plain and can_be_renumbered(derivation.model.schema)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 from sympy import Expr, S
 
-from ..algebra.nodes import Var, fresh, replace_entries, total, variables
+from ..algebra.nodes import Less, Select, Var, fresh, replace_entries, total, variables
 from ..derive.derivation import Derivation
 from ..derive.stage import Definition
 from ..runtime.data.dataset import can_be_renumbered
+from ..runtime.domains.registry import DOMAINS
 from .passes import Output
 from .updates import LoweredUpdate
 
@@ -42,6 +44,9 @@ def closed_m_step(updates: Sequence[LoweredUpdate]) -> tuple[list[Output], dict[
         if item.update.rule == "simplex":
             other = fresh(axes[-1].dim)
             value /= total(value.xreplace({axes[-1]: other}), other)
+        elif not (domain := DOMAINS[target.domain]).rank:  # as `project` does, or rounding could take it outside
+            value = Select(Less(value, domain.low), domain.low, value) if math.isfinite(domain.low) else value
+            value = Select(Less(domain.high, value), domain.high, value) if math.isfinite(domain.high) else value
         new[target.name] = var = Var(f"new {target.name}", "posterior", target.dims)
         definitions[var] = Definition(var.at(*axes), value)
         outputs.append((var.at(*axes), axes))

@@ -10,10 +10,28 @@ import numpy as np
 
 from ..algebra.nodes import variables
 from ..model.checked import CheckedModel
+from ..runtime.data.cells import label_positions
 from ..runtime.data.dataset import Dataset
+from ..runtime.errors import DataError
 from ..runtime.schema import Array
 
-Columns = tuple[str, ...]
+
+@dataclass(frozen=True)
+class _Column:
+    """What was drawn for one column, as arrays [..., row]."""
+
+    values: Array
+    seen: Array
+    levels: list[str]  # whose places the values are, if they have any
+
+    def coded(self, levels: list[str], at: tuple[slice, Array]) -> Array:
+        """Some of the values, as places among other levels."""
+        if levels == self.levels:
+            return self.values[at]
+        codes = label_positions(self.levels, levels)[self.values[at]]
+        if len(lost := self.values[at][(codes < 0) & self.seen[at]]):
+            raise DataError(f"one model drew the level {self.levels[lost[0]]!r}, which the other does not have")
+        return np.maximum(codes, 0)
 
 
 @dataclass(frozen=True)
@@ -21,35 +39,39 @@ class Draws:
     """Some rows of a simulated table, in its order. A group's value stands in each of its rows."""
 
     places: Array  # in the table. The copies of a weighted row are adjacent
-    cells: dict[Columns, tuple[Array, Array]]  # the values [..., row], and which are filled
+    columns: dict[str, _Column]
 
     @staticmethod
     def of(model: CheckedModel, data: Dataset) -> Draws:
         places = data.members[data.schema.rows]
-        order, cells = np.argsort(places, kind="stable"), {}
-        for columns, name in _drawn(model, data).items():
+        order, columns = np.argsort(places, kind="stable"), {}
+        for name in _drawn(model, data):
             members, values = _members(data, name)[order], np.asarray(data.arrays[name])
             seen = np.broadcast_to(np.asarray(data.seen.get(name, 1)) > 0, values.shape)
-            cells[columns] = values[..., members], seen[..., members]
-        return Draws(places[order], cells)
+            parts = (_by_column(data, name, array[..., members]) for array in (values, seen))
+            for column, *cells in zip(data.columns[name], *parts, strict=True):
+                columns[column] = _Column(cells[0], cells[1], _levels(data, name))
+        return Draws(places[order], columns)
 
 
 def with_draws(model: CheckedModel, like: Dataset, pieces: Iterable[Draws]) -> Dataset:
-    """`like`, whose rows may be in another order, with the draws for those rows."""
-    names, places = _drawn(model, like), like.members[like.schema.rows]
+    """`like`, whose rows, columns and levels may be in another order, with the draws for those rows."""
+    places = like.members[like.schema.rows]
     order = np.argsort(places, kind="stable")
     copy = np.empty_like(order)
     copy[order] = np.arange(len(order)) - np.searchsorted(places[order], places[order])
-    arrays = {name: np.array(like.arrays[name]) for name in names.values()}
+    arrays = {name: np.array(like.arrays[name], order="C") for name in _drawn(model, like)}
     seen = {name: np.ones(values.shape) * np.asarray(like.seen.get(name, 1)) for name, values in arrays.items()}
     for piece in pieces:
         there = np.minimum(np.searchsorted(piece.places, places) + copy, len(piece.places) - 1)
         rows = np.flatnonzero(piece.places[there] == places)
-        for columns, name in names.items():
-            for target, source in zip((arrays[name], seen[name]), piece.cells[columns], strict=True):
-                # Lists differ in their padding.
-                cells: Any = [slice(size) for size in np.minimum(target.shape[:-1], source.shape[:-1])]
-                target[*cells, _members(like, name)[rows]] = source[*cells, there[rows]]
+        for name in arrays:
+            members, own = _members(like, name)[rows], (_by_column(like, name, each[name]) for each in (arrays, seen))
+            for column, values, mask in zip(like.columns[name], *own, strict=True):
+                drawn = piece.columns[column]
+                cells = slice(min(len(values), len(drawn.values)))  # lists differ in their padding
+                values[cells, members] = drawn.coded(_levels(like, name), (cells, there[rows]))
+                mask[cells, members] = drawn.seen[cells, there[rows]]
     seen = {name: mask for name, mask in seen.items() if name in like.seen or not mask.all()}
     return replace(like, arrays=like.arrays | arrays, seen=like.seen | seen)
 
@@ -57,14 +79,15 @@ def with_draws(model: CheckedModel, like: Dataset, pieces: Iterable[Draws]) -> D
 def can_share_draws(*tables: tuple[CheckedModel, Dataset]) -> bool:
     """Whether what is drawn from one of two models can stand in the other's data."""
 
-    def form(data: Dataset, name: str) -> tuple[Any, ...]:
-        variable = data.schema.variables[name]
-        shape = [None if dim in data.schema.lists else data.sizes[dim] for dim in variable.dims[1:]]
-        levels = data.levels.get(variable.of, [])[: np.max(data.arrays[name]) + 1] if variable.of else None
-        return shape, variable.dims[0] == data.schema.rows, variable.role, variable.domain, levels
+    def forms(model: CheckedModel, data: Dataset) -> dict[str, tuple[Any, ...]]:
+        drawn = (data.schema.variables[name] for name in _drawn(model, data))
+        return {
+            column: (one.dims[0] == data.schema.rows, one.role, one.domain)
+            for one in drawn
+            for column in data.columns[one.name]
+        }
 
-    first, second = ({key: form(data, name) for key, name in _drawn(model, data).items()} for model, data in tables)
-    return first == second
+    return forms(*tables[0]) == forms(*tables[1])
 
 
 def responses(data: Dataset) -> list[str]:
@@ -72,8 +95,8 @@ def responses(data: Dataset) -> list[str]:
     return [variable.name for variable in data.schema.having("observed", "latent") if variable.name in data.arrays]
 
 
-def _drawn(model: CheckedModel, data: Dataset) -> dict[Columns, str]:
-    """By their columns, the responses and the inputs that record how they were censored."""
+def _drawn(model: CheckedModel, data: Dataset) -> list[str]:
+    """The responses, and the inputs that record how they were censored."""
     marks = (
         var.name
         for draw in model.draws
@@ -82,8 +105,17 @@ def _drawn(model: CheckedModel, data: Dataset) -> dict[Columns, str]:
         if var.role == "input" and var.dims == draw.var.dims
     )
     bounds = (variable.name for variable in data.schema.having("input") if variable.bound)
-    names = (*responses(data), *marks, *bounds)
-    return {tuple(data.columns[name]): name for name in names if data.columns.get(name)}
+    return [name for name in dict.fromkeys((*responses(data), *marks, *bounds)) if data.columns.get(name)]
+
+
+def _by_column(data: Dataset, name: str, array: Array) -> Array:
+    """A view [column, place in a list or 1, member]."""
+    return array.reshape(len(data.columns[name]), -1, array.shape[-1])
+
+
+def _levels(data: Dataset, name: str) -> list[str]:
+    dim = data.schema.variables[name].of
+    return data.levels.get(dim, list(map(str, range(data.sizes[dim])))) if dim else []
 
 
 def _members(data: Dataset, name: str) -> Array:

@@ -159,3 +159,11 @@ def test_a_broken_stick_is_fitted_but_a_step_is_refused():
     assert [fit.params["b"], fit.params["knot"]] == pytest.approx([3, 0.45])
     with pytest.raises(symem.ModelError, match="'knot' decides"):
         parse(source.format("b + x[i] - knot")).derive()
+
+
+def test_a_component_whose_spread_is_fixed_cannot_collapse():
+    model = parse(
+        "dim N; dim K = 2; param w[K] : simplex; param mu[K] : real; latent z[i in N] ~ Categorical(w);"
+        "observed y[i in N] ~ Normal(mu[z[i]], 1)"
+    )
+    assert model.fit({"y": np.append(np.zeros(50), 1e6)}).params["mu"] == pytest.approx([0, 1e6])

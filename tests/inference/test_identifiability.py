@@ -195,3 +195,17 @@ def test_an_answer_that_an_item_never_has_is_no_parameter(long):
     assert fit.n_params == 1 + 2 * (1 + 1 + 2 + 3) and ridge_of(fit) is None
     assert len(fit.to_frame()) == 2 + 2 * (2 + 2 + 3 + 4)
     assert "p[0, 0, 2]" not in str(fit) + str(fit.warnings) and "0.000000" not in str(fit)
+
+
+def test_nested_variances_that_both_vanish_are_both_counted():
+    model = symem.parse("""dim N, G, H
+input g[N] : G
+input h[G] : H
+param a : real
+param s, tau, top : positive
+latent v[k in H] ~ Normal(0, top)
+latent u[k in G] ~ Normal(v[h[k]], tau)
+observed y[i in N] ~ Normal(a + u[g[i]], s)""")
+    data = {"y": X, "g": np.arange(200) // 5, "h": np.arange(200) // 20}
+    for tau in np.geomspace(1e-8, 1e-6, 6):
+        assert model.fit(data, init={"a": 0, "s": 1, "tau": tau, "top": 1.4e-5}, max_iter=0).n_params == 4

@@ -71,3 +71,30 @@ def test_models_that_cut_a_weighted_stream_apart_get_the_same_draws(path, monkey
     assert [place for place, _ in rows] == np.repeat(frame.index, frame.n).tolist()
     assert len({value for _, value in rows if value}) == frame.n @ frame.y.notna()
     assert {*small_sample, *large_sample} <= set(rows)
+
+
+def test_the_order_of_levels_and_columns_changes_no_test():
+    def test_with(levels, columns):
+        null = symem.parse(f"""dim N, J
+dim A = {levels}
+param p[A] : simplex
+observed x[i in N, j in J] ~ Categorical(p)""")
+        bind = {"x": ["one", "two"], "y": columns}
+        return symem.select([null, other], frame, bind=bind, bootstrap=19).table[1]["lr_test"]
+
+    other = symem.parse("dim N, D, A\nparam q[D, A] : simplex\nobserved y[i in N, d in D] ~ Categorical(q[d])")
+    frame = pd.DataFrame(np.random.default_rng(1).choice(["lo", "mid", "hi"], (80, 2)), columns=["one", "two"])
+    counts = frame.apply(pd.Series.value_counts)
+    expected = stats.chi2_contingency(counts, lambda_="log-likelihood")
+    for test in test_with('["hi", "lo", "mid"]', ["one", "two"]), test_with('["lo", "mid", "hi"]', ["two", "one"]):
+        assert test["statistic"] == pytest.approx(expected.statistic)
+        assert test["p_value"] == pytest.approx(expected.pvalue, abs=0.25)
+
+
+def test_weights_that_repeat_groups_in_one_model_and_rows_in_the_other_get_no_test():
+    crossed = GROUPED.source.replace("(u[g[i]]", "(u[g[i]] + v[h[i]]")
+    crossed += "\ndim H\ninput h[N] : H\nparam top : positive\nlatent v[k in H] ~ Normal(0, top)"
+    data = {"y": X, "g": np.arange(150) // 5, "h": np.arange(150) % 7, "n": np.full(150, 2)}
+    chosen = symem.select([GROUPED, symem.parse(crossed)], data, weights="n", bootstrap=9, nested=True)
+    assert chosen.table[1]["lr_test"] is chosen.table[1]["chi2_test"] is None
+    assert {"not_comparable", "no_test"} <= {warning["code"] for warning in chosen.warnings}

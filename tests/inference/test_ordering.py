@@ -3,6 +3,7 @@ import pytest
 
 import symem
 from symem.inference.ordering import relabelled
+from symem.inference.symmetry import read_labelling
 from tests.fitting.support import engine_for
 
 hmm = symem.parse("""
@@ -187,3 +188,23 @@ def test_a_latent_takes_the_levels_that_agree_with_the_ratings(dims, truth):
     for seed in range(3):
         fit = model.fit(data, seed=seed, identify=False)
         assert (fit.predict(data)["z"] == names[THREE]).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_symmetric"),
+    [
+        ("s)\n", "s)\nprior mu[k in K] ~ Normal(0, 3)\nprior start ~ Dirichlet(2)", True),
+        ("s)\n", "s)\nprior start ~ Dirichlet([1, 2, 3])", False),
+        ("s)\n", "s)\nprior mu[0] ~ Normal(0, 3)", False),
+        ("s)\n", "s)\nprior mu[k in K] ~ Normal(k, 3)", False),
+        ("mu[z[t]], s)", "mu[z[t]] + c[z[t]], s)\nconst c[K] = [0, 0, 1]", False),
+        ("mu[z[t]], s)", "mu[z[t]] + mu[0], s)", False),
+        ("mu[z[t]], s)", "mu[z[t]], s if z[t] == 2 else 2)", False),
+    ],
+)
+def test_a_symmetry_is_taken_on_trust_only_where_the_formulas_prove_it(old, new, is_symmetric):
+    model = symem.parse(hmm.source.replace(old, new))
+    (components,) = read_labelling(model._checked).components
+    moved = {name: np.flip(value) for name, value in START.items()}
+    before, after = (model.fit(DATA, init=init, max_iter=0, identify=False).trace[0] for init in (START, moved))
+    assert components.is_symmetric == is_symmetric == (before == pytest.approx(after))

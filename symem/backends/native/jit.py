@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
@@ -182,7 +182,7 @@ def vectors_then_scalars(builder: Builder, start: ir.Value, stop: ir.Value) -> I
 class MachineCode:
     """A function from its object code, which releases the GIL while it runs. Pass a pointer as its address."""
 
-    def __init__(self, code: bytes, types: list[Any]) -> None:
+    def __init__(self, code: bytes, types: tuple[Any, ...]) -> None:
         self._parts = code, types
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())  # it owns the memory
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
@@ -194,7 +194,13 @@ class MachineCode:
         return self._function(*arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MachineCode, self._parts
+        return _loaded, self._parts
+
+
+@lru_cache(maxsize=64)
+def _loaded(code: bytes, types: tuple[Any, ...]) -> MachineCode:
+    """A model that is parsed again, as in cross-validation, shares the code that this process has."""
+    return MachineCode(code, types)
 
 
 def compile_function(builder: Builder) -> MachineCode:
@@ -204,7 +210,7 @@ def compile_function(builder: Builder) -> MachineCode:
     module.verify()
     _optimise(module, machine)
     scalars: dict[ir.Type, Any] = {INT: ctypes.c_int64, REAL: ctypes.c_double}
-    types = [scalars.get(argument.type, ctypes.c_void_p) for argument in builder.arguments]
+    types = tuple(scalars.get(argument.type, ctypes.c_void_p) for argument in builder.arguments)
     return MachineCode(machine.emit_object(module), types)
 
 

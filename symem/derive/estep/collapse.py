@@ -6,7 +6,7 @@ from dataclasses import replace
 from sympy import Add, Expr, Mul
 
 from ...algebra.calculus import degree, gradient
-from ...algebra.nodes import Index, Ref, Var, conjuncts, fresh, variables
+from ...algebra.nodes import Index, Ref, Select, Total, Var, conjuncts, fresh, variables
 from ...algebra.products import Kronecker
 from ...model.checked import Branch, Draw
 from ...model.cuts import is_piece
@@ -29,6 +29,8 @@ def collapse_sums(posterior: Posterior, estimated: Collection[Var]) -> Iterator[
         assert branch is not None
         if draw.axes and any(degree(term.body, [draw.var]) > 2 for term in terms):
             continue
+        if not any(_may_narrow(term.body, draw.var, estimated) for term in terms):
+            continue
         columns = (*draw.plates[:-1], *(fresh(axis.dim) for axis in draw.axes))
         changes = [Mul(*term.guards, _change(draw, branch, term.body, columns)) for term in terms]
         guard = Mul(*conjuncts(posterior.joint.local(branch.guard)))
@@ -48,6 +50,16 @@ def collapse_sums(posterior: Posterior, estimated: Collection[Var]) -> Iterator[
         change = Add(*(posterior.over_data(change, draw.plates, keep) for change in changes))
         latents = tuple(latent.var for latent in components.values())
         yield CollapseSums(draw, states, latents, columns, change, posterior.over_data(guard, draw.plates, keep))
+
+
+def _may_narrow(part: Expr, value: Var, estimated: Collection[Var], is_inner: bool = False) -> bool:
+    """Whether some estimated parameter or continuous latent does more than shift the value inside a function."""
+    if is_inner and part.is_Add and value in variables(part):
+        return any(_may_narrow(term, value, estimated) for term in part.args if value in variables(term))
+    if isinstance(part, Ref):
+        return part.var in estimated or (part.var.role == "latent" and part.var.of is None)
+    is_linear = part.is_Add or part.is_Mul or isinstance(part, Total | Select)
+    return any(_may_narrow(arg, value, estimated, is_inner or not is_linear) for arg in part.args)
 
 
 def _as_recorded(draw: Draw) -> Draw:

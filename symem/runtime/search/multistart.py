@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..errors import FitError
-from ..schema import Arrays, is_carried
+from ..schema import Array, Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
 from .degeneracy import empty_states, has_twin_states
 from .em_runs import Status
@@ -112,11 +112,15 @@ class _Search:
                 records[whole.entries().index(found)] = start_records(rerun, len(records))[other]
                 pool, best, sums = rerun, other, rerun.state_sums(other)
         counts = {name: one.mass for name, one in sums.items() if pool.checking_engine is engine}
+        # The last sweep has these, and new labels do not change them. A bound may still rise with its q.
+        heights = (
+            None if engine.outline.carried else engine.evaluate(engine.layout.unflatten(pool.runs.theta[best, None]))
+        )
         moved, notes = _relabel(pool, best, relabel, counts) if relabel else (False, [])
         if moved and empty_states(engine, sums):  # their labels have changed
             sums = pool.state_sums(best)
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
-        return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone)
+        return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone, heights)
 
     def unfinished(self, code: str, message: str) -> Outcome | None:
         """The best so far, with this warning. Before any start has reached the whole table, it is a sample's."""
@@ -149,10 +153,17 @@ def _relabel(pool: StartPool, best: int, relabel: Relabel, counts: Arrays) -> tu
     return moved, notes
 
 
-def _outcome(pool: StartPool, best: int, records: list[dict[str, Any]], warnings: list[tuple[str, str]]) -> Outcome:
+def _outcome(
+    pool: StartPool,
+    best: int,
+    records: list[dict[str, Any]],
+    warnings: list[tuple[str, str]],
+    heights: tuple[Array, Array] | None = None,
+) -> Outcome:
+    """`heights` are the start's objective and log-likelihood, if they are known."""
     runs = pool.runs
     theta = runs.layout.unflatten(runs.theta[best, None].copy())
-    objective, loglik = pool.engine.evaluate(theta)
+    objective, loglik = heights or pool.engine.evaluate(theta)
     theta = pool.engine.settled(theta)
     trace = runs.trace(best)
     if not np.isclose(trace[-1], objective[0], rtol=1e-9, atol=1e-9):  # after an interrupt, or more sweeps of q

@@ -25,10 +25,10 @@ from .starts import pass_work, without_zeros
 from .surface import Surface, mean_weight
 
 _LEAST_WORK = 1_000_000  # of a pass over the table. With less, Python takes most of the time
-_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 4096, 4  # of the first sample
+_FEWEST_ROWS, _ROWS_FOR_AN_ENTRY = 2048, 4  # of the first sample
 _FEWEST_WINDOWS, _FEWEST_GROUPS = 64, 512
 _GROWTH = 8
-_MOST_STARTS = 8  # in a sample's first pool
+_FEWEST_STARTS, _MOST_STARTS = 4, 8  # in a sample's first pool
 _SAMPLE_TOL = 1e-4
 _SAMPLE_ITERATIONS = 200  # a start that needs more shows that the sample is too small
 _MOST_LEADERS = 4
@@ -161,7 +161,8 @@ class SubsampleSearch:
     def _searched(self, pools: Pools, count: int, others: Array | None = None) -> Pools:
         """A search on a sample, from new starts and the leaders so far."""
         pools.pools.clear()
-        pools.explore(self._carried() if others is None else np.concatenate([others, self._carried()]), _MOST_STARTS)
+        most = min(max(_LEAST_WORK // pass_work(pools.engine), _FEWEST_STARTS), _MOST_STARTS)
+        pools.explore(self._carried() if others is None else np.concatenate([others, self._carried()]), most)
         if pools.best() is None:
             return pools
         self._runners = [_Runner({}, 0, 0.0, leader=n) for n in range(len(pools.entries()))]

@@ -9,6 +9,7 @@ import symem
 from symem.backends import engines
 from tests.fitting.support import engine_for
 from tests.fitting.zoo import ZOO
+from tests.inference.test_identifiability import CLASSES
 from tests.inference.test_uncertainty import MIXTURE, two_clusters
 
 
@@ -54,3 +55,15 @@ def test_every_start_ends_as_it_would_in_python_though_some_collapse(options, mo
             assert (one["n_iter"], one["objective"]) == pytest.approx((other["n_iter"], other["objective"]), abs=1e-8)
     assert max(start["n_iter"] for start in stepped.starts) > 40
     assert_allclose(looped.trace, stepped.trace, rtol=1e-11)
+
+
+def test_rounding_takes_no_probability_past_1():
+    rng = np.random.default_rng(0)
+    y = 1.0 * (rng.random((90, 6)) < rng.random((3, 6))[np.arange(90) % 3])
+    y[:, 0] = 1
+    native, numpy = (
+        symem.parse(CLASSES).fit({"y": y}, accelerate="none", backend=backend, starts=4, tol=0, max_iter=60)
+        for backend in ("native", "numpy")
+    )
+    assert native.params["p"].max() == 1
+    assert [one["objective"] for one in native.starts] == pytest.approx([one["objective"] for one in numpy.starts])
