@@ -96,10 +96,14 @@ class Blocks:
 
 def _drawn(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """One draw from each of `count` equal stretches of the weight: the places drawn, and the weight each stands for."""
-    totals = np.cumsum(weights)
-    stretch = totals[-1] / count
-    drawn = np.searchsorted(totals[:-1], (np.arange(count) + rng.random(count)) * stretch, side="right")
-    places, times = np.unique(drawn, return_counts=True)
+    marks = np.arange(count) + rng.random(count)
+    if weights.strides == (0,):  # they are all one number
+        stretch, drawn = weights[0] * len(weights) / count, (marks * (len(weights) / count)).astype(np.intp)
+    else:
+        totals = np.cumsum(weights)
+        stretch = totals[-1] / count
+        drawn = np.searchsorted(totals[:-1], marks * stretch, side="right")
+    places, times = np.unique(np.minimum(drawn, len(weights) - 1), return_counts=True)
     return places, times * stretch
 
 

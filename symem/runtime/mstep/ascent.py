@@ -28,12 +28,13 @@ class Ascent:
     """
 
     def __init__(self) -> None:
-        self.whitened = False  # whether that has ever recovered a direction
+        self.whitened = self._ever_whitened = False  # whether that recovered a direction at the last solve, or at any
         self.undetermined: Array = np.zeros(0, dtype=bool)  # the unknowns in a null direction, at the last solve
         self._known_null: dict[int, int] = {}  # by the rank of the stack, which tells the levels' blocks from the rest
 
     def step(self, matrix: Arrowhead, gradient: Array, along: Along | None = None) -> Array:
         """`gradient` is [S, batch, P]. An unknown with no curvature stays where it is."""
+        self.whitened = False
         sound = np.isfinite(matrix.total() + gradient.sum(axis=-1))
         if not sound.all():
             matrix = matrix.among(np.broadcast_to(sound[..., None], gradient.shape))
@@ -93,10 +94,11 @@ class Ascent:
         values, basis = np.abs(values), vectors * scale
         doubtful = int((values < _DOUBTFUL).sum(axis=-1).max())
         null = values < _NULL * max(size, min(summed, 1000))
-        if along is not None and doubtful and (self.whitened or doubtful > self._known_null.get(matrix.ndim, 0)):
+        if along is not None and doubtful and (self._ever_whitened or doubtful > self._known_null.get(matrix.ndim, 0)):
             white = self._whiten(basis / np.sqrt(np.maximum(values, 1e-16))[..., None, :], live, along)
             if (white[2].sum(axis=-1) < (values < _DOUBTFUL).sum(axis=-1)).any():
-                self.whitened, (values, basis, null) = True, white
+                self.whitened = self._ever_whitened = True
+                values, basis, null = white
             else:
                 self._known_null[matrix.ndim] = doubtful
         inverse = 1 / np.where(null, np.inf, values)[..., None]

@@ -35,6 +35,7 @@ _MOST_LEADERS = 4
 _FEWEST_OF_A_CLASS = 30
 _MOST_REASSIGNED = 0.25  # of a large class's members, from one sample's estimates to the next's
 _TILT = 0.25
+_ROWS_AT_ONCE = 1 << 20  # whose log-likelihoods are held
 
 
 @dataclass
@@ -242,7 +243,9 @@ class SubsampleSearch:
         """The blocks with rows far less likely than the sample's, if together they could tell on a fit of its size."""
         theta = self.engine.layout.unflatten(self._carried()[:1])
         low, middle = np.quantile(_row_logliks(theta, pools.engine), [0.01, 0.5])
-        parts = over_parts(self.engine, partial(_rows_below, theta, low - 2 * (middle - low), low - 3 * (middle - low)))
+        below = partial(_rows_below, theta, low - 2 * (middle - low), low - 3 * (middle - low))
+        is_short = self.engine.data.sizes[self.engine.data.schema.rows] <= _ROWS_AT_ONCE
+        parts = [below(self.engine)] if is_short else over_parts(self.engine, below)
         offsets = np.cumsum([0, *(count for _, _, count in parts)])
         rows = np.concatenate([rows + offset for (rows, _, _), offset in zip(parts, offsets, strict=False)])
         tells = share * sum(shortfall for _, shortfall, _ in parts) > mean_weight(pools.engine)
@@ -278,9 +281,9 @@ def _row_logliks(theta: Arrays, engine: Engine) -> Array:
 
 def _rows_below(theta: Arrays, floor: float, lower: float, engine: Engine) -> tuple[Array, float, int]:
     """Those below a log-likelihood, their weighted shortfall below one `lower` still, and the count of all."""
-    logliks = np.nan_to_num(_row_logliks(theta, engine), copy=False, nan=-np.inf)
-    rows = np.flatnonzero(logliks < floor)
-    shortfalls = np.maximum(lower - logliks[rows], 0)
+    logliks = _row_logliks(theta, engine)
+    rows = np.flatnonzero(~(logliks >= floor))
+    shortfalls = np.maximum(lower - np.nan_to_num(logliks[rows], nan=-np.inf), 0)
     return rows, float(shortfalls @ engine.data.weights[engine.data.schema.rows][rows]), len(logliks)
 
 
