@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,14 +43,17 @@ def plain_path(
     results = [np.concatenate(each, axis=1) for each in zip(*mapped_over(runner.mapper, of_part, parts), strict=True)]
     objectives, *values = (result.reshape(steps * len(flat), *result.shape[2:]) for result in results)
     theta: Arrays = layout.unflatten(np.tile(flat, (steps, 1))) | dict(zip(names, values, strict=False))
-    is_usual, unshifted = np.ones(len(objectives), dtype=bool), iter(values[len(names) :])
-    for name, block in zip(names, blocks, strict=True):  # the M-step would have done no more than its formula
-        domain, value = layout.domains[name], theta[name]
+    arrays = objectives, layout.flatten(theta), _is_usual(engine, theta, iter(values[len(names) :]))
+    return Path(*(array.reshape(steps, len(flat), *array.shape[1:]) for array in arrays))
+
+
+def _is_usual(engine: Engine, theta: Arrays, unshifted: Iterator[Array]) -> Array:
+    """For each step's end, whether the M-step would have done no more than its formulas."""
+    tests = []
+    for block in engine.outline.blocks:
+        domain, value = engine.layout.domains[block.unknowns[0].name], theta[block.unknowns[0].name]
         rounding = 1e-14 * np.abs(value) * domain.rank  # in a sum, or between two triangles
-        is_usual &= (np.abs(domain.project(value) - value) <= rounding).reshape(len(value), -1).all(axis=1)
+        tests.append(np.abs(domain.project(value) - value) <= rounding)
         if block.shifted:
-            lost = has_cancelled(domain, next(unshifted), value).reshape(len(value), -1)
-            is_usual &= domain.is_unconstrained | ~lost.any(axis=1)
-    return Path(
-        *(array.reshape(steps, len(flat), *array.shape[1:]) for array in (objectives, layout.flatten(theta), is_usual))
-    )
+            tests.append(~has_cancelled(domain, next(unshifted), value) | domain.is_unconstrained)
+    return np.asarray(np.all([test.reshape(len(test), -1).all(axis=1) for test in tests], axis=0))

@@ -5,9 +5,9 @@ identity, and that basis is found by measuring: a direction with little curvatur
 One that the data determine then shows its curvature, however collinear it looked. A straight ridge stays flat, and
 along a curved one the curvature depends on the step.
 
-A smooth entry takes one pass to find its step, and then one on each side. In a large job the steps are found on a
-sample, and one far shorter step serves, if a central difference along all the entries at once bears that out. Only the
-other entries, and the directions that are stretched, take central differences at two steps.
+A smooth entry takes one pass to find its step, and then one on each side. A large job first tries Louis's identity, or
+else one far shorter step, found on a sample. Either serves if a central difference along all the entries at once bears
+it out. Only the other entries, and the directions that are stretched, take central differences at two steps.
 """
 
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from scipy import stats
 
 import symem
 from symem.data import table
-from symem.inference import information, louis
+from symem.inference import information, louis, score_covariance
 from symem.inference.coordinates import free_directions
 from tests.fitting.support import engine_for, single
 from tests.fitting.zoo import ZOO
@@ -57,7 +57,7 @@ def held(monkeypatch):
 
     outcomes, original = [], information._derived
     monkeypatch.setattr(louis, "_LEAST_WORK", 0)
-    monkeypatch.setattr(louis, "_PRODUCT_UNITS", 64)
+    monkeypatch.setattr(score_covariance, "_PRODUCT_UNITS", 64)
     monkeypatch.setattr(information, "_derived", derived)
     return outcomes
 
@@ -67,7 +67,7 @@ def test_a_weighted_mixture_in_awkward_units(way, held, monkeypatch, tmp_path):
     x, weights, unit = two_clusters(), np.arange(300) % 3 + 1, 1e-25
     pd.DataFrame({"x": unit * x, "n": weights}).to_csv(tmp_path / "x.csv")
     monkeypatch.setattr(table, "BLOCK_ROWS", 110)
-    monkeypatch.setattr(louis, "_MOST_IN_DOUBLE", 0 if way == "single precision" else 99)
+    monkeypatch.setattr(score_covariance, "_MOST_IN_DOUBLE", 0 if way == "single precision" else 99)
     options = {"backend": "native" if way == "native" else "numpy", "stream": way == "streamed"}
     fit = symem.parse(MIXTURE).fit(tmp_path / "x.csv", weights="n", starts=2, stderr=True, **options)
     at = np.r_[fit.params["w"][0], fit.params["mu"] / unit, fit.params["sigma"] / unit]
@@ -77,6 +77,15 @@ def test_a_weighted_mixture_in_awkward_units(way, held, monkeypatch, tmp_path):
     found = np.r_[fit.stderr["w"][0], fit.stderr["mu"] / unit, fit.stderr["sigma"] / unit]
     assert held == [True]
     assert_allclose(found, np.sqrt(np.diag(expected)), rtol=1e-5)
+
+
+def test_own_and_shared_scores_together(held):
+    x = two_clusters()
+    fit = symem.parse(MIXTURE.replace("sigma[K]", "sigma").replace("sigma[z[i]]", "sigma")).fit({"x": x}, stderr=True)
+    at = np.r_[fit.params["w"][0], fit.params["mu"], fit.params["sigma"]]
+    expected = inverse_hessian(lambda v: np.log(stats.norm.pdf(x[:, None], v[1:3], v[3]) @ [v[0], 1 - v[0]]).sum(), at)
+    assert held == [True]
+    assert_allclose(np.delete(np.delete(fit.covariance.matrix, 1, 0), 1, 1), expected, rtol=1e-4)
 
 
 def test_a_kink_falls_back_on_differences(held):
