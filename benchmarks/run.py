@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -23,6 +24,7 @@ import workloads
 from threadpoolctl import threadpool_info, threadpool_limits
 
 ROUNDS = 3
+PAUSE = 0.25  # seconds before a whole fit, in which the last contestant's idle threads stop spinning
 SLOW = 5  # seconds, beyond which a contestant runs only once
 MISSING = (ImportError, FileNotFoundError, subprocess.CalledProcessError)  # of a peer that is not installed
 BACKENDS = ("numpy", "native")
@@ -138,6 +140,7 @@ def whole_rows(name):
         runs = {key: [] for key in contestants}
         for _ in range(ROUNDS):
             for key, contestant in list(contestants.items()):
+                time.sleep(PAUSE)
                 try:
                     runs[key] += [contestant(work, 0)] if not runs[key] or runs[key][0][0] < SLOW else []
                 except MISSING as error:

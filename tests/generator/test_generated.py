@@ -26,3 +26,9 @@ GUMBELS_FAR_FROM_0, LARGE_SLOPE_BESIDE_A_LOADING = 358, 873
 )
 def test_a_generated_model_agrees_with_brute_force(seed):
     Trial(seed).run()
+
+
+def test_no_start_wins_by_the_rounding_far_out_on_a_ridge():
+    trial = Trial(1235)  # a + extra, in a Gumbel whose first Newton steps are wild
+    trial.check_loglik()
+    assert trial.fit.n_params == 6 and abs(trial.fit.params["a"]) < 1e12

@@ -11,7 +11,7 @@ from ..data.lists import Lists
 from ..engine import Engine
 from ..parameters.layout import Layout
 from ..passes.extents import dense_entries
-from ..schema import PREDICTOR, TABLE, Array, Arrays, Variable, is_carried, is_sound
+from ..schema import LOG_ZERO, PREDICTOR, TABLE, Array, Arrays, Variable, is_carried, is_sound
 from .data_scales import DataScales
 from .features import CONTINUOUS_DOMAINS
 from .partitions import is_random_turn
@@ -21,6 +21,7 @@ from .seeds import Seeder
 MOST_STARTS = 32  # in a first pool, by default
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
 _START_ATTEMPTS = 16
+_ASTRAY = 1e6  # times the usual size of a start's real entries
 _DENSE_SPEED = 250  # how much quicker LAPACK's arithmetic is than that of a pass
 _SMOOTHING = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
 
@@ -106,10 +107,17 @@ class Starter:
         flat, wanted = np.empty((count, self.layout.size)), np.arange(count)
         for attempt in range(_START_ATTEMPTS):
             flat[wanted] = self._seeded(turns[wanted] + attempt, attempt)
-            wanted = wanted[~is_sound(self.engine.quick_objective(self.layout.unflatten(flat[wanted])))]
+            is_usable = is_sound(self.engine.quick_objective(self.layout.unflatten(flat[wanted])))
+            wanted = wanted[~is_usable | self._is_astray(flat)[wanted]]
             if not len(wanted) or (attempt >= 3 and len(wanted) <= count // 2):
                 break
         return flat
+
+    def _is_astray(self, flat: Array) -> Array:
+        """[start]: whether it has run far beyond the others, as along a ridge, where rounding could pass for a gain."""
+        reals = np.abs(flat[:, self._neutral[1]])
+        sizes = np.max(reals, axis=1, where=reals < -LOG_ZERO, initial=0.0)
+        return np.asarray(sizes > _ASTRAY * max(np.median(sizes), *self._magnitudes))
 
     @cached_property
     def _best_scale(self) -> int:
