@@ -41,11 +41,12 @@ def missing_cells(backend, rows):
     """An iteration of W3 with a tenth of its cells missing, against the complete one."""
 
     def iteration(work):
-        peers.ours(backend, work, 1)
-        return np.median([peers.ours(backend, work, 12)[0] - peers.ours(backend, work, 2)[0] for _ in range(3)]) / 10
+        return (peers.ours(backend, work, 17)[0] - peers.ours(backend, work, 2)[0]) / 15
 
     complete = workloads.full_mixture(rows)
-    twin, gapped = iteration(complete), iteration(dict(workloads.variants(complete))["10% missing"])
+    works = complete, dict(workloads.variants(complete))["10% missing"]
+    # They take turns, and the first round compiles.
+    twin, gapped = np.median([[iteration(work) for work in works] for _ in range(6)][1:], axis=0)
     return f"{1000 * gapped:.0f} ms an iteration, {gapped / twin:.1f}× the complete twin"
 
 

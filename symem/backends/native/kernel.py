@@ -28,7 +28,7 @@ from .statements import Shapes, Statement
 from .tiling import MOST_VECTORS
 
 # (rows in a block, the most bytes that it may then take), in order of preference.
-_BLOCK_SIZES = ((256, 32 << 10), (128, 384 << 10), (64, 2 << 20), (32, 8 << 20))
+_BLOCK_SIZES = ((256, 32 << 10), (128, 256 << 10), (64, 2 << 20), (32, 8 << 20))
 _PIECE_ROWS = 1 << 16
 
 

@@ -16,6 +16,8 @@ _MOST_INLINED = 24  # operations
 _MANY_ENTRIES = 64  # in a row: a block of more than this spills out of the first-level cache
 _MOST_SHARING = 4  # statements in one nest
 
+Readers = dict[Var, list[tuple[Statement, Term]]]  # of each array, with their loads of it
+
 
 def plan(statements: Sequence[Statement], outputs: Collection[Var], shapes: Shapes) -> list[Nest]:
     """The loop nests to run on each block of rows, in order."""
@@ -68,7 +70,7 @@ def _without_addend(term: Term, addend: Term) -> Term:
 
 def _inline(statements: Sequence[Statement], outputs: Collection[Var], shapes: Shapes) -> list[Statement]:
     """The statements that remain when the formulas of the others are written into them."""
-    readers: dict[Var, list[tuple[Statement, Term]]] = defaultdict(list)
+    readers: Readers = defaultdict(list)
     for statement in statements:
         for load in statement.loads:
             readers[load.subject].append((statement, load))
@@ -81,16 +83,17 @@ def _inline(statements: Sequence[Statement], outputs: Collection[Var], shapes: S
     remaining = []
     for statement in statements:
         statement = replace(statement, value=statement.value.rewritten(expand))
-        if statement.var not in outputs and _is_worth_inlining(statement, readers[statement.var], shapes):
+        if statement.var not in outputs and _is_worth_inlining(statement, readers, shapes):
             inlined[statement.var] = statement
         else:
             remaining.append(statement)
     return remaining
 
 
-def _is_worth_inlining(statement: Statement, readers: list[tuple[Statement, Term]], shapes: Shapes) -> bool:
-    if statement.how == "set" and len(readers) == 1 and _goes_to_a_scatter(statement, *readers[0]):
+def _is_worth_inlining(statement: Statement, every: Readers, shapes: Shapes) -> bool:
+    if _goes_to_a_scatter(statement, every):
         return True
+    readers = every[statement.var]
     if statement.how != "set" or statement.is_indirect or any(reader.is_indirect for reader, _ in readers):
         return False
     # Inlining a value that lacks an index would take away that index's loop from a sum.
@@ -109,10 +112,14 @@ def _is_worth_inlining(statement: Statement, readers: list[tuple[Statement, Term
     return work <= (_MOST_INLINED if len(nests) == 1 else 2)
 
 
-def _goes_to_a_scatter(statement: Statement, reader: Statement, load: Term) -> bool:
-    """Whether it is cheap, and is read entry for entry by a scatter."""
+def _goes_to_a_scatter(statement: Statement, readers: Readers) -> bool:
+    """Whether it is cheap, and is read entry for entry by a scatter, or by another such statement."""
+    if statement.how != "set" or len(readers[statement.var]) != 1:
+        return False
+    ((reader, load),) = readers[statement.var]
     same = set(statement.value.axes) == set(statement.target.axes) and len(load.axes) == len(reader.value.axes)
-    return same and statement.value.work <= 2 and reader.how == "scatter" and reader.value == load
+    is_scattered = (reader.how == "scatter" and reader.value == load) or _goes_to_a_scatter(reader, readers)
+    return same and statement.value.work <= 2 and is_scattered
 
 
 def _symmetry(statement: Statement, definitions: dict[Var, Statement]) -> tuple[Index, Index] | None:

@@ -72,7 +72,8 @@ class Runner:
         # Every tile pays for a sum over each parameter entry, so a model with many takes longer ones.
         most = max(_MOST_ROWS, 8 * entries)
         fewest = max(1, min(_FEWEST_ROWS, (1 << 21) // usual))
-        cached = _CACHED_NUMBERS * (2 if program.outline.called_widths else 1)  # routines take many calls for each tile
+        # A routine that is written in numpy takes many calls for each tile.
+        cached = _CACHED_NUMBERS * (2 if program.outline.called_widths and not fused else 1)
         short = max(fewest, min(cached // usual, most), 4 * entries // usual)
         short = 1 << short.bit_length() - 1  # so that a sum over a tile can be cut into equal pieces
         called = max((math.prod(usual_sizes[dim] for dim in dims) for dims in program.outline.called_widths), default=1)
@@ -153,7 +154,7 @@ class Runner:
             tiles = self._tiles_for(name, work, given)
             posterior = self._posterior(given, count) if given else None
             along = self._along_plates(arrays) | (by_member or {})
-            self._handed_on = handed_on = Given("posterior", arrays)
+            handed_on = Given("posterior", arrays)
 
             def on_tile(n: int) -> list[Array]:
                 own = shared | _cut(along, tiles[n]) if along else shared
@@ -163,6 +164,7 @@ class Runner:
                 return parts
 
             parts = self._map_reduce(on_tile, len(tiles), work.collected)
+            self._handed_on = handed_on if handed_on.kept else None
             for item, part in zip(work.collected, parts, strict=True):
                 if item.how != "kept":
                     whole = self._joined(item, part, tiles) if item.how == "join" else part
@@ -268,8 +270,8 @@ class Runner:
         if n_tiles == 1:
             with lending(self.mapper, self._spares[1]):
                 return mapped_over(map, single, [0])[0]
-        step = -(-n_tiles // _CHUNKS)
-        chunks = [range(n, min(n + step, n_tiles)) for n in range(0, n_tiles, step)]
+        # The longer runs come first, so that the threads end together.
+        chunks = [run.tolist() for run in np.array_split(np.arange(n_tiles), min(n_tiles, _CHUNKS))]
         return merged(mapped_over(self.mapper, lambda chunk: merged(map(single, chunk)), chunks))
 
     def _joined(self, item: Collected, parts: list[Array], tiles: list[Tile]) -> Any:

@@ -11,7 +11,7 @@ from ..engine import Engine
 from ..errors import FitError
 from ..schema import Array, Arrays, is_carried
 from .cautions import estimate_warnings, no_fit, not_replicated, stopping_warnings
-from .degeneracy import empty_states, has_twin_states
+from .degeneracy import empty_states, has_twin_states, state_sums
 from .em_runs import Status
 from .options import SearchOptions
 from .outcome import Outcome
@@ -118,7 +118,7 @@ class _Search:
         )
         moved, notes = _relabel(pool, best, relabel, counts) if relabel else (False, [])
         if moved and empty_states(engine, sums):  # their labels have changed
-            sums = pool.state_sums(best)
+            sums = state_sums(pool.checking_engine, pool.runs.theta[best])
         warnings = [*stopping_warnings(pool, best), *estimate_warnings(pool, best, sums, records), *notes]
         return _outcome(pool, best, records, warnings + [not_replicated(len(records))] * lone, heights)
 

@@ -40,7 +40,7 @@ class StartPool:
         self.checking_engine = sample or engine  # of whether a component has collapsed, or is empty
         self.reasons: dict[int, str] = {}  # why each discarded start was
         self._vetted_at = np.full(len(starts), -1)  # the iteration at which each was last found not to have collapsed
-        self._summed: tuple[Array, dict[str, StateSums]] | None = None
+        self._summed: tuple[tuple[int, int], dict[str, StateSums]] | None = None
         work, width = pass_work(engine), self.finisher.width
         self._certifies = bool(options.gain_tol and options.iteration_limit and width) and self.finisher.is_affordable
         self._finalists = max(500_000 // work, len(starts) // 4, 2) if options.gain_tol else len(starts)
@@ -77,9 +77,9 @@ class StartPool:
 
     def state_sums(self, start: int) -> dict[str, StateSums]:
         """Where a start stands. Several tests ask of the same point, so the last are kept."""
-        flat = self.runs.theta[start]
-        if self._summed is None or not np.array_equal(self._summed[0], flat):
-            self._summed = flat.copy(), state_sums(self.checking_engine, flat)
+        place = start, int(self.runs.n_iter[start])
+        if self._summed is None or self._summed[0] != place:
+            self._summed = place, state_sums(self.checking_engine, self.runs.theta[start])
         return self._summed[1]
 
     def ranked(self) -> Array:
