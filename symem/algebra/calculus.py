@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from functools import lru_cache
 
 from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp
 
@@ -84,11 +85,22 @@ def without_poles(slope: Expr, may_vanish: Callable[[Expr], bool]) -> Expr:
 
     As log 0 and log Γ(0) are constants, that is their slope. It keeps a term of weight 0 from spoiling a sum.
     """
+    if not _has_pole(slope):
+        return slope
     tamed = map_arguments(slope, lambda part: without_poles(part, may_vanish))
-    if isinstance(slope, Polygamma) or (isinstance(slope, Pow) and slope.exp.is_negative):
+    if _is_pole(slope):
         argument = slope.base if isinstance(slope, Pow) else slope.args[1]
         return Select(Same(argument, 0), 0, tamed) if may_vanish(argument) else tamed
     return tamed
+
+
+def _is_pole(expr: Expr) -> bool:
+    return isinstance(expr, Polygamma) or (isinstance(expr, Pow) and bool(expr.exp.is_negative))
+
+
+@lru_cache(maxsize=1 << 16)
+def _has_pole(expr: Expr) -> bool:
+    return _is_pole(expr) or any(map(_has_pole, expr.args))
 
 
 def _matrix_tangent(node: Expr, d: Callable[[Expr], Expr]) -> Expr:
@@ -106,7 +118,9 @@ def gradient_terms(expr: Expr, entry: Ref) -> list[Product]:
         return Mul(*(Kronecker(a, b) for a, b in zip(entry.positions, ref.positions, strict=True)))
 
     def has_delta(part: Expr) -> bool:
-        return any(not free_indices(delta).isdisjoint(entry.positions) for delta in part.atoms(Kronecker))
+        if free_indices(part).isdisjoint(entry.positions):
+            return False
+        return isinstance(part, Kronecker) or any(map(has_delta, part.args))
 
     terms = []
     for outer in (one for term in addends(expr) if entry.var in variables(term) for one in monomials(term)):

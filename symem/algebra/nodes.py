@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from functools import cmp_to_key, lru_cache
+from functools import cache, cmp_to_key, lru_cache
 from typing import Any
 
 from sympy import Add, Basic, Expr, Mul, S, Symbol, sympify
@@ -29,6 +29,12 @@ class Index(Symbol):
         index = Symbol.__xnew__(cls, f"{dim}@{height:03d}" if height else f"{dim}'{next(_serial):09d}")
         index.dim, index.height = dim, height
         return index
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (self.name,)
+
+
+_bound_index = cache(Index)  # sympy compares an object with itself much faster than with its equal
 
 
 def fresh(dim: str) -> Index:
@@ -91,6 +97,12 @@ class Node(Expr):
         args = tuple([arg if isinstance(arg, Basic) else sympify(arg, strict=True) for arg in args])
         simpler = cls.reduce(*args)
         return Expr.__new__(cls, *args) if simpler is None else simpler
+
+    def __eq__(self, other: object) -> bool:
+        """The hashes, which are kept, settle most comparisons without a walk."""
+        return self is other or (type(other) is type(self) and hash(self) == hash(other) and self.args == other.args)
+
+    __hash__ = Expr.__hash__
 
     @classmethod
     def reduce(cls, *args: Any) -> Expr | None:
@@ -271,7 +283,7 @@ class Binder(Node):
 
     @classmethod
     def over(cls, body: Expr, *indices: Index) -> Expr:
-        bound = [Index(index.dim, _height(body) + n) for n, index in enumerate(indices, 1)]
+        bound = [_bound_index(index.dim, _height(body) + n) for n, index in enumerate(indices, 1)]
         return cls(_renamed(body, dict(zip(indices, bound, strict=True))), *bound)
 
     def opened(self) -> tuple[Expr, tuple[Index, ...]]:
@@ -287,15 +299,21 @@ def _height(expr: Expr) -> int:
 
 def _renamed(expr: Expr, names: dict[Index, Index]) -> Expr:
     """`xreplace`, for new names that the expression lacks. No terms can merge, so they need only be put in order."""
-    if isinstance(expr, Index):
-        return names.get(expr, expr)
-    if not expr.args or free_indices(expr).isdisjoint(names):
-        return expr
-    args = [_renamed(arg, names) for arg in expr.args]
-    if not (expr.is_Add or expr.is_Mul):
-        return expr.func(*args)
-    lead = int(bool(args[0].is_Number))
-    return expr.func(*args[:lead], *sorted(args[lead:], key=_IN_ORDER), evaluate=False)
+    done: dict[Expr, Expr] = {**names}
+
+    def visit(part: Expr) -> Expr:
+        if part not in done:
+            if not part.args or free_indices(part).isdisjoint(names):
+                return part
+            args = [visit(arg) for arg in part.args]
+            if part.is_Add or part.is_Mul:
+                lead = int(bool(args[0].is_Number))
+                done[part] = part._new_rawargs(*args[:lead], *sorted(args[lead:], key=_IN_ORDER), reeval=False)
+            else:
+                done[part] = part.func(*args)
+        return done[part]
+
+    return visit(expr)
 
 
 class Total(Binder):
@@ -398,16 +416,18 @@ def replace_entries(expr: Expr, entries: Mapping[Var, Callable[..., Expr]]) -> E
 
 def parts_of(expr: Expr) -> Iterator[Expr]:
     """Every subexpression, outermost first, in a repeatable order. Bound indices are left as they are."""
-    yield expr
-    for arg in expr.args:
-        yield from parts_of(arg)
+    waiting = [expr]
+    while waiting:
+        yield (part := waiting.pop())
+        waiting += reversed(part.args)
 
 
 def is_number_in(index: Index, expr: Expr) -> bool:
     """Whether an index is used as a number, and not merely as a position."""
     if index not in free_indices(expr):
         return False
-    return expr == index or any(index in part.args for part in parts_of(expr) if not isinstance(part, Ref))
+    parts = (part for part in expr.args if part.args or not isinstance(expr, Ref))
+    return expr == index or any(is_number_in(index, part) for part in parts)
 
 
 def is_arithmetic(position: Expr) -> bool:

@@ -58,7 +58,8 @@ def _lambdified(routine: Routine) -> Compiled:
 
 def numpy_source(routine: Routine) -> str:
     """The text of that function, named after the routine."""
-    return inspect.getsource(_lambdified(routine)).replace("_lambdifygenerated", identifier(routine.name), 1)
+    lines, _ = inspect.findsource(_lambdified(routine))
+    return "".join(lines).replace("_lambdifygenerated", identifier(routine.name), 1)
 
 
 def inner_routines(routine: Routine) -> list[Routine]:

@@ -29,6 +29,7 @@ from .numpy_code import NAMESPACE, identifier, inner_routines, numpy_source
 from .passes import pass_of
 from .processes import side_by_side
 from .quoting import docstring
+from .runtime_source import runtime_modules
 
 _PURPOSES = {
     "sweep": "One pass of an iteration: the E-step, the log-likelihood, and the sums that the updates need.",
@@ -167,7 +168,10 @@ def standalone_module(model: CheckedModel, settings: Mapping[str, float], fixes:
         name, data, gaps, parents = kinds[number]
         return _program(name, data, Schedule(derived_for(model, settings, fixes, gaps, parents)))
 
-    programs = list(side_by_side(written, len(kinds), None, lead=False))
+    written_out = side_by_side(written, len(kinds), None, lead=False)
+    programs = [next(written_out)]
+    runtime_modules()  # read on the core that this has freed, as the programs for gaps take longer
+    programs += written_out
     masked = [f"({program.name}, {program.masked!r})" for program in programs[1:]]
     functions = [function for program in programs for function in program.functions]
     tables = [f"SCHEMA = {_literal(model.schema)}", *(f"{program.name} = {program.table}" for program in programs)]
