@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul, S
 from .functions import log
 from .logs import is_nonnegative
 from .nodes import Choose, Index, Indicator, Ref, Total, Var, free_indices, fresh, has_role, parts_of, total, variables
-from .products import Product, contracted, monomials, products, summed
+from .products import Product, contracted, monomials, products
 
 # For each posterior over states, how many of its leading axes, and which, add up to 1.
 Normalised = dict[Var, tuple[int, ...]]
@@ -21,16 +21,9 @@ def tidy(expr: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -
     if len(terms) > 1 or any(
         f.is_Add and not variables(f).isdisjoint(normalised) for term in terms for f in term.factors
     ):
-        opened = [
-            Product(term.coefficient, (), term.over) * product
-            for term in terms
-            for product in products(Mul(*term.factors), _is_plain)
-        ]
-        forms.append(joined([marginalised(term, normalised) for term in opened]))
-        complements = summed(opened).replace(
-            lambda part: _is_off_state(part, normalised, is_binary), lambda ref: 1 - _on_state(ref, normalised)
-        )
-        forms.append(joined([p for term in monomials(complements) for p in _opened(term)]))
+        opened = [marginalised(product, normalised) for term in terms for product in _opened(term)]
+        forms.append(joined(opened))
+        forms.append(joined([part for term in opened for part in _complemented(term, normalised, is_binary)]))
     return min(forms, key=lambda form: sum(1 for _ in parts_of(form)))
 
 
@@ -45,15 +38,19 @@ def _opened(term: Product) -> list[Product]:
     return [Product(term.coefficient, (), term.over) * product for product in products(Mul(*term.factors), _is_plain)]
 
 
-def _is_off_state(part: Expr, normalised: Normalised, is_binary: Callable[[str], bool]) -> bool:
-    if not isinstance(part, Ref) or len(normalised.get(part.var, ())) != 1:
-        return False
-    (axis,) = normalised[part.var]
-    return is_binary(part.var.dims[axis]) and part.positions[axis] == 0
-
-
-def _on_state(ref: Ref, normalised: Normalised) -> Ref:
-    return ref.var.at(*(S.One if axis in normalised[ref.var] else p for axis, p in enumerate(ref.positions)))
+def _complemented(term: Product, normalised: Normalised, is_binary: Callable[[str], bool]) -> list[Product]:
+    """With a posterior at state 0 of two as its sum over both, where that is then 1, less its value at state 1."""
+    for factor in (factor for factor in term.factors if isinstance(factor, Ref)):
+        for axis in normalised.get(factor.var, ()):
+            if factor.positions[axis] != 0 or not is_binary(dim := factor.var.dims[axis]):
+                continue
+            state, others = fresh(dim), [other for other in term.factors if other is not factor]
+            any_state = factor.var.at(*factor.positions[:axis], state, *factor.positions[axis + 1 :])
+            both = term.having([*others, any_state], (*term.over, state))
+            if (whole := marginalised(both, normalised)) is not both:
+                rest = Product(S.NegativeOne) * term.having([*others, any_state.xreplace({state: S.One})])
+                return [part for one in (whole, rest) for part in _complemented(one, normalised, is_binary)]
+    return [term]
 
 
 def marginalised(term: Product, normalised: Normalised) -> Product:

@@ -52,12 +52,19 @@ def _member_words(data: Dataset, plate: str, member: int) -> str:
 
 
 def perturbation_sizes(data: Dataset, variable: str) -> Array:
-    """For each column, a thousandth of the smallest gap between its values, but more than their rounding."""
+    """For each column, a thousandth of the smallest gap between its values. The check adds each value's own rounding.
+
+    Values that cannot be negative may span any number of decades. Others may be what is left of a subtraction, so a gap
+    counts only if it is more than the rounding of a usual value.
+    """
     values = data.arrays[variable]
     values = np.sort(values[..., :: max(1, values.shape[-1] // _SAMPLED_ROWS)], axis=-1)
-    gaps = np.diff(values, axis=-1)
+    is_signed = data.schema.variables[variable].domain == "real"
+    gaps = np.diff(values, axis=-1, prepend=values[..., :1] * is_signed)
     smallest = np.min(gaps, axis=-1, where=gaps > 0, initial=np.inf)
-    return np.maximum(np.where(np.isfinite(smallest), smallest / 1000, 0), 8 * np.spacing(np.abs(values).max(axis=-1)))
+    distinct = np.where((gaps > 0) | (np.arange(values.shape[-1]) == 0), np.abs(values), np.nan)
+    usual = np.nanmedian(distinct, axis=-1) * is_signed
+    return np.maximum(np.where(np.isfinite(smallest), smallest / 1000, 0), 8 * np.spacing(usual))
 
 
 def collapse_words(data: Dataset, layout: Layout, check: CollapseCheck, change: Array, mass: Array) -> str | None:

@@ -167,3 +167,46 @@ def test_a_component_whose_spread_is_fixed_cannot_collapse():
         "observed y[i in N] ~ Normal(mu[z[i]], 1)"
     )
     assert model.fit({"y": np.append(np.zeros(50), 1e6)}).params["mu"] == pytest.approx([0, 1e6])
+
+
+@pytest.mark.parametrize(
+    ("family", "law", "rate"),
+    [("Gamma", stats.gamma(0.03), True), ("Weibull", stats.weibull_min(0.1), False)],
+)
+def test_values_that_span_many_decades_are_no_collapse(family, law, rate):
+    y = law.rvs(300, random_state=0)
+    fit = parse(f"dim N; param a, b : positive; observed y[i in N] ~ {family}(a, b)").fit({"y": y})
+    shape, _, scale = law.dist.fit(y, *law.args, floc=0, scale=1)
+    assert fit.params["a"] == pytest.approx(shape, rel=1e-2) and not fit.warnings
+    assert fit.params["b"] == pytest.approx(1 / scale if rate else scale, rel=1e-2)
+
+
+def test_p_values_far_below_the_rounding_of_1_are_no_collapse():
+    p = np.append(np.random.default_rng(0).beta(0.03, 1, 200), np.random.default_rng(1).random(400))
+    model = parse(
+        "dim N; param q : probability; param a : positive; latent z[i in N] ~ Bernoulli(q);"
+        "observed p[i in N] ~ Beta(a if z[i] == 1 else 1, 1)"
+    )
+    best = optimize.minimize(
+        lambda v: -np.log(1 - v[0] + v[0] * v[1] * p ** (v[1] - 1)).sum(), [0.3, 0.03], bounds=[(0.01, 0.99)] * 2
+    )
+    assert model.fit({"p": p}).loglik == pytest.approx(-best.fun, abs=1e-4)
+
+
+def test_a_heavy_tail_takes_a_fill_value():
+    y = np.append(Y, 1e20)
+    fit = parse("dim N; param m : real; param s : positive; observed y[i in N] ~ StudentT(3, m, s)").fit({"y": y})
+    best = optimize.minimize(lambda v: -stats.t.logpdf(y, 3, v[0], np.exp(v[1])).sum(), [0, 0])
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-5)
+
+
+@pytest.mark.parametrize("spike", ["0", '"spike"'])
+def test_one_fixed_spread_among_free_ones_cannot_collapse(spike):
+    y = np.append(np.zeros(20), np.round(5 + Y, 1))
+    model = parse(
+        'dim N; dim K = ["spike", "slab"]; param w[K] : simplex; param m[K] : real; param s[K] : positive;'
+        f"fix s[{spike}] = 1e-6; fix m[0] = 0; latent z[i in N] ~ Categorical(w);"
+        "observed y[i in N] ~ Normal(m[z[i]], s[z[i]])"
+    )
+    fit = model.fit({"y": y})
+    assert fit.params["w"][0] == pytest.approx(20 / 61) and fit.params["s"][1] == pytest.approx(y[20:].std())

@@ -67,6 +67,11 @@ MODELS = {
         param rate : positive
         latent z[i in N] ~ Bernoulli(logistic(x[i] @ g))
         observed y[i in N] ~ Delta(0) if z[i] == 1 else Poisson(rate)""",
+    "inflated_mixture": f"""{MIXTURE}
+        param pi : probability
+        param rate[K] : positive
+        latent none[i in N] ~ Bernoulli(pi)
+        observed y[i in N] ~ Delta(0) if none[i] == 1 else Poisson(rate[z[i]])""",
     "raters": """
         dim N, Item, Rater, Label
         dim K = 2

@@ -28,6 +28,7 @@ TEXTBOOK = {
     "prior": ["wₖ ← (Σᵢ rᵢₖ + 1) / (K + N)", "sₖ ← √(Σᵢ rᵢₖ xᵢ² / (2 Σᵢ rᵢₖ))", "not estimated"],
     "alleles": ["pₖ ← (1 / (2N)) Σᵢ Σₗ (rᵢₖₗ + rᵢₗₖ)"],
     "inflated": ["Σᵢ [rᵢ − logistic(xᵢᵀg)] xᵢ = 0"],
+    "inflated_mixture": ["π ← (1/N) Σᵢ Σₖ rᵢₖ₁"],
     "raters": ["pⱼₖₗ ← Σ[n: raterₙ = j, yₙ = l] r[itemₙ,k] / Σ[n: raterₙ = j] r[itemₙ,k]"],
     "hmm": [
         "aₜₖ = Σₗ Aₗₖ αₜ₋₁,ₗ if t > 1",
