@@ -1,4 +1,4 @@
-"""Pools of starts on one table, which are added until the best value has been reached twice."""
+"""Pools of starts on one table, which are added until several have reached the best value."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class Pools:
         self.pools[-1].run(self.tick)
 
     def _add_pools(self, pool: StartPool, best: int, size: int) -> None:
-        """Add pools of this size, within a budget, until the best value has been reached twice.
+        """Add pools of this size, within a budget, until enough starts have reached the best value.
 
         Split and merge takes turns with fresh starts. Among many classes, it also tests a value that few reached.
         """
@@ -139,7 +139,8 @@ class Pools:
         while self.is_comparable(pool, best) and budget and len(self.pools) <= _MOST_POOLS:
             reached, classes = self.times_reached(pool, best), self._starter.classes
             doubtful = classes > 3 and not failures and (len(self.pools) > 1 or 4 * reached <= size)
-            if reached > 1 and not doubtful:
+            # Where few of many starts agree, there are many maxima, and two in one place say little.
+            if reached >= min(max(len(self.entries()) // 8 + 1, 2), 5) and not doubtful:
                 break
             if classes and (failures % 2 == 0 or (failures == 1 and classes > 2 * size)):
                 regrouped = regrouped or self._starter.regrouped(pool.runs.theta[best])

@@ -134,11 +134,16 @@ def _start(equations: Equations) -> Point:
     if len(last) == len(point.residual) > 1:
         own = equations.at(last)
         point = point.unless(own.residual < point.residual, own)
-    for weight in _COLD_WEIGHTS[memory.last is None :]:
-        if (point.residual < (cold.size if weight == 1 else np.inf)).all():
+    if (point.residual < cold.size).all():
+        return point
+    # A site's centre is 0, which suits a logistic term, or the predictor's prior mean, which suits one far from 0.
+    centres = (cold[:, 0], np.nan_to_num(equations.at(cold).mean))
+    for weight in _COLD_WEIGHTS:
+        for centre in centres:
+            other = equations.at(weight * np.stack([centre, np.ones_like(centre)], axis=1))
+            point = point.unless(equations.height(other) > equations.height(point), other)
+        if np.isfinite(point.residual).all():
             break
-        other = equations.at(cold + [[0], [weight]])
-        point = point.unless(equations.height(other) > equations.height(point), other)
     return point
 
 
