@@ -107,6 +107,10 @@ class LogNormalCdf(Special):
 
     runtime = "log_normal_cdf"
 
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return -log(2) if x == 0 else None
+
     def fdiff(self, argindex: int = 1) -> Expr:
         return exp(-(self.args[0] ** 2) / 2 - log(2 * pi) / 2 - self)
 

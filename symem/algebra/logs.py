@@ -3,9 +3,9 @@
 from sympy import Abs, Add, Expr, Mul, Pow, Tuple, exp
 
 from ..runtime.domains.registry import entry_bounds
-from .functions import Larger, Logistic, LogNormalBetween, LogNormalCdf, Smaller, Softplus, log
+from .functions import Larger, LogGamma, Logistic, LogNormalBetween, LogNormalCdf, Smaller, Softplus, log
 from .markov import is_chance
-from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, free_indices, map_arguments
+from .nodes import Choose, Index, Indicator, Ref, Select, Size, Total, addends, free_indices, map_arguments
 
 
 def is_nonnegative(expr: Expr) -> bool:
@@ -144,8 +144,11 @@ def interval_of(expr: Expr) -> tuple[Expr, Expr] | None:
 
 
 def expand_logs(expr: Expr) -> Expr:
-    """Apply `log_of` to every logarithm in an expression."""
-    if not expr.has(log):
+    """Apply `log_of` to every logarithm in an expression, among them log Γ(x + 1) − log Γ(x), which is log x."""
+    if not expr.has(log, LogGamma):
         return expr
     expr = map_arguments(expr, expand_logs)
+    for low in (-term for term in addends(expr) if isinstance(-term, LogGamma) and expr.is_Add):
+        if (high := LogGamma(low.args[0] + 1)) in expr.args:
+            return expand_logs(expr - high + low + log(low.args[0]))
     return log_of(expr.args[0]) if isinstance(expr, log) else expr

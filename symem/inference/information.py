@@ -8,6 +8,7 @@ along a curved one the curvature depends on the step.
 A smooth entry takes one pass to find its step, and then one on each side. A large job first tries Louis's identity, or
 else one far shorter step, found on a sample. Either serves if a central difference along all the entries at once bears
 it out. Only the other entries, and the directions that are stretched, take central differences at two steps.
+Where rounding is what spoilt them, as on data far from 0, everything is measured again with a longer step.
 """
 
 from dataclasses import dataclass
@@ -20,19 +21,17 @@ from ..runtime.data.sampling import Blocks, can_be_sampled
 from ..runtime.engine import Engine, over_parts
 from ..runtime.schema import Array
 from .coordinates import boundary_entries, free_directions, outside_domains, with_forced_entries
+from .differences import SHORTER, WEAK, Differences
 from .louis import information_times, repays_deriving
 
-_STEP = 1e-3  # in standard errors
-_SHORTER = 0.5  # the second step, which shows the error of the first
+_STEP, _LONGEST_STEP = 1e-3, 0.3  # in standard errors
+_NOISE = 1e-4  # the most of a difference that rounding should make
 _FINE = 3e-6  # a step on one side alone, at which the first-order error is about that of rounding
 _PILOT_ROWS = 1_000
-_AGREEMENT = 0.1  # of the two steps' curvatures
 _SMOOTH = 3e-3  # the most by which the curvatures on the two sides differ. The error left is about its square
-_WEAK = 1e-2  # a curvature that is measured again
 _STRETCHES = (1e3, 1e3, 1e2, 1e2)  # the most in each round; rounding would swamp anything flatter
 _NEAR_MAXIMUM = 0.02  # the gain that Newton's method promises
 _KERNEL_WORK = 1e6  # rows × entries, above which a job is large, and a kernel for the score repays its compiling
-_BATCH = 128
 _ENDLESS = 1e100
 
 _Pilot = tuple[Engine, float] | None  # a sample, if there is one, and its share of the table
@@ -49,54 +48,6 @@ class Information:
     at_maximum: bool
     ridges: Array  # [size, n]: long steps along the directions that have no covariance, for either of those reasons
     root: Array  # [size, n]: directions one standard error long, whose outer products sum to the inverse information
-
-
-class _Surface:
-    """The objective about one point, in units of one observation's weight."""
-
-    def __init__(self, engine: Engine, point: Array, moving: Array, worth: float) -> None:
-        self.engine, self.point, self.moving, self.worth = engine, point, moving, worth
-        self.is_large = _is_large(engine)
-        self._scored: tuple[Array | None, Array] = None, point
-
-    def scores(self, points: Array) -> Array:
-        layout = self.engine.layout
-        scores = self.engine.score(layout.unflatten(points), fused=self.is_large)
-        return np.where(self.moving, layout.flatten(scores), 0.0) / self.worth
-
-    def rounded(self, basis: Array) -> Array:
-        """The basis [size, P], rounded so that point + step × direction is exact at both step sizes."""
-        return ((self.point[:, None] + basis * (_STEP * _SHORTER)) - self.point[:, None]) / (_STEP * _SHORTER)
-
-    def responses(self, steps: Array) -> tuple[Array, Array]:
-        """The steps d [size, n], rounded to be exact; and each H d ≈ (g(θ − d) − g(θ + d)) / 2, with g the score."""
-        steps = (self.point[:, None] + steps) - self.point[:, None]
-        parts = []
-        for start in range(0, steps.shape[1], _BATCH):
-            batch = steps[:, start : start + _BATCH].T
-            behind, ahead = np.split(self.scores(np.concatenate([self.point - batch, self.point + batch])), 2)
-            parts.append((behind - ahead).T / 2)
-        return steps, np.hstack([steps[:, :0], *parts])
-
-    def one_sided(self, steps: Array) -> Array:
-        """The information times each step [size, n], to first order, from one pass for each."""
-        (here,), parts = self.here(), []
-        for start in range(0, steps.shape[1], 2 * _BATCH):
-            parts.append((here - self.scores(self.point + steps[:, start : start + 2 * _BATCH].T)).T)
-        return np.hstack([steps[:, :0], *parts])
-
-    def here(self) -> Array:
-        """The score at the point."""
-        if self._scored[0] is not self.point:
-            self._scored = self.point, self.scores(self.point[None])
-        return self._scored[1]
-
-    def products(self, basis: Array) -> tuple[Array, Array]:
-        """The information times each direction, from four passes; and along which of them it could be measured."""
-        long, short = (self.responses(basis * step)[1] / step for step in (_STEP, _STEP * _SHORTER))
-        gap, curvature = ((basis * part).sum(axis=0) for part in (long - short, short))
-        agreed = np.abs(gap) <= _AGREEMENT * np.maximum(np.abs(curvature), _WEAK)
-        return (short - _SHORTER**2 * long) / (1 - _SHORTER**2), agreed
 
 
 def _in_basis(basis: Array, products: Array, reach: Array | None = None) -> Array:
@@ -136,22 +87,28 @@ def inverse_information(engine: Engine, flat: Array) -> Information:
             boundary = boundary | beyond
 
 
-def _inside(engine: Engine, flat: Array, boundary: Array, worth: float, pilot: _Pilot) -> tuple[Information, Array]:
+def _inside(
+    engine: Engine, flat: Array, boundary: Array, worth: float, pilot: _Pilot, step: float = _STEP
+) -> tuple[Information, Array]:
     """The inverse information of the entries that are not on a `boundary`, and the point [size] after a Newton step."""
     directions, sizes, rooms = free_directions(engine.layout, flat, boundary)
-    surface = _Surface(engine, flat, _moved_by(directions), worth)
+    surface = Differences(engine, flat, _moved_by(directions), worth, _is_large(engine), step)
     basis, products, smooth = _smooth_products(surface, pilot, directions, sizes, rooms)
     rest, curved = np.flatnonzero(~smooth), np.ones(len(smooth), dtype=bool)
     scales = _scales(surface, directions[:, rest], sizes[rest], rooms[rest])
     curved[rest], rest, scales = np.isfinite(scales), rest[np.isfinite(scales)], scales[np.isfinite(scales)]
     basis[:, rest] = surface.rounded(directions[:, rest] * scales)
+    if step == _STEP:
+        noise = max(surface.resolution(basis[:, curved]), surface.noise(basis[:, curved]) if len(rest) else 0.0)
+        if noise > 3 * _NOISE * step:
+            return _inside(engine, flat, boundary, worth, pilot, min(noise / _NOISE, _LONGEST_STEP))
     products[:, rest], smooth[rest] = surface.products(basis[:, rest])
     kinks, basis = directions[:, curved & ~smooth], basis[:, smooth]
     rough, matrix = _moved_by(kinks), _in_basis(basis, products[:, smooth])
-    if is_positive_definite(matrix - _WEAK * np.eye(len(matrix))):
+    if is_positive_definite(matrix - WEAK * np.eye(len(matrix))):
         factor, ridges, rises = _over_root(basis, matrix), basis[:, :0], False
     else:
-        if _polish(surface, basis, matrix) > _STEP / 10:
+        if _polish(surface, basis, matrix) > surface.step / 10:
             basis = surface.rounded(basis)
             matrix = np.nan_to_num(_in_basis(basis, surface.products(basis)[0]))
         factor, ridges, rises = _whitened(surface, basis, matrix)
@@ -181,7 +138,7 @@ def _first_steps(sizes: Array, rooms: Array) -> Array:
 
 
 def _smooth_products(
-    surface: _Surface, pilot: _Pilot, directions: Array, sizes: Array, rooms: Array
+    surface: Differences, pilot: _Pilot, directions: Array, sizes: Array, rooms: Array
 ) -> tuple[Array, Array, Array]:
     """The directions at one standard error, the information times each, and for which of them those hold."""
     steps = _first_steps(sizes, rooms)
@@ -189,8 +146,8 @@ def _smooth_products(
     if repays_deriving(surface.engine, len(steps), sum(over_parts(surface.engine, _rows))):
         basis, products, smooth = _derived(surface, directions)
     if pilot and not smooth.any():
-        sampled = _Surface(pilot[0], surface.point, surface.moving, surface.worth * pilot[1])
-        sampled.is_large = surface.is_large  # so that it uses the same kernel
+        worth = surface.worth * pilot[1]
+        sampled = Differences(pilot[0], surface.point, surface.moving, worth, surface.is_large, surface.step)
         steps, _, found = _steps_ahead(sampled, directions, steps, rooms)
         if surface.is_large and found.any():
             basis[:, found], products[:, found], smooth[found] = _from_one_side(surface, (directions * steps)[:, found])
@@ -213,7 +170,7 @@ def _pilot(engine: Engine) -> _Pilot:
     return (sample, share) if is_sample else None
 
 
-def _derived(surface: _Surface, directions: Array) -> tuple[Array, Array, Array]:
+def _derived(surface: Differences, directions: Array) -> tuple[Array, Array, Array]:
     """As `_smooth_products`, by Louis's identity."""
     products = information_times(surface.engine, surface.point, directions) / surface.worth
     products[~surface.moving] = 0.0
@@ -221,16 +178,16 @@ def _derived(surface: _Surface, directions: Array) -> tuple[Array, Array, Array]
     return _borne_out(surface, directions, products, length, (length > 0) & np.isfinite(products).all(axis=0))
 
 
-def _from_one_side(surface: _Surface, steps: Array) -> tuple[Array, Array, Array]:
-    """As `_smooth_products`, from one pass for each of the `steps` [size, n], which are near `_STEP`."""
-    taken = (surface.point[:, None] + steps * (_FINE / _STEP)) - surface.point[:, None]
+def _from_one_side(surface: Differences, steps: Array) -> tuple[Array, Array, Array]:
+    """As `_smooth_products`, from one pass for each of the `steps` [size, n], which are near `step`."""
+    taken = (surface.point[:, None] + steps * (_FINE / surface.step)) - surface.point[:, None]
     products = surface.one_sided(taken)
     length = np.sqrt((taken * products).sum(axis=0))
     return _borne_out(surface, taken, products, length, (length > _FINE / 10) & (length < _FINE * 10))
 
 
 def _borne_out(
-    surface: _Surface, steps: Array, products: Array, length: Array, holds: Array
+    surface: Differences, steps: Array, products: Array, length: Array, holds: Array
 ) -> tuple[Array, Array, Array]:
     """The steps that hold, and the information times each, scaled from their `length` to one standard error.
 
@@ -238,35 +195,35 @@ def _borne_out(
     leave. Rounding, a kink or a changing curvature in any of them shows there, and then none holds.
     """
     basis, products = (np.where(holds, part / length, 0.0) for part in (steps, products))
-    signs = np.random.default_rng(0).choice([-_STEP, _STEP], (len(holds), 1))
-    errors = basis.T @ (surface.responses(basis @ signs)[1] - products @ signs) / _STEP
+    signs = np.random.default_rng(0).choice([-surface.step, surface.step], (len(holds), 1))
+    errors = basis.T @ (surface.responses(basis @ signs)[1] - products @ signs) / surface.step
     return basis, products, holds & (np.abs(errors) < _SMOOTH**2).all()
 
 
-def _from_both_sides(surface: _Surface, directions: Array, steps: Array, rooms: Array) -> tuple[Array, Array, Array]:
+def _from_both_sides(surface: Differences, directions: Array, steps: Array, rooms: Array) -> tuple[Array, Array, Array]:
     """As `_smooth_products`, from first guesses at the steps.
 
     A step forwards and a shorter one backwards are weighted so that their first-order errors cancel. They disagree at a
     kink, or where the curvature changes fast.
     """
     steps, ahead, smooth = _steps_ahead(surface, directions, steps, rooms)
-    basis, behind = surface.rounded(directions * steps / _STEP), np.zeros_like(ahead)
-    behind[:, smooth] = surface.one_sided(basis[:, smooth] * -_STEP * _SHORTER) / (-_STEP * _SHORTER)
-    products = (_SHORTER * ahead + behind) / (1 + _SHORTER)
+    basis, behind = surface.rounded(directions * steps / surface.step), np.zeros_like(ahead)
+    behind[:, smooth] = surface.one_sided(basis[:, smooth] * -surface.step * SHORTER) / (-surface.step * SHORTER)
+    products = (SHORTER * ahead + behind) / (1 + SHORTER)
     gap, curvature = ((basis * part).sum(axis=0) for part in (ahead - behind, products))
     smooth &= np.abs(gap) < _SMOOTH * curvature
     stretch = np.where(smooth, curvature, 1.0) ** -0.5
     return basis * stretch, products * stretch, smooth
 
 
-def _steps_ahead(surface: _Surface, directions: Array, steps: Array, rooms: Array) -> tuple[Array, Array, Array]:
-    """Steps of about `_STEP`, the information times each over `_STEP`, and which were found in a few tries."""
+def _steps_ahead(surface: Differences, directions: Array, steps: Array, rooms: Array) -> tuple[Array, Array, Array]:
+    """Steps of about `step`, the information times each over `step`, and which were found in a few tries."""
     steps, products, found = steps.copy(), np.zeros_like(directions), np.zeros(len(steps), dtype=bool)
     pending = np.arange(len(steps))
     for _ in range(4):
-        taken = surface.rounded(directions[:, pending] * steps[pending] / _STEP) * _STEP
-        products[:, pending] = surface.one_sided(taken) / _STEP
-        length = np.sqrt(np.abs((taken * products[:, pending]).sum(axis=0)) / _STEP)  # in units of `_STEP`
+        taken = surface.rounded(directions[:, pending] * steps[pending] / surface.step) * surface.step
+        products[:, pending] = surface.one_sided(taken) / surface.step
+        length = np.sqrt(np.abs((taken * products[:, pending]).sum(axis=0)) / surface.step)  # in units of `step`
         found[pending] = (length > 0.1) & (length < 3)
         wanted = steps[pending] * np.clip(1 / length, 1e-4, 1e8)
         again = ~found[pending] & (wanted < rooms[pending] / 4)
@@ -275,7 +232,7 @@ def _steps_ahead(surface: _Surface, directions: Array, steps: Array, rooms: Arra
     return steps, products, found
 
 
-def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) -> Array:
+def _scales(surface: Differences, directions: Array, sizes: Array, rooms: Array) -> Array:
     """[P]: roughly (dᵀHd)^(−½) for each of the `directions` d [size, P], or NaN where there is no curvature."""
     steps, most = _first_steps(sizes, rooms), rooms / 4
     least, scales, pending = 4 * np.spacing(sizes), np.full(len(steps), np.nan), np.arange(len(steps))
@@ -286,15 +243,15 @@ def _scales(surface: _Surface, directions: Array, sizes: Array, rooms: Array) ->
         taken, responses = surface.responses(directions[:, pending] * tried)
         length = np.sqrt(np.abs((taken * responses).sum(axis=0)))  # of the step, in standard errors
         most[pending] = np.where(np.isfinite(length), most[pending], tried / 10)
-        wanted = tried * np.clip(_STEP / np.where(np.isfinite(length), length, np.inf), 1e-4, 1e6)
+        wanted = tried * np.clip(surface.step / np.where(np.isfinite(length), length, np.inf), 1e-4, 1e6)
         steps[pending] = np.maximum(np.minimum(wanted, most[pending]), least[pending])
-        settled = (length > _STEP / 100) & ((length < _STEP * 100) | (steps[pending] == tried))
-        scales[pending[settled]] = np.minimum(tried / length, most[pending] / _STEP)[settled]
+        settled = (length > surface.step / 100) & ((length < surface.step * 100) | (steps[pending] == tried))
+        scales[pending[settled]] = np.minimum(tried / length, most[pending] / surface.step)[settled]
         pending = pending[~settled & (steps[pending] != tried)]
     return scales
 
 
-def _polish(surface: _Surface, basis: Array, matrix: Array) -> float:
+def _polish(surface: Differences, basis: Array, matrix: Array) -> float:
     """Take a few Newton steps, and return how many standard errors the point moved.
 
     The information along a curved ridge is 0 only exactly at the maximum.
@@ -313,7 +270,7 @@ def _polish(surface: _Surface, basis: Array, matrix: Array) -> float:
     return moved
 
 
-def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Array, bool]:
+def _whitened(surface: Differences, basis: Array, matrix: Array) -> tuple[Array, Array, bool]:
     """F [size, r] with FFᵀ = H⁻¹; the null directions of H [size, P − r]; and whether H has a negative eigenvalue.
 
     `matrix` is the information H in the `basis` [size, P]. Directions of small eigenvalue are lengthened and measured
@@ -324,7 +281,7 @@ def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Ar
     for most in (*_STRETCHES, None):
         roots, vectors = np.linalg.eigh(matrix)
         basis, reach = basis @ vectors, np.sqrt(reach**2 @ vectors**2)
-        weak, rising = roots < _WEAK, roots < -_WEAK
+        weak, rising = roots < WEAK, roots < -WEAK
         rises |= bool(rising.any()) and not ridges
         if most is None or not weak.any():
             break
@@ -335,7 +292,7 @@ def _whitened(surface: _Surface, basis: Array, matrix: Array) -> tuple[Array, Ar
         matrix[:, weak] = basis.T @ products
         matrix[weak] = matrix[:, weak].T
         matrix[np.ix_(weak, weak)] = _in_basis(basis[:, weak], products, reach[weak])
-        kept = ~weak | (agreed & (np.diag(matrix) > -_WEAK))
+        kept = ~weak | (agreed & (np.diag(matrix) > -WEAK))
         # Whatever curvature a ridge seemed to have is spurious, so it is given the full stretch.
         ridges.append((basis * most / stretch)[:, ~kept])
         basis, reach, matrix = basis[:, kept], reach[kept], np.nan_to_num(matrix[np.ix_(kept, kept)])

@@ -144,7 +144,8 @@ def _rows(scope: Scope, observed: list[tree.Statement]) -> str:
         if first != firsts[0]:
             message = f"the data are one table, but '{observed[0].name}' has the rows '{firsts[0][0]}'"
             message += f" and '{statement.name}' has '{first[0]}'"
-            hint = "every observed variable has the rows as its first axis"
+            hint = "every observed variable has the rows as its first axis. "
+            hint += "A group's response goes in one of its rows, with the others left blank"
             raise scope.error(message, observed[0].target, statement.target, hint=hint)
     return firsts[0][0]
 
@@ -283,7 +284,8 @@ def _describe(scope: Scope, statement: tree.Statement, draw: Draw | None, read: 
         domain=var.domain,
         of=var.of,
         line=scope.source.line_of(statement.span),
-        family=families.pop() if len(families) == 1 else None,
+        family=min(families) if len(families) == 1 else None,
+        normal=bool(draw and not draw.truncation and families <= {"Normal", "MultivariateNormal", "Flat", "Delta"}),
         joint=bool(draw and draw.axes),
         read=var.role in ("input", "observed") and var in read,
         value=value,

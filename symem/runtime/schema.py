@@ -49,6 +49,7 @@ class Variable:
     of: str | None = None  # the dim of its values: set for the domain `level`, and for every discrete latent
     line: int = 0
     family: str | None = None  # the name of its distribution, where it has just one
+    normal: bool = False  # given its parents it is normal, flat or certain, on the whole line
     joint: bool = False  # its last axis is one vector-valued draw
     read: bool = False  # another statement reads it
     value: Any = None  # of a const: a number or nested lists, with levels as positions

@@ -9,6 +9,9 @@ from scipy import optimize, special, stats
 
 import symem
 from symem.runtime.search import finish, hessian
+from symem.runtime.search.options import SearchOptions
+from symem.runtime.search.pools import Pools
+from tests.fitting.support import engine_for
 
 INTERCEPTS = """dim N, G
 input g[N] : G
@@ -240,3 +243,61 @@ def test_a_censored_mixture_of_gumbels_far_from_0_fills_every_component():
     fit, law = model.fit({"x": x, "g": g, "y": np.minimum(y, end)}), stats.gumbel_r(means, 0.6)
     at_truth = np.log(np.where(y < end, law.pdf(y), law.sf(end)).mean(axis=0)).sum()
     assert at_truth < fit.loglik < at_truth + 10 and not fit.warnings
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_half_normal_latent_finds_the_skew_normal_of_either_sign(sign):
+    rng = np.random.default_rng(0)
+    y = sign * (3 * np.abs(rng.normal(size=300)) + rng.normal(0, 0.7, 300))
+    source = "dim N\nparam mu, a : real\nparam s : positive\nlatent u[i in N] ~ Normal(0, 1) truncated below 0\n"
+    fit = symem.parse(source + "observed y[i in N] ~ Normal(mu + a * u[i], s)").fit({"y": y})
+    assert fit.loglik == pytest.approx(stats.skewnorm.logpdf(y, *stats.skewnorm.fit(y)).sum(), abs=1e-4)
+
+
+def test_jumps_are_found_downwards_too():
+    rng = np.random.default_rng(0)
+    y, counts = rng.normal(-3 * rng.poisson(0.7, 300), 0.7), np.arange(30)
+    source = "dim N\nparam mu, a : real\nparam s, rate : positive\nlatent m[i in N] ~ Poisson(rate)\n"
+    fit = symem.parse(source + "observed y[i in N] ~ Normal(mu + a * m[i], s)").fit({"y": y})
+
+    def loss(v):
+        return -np.log(stats.norm.pdf(y[:, None], v[0] + v[1] * counts, v[2]) @ stats.poisson.pmf(counts, v[3])).sum()
+
+    assert fit.loglik == pytest.approx(-optimize.minimize(loss, [0, -3, 0.7, 0.7], method="Nelder-Mead").fun, abs=1e-2)
+
+
+def test_a_censored_time_whose_rate_is_a_count_that_can_be_0():
+    """The promotion-time cure model, whose survival is exp(−θ F(t))."""
+    rng = np.random.default_rng(0)
+    causes, ends = rng.poisson(1.4, 300), rng.uniform(2, 20, 300)
+    t = np.minimum(rng.exponential(4, 300) / np.maximum(causes, 1e-9), ends)
+    source = "dim N\ninput d[N] : count\nparam theta, rate : positive\nlatent m[i in N] ~ Poisson(theta)\n"
+    source += "observed t[i in N] ~ Exponential(m[i] * rate) if m[i] > 0 else Delta(1e9) censored right if d[i] == 0"
+    fit = symem.parse(source).fit({"t": t, "d": 1 * (t < ends)})
+
+    def loss(v):
+        theta, rate = np.exp(v)
+        return -((t < ends) * (np.log(theta * rate) - rate * t) + theta * np.expm1(-rate * t)).sum()
+
+    assert fit.loglik == pytest.approx(-optimize.minimize(loss, [0, -1]).fun, abs=1e-5) and not fit.warnings
+
+
+def test_classes_that_change_places_at_a_rare_level_are_put_back():
+    model = symem.parse(
+        "dim N\ndim K = 2\ninput x[N], d[N] : real\nparam w[K] : simplex\nparam a[K], b[K], c[K] : real\n"
+        "latent z[i in N] ~ Categorical(w)\nobserved y[i in N] ~ Normal(a[z[i]] + b[z[i]] * x[i] + c[z[i]] * d[i], 1)"
+    )
+    rng, truth = np.random.default_rng(0), {"w": [0.6, 0.4], "a": [0, 4], "b": [1, -1], "c": [9, -7]}
+    z, x, d = 1 * (rng.random(2000) < 0.4), rng.normal(size=2000), 1.0 * (np.arange(2000) % 40 == 7)
+    a, b, c = (np.array(truth[name])[z] for name in "abc")
+    data = {"x": x, "d": d, "y": rng.normal(a + b * x + c * d)}
+    stuck = model.fit(data, init=truth | {"c": [-3, 5]})
+    assert stuck.loglik < model.fit(data, init=truth).loglik - 50
+
+    engine = engine_for(model.source, data)
+    pools = Pools(engine, SearchOptions(init=stuck.params), lambda _: None)
+    with np.errstate(all="ignore"):
+        pools.explore()
+        assert pools.try_ill_fitted()
+    pool, best = pools.best()
+    assert pool.runs.value[best] == pytest.approx(model.fit(data, init=truth).loglik, abs=1e-4)

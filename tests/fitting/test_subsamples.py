@@ -142,7 +142,7 @@ def test_a_doubtful_class_is_tried_on_a_rare_component_in_the_tail_of_another():
     with np.errstate(all="ignore"):
         pools.explore()
         assert pools.pools[0].runs.value.max() < at_truth
-        assert pools.try_rare_classes()
+        assert pools.try_ill_fitted()
     assert pools.pools[1].runs.value.max() > at_truth
 
 

@@ -32,3 +32,8 @@ def test_no_start_wins_by_the_rounding_far_out_on_a_ridge():
     trial = Trial(1235)  # a + extra, in a Gumbel whose first Newton steps are wild
     trial.check_loglik()
     assert trial.fit.n_params == 6 and abs(trial.fit.params["a"]) < 1e12
+
+
+def test_a_normal_bound_settles_on_a_predictor_far_from_0():
+    trial = Trial(1209)  # times of about 1e5, with a smooth trend in their log
+    assert not trial.fit.warnings and trial.fit.loglik == pytest.approx(trial.fitted(init=trial.recipe.truth).loglik)

@@ -238,3 +238,16 @@ def test_a_large_job_takes_one_side_only_where_that_is_exact(has_kink, monkeypat
     assert list(taken[0][2]) == [not has_kink] * 2
     if not has_kink:
         assert [fit.stderr["a"], fit.stderr["b"]] == pytest.approx(np.sqrt(np.cumsum(1 / totals)), rel=1e-6)
+
+
+@pytest.mark.parametrize("origin", [1e10, 3e10])
+def test_errors_do_not_depend_on_an_origin_whose_rounding_is_near_a_step(origin):
+    model = symem.parse(
+        "dim N, G\ninput g[N] : G\nparam a : real\nparam tau, s : positive\n"
+        "latent u[j in G] ~ Normal(a, tau)\nobserved y[i in N] ~ Normal(u[g[i]], s)"
+    )
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(2000), 5)
+    y = (origin + rng.normal(rng.normal(0, 0.3, 2000)[g])) - origin
+    near, far = (model.fit({"g": g, "y": y + offset}, stderr=True) for offset in (0, origin))
+    assert near.stderr["a"] == pytest.approx(np.sqrt((near.params["tau"] ** 2 + near.params["s"] ** 2 / 5) / 2000))
+    assert all(far.stderr[name] == pytest.approx(near.stderr[name], rel=3e-3) for name in near.stderr)

@@ -72,6 +72,37 @@ MODELS = {
         param rate[K] : positive
         latent none[i in N] ~ Bernoulli(pi)
         observed y[i in N] ~ Delta(0) if none[i] == 1 else Poisson(rate[z[i]])""",
+    "occupancy": """
+        dim N, J
+        param psi, theta, p : probability
+        latent z[i in N] ~ Bernoulli(psi)
+        latent a[i in N, j in J] ~ Bernoulli(z[i] * theta)
+        observed y[i in N, j in J] ~ Binomial(4, a[i, j] * p)""",
+    "p_values": """
+        dim N
+        param q : probability
+        param a : positive
+        latent z[i in N] ~ Bernoulli(q)
+        observed p[i in N] ~ Beta(a, 1) if z[i] == 1 else Uniform(0, 1)""",
+    "wider_outliers": """
+        dim N
+        param mu : real
+        param q : probability
+        latent z[i in N] ~ Bernoulli(q)
+        observed y[i in N] ~ Normal(mu, 3 if z[i] == 1 else 1)""",
+    "half_normal": """
+        dim N
+        param s : positive
+        latent u[i in N] ~ Normal(0, s) truncated below 0
+        observed y[i in N] ~ Normal(-u[i], 1)""",
+    "shared_frailty": """
+        dim N, G
+        input g[N] : G
+        input x[N], d[N] : real
+        param k, rate : positive
+        param b : real
+        latent u[j in G] ~ Gamma(k, k)
+        observed t[i in N] ~ Exponential(u[g[i]] * rate * exp(b * x[i])) censored right if d[i] == 0""",
     "raters": """
         dim N, Item, Rater, Label
         dim K = 2

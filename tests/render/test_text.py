@@ -29,6 +29,11 @@ TEXTBOOK = {
     "alleles": ["pₖ ← (1 / (2N)) Σᵢ Σₗ (rᵢₖₗ + rᵢₗₖ)"],
     "inflated": ["Σᵢ [rᵢ − logistic(xᵢᵀg)] xᵢ = 0"],
     "inflated_mixture": ["π ← (1/N) Σᵢ Σₖ rᵢₖ₁"],
+    "occupancy": ["rᵢⱼₖₗ = Bernoulli(k | ρᵢ) fᵢⱼₖₗ / Lᵢⱼₖ", "θ ← Σᵢ Σⱼ rᵢⱼ₁₁ / Σᵢ Σⱼ (rᵢⱼ₁₀ + rᵢⱼ₁₁)"],
+    "p_values": ["a ← −Σᵢ rᵢ / Σᵢ rᵢ log pᵢ"],
+    "wider_outliers": ["μ ← Σᵢ yᵢ (1 − 8rᵢ / 9) / Σᵢ (1 − 8rᵢ / 9)"],
+    "half_normal": ["Σᵢ log Normal(uᵢ | 0, s) − N log Pr[Normal(0, s) > 0]", "+ log π]"],
+    "shared_frailty": ["Σ[i: dᵢ ≠ 0] xᵢ − #{i: dᵢ ≠ 0} Σᵢ"],
     "raters": ["pⱼₖₗ ← Σ[n: raterₙ = j, yₙ = l] r[itemₙ,k] / Σ[n: raterₙ = j] r[itemₙ,k]"],
     "hmm": [
         "aₜₖ = Σₗ Aₗₖ αₜ₋₁,ₗ if t > 1",

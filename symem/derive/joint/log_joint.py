@@ -19,6 +19,7 @@ from ...algebra.nodes import (
     Select,
     Var,
     Within,
+    conjuncts,
     either,
     free_indices,
     fresh,
@@ -26,6 +27,7 @@ from ...algebra.nodes import (
     parts_of,
     replace_entries,
     total,
+    variables,
 )
 from ...model.checked import Branch, CheckedModel, Draw, Family, Interval
 from ...model.constraints import is_constraint
@@ -225,6 +227,10 @@ class Joint:
     ) -> list[Ref]:
         """Define an array of the E-step for each value, which comes with a start's guess at it."""
         draw, arrays, seeds = intervals.draw, {}, {}
+        read = frozenset().union(*(variables(S(value)) for value, _ in values.values()))
+        # Outside its branch, a formula that reads what the branch tests may be infinite, as 1 / (k rate) is at k = 0.
+        inside = Within(Both(*(one for one in conjuncts(S(intervals.branch.guard)) if variables(one) & read)))
+        values = {meaning: (Select(inside, value, 0), guess) for meaning, (value, guess) in values.items()}
         given = self.states_in(*(self.local(value) for pair in values.values() for value in pair))
         for meaning, (value, guess) in values.items():
             name = f"{meaning}_{draw.var.name}{len(self.truncations) or ''}"

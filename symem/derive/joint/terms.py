@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sympy import Expr, Mul, S
 
+from ...algebra.functions import log
 from ...algebra.kinks import kinks_as_abs
 from ...algebra.logs import expand_logs
 from ...algebra.nodes import (
@@ -15,6 +16,7 @@ from ...algebra.nodes import (
     First,
     Index,
     Not,
+    Ref,
     Same,
     Select,
     Var,
@@ -84,8 +86,20 @@ def split(
             yield from split(Both(guard, condition), _taking(body, selections[0], n), schema, stacks)
         return
     guards = conjuncts(Both(*(_positive(condition, schema) for condition in conjuncts(guard))))
-    for product in monomials(stacked(kinks_as_abs(expand_logs(body)), stacks)) if S.Zero not in guards else ():
+    body = expand_logs(_switched(body, schema))
+    for product in monomials(stacked(kinks_as_abs(body), stacks)) if S.Zero not in guards else ():
         yield guards, product.expr
+
+
+def _switched(expr: Expr, schema: Schema) -> Expr:
+    """log(z p) as log z + z log p, for a Bernoulli latent z. Where z is 0, p does not enter the likelihood."""
+    if not expr.has(log):
+        return expr
+    factors = Mul.make_args(expr.args[0]) if isinstance(expr, log) else ()
+    for z in factors if len(factors) > 1 else ():
+        if is_binary(z, schema) or (isinstance(z, Ref) and (z.var.role, z.var.domain) == ("latent", "binary")):
+            return log(z) + z * _switched(log(Mul(*(other for other in factors if other != z))), schema)
+    return map_arguments(expr, lambda part: _switched(part, schema))
 
 
 def _selections(expr: Expr, free: frozenset[Index]) -> Iterator[Expr]:

@@ -186,8 +186,10 @@ class Atoms:
         if ref.var.role in ("uncensored", "lost"):
             mark = Word("lost") if ref.var.role == "lost" else Glyph("*")
             return raised(indexed(symbol, *(self.inner(p, letters) for p in shown)), mark)
-        if array.binary and shown[-1].is_Integer:
+        if array.binary:
             on = indexed(symbol, *(self.inner(p, letters) for p in shown[:-1]))
+            if not shown[-1].is_Integer:
+                return call(Word("Bernoulli"), self.inner(shown[-1], letters), given=[on])
             return on if shown[-1] == 1 else Row((ONE, MINUS, on), Binding.SUM)
         box = indexed(symbol, *(self.inner(p, letters) for p in shown))
         if array.old:

@@ -95,6 +95,8 @@ def rescaled(factor: Expr) -> list[Expr]:
     if len(leading) != 1 or not power.is_Integer or not leading[0][0].is_Integer or -1 <= leading[0][0] <= 1:
         return [factor]
     scale = abs(leading[0][0])
+    if has_role(leading[0][1], "posterior") and (constant := base.as_coeff_Add()[0]) > 0:
+        scale = constant  # a weight, such as 1 − 8r/9
     return (
         [factor]
         if {S.One, -S.One} & {*base.args}

@@ -38,6 +38,7 @@ from ...algebra.nodes import (
     Within,
     free_indices,
     fresh,
+    has_role,
     map_arguments,
     parts_of,
     total,
@@ -88,11 +89,17 @@ def _plain_sum(expr: Total, symbols: Symbols) -> Expr:
     constant = (factor for factor in Mul.make_args(body) if free_indices(factor).isdisjoint(indices))
     sizes = [factor for factor in constant if isinstance(factor, Size) or factor.is_number or _is_divisor(factor)]
     coefficient, body = without_content(body / Mul(*sizes))
-    coefficient *= Mul(*sizes)
+    *scale, body = rescaled(body) if has_role(body, "posterior") else [body]
+    coefficient *= Mul(*sizes, *scale)
     term = Product(coefficient, Mul.make_args(body), indices)
     if any(_is_between_axes(factor) for factor in term.factors):
         term = contracted(term)
     term = marginalised(term, symbols.normalised)
+    for index in (index for index in term.over if index.dim in symbols.schema.plates and len(term.over) > 1):
+        own = [factor for factor in term.factors if index in free_indices(factor)]
+        if all(isinstance(factor, Indicator) and free_indices(factor) == {index} for factor in own):  # a count of rows
+            rest = Mul(*(factor for factor in term.factors if factor not in own))
+            return term.coefficient * total(Mul(*own), index) * total(rest, *(i for i in term.over if i != index))
     if len(term.over) == 1 and symbols.schema.by is None:
         first, rows = First(term.over[0]), Size(term.over[0].dim)
         if term.factors in ((first,), (Not(first),)):

@@ -185,7 +185,7 @@ class UpdatePrinter:
             yield say("The Hessian below omits the exponential's second derivatives, as the method of scoring does.")
         if any(ref.var.domain == "generator" for ref in update.entries):
             yield say("An update takes at most three steps, which raise the objective but need not maximise it.")
-        yield say("This has no closed-form solution, so the update is numeric.{}", self._substitution())
+        yield say("No closed form is found, so the update is numeric.{}", self._substitution())
         if self._shows_substituted and update.equations != update.gradients[: len(update.equations)]:
             yield say("The equation that it solves is then")
             yield display(*self.result())

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
+from sympy import Expr
+
 from ...algebra.nodes import Choose, Var
 from ...model.checked import Draw
 from ..document import Block, Paragraph, display, heading, line, names, say
@@ -139,7 +141,7 @@ class Theory:
     def _expansion(self, name: Box, draws: tuple[Draw, ...]) -> Block:
         writer = self.writer
         terms = named_log_density(writer.derivation, draws)
-        lines = [line(name, "=", added((False, writer.write(term)) for term in terms))]
+        lines = [line(name, "=", added(_signed(writer, term) for term in terms))]
         if any(term.has(Density, Choose) for term in terms):
             written = written_log_density(writer.derivation, draws)
             lines.append(line(None, "=", writer.write(gathered(written, writer.symbols))))
@@ -231,3 +233,8 @@ class Theory:
 
 def _log_ratio(top: Box, bottom: Box) -> Box:
     return row(Word("log"), THIN, Fraction(top, bottom, leading=True))
+
+
+def _signed(writer: Writer, term: Expr) -> tuple[bool, Box]:
+    is_negative = bool(writer.readable(term).as_coeff_Mul()[0] < 0)
+    return is_negative, writer.write(-term if is_negative else term)

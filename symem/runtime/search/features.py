@@ -77,6 +77,18 @@ def plate_points(data: Dataset, plate: str, rng: np.random.Generator) -> Points:
     return Points(own if any(columns.observed for columns in own) else [*own, nothing], data.weights[plate], rng)
 
 
+def plate_factors(data: Dataset, plate: str) -> list[Array]:
+    """The codes [member] of each input that is a level, or has just two values."""
+    schema, factors = data.schema, []
+    for variable in (v for v in schema.having("input") if v.dims[:1] == (plate,) and not schema.is_list(v)):
+        for column in data.arrays[variable.name].reshape(-1, data.sizes[plate]):
+            if variable.domain == "level":
+                factors.append(column.astype(np.intp))
+            elif len(np.unique(column[:100])) <= 2 and len(np.unique(column[other := column != column[0]])) == 1:
+                factors.append(other.astype(np.intp))
+    return factors
+
+
 def scored_points(scores: Array, weights: Array, rng: np.random.Generator) -> Points:
     """Members as the columns of `scores`, whose rows keep their relative scales."""
     return Points([_Columns(_reader(scores), observed=True, indicators=True)], weights, rng)

@@ -57,23 +57,33 @@ class Pools:
             and not (self.options.init or asked or found[0].runs.slack)
         ):
             self._add_pools(*found, size)
-            if self.try_exchanges() | self.try_rare_classes():
+            if self.try_exchanges() | self.try_ill_fitted():
                 self._add_pools(*(self.best() or found), size)
 
     def try_exchanges(self) -> bool:
         """If few starts reached the best fit, try it with classes exchanged. True if that did better."""
-        pool, best = found = self.best() or self.entries()[0]
+        pool, best = self.best() or self.entries()[0]
         if not class_latents(self.engine.data) or 4 * self.times_reached(pool, best) > len(self.entries()):
             return False
-        return self._improves(found, self._starter.exchanged)
+        return self._climbs(self._starter.exchanged)
 
-    def try_rare_classes(self) -> bool:
-        """If the best fit has a doubtful class, try that on the rows that fit worst. True if that did better."""
+    def try_ill_fitted(self) -> bool:
+        """Try other classes for the rows that the best fit suits least. True if that did better."""
+        return not self.engine.outline.carried and self._climbs(self._starter.exchanged_in_levels) | self._try_rare()
+
+    def _try_rare(self) -> bool:
+        """If the best fit has a doubtful class, try that on the rows that fit worst."""
         pool, best = found = self.best() or self.entries()[0]
-        data = self.engine.data
-        if self.engine.outline.carried or data.sizes[data.schema.rows] < _ROWS_WITH_RARE_CLASSES:
+        if self.engine.data.sizes[self.engine.data.schema.rows] < _ROWS_WITH_RARE_CLASSES:
             return False
         return has_doubtful_state(pool.state_sums(best)) and self._improves(found, self._starter.reassigned)
+
+    def _climbs(self, change: Callable[[Array], Iterator[Array]]) -> bool:
+        """Make a change to the best fit for as long as that improves it."""
+        before = len(self.pools)
+        while len(self.pools) <= _MOST_POOLS and self._improves(self.best() or self.entries()[0], change):
+            pass
+        return len(self.pools) > before
 
     def _improves(self, found: Entry, change: Callable[[Array], Iterator[Array]]) -> bool:
         """Run starts that are made from a fit. They count only if they beat it, as a return to it confirms nothing."""

@@ -41,12 +41,25 @@ def regroupings(posterior: Array, points: Points, rng: np.random.Generator) -> I
         yield seed
 
 
-def exchanges(posterior: Array) -> Iterator[Array]:
+def exchanges(posterior: Array, among: Array | bool = True) -> Iterator[Array]:
     """With each pair of states exchanged. Where the model treats them almost alike, each order has a maximum."""
     for first, second in combinations(range(len(posterior)), 2):
         seed = posterior.copy()
         seed[[first, second]] = posterior[[second, first]]
-        yield seed
+        yield np.where(among, seed, posterior)
+
+
+def ill_fitted_levels(factors: list[Array], logliks: Array, weights: Array) -> Iterator[Array]:
+    """The members at each level of the `factors` whose mean log-likelihood is two standard errors low, worst first.
+
+    Where each class has an effect of its own for a level, the classes may have changed places at that level alone.
+    """
+    deviations = logliks - np.average(logliks, weights=weights)
+    spread, found = np.sqrt(np.average(deviations**2, weights=weights)), []
+    for n, codes in enumerate(factors):
+        scores = np.bincount(codes, weights * deviations) / (spread * np.sqrt(np.bincount(codes, weights)))
+        found += [(scores[level], n, level) for level in np.flatnonzero(scores < -2)]
+    return (factors[n] == level for _, n, level in sorted(found))
 
 
 def reassignments(posterior: Array, logliks: Array, points: Points, rng: np.random.Generator) -> Iterator[Array]:

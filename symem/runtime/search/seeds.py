@@ -1,8 +1,8 @@
 """Guessed posteriors, from which one M-step makes a start for any model."""
 
 import math
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property, partial
 from itertools import cycle
 from typing import Any
 
@@ -11,13 +11,13 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..schema import TABLE, Array, Arrays, Variable
 from .degeneracy import class_latents
-from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_points, scored_points
+from .features import CONTINUOUS_DOMAINS, Points, cell_points, plate_factors, plate_points, scored_points
 from .list_seeds import list_seeds
 from .partitions import partition, partition_by_labels
 from .profiles import profile_scores, routes_to, ward_classes
 from .regrouping import exchanges, reassignments, regroupings
 
-_FEW_CLASSES, _MANY_MEMBERS = 4, 1000
+_FEW_CLASSES, _MANY_MEMBERS = 5, 1000
 
 
 class Seeder:
@@ -92,6 +92,18 @@ class Seeder:
         """The same, with two classes exchanged, of each latent that has few."""
         own, few = self._own(marginals), (v.name for v in self._one_class_each if self._shape(v)[0] <= _FEW_CLASSES)
         return (self._smoothed(own | {name: seed[None]}) for name in few for seed in exchanges(own[name][0]))
+
+    @cached_property
+    def factors(self) -> list[Array]:
+        """Those of the units, if these have classes."""
+        plate = self.data.schema.plates[-1]
+        return plate_factors(self.data, plate) if any(v.dims[0] == plate for v in self._one_class_each) else []
+
+    def exchanged_among(self, marginals: dict[str, Arrays], subsets: Iterable[Array]) -> Iterator[Arrays]:
+        """The same, with two classes exchanged only among some units, for each of these masks in turn."""
+        own, names = self._own(marginals), [v.name for v in self._one_class_each]
+        for among, name in ((among, name) for among in subsets for name in names if own[name].shape[-1] == len(among)):
+            yield from (self._smoothed(own | {name: seed[None]}, 1e-3) for seed in exchanges(own[name][0], among))
 
     def reassigned(self, marginals: dict[str, Arrays], logliks: Array) -> Iterator[Arrays]:
         """The same, with a class given to some members of low `logliks`, for each latent of which they are members."""
@@ -191,6 +203,8 @@ class Seeder:
         # Without noise the latent could explain the data exactly, and a variance would start at zero.
         noise = 0.4 if turn < 3 else self.rng.uniform(0.3, 0.9)
         scores = math.sqrt(1 - noise**2) * scores + noise * self.rng.standard_normal(scores.shape)
+        if turn % 2 and not latent.normal:  # the data may fall as it rises, which is no mirror image of their rising
+            scores = -scores
         centre, spread = points.centre[points.observed, None], points.spread[points.observed, None]
         if len(scores) != len(centre):
             centre, spread = centre[0] * (np.arange(len(scores)) == 0)[:, None], spread[:1]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial, singledispatch
+from itertools import islice
 
 import numpy as np
 
@@ -15,12 +16,14 @@ from ..schema import LOG_ZERO, PREDICTOR, TABLE, Array, Arrays, Variable, is_car
 from .data_scales import DataScales
 from .features import CONTINUOUS_DOMAINS
 from .partitions import is_random_turn
+from .regrouping import ill_fitted_levels
 from .scanning import off_plateaus, scanned
 from .seeds import Seeder
 
 MOST_STARTS = 32  # in a first pool, by default
 _SEED_CELLS = 2_000_000  # how many are held at once, unless one start needs more
 _START_ATTEMPTS = 16
+_MOST_LEVELS = 4  # at which classes are exchanged in one pool
 _ASTRAY = 1e6  # times the usual size of a start's real entries
 _DENSE_SPEED = 250  # how much quicker LAPACK's arithmetic is than that of a pass
 _SMOOTHING = 1e-3  # the share of a start's probabilities that is kept for what a sample did not see
@@ -139,6 +142,15 @@ class Starter:
     def exchanged(self, flat: Array) -> Iterator[Array]:
         """The fit with two classes exchanged."""
         return self._changed(flat, self._seeder.exchanged)
+
+    def exchanged_in_levels(self, flat: Array) -> Iterator[Array]:
+        """The fit with two classes exchanged at one level of an input, among the levels that it fits badly."""
+        engine, factors = self._seeding[0], self._seeder.factors
+        if factors:
+            logliks = engine.evidence(self.layout.unflatten(flat[None]))[0]
+            levels = ill_fitted_levels(factors, logliks, engine.data.weights[engine.data.schema.plates[-1]])
+            if worst := list(islice(levels, _MOST_LEVELS)):
+                yield from self._changed(flat, partial(self._seeder.exchanged_among, subsets=worst))
 
     def reassigned(self, flat: Array) -> Iterator[Array]:
         """The fit with a class given to some of the rows or groups that it fits worst."""

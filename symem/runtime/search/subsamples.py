@@ -84,7 +84,7 @@ class SubsampleSearch:
                 decided = pools.engine if self._is_decided(pools) else None
             before = count
         is_followed = decided and self._followed(self.whole, self._blocks.count, decided, before)
-        if is_followed and (self.whole.options.starts or not self.whole.try_rare_classes()):
+        if is_followed and (self.whole.options.starts or not self.whole.try_ill_fitted()):
             return True
         for pool in self.whole.pools:
             pool.distrust_sample()

@@ -7,6 +7,7 @@ import numpy as np
 from ..engine import Engine
 from ..schema import Array, is_sound
 
+_FAR_OUT = 30.0  # along a logarithm, where the score may overflow harmlessly
 _ON_A_BOUND = 1e-7  # the M-step's barrier leaves an estimate nearer than this to a prior's bound
 _SURE_FALL = 50.0  # in a sample's objective, per unit of weight
 _BATCH_ENTRIES = 1_000_000
@@ -80,7 +81,7 @@ class Surface:
         inside = np.minimum(flat - self._low, self._high - flat) > _ON_A_BOUND * np.abs(flat)
         inside &= self._estimated & np.isfinite(free)
         moving = inside & np.isfinite(gradient)
-        undefined = inside & ~moving & ~self.logs  # far out along a logarithm, it may overflow harmlessly
+        undefined = inside & ~moving & ~(self.logs & (np.abs(free) > _FAR_OUT))
         return Sites(flat, free, moving, self._own(flat, moving), np.where(moving, gradient, 0.0), undefined)
 
     @property

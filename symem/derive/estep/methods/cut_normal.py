@@ -5,7 +5,7 @@ from __future__ import annotations
 from sympy import Expr, S, pi, sqrt
 
 from ....algebra.calculus import degree, gradient
-from ....algebra.functions import log
+from ....algebra.functions import Logistic, Softplus, log
 from ....algebra.nodes import Select, replace_entries
 from ...joint.masses import normal_mass
 from ...plates import Place
@@ -60,10 +60,17 @@ def cut_normal(bucket: Bucket) -> Elimination | Declined:
             at(expr, mean, there) + bucket.plates.seen_from(variance, place, there) * gradient(gradient(expr, u), u) / 2
         )
 
-    guess = latent.seed()
-    for interval in latent.intervals:  # a value just inside its interval
-        ends = [end for end in (interval.low, interval.high) if not end.is_infinite]
-        inward = 0 if len(ends) != 1 else 1 if interval.high.is_infinite else -1
-        guess = Select(interval.condition, sum(ends) / len(ends) + inward, guess) if ends else guess
+    guess = seed = latent.seed()
+    for interval in latent.intervals:
+        guess = Select(interval.condition, _squeezed(seed, interval.low, interval.high), guess)
     stage = bucket.stage("cut_normal", steps, notation, family="truncated Normal")
     return Elimination(stage, {mean: guess, variance: S.Half}, expectation, {latent.var: (mean, variance)})
+
+
+def _squeezed(value: Expr, low: Expr, high: Expr) -> Expr:
+    """A value inside an interval that still rises with the given one, and so with the data."""
+    if high.is_infinite:
+        return value if low.is_infinite else low + Softplus(value - low)
+    if low.is_infinite:
+        return high - Softplus(high - value)
+    return low + (high - low) * Logistic(value - (low + high) / 2)
