@@ -23,6 +23,7 @@ from .generated import NAMESPACE, Compiled, Generated
 from .printer import Code, FormulaPrinter
 from .reuse import disposable_arrays
 
+_NAMED_BY_ROLE = ("shift", "direction", "seed", "size", "weight", "perturbation", "free")
 _LONGEST_INLINED = 80
 
 
@@ -80,9 +81,7 @@ class _Writer:
         self.routine, self.names = routine, dict[Var, str]()
         labels = dict(routine.labels)
         for var in (*routine.inputs, *(var for step in routine.steps for var in written_by(step))):
-            prefix = (
-                var.role + " " if var.role in ("shift", "direction", "seed", "size", "weight", "perturbation") else ""
-            )
+            prefix = var.role + " " if var.role in _NAMED_BY_ROLE else ""
             plain = prefix + re.sub(r"^(observed|input):", "", str(labels.get(var, var.name)))
             self.names[var] = identifier(plain, taken)
             taken.add(self.names[var])

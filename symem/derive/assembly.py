@@ -96,7 +96,7 @@ def derive(model: CheckedModel, fixes: Iterable[Fix] = (), gaps: Gaps | None = N
         local=joint.local,
         seeds=posterior.seeds(),
         summaries=tuple(map(posterior.summary, joint.latents)),
-        collapse_sums=tuple(collapse_sums(posterior, estimated, fixes)),
+        collapse_sums=tuple(collapse_sums(posterior, estimated, {fix.param for fix in fixes})),
         families=joint.families,
         counts={one.var.name: log_prior_masses(joint, one) for one in joint.latents if one.is_count},
     )

@@ -48,6 +48,7 @@ class Information:
     at_maximum: bool
     ridges: Array  # [size, n]: long steps along the directions that have no covariance, for either of those reasons
     root: Array  # [size, n]: directions one standard error long, whose outer products sum to the inverse information
+    step: float = _STEP  # along those, which rounding does not spoil
 
 
 def _in_basis(basis: Array, products: Array, reach: Array | None = None) -> Array:
@@ -98,7 +99,7 @@ def _inside(
     scales = _scales(surface, directions[:, rest], sizes[rest], rooms[rest])
     curved[rest], rest, scales = np.isfinite(scales), rest[np.isfinite(scales)], scales[np.isfinite(scales)]
     basis[:, rest] = surface.rounded(directions[:, rest] * scales)
-    if step == _STEP:
+    if step == _STEP and not engine.outline.has_kinks:  # a longer step could span several, and find them smooth
         noise = max(surface.resolution(basis[:, curved]), surface.noise(basis[:, curved]) if len(rest) else 0.0)
         if noise > 3 * _NOISE * step:
             return _inside(engine, flat, boundary, worth, pilot, min(noise / _NOISE, _LONGEST_STEP))
@@ -119,7 +120,7 @@ def _inside(
     at_maximum = bool(slopes @ slopes / 2 < _NEAR_MAXIMUM and not rises)
     lost = np.hstack([ridges, _ENDLESS * directions[:, ~curved], _ENDLESS * kinks]) / np.sqrt(worth)
     root = factor / np.sqrt(worth)
-    found = Information(root @ root.T, boundary, undetermined & ~rough, rough, at_maximum, lost, root)
+    found = Information(root @ root.T, boundary, undetermined & ~rough, rough, at_maximum, lost, root, step)
     return found, np.where(undetermined, flat, surface.point + factor @ slopes)
 
 

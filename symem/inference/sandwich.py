@@ -24,7 +24,6 @@ from .resampling import member_units, unit_weights
 CLUSTER = "--cluster"  # the name of the input that holds the clusters
 _CLUSTERS = "#clusters"
 FEW_CLUSTERS = 30
-_STEP = 1e-3  # in standard errors
 _NUMBERS_AT_ONCE = 1 << 22
 
 
@@ -79,7 +78,7 @@ class Sandwich:
     def applied(self, fitted: Engine, flat: Array, found: Information) -> Information:
         """With the sandwich as its covariance. `fitted` is the engine that the search used."""
         layout, moves = fitted.layout, found.root.T
-        steps = np.full((len(moves), 1), _STEP * np.sqrt(unit_worth(fitted)))
+        steps = np.full((len(moves), 1), found.step * np.sqrt(unit_worth(fitted)))
         for move, step in zip(moves, steps, strict=True):
             while any((outside_domains(layout, flat + side * move) & (move != 0)).any() for side in (step, -step)):
                 step /= 10

@@ -182,7 +182,8 @@ def _obstacles(engine: Engine, flat: Array) -> Information:
         found = inverse_information(engine, flat)
         return replace(found, rough=nothing)
     boundary = with_forced_entries(engine.layout, flat, boundary_entries(engine, flat, 1.0))
-    return Information(np.empty((0, 0)), boundary, nothing, nothing, True, *[np.empty((len(flat), 0))] * 2)
+    no_directions = np.empty((len(flat), 0))
+    return Information(np.empty((0, 0)), boundary, nothing, nothing, True, no_directions, no_directions)
 
 
 def _unwrapped(engine: Engine, flat: Array, draws: Array) -> Array:

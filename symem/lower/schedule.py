@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from sympy import Expr, S
+from sympy import Abs, Expr, S
 
 from ..algebra.calculus import gradient
-from ..algebra.functions import log
-from ..algebra.nodes import Index, Ref, Var, total, variables
+from ..algebra.functions import Larger, Smaller, log
+from ..algebra.nodes import Index, Less, Previous, Ref, Var, has_role, total, variables
 from ..derive.derivation import CollapseSums, Derivation
 from ..derive.joint.support_bounds import bounded_priors, bounds_of
 from ..derive.mstep.systems import entry_of
@@ -118,6 +118,7 @@ class Schedule:
             needs=tuple(check for check, _, _ in self._faults["needs"]),
             collapse_checks=tuple(map(self._collapse_check, derivation.collapse_sums)),
             quadratic=derivation.quadratic,
+            has_kinks=any(has_role(part, "param") for part in derivation.q.atoms(Abs, Less, Larger, Smaller)),
             objective=derivation.objective,
             coupled=tuple(var.dims for stage in derivation.stages if stage.coupled for var in stage.latents),
             coefficients=tuple(var.name for var in moves.coefficients) if (moves := derivation.acceleration) else None,
@@ -277,7 +278,9 @@ class Schedule:
         used = frozenset().union(*(variables(branch.log_density) for branch in sums.draw.branches))
         params = [name for name, var in self.derivation.model.variables.items() if var.role == "param" and var in used]
         states = tuple(latent.name for latent in sums.latents)
-        return CollapseCheck(sums.draw.var.name, states, tuple(params))
+        is_regression = any(var.role in ("input", "observed") and var != sums.draw.var for var in used)
+        is_regression |= any(S(branch.log_density).has(Previous) for branch in sums.draw.branches)
+        return CollapseCheck(sums.draw.var.name, states, tuple(params), is_regression)
 
     def _checks(self, name: str, faults: Iterable[Fault]) -> PassPlan:
         builder = self._builder(name)

@@ -22,8 +22,8 @@ class Varies(Flag):
 
 
 _BY_ROLE = {
-    **dict.fromkeys(("const", "size", "level", "digits", "perturbation"), Varies.NEVER),
-    **dict.fromkeys(("param", "shift", "statistic", "direction", "spread"), Varies.THETA),
+    **dict.fromkeys(("const", "size", "level", "digits", "free"), Varies.NEVER),
+    **dict.fromkeys(("param", "shift", "statistic", "direction", "spread", "perturbation"), Varies.THETA),
     **dict.fromkeys(("observed", "input", "weight", "seen", "label", "first", "row"), Varies.TILE),
     **dict.fromkeys(("posterior", "carried", "seed", "placeholder"), Varies.BOTH),
 }

@@ -10,10 +10,8 @@ import numpy as np
 from .data.dataset import Dataset
 from .errors import DataError
 from .parameters.layout import Layout
-from .program import Check, CollapseCheck
+from .program import Check
 from .schema import TABLE, Array, Arrays, first_position, is_sound
-
-_SAMPLED_ROWS = 1 << 16
 
 
 def first_fault(data: Dataset, checks: Sequence[Check], faults: Arrays) -> str | None:
@@ -49,40 +47,6 @@ def _member_words(data: Dataset, plate: str, member: int) -> str:
     if plate == data.schema.rows:
         return f"row {place + 1}"
     return f"{plate} {data.levels[plate][place]!r}" if plate in data.levels else f"{plate} {place}"
-
-
-def perturbation_sizes(data: Dataset, variable: str) -> Array:
-    """For each column, a thousandth of the smallest gap between its values. The check adds each value's own rounding.
-
-    Values that cannot be negative may span any number of decades. Others may be what is left of a subtraction, so a gap
-    counts only if it is more than the rounding of a usual value.
-    """
-    values = data.arrays[variable]
-    values = np.sort(values[..., :: max(1, values.shape[-1] // _SAMPLED_ROWS)], axis=-1)
-    is_signed = data.schema.variables[variable].domain == "real"
-    gaps = np.diff(values, axis=-1, prepend=values[..., :1] * is_signed)
-    smallest = np.min(gaps, axis=-1, where=gaps > 0, initial=np.inf)
-    distinct = np.where((gaps > 0) | (np.arange(values.shape[-1]) == 0), np.abs(values), np.nan)
-    usual = np.nanmedian(distinct, axis=-1) * is_signed
-    return np.maximum(np.where(np.isfinite(smallest), smallest / 1000, 0), 8 * np.spacing(usual))
-
-
-def collapse_words(data: Dataset, layout: Layout, check: CollapseCheck, change: Array, mass: Array) -> str | None:
-    """A clause about a component whose mean log-density a perturbation moves by more than a half."""
-    moved = (mass > 0) & ~(np.abs(change) <= mass / 2)
-    if not moved.any():
-        return None
-    at, variables = first_position(moved), data.schema.variables
-    states = [
-        f"{name} = {layout.label(str(variables[name].of), state)}"
-        for name, state in zip(check.states, at, strict=False)
-    ]
-    columns, axes = data.columns.get(check.variable, []), moved.shape[len(states) :]
-    flat = int(np.ravel_multi_index(at[len(states) :], axes)) if axes else 0
-    column = f"column {columns[flat]!r}" if flat < len(columns) else repr(check.variable)
-    scales = [name for name in check.params if layout.domains[name].is_scale] or check.params
-    subject = f"the component {', '.join(states)}" if states else "the distribution"
-    return f"{subject} has collapsed onto too few distinct values of {column}, so {' or '.join(scales)} is degenerate"
 
 
 def faults_in_values(layout: Layout, theta: Arrays) -> Iterator[str]:

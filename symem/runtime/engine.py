@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays.sharing import Mapper
+from .collapse import CollapseTest
 from .counts import sufficient_terms, terms_for_data
 from .data.dataset import Dataset
 from .data.lists import lists_in
 from .data.sampling import sample_of
 from .data.tiles import can_be_cut
 from .diagnosis import (
-    collapse_words,
     faults_in_values,
     first_fault,
     impossible_unit,
     improper_words,
-    perturbation_sizes,
     require_possible,
 )
 from .mstep.blocks import Blocks, MStep, as_params
@@ -292,13 +291,9 @@ class Engine:
 
     def collapsed(self, theta: Arrays) -> list[str | None]:
         """For each of the S, None, or a clause naming the component, column and parameters that have collapsed."""
-        results = self._pass("collapse_checks", theta, self._perturbations)[1] if self.outline.collapse_checks else ()
-        collapse_sums = list(zip(self.outline.collapse_checks, results[::2], results[1::2], strict=True))
-        clauses = (
-            (collapse_words(self.data, self.layout, check, change[s], mass[s]) for check, change, mass in collapse_sums)
-            for s in range(_count(theta))
-        )
-        return [next(filter(None, found), None) for found in clauses]
+        if not self.outline.collapse_checks:
+            return [None] * _count(theta)
+        return self._collapse_test.clauses(lambda sizes: self._pass("collapse_checks", theta, sizes)[1], _count(theta))
 
     def explain_unsound(self, theta: Arrays) -> str:
         """With S = 1, a clause that says why the objective is not sound: which row, parameter or statement."""
@@ -330,11 +325,8 @@ class Engine:
         return [member for name in names for member in self.outline.stacks.get(name, (name,))]
 
     @cached_property
-    def _perturbations(self) -> Arrays:
-        return {
-            f"perturbation:{check.variable}": perturbation_sizes(self.data, check.variable)
-            for check in self.outline.collapse_checks
-        }
+    def _collapse_test(self) -> CollapseTest:
+        return CollapseTest(self.data, self.layout, self.outline.collapse_checks)
 
     @cached_property
     def _free(self) -> Arrays:

@@ -102,6 +102,7 @@ class CollapseCheck:
     variable: str
     states: tuple[str, ...]
     params: tuple[str, ...]
+    is_regression: bool  # it reads other data, so may truly be narrower than the gaps between its own values
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ class Outline:
     needs: tuple[Check, ...]
     collapse_checks: tuple[CollapseCheck, ...]
     quadratic: bool  # every sum over the rows is at most quadratic in the data
+    has_kinks: bool  # the score may jump
     objective: str  # what the log-likelihood is: exact, quadrature or elbo
     coupled: tuple[tuple[str, ...], ...]  # the dims of each latent that is part of one large normal posterior
     # Those that the passes `moved_sweep` and `moved_posterior` solve for with the latents. None if there are no such.

@@ -210,3 +210,55 @@ def test_one_fixed_spread_among_free_ones_cannot_collapse(spike):
     )
     fit = model.fit({"y": y})
     assert fit.params["w"][0] == pytest.approx(20 / 61) and fit.params["s"][1] == pytest.approx(y[20:].std())
+
+
+def test_a_spread_fixed_by_its_level_or_in_a_covariance_cannot_collapse():
+    y = np.c_[np.append(np.zeros(20), np.round(5 + Y, 1)), np.append(Y[:20], Y[::-1])]
+    model = parse(
+        'dim N, D; dim K = ["spike", "slab"]; param w[K] : simplex; param m[K, D] : real; param S[K, D, D] : covariance;'
+        "latent z[i in N] ~ Categorical(w); observed y[i in N, D] ~ MultivariateNormal(m[z[i]], S[z[i]])"
+    )
+    fit = model.fit({"y": y}, fix=['S["spike"] = [[1e-10, 0], [0, 1]]'], init={"m": [[0, 0], [5, 0]]})
+    assert fit.params["w"][0] == pytest.approx(20 / 61)
+    assert fit.params["S"][1] == pytest.approx(np.cov(y[20:].T, bias=True))
+
+
+@pytest.mark.parametrize("noise", [1e-4, 1e-7])
+def test_a_calibration_line_may_be_far_finer_than_the_gaps_between_its_points(noise):
+    x = np.arange(10.0)
+    y = 1 + 2 * x + noise * Y[:10]
+    model = parse(
+        "dim N; input x[N] : real; param a, b : real; param s : positive; observed y[i in N] ~ Normal(a + b * x[i], s)"
+    )
+    residuals = y - np.polyval(np.polyfit(x, y, 1), x)
+    assert model.fit({"x": x, "y": y}).params["s"] == pytest.approx(residuals.std(), rel=1e-5)
+    with pytest.raises(symem.FitError, match="collapsed"):
+        model.fit({"x": x, "y": 0.1 + 0.7 * x})
+
+
+@pytest.mark.parametrize(
+    ("law", "ties"), [("Exponential(a[z[i]])", [0.0] * 20 + [0.1 + 0.2 - 0.3]), ("Gamma(a[z[i]], b[z[i]])", [3.0] * 40)]
+)
+def test_a_collapse_onto_ties_is_caught_whatever_the_rounding(law, ties):
+    model = parse(
+        f"dim N; dim K = 2; param w[K] : simplex; param a[K]{', b[K]' * ('b[' in law)} : positive;"
+        f"latent z[i in N] ~ Categorical(w); observed y[i in N] ~ {law}"
+    )
+    with pytest.raises(symem.FitError, match="collapsed"):
+        model.fit({"y": np.append(np.random.default_rng(0).gamma(1, 2, 100), ties)}, starts=6)
+
+
+def test_a_switch_that_multiplies_a_rate_acts_as_an_if():
+    head = (
+        "dim N, J; param q : probability; param a : real; latent z[i in N] ~ Bernoulli(q);"
+        "latent g[i in N] ~ Normal(a, 0.5); observed y[i in N, j in J] ~ "
+    )
+    rng = np.random.default_rng(0)
+    y = (rng.random((60, 1)) < 0.6) * rng.poisson(rng.lognormal(1, 0.5, (60, 1)), (60, 3))
+    fit = parse(head + "Poisson(z[i] * exp(g[i]))").fit({"y": y})
+    nodes, weights = special.roots_hermitenorm(60)
+    present = (
+        stats.poisson.pmf(y[..., None], np.exp(fit.params["a"] + nodes / 2)).prod(axis=1) @ weights / weights.sum()
+    )
+    q = fit.params["q"]
+    assert fit.converged and fit.loglik == pytest.approx(np.log(q * present + (1 - q) * ~y.any(axis=1)).sum(), abs=1e-3)

@@ -3,29 +3,26 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from sympy import Abs, Add, Expr, Mul, S, default_sort_key
+from sympy import Abs, Add, Expr, Mul, S
 
 from ...algebra.calculus import degree, gradient
 from ...algebra.nodes import (
-    Both,
     Index,
-    Level,
-    Not,
+    Less,
     Ref,
-    Same,
     Select,
     Total,
     Var,
     conjuncts,
-    either,
     free_indices,
     fresh,
+    has_role,
+    total,
     variables,
 )
 from ...algebra.products import Kronecker
 from ...model.checked import Branch, Draw
 from ...model.cuts import is_piece
-from ...runtime.schema import Fix
 from ..derivation import CollapseSums
 from ..joint.terms import Term
 from .posterior import Posterior
@@ -33,8 +30,8 @@ from .posterior import Posterior
 _ROUNDING = S(2) ** -49  # of a value, eight times over
 
 
-def collapse_sums(posterior: Posterior, estimated: Collection[Var], fixes: Collection[Fix]) -> Iterator[CollapseSums]:
-    """One for each branch of an observation that has a density with something to estimate."""
+def collapse_sums(posterior: Posterior, estimated: Collection[Var], fixed: Collection[str]) -> Iterator[CollapseSums]:
+    """One for each branch of an observation whose density could narrow. Some parameters are partly `fixed`."""
     branches: dict[int, list[Term]] = {}
     for term in posterior.joint.terms:
         used = variables(term.body)
@@ -47,11 +44,14 @@ def collapse_sums(posterior: Posterior, estimated: Collection[Var], fixes: Colle
         assert branch is not None
         if draw.axes and any(degree(term.body, [draw.var]) > 2 for term in terms):
             continue
-        if not (narrowing := {ref for term in terms for ref in _narrowing(term.body, draw.var, estimated)}):
+        if not any(_narrowing(term.body, draw.var, estimated) for term in terms):
             continue
         columns = (*draw.plates[:-1], *(fresh(axis.dim) for axis in draw.axes))
-        can_move = Not(Both(*(_is_fixed(ref, fixes) for ref in sorted(narrowing, key=default_sort_key))))
-        changes = [Mul(*term.guards, can_move, _change(draw, branch, term.body, columns)) for term in terms]
+        changes = [_change(draw, branch, term.body, columns) for term in terms]
+        narrowing = {ref for change in changes for ref in _narrowing(change, draw.var, estimated)}
+        is_held = narrowing and all(ref.var.name in fixed for ref in narrowing)
+        can_move = Less(0, Add(*map(_free_entries, narrowing))) if is_held else S.One
+        changes = [Mul(*term.guards, can_move, change) for term, change in zip(terms, changes, strict=True)]
         guard = Mul(*conjuncts(posterior.joint.local(branch.guard)))
         # Nodes and counts are no components: one far in a tail may have almost no mass.
         owners = posterior.joint.states
@@ -81,18 +81,10 @@ def _narrowing(part: Expr, value: Var, estimated: Collection[Var], is_inner: boo
     return {ref for arg in part.args for ref in _narrowing(arg, value, estimated, is_inner or not is_linear)}
 
 
-def _is_fixed(ref: Ref, fixes: Collection[Fix]) -> Expr:
-    """The condition that a fix holds this entry. One that is summed over is held only if the whole axis is."""
-
-    def holds(at: int | str | tuple[int] | None, position: Expr, dim: str) -> Expr:
-        if at is None:
-            return S.One
-        place = ref.positions[at[0]] if isinstance(at, tuple) else Level(dim, at) if isinstance(at, str) else S(at)
-        is_summed = any(index.height for index in free_indices(position) | free_indices(place))
-        return S.Zero if is_summed else Same(position, place)
-
-    own = (fix for fix in fixes if fix.param == ref.var.name)
-    return either(*(Both(*map(holds, fix.at, ref.positions, ref.var.dims)) for fix in own))
+def _free_entries(ref: Ref) -> Expr:
+    """How many of the entries that it stands for are not fixed. They are several where it is summed over."""
+    summed = {index: fresh(index.dim) for index in sorted(free_indices(ref), key=str) if index.height}
+    return total(Var(ref.var.name, "free", ref.var.dims).at(*ref.positions).xreplace(summed), *summed.values())
 
 
 def _as_recorded(draw: Draw) -> Draw:
@@ -111,4 +103,6 @@ def _change(draw: Draw, branch: Branch, body: Expr, columns: tuple[Index, ...]) 
     if is_free:  # both ways, or a far outlier's slope would seem a collapse
         return (body.xreplace({x: x + step}) + body.xreplace({x: x - step})) / 2 - body
     inwards = 1 - 2 * x if draw.var.domain == "probability" else 1
-    return body.xreplace({x: x + inwards * step}) - body
+    # Terms so large that their rounding shows, as at a Gamma's shape of 1e12, can follow a collapse no further.
+    noise = S.Zero if has_role(body, "unknown", "before") else 512 * _ROUNDING * Abs(body, evaluate=False)
+    return body.xreplace({x: x + inwards * step}) - body - noise

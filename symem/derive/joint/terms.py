@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sympy import Expr, Mul, S
+from sympy import Expr, Mul, S, nan, zoo
 
 from ...algebra.functions import log
 from ...algebra.kinks import kinks_as_abs
@@ -24,6 +24,7 @@ from ...algebra.nodes import (
     free_indices,
     has_role,
     map_arguments,
+    parts_of,
 )
 from ...algebra.products import alternatives, monomials
 from ...model.checked import Branch, Draw
@@ -85,21 +86,24 @@ def split(
         for n, (condition, _) in enumerate(alternatives(selections[0])):
             yield from split(Both(guard, condition), _taking(body, selections[0], n), schema, stacks)
         return
+    if switch := _switch(body, schema):
+        for value in (S.One, S.Zero):
+            yield from split(Both(guard, Same(switch, value)), body.xreplace({switch: value}), schema, stacks)
+        return
     guards = conjuncts(Both(*(_positive(condition, schema) for condition in conjuncts(guard))))
-    body = expand_logs(_switched(body, schema))
-    for product in monomials(stacked(kinks_as_abs(body), stacks)) if S.Zero not in guards else ():
+    for product in monomials(stacked(kinks_as_abs(expand_logs(body)), stacks)) if S.Zero not in guards else ():
         yield guards, product.expr
 
 
-def _switched(expr: Expr, schema: Schema) -> Expr:
-    """log(z p) as log z + z log p, for a Bernoulli latent z. Where z is 0, p does not enter the likelihood."""
-    if not expr.has(log):
-        return expr
-    factors = Mul.make_args(expr.args[0]) if isinstance(expr, log) else ()
-    for z in factors if len(factors) > 1 else ():
-        if is_binary(z, schema) or (isinstance(z, Ref) and (z.var.role, z.var.domain) == ("latent", "binary")):
-            return log(z) + z * _switched(log(Mul(*(other for other in factors if other != z))), schema)
-    return map_arguments(expr, lambda part: _switched(part, schema))
+def _switch(body: Expr, schema: Schema) -> Expr | None:
+    """A Bernoulli latent z in some log(z p). It selects as an `if` does: where z is 0, p does not enter."""
+    products = (part.args[0] for part in parts_of(body) if isinstance(part, log) and part.args[0].is_Mul)
+    for z in (factor for product in products for factor in product.args):
+        is_latent = isinstance(z, Ref) and (z.var.role, z.var.domain) == ("latent", "binary")
+        is_own = (is_latent or is_binary(z, schema)) and free_indices(z) <= free_indices(body)
+        if is_own and not body.xreplace({z: S.Zero}).has(zoo, nan):
+            return z
+    return None
 
 
 def _selections(expr: Expr, free: frozenset[Index]) -> Iterator[Expr]:

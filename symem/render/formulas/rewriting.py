@@ -128,12 +128,12 @@ def readable(expr: Expr, symbols: Symbols) -> Expr:
             part = _factored(_cases_joined(part), symbols)
         if part.is_Add:
             part = _collected(_circle_joined(_one_sided(_like_sums_joined(part, symbols), symbols)), symbols)
-        if (
-            part.is_Mul
-            and IMPOSSIBLE in part.args
-            and all(isinstance(f, Indicator) for f in part.args if f != IMPOSSIBLE)
-        ):
-            return log(Not(Both(*(factor for factor in part.args if factor != IMPOSSIBLE))))
+        if part.is_Mul and IMPOSSIBLE in part.args:
+            conditions = [factor for factor in part.args if isinstance(factor, Indicator)]
+            if (rest := Mul(*(factor for factor in part.args if factor not in (IMPOSSIBLE, *conditions)))) == 1:
+                return log(Not(Both(*conditions)))
+            if not has_role(rest, "posterior", "carried", "param"):
+                return Mul(*conditions, log(Same(visit(rest), 0)))
         return _written_out(map_arguments(part, visit))
 
     def prepared(part: Expr) -> Expr:
