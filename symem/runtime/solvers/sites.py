@@ -18,6 +18,7 @@ from .primitives import Closure
 
 _MOST_STEPS = 100  # any q gives a bound, and the next call goes on from this one
 _MOST_IDLE = 12  # steps that do not halve the residual, as where q is so wide that its nodes miss the term's bend
+_CLEAR_GAIN = 0.1  # in the bound, of a step that is not idle whatever the residual does
 _SETTLED = 1e-14  # of `Point.residual`
 _ROUNDING = 1e-12  # of the bound, relative to its size
 _KNOWN = 1e-12  # a predictor's variance times its weight
@@ -55,7 +56,8 @@ class Point:
 
     def step(self, damped: Array) -> Array:
         """Towards the fixed point. The `damped` allow for a larger w lowering the variance, and so asking for less."""
-        feedback = self.variance**2 * np.abs(self.sites[:, 1] + self.excess) / 2
+        # With the weight that is asked for, the variance would be no more than its reciprocal.
+        feedback = self.variance * np.minimum(self.variance * np.abs(self.sites[:, 1] + self.excess), 1) / 2
         change = self.excess / (1 + damped[:, None] * feedback)
         return np.stack([self.slope + change * self.mean, change], axis=1)
 
@@ -119,7 +121,8 @@ def settle_sites(arrays: Sequence[Memory], moments: Closure, bound: Closure, ran
         length = length * (idle <= _MOST_IDLE)
         if not (going := (point.residual > _SETTLED) & np.isfinite(point.residual) & (length > 0)).any():
             break
-        point, length = _searched(equations, point, length * going)
+        point, length, gain = _searched(equations, point, length * going)
+        idle *= ~(gain > _CLEAR_GAIN)
     if (sound := np.isfinite(point.residual)).any():
         memory.last = point.sites[np.where(sound, np.arange(len(sound)), sound.argmax())]
     return tuple(equations.parted(point.sites))
@@ -169,10 +172,10 @@ def _mixed(equations: Equations, point: Point, chosen: Array) -> Point:
     return best
 
 
-def _searched(equations: Equations, point: Point, length: Array) -> tuple[Point, Array]:
-    """One step that raises the bound, and the length to try next: 0 where nothing can be gained but rounding."""
+def _searched(equations: Equations, point: Point, length: Array) -> tuple[Point, Array, Array]:
+    """One step that raises the bound; the length to try next, or 0 where only rounding is left; and the gain."""
     height, trying, best = equations.height(point), length > 0, point
-    noise = _ROUNDING * (1 + np.abs(height))
+    noise, gained = _ROUNDING * (1 + np.abs(height)), np.zeros(len(height))
     while trying.any():
         # Only the undamped direction is sure to lead uphill.
         step = point.step(damped=length > 0.1) * length[:, None, None]
@@ -180,7 +183,7 @@ def _searched(equations: Equations, point: Point, length: Array) -> tuple[Point,
         gain = equations.height(trial) - height
         rose = trying & ((gain > noise) | ((gain > -noise) & (trial.residual < 0.99 * point.residual)))
         spent = (length < _SHORTEST) | ((np.abs(gain) <= noise) & (length < 0.1))
-        best, trying = best.unless(rose, trial), trying & ~rose
+        best, trying, gained = best.unless(rose, trial), trying & ~rose, np.where(rose, gain, gained)
         length = np.where(trying, length / 4 * ~spent, length)
         trying &= length > 0
-    return best, np.minimum(4 * length, 1)
+    return best, np.minimum(4 * length, 1), gained
