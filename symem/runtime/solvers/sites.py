@@ -29,10 +29,12 @@ _COLD_WEIGHTS = (1.0, 1e3, 1e6, 1e9)
 
 
 class Memory:
-    """The shapes of a tile's sites, and where the last iteration on that tile ended: [S, (b, w), site]."""
+    """A tile's sites, and where the last iteration on that tile ended: [S, (b, w), site]."""
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        self.shapes, self.ends = shapes, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+    def __init__(self, steepness: Sequence[Array]) -> None:
+        """For each site, the c² of a link such as exp(c η); or 0, where η is in the units of the data."""
+        self.shapes, self.ends = [np.shape(one) for one in steepness], np.cumsum([np.size(one) for one in steepness])
+        self.steepness = np.concatenate([np.ravel(one) for one in steepness])
         self.last: Array | None = None
 
 
@@ -54,11 +56,11 @@ class Point:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Point(*(np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), b, a) for a, b in pairs))
 
-    def step(self, damped: Array) -> Array:
-        """Towards the fixed point. The `damped` allow for a larger w lowering the variance, and so asking for less."""
+    def step(self, steepness: Array) -> Array:
+        """Towards the fixed point. Under a steep link, a larger w lowers the variance, and so asks for less."""
         # With the weight that is asked for, the variance would be no more than its reciprocal.
         feedback = self.variance * np.minimum(self.variance * np.abs(self.sites[:, 1] + self.excess), 1) / 2
-        change = self.excess / (1 + damped[:, None] * feedback)
+        change = self.excess / (1 + steepness * feedback)
         return np.stack([self.slope + change * self.mean, change], axis=1)
 
     def errors(self) -> Array:
@@ -103,8 +105,8 @@ class Equations:
 
 
 def site_memory(arrays: Sequence[Array]) -> tuple[Memory]:
-    """From an array of each site's shape."""
-    return (Memory([np.shape(array) for array in arrays]),)
+    """As `Memory` takes them."""
+    return (Memory(arrays),)
 
 
 @np.errstate(all="ignore")
@@ -155,7 +157,10 @@ def _mixed(equations: Equations, point: Point, chosen: Array) -> Point:
     going, targets, errors = chosen & np.isfinite(point.residual), list[Array](), list[Array]()
     best, idle = point, np.zeros(len(going))
     while (going := going & (point.residual > _SETTLED)).any():
-        targets, errors = [*targets[-_MIXED:], point.sites + point.step(going)], [*errors[-_MIXED:], point.errors()]
+        targets, errors = (
+            [*targets[-_MIXED:], point.sites + point.step(equations.memory.steepness)],
+            [*errors[-_MIXED:], point.errors()],
+        )
         target = targets[-1]
         if len(errors) > 1:
             changes = np.nan_to_num(np.stack([errors[-1] - earlier for earlier in errors[:-1]], axis=1))
@@ -178,7 +183,7 @@ def _searched(equations: Equations, point: Point, length: Array) -> tuple[Point,
     noise, gained = _ROUNDING * (1 + np.abs(height)), np.zeros(len(height))
     while trying.any():
         # Only the undamped direction is sure to lead uphill.
-        step = point.step(damped=length > 0.1) * length[:, None, None]
+        step = point.step(equations.memory.steepness * (length > 0.1)[:, None]) * length[:, None, None]
         trial = equations.at(point.sites + np.where(trying[:, None, None], step, 0.0))
         gain = equations.height(trial) - height
         rose = trying & ((gain > noise) | ((gain > -noise) & (trial.residual < 0.99 * point.residual)))

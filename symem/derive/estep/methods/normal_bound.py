@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sympy import Expr, S
+from sympy import Expr, Function, S
 
 from ....algebra.calculus import degree
 from ....algebra.nodes import Previous, Ref, Var, has_role, replace_entries, variables
@@ -83,7 +83,7 @@ class SiteArrays:
             return array(name, *bucket.given, *bucket.plates.members(site.place))
 
         self.site = site
-        self.predictor, self.term, self.ones = named("predictor"), named("term"), named("sites")
+        self.predictor, self.term, self.steepness = named("predictor"), named("term"), named("steepness")
         self.mean, self.variance = named("predictor_mean"), named("predictor_variance")
         self.shift, self.weight = named("site_shift"), named("site_weight")
         self.slope, self.curvature = named("mean_slope"), named("mean_curvature")
@@ -141,6 +141,12 @@ def _sites(bucket: Bucket) -> list[Site]:
                     return []
                 sites.append(Site(predictor, (potential,), function))
     return sites
+
+
+def _steepness(function: Expr) -> Expr:
+    """The largest c² among the exp(c η), logistic(c η) and so on in it. A scale that is a parameter gives 0."""
+    slopes = (slope_of(argument) for call in function.atoms(Function) for argument in call.args if argument.has(ETA))
+    return max((slope**2 for slope in slopes if slope.is_Number), default=S.Zero)
 
 
 def _with_volume(step: Step | Solve) -> Step | Solve:
@@ -240,7 +246,7 @@ class _Bound:
     def _settling(self, sentence: Sentence) -> list[Step | Solve]:
         arrays, bucket = self._arrays, self._bucket
         memory = Var(f"memory_{bucket.latents[0].var.name}", "posterior", (), "object").at()
-        ones = tuple(Definition(one.ones, S.One) for one in arrays)
+        steepness = tuple(Definition(one.steepness, _steepness(one.site.function)) for one in arrays)
         means, settled = [], []
         for one in arrays:
             slope, curvature = one.averaged(1), -one.averaged(2)
@@ -251,7 +257,7 @@ class _Bound:
         steps, options = (Step(sentence, tuple(settled)),), (len(bucket.message.positions),)
         return [
             Step(None, tuple(means), silent=True),
-            Solve("site_memory", (memory,), tuple(one.target for one in ones), prepared=ones),
+            Solve("site_memory", (memory,), tuple(one.target for one in steepness), prepared=steepness),
             Solve("settle_sites", results, (memory, bucket.message, *found), options, steps, settles=True),
         ]
 
