@@ -125,7 +125,7 @@ class Schedule:
             prior_bounds=tuple(
                 Fix(prior.var.name, places_of(prior.target.positions), None) for prior, _ in self._bounded_priors
             ),
-            start_scales=start_scales(derivation.model),
+            start_scales=start_scales(derivation.model, nodes_of(derivation.stages)),
             carried=tuple(
                 Carried(key_of(carried(ref).var), ref.var.dims, ref.var.domain == "probability")
                 for ref in derivation.carried

@@ -1,26 +1,28 @@
 """For each parameter inside a nonlinear function, the data from which its start takes a scale."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import permutations
 
 from sympy import Abs, Add, Expr, Function, Mul, Pow, S, exp
 
 from ..algebra.functions import Logistic, LogNormalCdf, log
 from ..algebra.markov import Exponential, time_of
-from ..algebra.nodes import Less, Previous, Ref, parts_of, variables
+from ..algebra.nodes import Less, Previous, Ref, Var, parts_of, variables
 from ..model.checked import CheckedModel
 from ..runtime.program import StartScale
 
 _SATURATED = 5
 
 
-def start_scales(model: CheckedModel) -> tuple[StartScale, ...]:
-    """At most one for each parameter that lies inside a function, a power or a comparison, beside some data."""
+def start_scales(model: CheckedModel, on_nodes: Collection[str]) -> tuple[StartScale, ...]:
+    """At most one for each parameter, or latent on nodes, inside a function, a power or a comparison with data."""
     found: dict[str, StartScale] = {}
     fixes = (
         fix for fix in model.schema.fixes if not model.variables[fix.param].dims and not isinstance(fix.value, str)
     )
     held = {model.variables[fix.param].at(): S(fix.value) for fix in fixes}
+    latents = (var for name, var in model.variables.items() if name in on_nodes and var.role == "latent")
+    held |= {var: Var(var.name, "param", var.dims, var.domain) for var in latents}
     for branch in (branch for draw in model.draws for branch in draw.branches):
         for expr in (S(one).xreplace(held) for one in (branch.guard, *(each.value for each in branch.arguments))):
             found |= {rule.param: rule for rule in _generators(expr)}

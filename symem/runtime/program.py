@@ -107,7 +107,7 @@ class CollapseCheck:
 
 @dataclass(frozen=True)
 class StartScale:
-    """How to start a parameter that stands beside some data x in a nonlinear function.
+    """How to start a parameter, or a latent on nodes, that stands beside some data x in a nonlinear function.
 
     With c for `number`, its start by `kind` is about: c × a value of x (place); c / a value of x (crossing);
     sd(x)^c (spread); mean(|x|)^c (size); or mean(|xₜ − xₜ₋₁|)^c (step).

@@ -301,3 +301,31 @@ def test_classes_that_change_places_at_a_rare_level_are_put_back():
         assert pools.try_ill_fitted()
     pool, best = pools.best()
     assert pool.runs.value[best] == pytest.approx(model.fit(data, init=truth).loglik, abs=1e-4)
+
+
+def test_a_count_that_is_one_too_high_in_every_row_is_put_right():
+    model = symem.parse(
+        "dim N\nparam m, j : real\nparam l, s, t : positive\nlatent c[i in N] ~ Poisson(l)\n"
+        "observed y[i in N] ~ Normal(m + j * c[i], sqrt(s^2 + c[i] * t^2))"
+    )
+    rng = np.random.default_rng(0)
+    c = rng.poisson(2, 1000)
+    y = rng.normal(2000 - 150 * c, np.sqrt(400 + c * 225))
+    assert model.fit({"y": y}).params["l"] == pytest.approx(c.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("curve", ["decay", "logistic"])
+def test_a_latent_inside_a_curve_starts_on_the_scale_of_the_data(curve):
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(30), 6)
+    if curve == "decay":
+        x, truth, law, mean = np.arange(1, 7) * 2e4, -11, "LogNormal(m, 0.3)", "exp(-u[g[i]] * x[i])"
+        y = np.exp(-rng.lognormal(truth, 0.3, (30, 1)) * x)
+    else:
+        x, truth, law, mean = np.arange(1990, 2020, 5.0), 2005, "Normal(m, 0.3)", "logistic((x[i] - u[g[i]]) / 3)"
+        y = special.expit((x - rng.normal(truth, 0.3, (30, 1))) / 3)
+    model = symem.parse(
+        "dim N, G\ninput g[N] : G\ninput x[N] : real\nparam A, m : real\nparam s : positive\n"
+        f"latent u[j in G] ~ {law}\nobserved y[i in N] ~ Normal(A * {mean}, s)"
+    )
+    fit = model.fit({"g": g, "x": np.tile(x, 30), "y": rng.normal(5e4 * y.ravel(), 1e3)})
+    assert fit.params["m"] == pytest.approx(truth, abs=0.2) and fit.params["s"] == pytest.approx(1e3, rel=0.2)

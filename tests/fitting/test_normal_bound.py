@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from scipy.linalg import block_diag
 
 import symem
@@ -225,3 +225,35 @@ def test_a_new_rows_latent_allows_for_the_known_groups_uncertainty():
     covariance = np.linalg.inv(np.diag([0.8**-2] * 4 + [0.5**-2] * 3) + design.T @ design / 5)
     found = fit.predict({"g": G[:2], "h": H[:2], "x": X[:2]})
     assert_allclose(found["w_sd"], np.sqrt(1 + np.diag(design[:2] @ covariance @ design[:2].T)), rtol=1e-6)
+
+
+def test_q_settles_on_a_rare_outcome_far_from_a_vague_first_state():
+    """With many trials the posterior is nearly normal, so the bound is just below a filter's log-likelihood on a grid."""
+    rng, trials = np.random.default_rng(1), 2_000_000
+    y = rng.binomial(trials, special.expit(-11.5 + np.cumsum(rng.normal(0, 0.1, 60))))
+    model = symem.parse(
+        "dim T\nparam q : positive\nlatent h[t in T] ~ Normal(0, 10) if first(t) else Normal(h[t-1], q)\n"
+        f"observed y[t in T] ~ Binomial({trials}, logistic(h[t]))"
+    )
+    fit = model.fit({"y": y}, init={"q": 0.3})
+    grid, step = np.linspace(-14, -9, 600, retstep=True)
+    moves, exact = stats.norm.pdf(grid, grid[:, None], fit.params["q"]) * step, 0.0
+    ahead = stats.norm.pdf(grid, 0, 10) * step
+    for count in y:
+        joint = ahead * stats.binom.pmf(count, trials, special.expit(grid))
+        exact, ahead = exact + np.log(joint.sum()), joint / joint.sum() @ moves
+    assert fit.params["q"] < 0.2 and 0 < exact - fit.loglik < 0.02
+
+
+def test_the_bound_of_a_location_does_not_depend_on_its_units():
+    rng = np.random.default_rng(1)
+    y = 50 + np.cumsum(rng.normal(0, 0.5, 60)) + rng.standard_t(4, 60)
+
+    def fit(unit):
+        return symem.parse(
+            f"dim T\nparam q, s : positive\nlatent h[t in T] ~ Normal(0, {1e3 * unit}) if first(t) else Normal(h[t-1], q)\n"
+            "observed y[t in T] ~ StudentT(4, h[t], s)"
+        ).fit({"y": unit * y}, init={"q": unit / 2, "s": unit})
+
+    small, large = fit(1), fit(1000)
+    assert large.converged and large.loglik + 60 * np.log(1000) == pytest.approx(small.loglik, abs=1e-5)

@@ -26,6 +26,7 @@ _MOST_REGROUPED = 12  # starts in a pool
 _ROWS_WITH_RARE_CLASSES = 4000  # with fewer, the usual starts see every row, and a handful would be a chance cluster
 
 Entry = tuple[StartPool, int]  # a start, by its pool and its place in that
+Change = Callable[[Array], Iterator[Array]]  # from a fit, to starts that are made from it
 
 
 class Pools:
@@ -57,7 +58,8 @@ class Pools:
             and not (self.options.init or asked or found[0].runs.slack)
         ):
             self._add_pools(*found, size)
-            if self.try_exchanges() | self.try_ill_fitted():
+            # A count's guess is spread widely, so a start from it is far below the fit at first.
+            if self.try_exchanges() | self.try_ill_fitted() | self._climbs(self._starter.shifted, np.inf):
                 self._add_pools(*(self.best() or found), size)
 
     def try_exchanges(self) -> bool:
@@ -78,14 +80,14 @@ class Pools:
             return False
         return has_doubtful_state(pool.state_sums(best)) and self._improves(found, self._starter.reassigned)
 
-    def _climbs(self, change: Callable[[Array], Iterator[Array]]) -> bool:
+    def _climbs(self, change: Change, reach: float = OUT_OF_REACH) -> bool:
         """Make a change to the best fit for as long as that improves it."""
         before = len(self.pools)
-        while len(self.pools) <= _MOST_POOLS and self._improves(self.best() or self.entries()[0], change):
+        while len(self.pools) <= _MOST_POOLS and self._improves(self.best() or self.entries()[0], change, reach):
             pass
         return len(self.pools) > before
 
-    def _improves(self, found: Entry, change: Callable[[Array], Iterator[Array]]) -> bool:
+    def _improves(self, found: Entry, change: Change, reach: float = OUT_OF_REACH) -> bool:
         """Run starts that are made from a fit. They count only if they beat it, as a return to it confirms nothing."""
         pool, best = found
         if not self.options.gain_tol or pool.runs.status[best] == Status.MAX_ITER:
@@ -93,7 +95,7 @@ class Pools:
         if not (starts := list(islice(change(pool.runs.theta[best]), _MOST_REGROUPED))):
             return False
         values, mapped = pool.runs.step(pool.runs.step(np.array(starts))[1])
-        if not (near := values > pool.runs.value[best] - OUT_OF_REACH * mean_weight(self.engine)).any():
+        if not (near := values > pool.runs.value[best] - reach * mean_weight(self.engine)).any():
             return False
         self._add(mapped[near])
         other, start = self.best() or found

@@ -105,6 +105,12 @@ class Seeder:
         for among, name in ((among, name) for among in subsets for name in names if own[name].shape[-1] == len(among)):
             yield from (self._smoothed(own | {name: seed[None]}, 1e-3) for seed in exchanges(own[name][0], among))
 
+    def shifted(self, marginals: dict[str, Arrays]) -> Iterator[Arrays]:
+        """The same, with a count one lower or one higher in every row. An intercept can make up for either."""
+        own = self._own(marginals)
+        for name in (latent.name for latent in self.latents if latent.domain == "count" and not latent.of):
+            yield from (self._smoothed(own | {name: np.maximum(own[name] + shift, 0)}) for shift in (-1, 1))
+
     def reassigned(self, marginals: dict[str, Arrays], logliks: Array) -> Iterator[Arrays]:
         """The same, with a class given to some members of low `logliks`, for each latent of which they are members."""
         own = self._own(marginals)

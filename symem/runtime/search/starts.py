@@ -152,6 +152,10 @@ class Starter:
             if worst := list(islice(levels, _MOST_LEVELS)):
                 yield from self._changed(flat, partial(self._seeder.exchanged_among, subsets=worst))
 
+    def shifted(self, flat: Array) -> Iterator[Array]:
+        """The fit with its counts moved by one."""
+        return self._changed(flat, self._seeder.shifted) if self.engine.outline.counts else iter(())
+
     def reassigned(self, flat: Array) -> Iterator[Array]:
         """The fit with a class given to some of the rows or groups that it fits worst."""
         logliks = self._seeding[0].evidence(self.layout.unflatten(flat[None]))[0]
@@ -195,6 +199,8 @@ class Starter:
     def _from_seeds(self, turns: Array, attempt: int, even: bool) -> Array:
         layout, seeds = self.layout, self._seeder.draw(turns, even)
         engine, is_sample = self._seeding
+        for start in np.flatnonzero(turns % 4 != 3) if engine.outline.start_scales else ():
+            self._scales.move_seeds(seeds, int(start))
         # With no latent to seed, only the pivots can make the starts differ.
         pivot = np.concatenate([self._pivot_for(int(turn), attempt, attempt if seeds else int(turn)) for turn in turns])
         unseeded = pivot
