@@ -8,6 +8,7 @@ from ..schema import Array, is_sound
 _GUESSES = 4
 _STEPS = 4.0 ** np.arange(-15, 15)
 _MOST_LEVEL, _NOTICEABLE = 8, 1e-3
+_AT_ONCE, _CLEAR_FALL = 4, 50.0
 
 
 def scanned(engine: Engine, flat: Array, pivot: Array, cells: Array, rng: np.random.Generator) -> Array:
@@ -57,10 +58,20 @@ def _near_edge(engine: Engine, point: Array, way: Array) -> tuple[float, Array]:
     steps, best = np.append(0, _STEPS), (-np.inf, point)
     for _ in range(3):
         trials = point + steps[:, None] * way
-        values = engine.quick_objective(engine.layout.unflatten(trials))
-        values = np.where(is_sound(values), values, -np.inf)
+        values = _until_it_falls(engine, trials)
         if not (edge := int(np.argmax(np.abs(values - values[0]) > _NOTICEABLE))):
             break
         best = max(best, (values.max(), trials[values.argmax()]), key=lambda found: found[0])
         steps = np.linspace(steps[edge - 1], steps[edge], 16)
     return best
+
+
+def _until_it_falls(engine: Engine, trials: Array) -> Array:
+    """The objective at each point, a few at a time, as far as a clear fall. Beyond, an E-step may hardly settle."""
+    values = np.empty(0)
+    for at in range(0, len(trials), _AT_ONCE):
+        more = engine.quick_objective(engine.layout.unflatten(trials[at : at + _AT_ONCE]))
+        values = np.append(values, np.where(is_sound(more), more, -np.inf))
+        if values[-1] < values.max() - _CLEAR_FALL:
+            break
+    return values
