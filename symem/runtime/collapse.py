@@ -14,7 +14,6 @@ from .schema import Array, Arrays, first_position
 
 _SAMPLED_ROWS = 1 << 16
 _FINEST_NOISE = 1e-10  # about a regression, as a share of the range of its values
-_FEW_ROWS = 10  # that may lie on one line by chance
 
 # From the perturbations, for each check in turn, the change [S, ...] in its components' log-densities and their mass.
 Sums = Callable[[Arrays], Sequence[Array]]
@@ -29,8 +28,6 @@ class CollapseTest:
         self._fine = dict(self._coarse)
         for name in dict.fromkeys(check.variable for check in checks):
             self._coarse[f"perturbation:{name}"], self._fine[f"perturbation:{name}"] = _perturbations(data, name)
-        weights = data.weights[data.schema.rows]
-        self._few = _FEW_ROWS * weights.sum() / max(np.count_nonzero(weights), 1)
 
     def clauses(self, sums: Sums, count: int) -> list[str | None]:
         """For each of S points, None, or a clause naming the component, column and parameters that have collapsed."""
@@ -38,9 +35,10 @@ class CollapseTest:
         coarse, fine = sums(self._coarse), cache(lambda: sums(self._fine))
         for n, check in enumerate(self._checks):
             moved = _is_moved(*coarse[2 * n : 2 * n + 2])
-            if check.is_regression and moved.any():
-                is_chance = bool(check.states) & (coarse[2 * n + 1] < self._few)
-                moved &= is_chance | _is_moved(*fine()[2 * n : 2 * n + 2])
+            # If every component is that narrow, the data are precise. One alone has found rows that line up by chance.
+            is_precise = moved.all(axis=tuple(range(1, 1 + len(check.states))), keepdims=True) & check.is_regression
+            if is_precise.any():
+                moved &= ~is_precise | _is_moved(*fine()[2 * n : 2 * n + 2])
             for start in np.flatnonzero(moved.reshape(count, -1).any(axis=1)):
                 found[start] = found[start] or _clause(self._data, self._layout, check, moved[start])
         return found

@@ -236,6 +236,19 @@ def test_a_calibration_line_may_be_far_finer_than_the_gaps_between_its_points(no
         model.fit({"x": x, "y": 0.1 + 0.7 * x})
 
 
+def test_rounded_rows_that_line_up_by_chance_are_no_component():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 20, 200)
+    inches = np.round(np.round(100 + x + rng.normal(size=200)) / 2.54, 6)
+    model = parse(
+        "dim N; dim K = 3; input x[N] : real; param w[K] : simplex; param a[K], b[K] : real; param s[K] : positive;"
+        "latent z[i in N] ~ Categorical(w); observed y[i in N] ~ Normal(a[z[i]] + b[z[i]] * x[i], s[z[i]])"
+    )
+    on_a_line = {"a": [100 / 2.54] * 3, "b": [1 / 2.54] * 3, "s": [0.01, 0.4, 0.6], "w": [0.3, 0.4, 0.3]}
+    with pytest.raises(symem.FitError, match="collapsed"):
+        model.fit({"x": x, "y": inches}, init=on_a_line)
+
+
 @pytest.mark.parametrize(
     ("law", "ties"), [("Exponential(a[z[i]])", [0.0] * 20 + [0.1 + 0.2 - 0.3]), ("Gamma(a[z[i]], b[z[i]])", [3.0] * 40)]
 )
@@ -262,3 +275,17 @@ def test_a_switch_that_multiplies_a_rate_acts_as_an_if():
     )
     q = fit.params["q"]
     assert fit.converged and fit.loglik == pytest.approx(np.log(q * present + (1 - q) * ~y.any(axis=1)).sum(), abs=1e-3)
+
+
+def test_removal_sampling_needs_no_trials_in_states_that_the_first_catch_rules_out():
+    rng = np.random.default_rng(0)
+    m = rng.poisson(8, 100)
+    a = rng.binomial(m, 0.5)
+    b = rng.binomial(m - a, 0.5)
+    fit = parse(
+        "dim N; param rate : positive; param p : probability; latent m[i in N] ~ Poisson(rate);"
+        "observed a[i in N] ~ Binomial(m[i], p); observed b[i in N] ~ Binomial(m[i] - a[i], p)"
+    ).fit({"a": a, "b": b})
+    p = 1 - b.mean() / a.mean()  # the catches are independent Poisson counts
+    assert [fit.params["p"], fit.params["rate"]] == pytest.approx([p, a.mean() / p], rel=1e-4)
+    assert fit.loglik == pytest.approx(sum(stats.poisson.logpmf(y, y.mean()).sum() for y in (a, b)), abs=1e-6)

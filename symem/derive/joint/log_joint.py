@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -160,10 +160,19 @@ class Joint:
         self.terms.append(Term(draw.plates, (), -unused / 2, draw, in_q=False))
         return latent.unknown()
 
+    def _supports_under(self, need: Expr) -> Iterator[Expr]:
+        """Those of the observations that a need reads. In Binomial(m − a, p), a's own law has ruled out any m < a."""
+        for draw in self.draws:
+            (branch, *others), is_read = draw.branches, draw.var.role == "observed" and need.has(draw.target)
+            is_plain = not (others or draw.intervals or draw.axes or draw.var.name in self.gaps.missing)
+            if is_read and is_plain and has_role(S(branch.support), "latent") and branch.guard == 1:
+                yield branch.support
+
     def _add_branch(self, draw: Draw, branch: Branch, mask: Expr) -> None:
         for need, _ in branch.needs:
             if has_role(need, "param", "latent"):
-                guard, invalid = self.local(branch.guard), log(2 * stacked(self.local(need), self.stacks) - 1)
+                guard = self.local(Both(branch.guard, *self._supports_under(need)))
+                invalid = log(2 * stacked(self.local(need), self.stacks) - 1)
                 self.needs.append(Term(draw.plates, (mask,), Select(guard, invalid, 0), draw, in_q=False))
                 slack = Select(guard, log_slack(stacked(self.local(need), self.stacks)), 0)
                 self.barriers += (

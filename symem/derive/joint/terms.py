@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sympy import Expr, Mul, S, nan, zoo
+from sympy import Dummy, Expr, Mul, S, expand_mul, nan, zoo
 
-from ...algebra.functions import log
+from ...algebra.functions import IMPOSSIBLE, log
 from ...algebra.kinks import kinks_as_abs
 from ...algebra.logs import expand_logs
 from ...algebra.nodes import (
@@ -88,7 +88,9 @@ def split(
         return
     if switch := _switch(body, schema):
         for value in (S.One, S.Zero):
-            yield from split(Both(guard, Same(switch, value)), body.xreplace({switch: value}), schema, stacks)
+            yield from split(
+                Both(guard, Same(switch, value)), _if_possible(body.xreplace({switch: value})), schema, stacks
+            )
         return
     guards = conjuncts(Both(*(_positive(condition, schema) for condition in conjuncts(guard))))
     for product in monomials(stacked(kinks_as_abs(expand_logs(body)), stacks)) if S.Zero not in guards else ():
@@ -104,6 +106,14 @@ def _switch(body: Expr, schema: Schema) -> Expr | None:
         if is_own and not body.xreplace({z: S.Zero}).has(zoo, nan):
             return z
     return None
+
+
+def _if_possible(body: Expr) -> Expr:
+    """Beside y log 0, the other terms count only where y is 0."""
+    marker = Dummy()
+    marked = expand_logs(body).xreplace({IMPOSSIBLE: marker})
+    y = expand_mul(marked.xreplace({marker: S.One}) - marked.xreplace({marker: S.Zero}))
+    return y * IMPOSSIBLE + marked.xreplace({y: S.Zero, marker: S.Zero}) if isinstance(y, Ref) else body
 
 
 def _selections(expr: Expr, free: frozenset[Index]) -> Iterator[Expr]:

@@ -94,8 +94,8 @@ class Starter:
             # Coupled starts are factorised one by one, and a normal q takes about ten solves.
             cost = (20 if outline.coupled else 1) * (10 if PREDICTOR in outline.nodes else 1)
             return self.draw(min(max(affordable // cost, 1), 6 if cost <= 20 else 2))
-        if latents:
-            return self.draw(min(max(affordable, 3), 6))
+        if latents:  # the values of a count are like classes, and give many maxima
+            return self.draw(min(max(affordable, 3), 12 if outline.counts else 6))
         pair = self.draw(2)
         if np.allclose(pair[0], pair[1], rtol=1e-7, atol=0) and not self.engine.outline.start_scales:
             return pair[:1]  # the M-step does not depend on where it begins
