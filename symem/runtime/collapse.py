@@ -59,8 +59,9 @@ def _perturbations(data: Dataset, variable: str) -> tuple[Array, Array]:
     is_positive = (data.schema.variables[variable].domain != "real") & (values[..., :1] > 0)
     gaps = np.diff(values, axis=-1, prepend=values[..., :1] * ~is_positive)
     smallest = np.min(gaps, axis=-1, where=gaps > 0, initial=np.inf)
-    distinct = np.where((gaps > 0) | (np.arange(values.shape[-1]) == 0), np.abs(values), np.nan)
-    rounding = 8 * np.spacing(np.nanmedian(distinct, axis=-1) * ~is_positive[..., 0])
+    distinct = np.sort(np.where((gaps > 0) | (np.arange(values.shape[-1]) == 0), np.abs(values), np.inf), axis=-1)
+    middle = np.isfinite(distinct).sum(axis=-1, keepdims=True) // 2
+    rounding = 8 * np.spacing(np.take_along_axis(distinct, middle, axis=-1)[..., 0] * ~is_positive[..., 0])
     coarse = np.where(np.isfinite(smallest), smallest / 1000, 0)
     fine = np.minimum(coarse, _FINEST_NOISE * (values[..., -1] - values[..., 0]))
     return np.maximum(coarse, rounding)[None], np.maximum(fine, rounding)[None]

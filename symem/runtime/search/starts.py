@@ -145,8 +145,8 @@ class Starter:
 
     def exchanged_in_levels(self, flat: Array) -> Iterator[Array]:
         """The fit with two classes exchanged at one level of an input, among the levels that it fits badly."""
-        engine, factors = self._seeding[0], self._seeder.factors
-        if factors:
+        if self.engine.data.schema.having("input") and (factors := self._seeder.factors):
+            engine = self._seeding[0]
             logliks = engine.evidence(self.layout.unflatten(flat[None]))[0]
             levels = ill_fitted_levels(factors, logliks, engine.data.weights[engine.data.schema.plates[-1]])
             if worst := list(islice(levels, _MOST_LEVELS)):
