@@ -56,7 +56,7 @@ def _perturbations(data: Dataset, variable: str) -> tuple[Array, Array]:
     """
     values = data.arrays[variable]
     values = np.sort(values[..., :: max(1, values.shape[-1] // _SAMPLED_ROWS)], axis=-1)
-    is_positive = (data.schema.variables[variable].domain != "real") & (values[..., :1] > 0)
+    is_positive = values[..., :1] > 0
     gaps = np.diff(values, axis=-1, prepend=values[..., :1] * ~is_positive)
     smallest = np.min(gaps, axis=-1, where=gaps > 0, initial=np.inf)
     distinct = np.sort(np.where((gaps > 0) | (np.arange(values.shape[-1]) == 0), np.abs(values), np.inf), axis=-1)

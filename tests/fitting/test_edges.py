@@ -181,11 +181,11 @@ def test_values_that_span_many_decades_are_no_collapse(family, law, rate):
     assert fit.params["b"] == pytest.approx(1 / scale if rate else scale, rel=1e-2)
 
 
-def test_p_values_far_below_the_rounding_of_1_are_no_collapse():
+@pytest.mark.parametrize("law", ["Beta(a if z[i] == 1 else 1, 1)", "Beta(a, 1) if z[i] == 1 else Uniform(0, 1)"])
+def test_p_values_far_below_the_rounding_of_1_are_no_collapse(law):
     p = np.append(np.random.default_rng(0).beta(0.03, 1, 200), np.random.default_rng(1).random(400))
     model = parse(
-        "dim N; param q : probability; param a : positive; latent z[i in N] ~ Bernoulli(q);"
-        "observed p[i in N] ~ Beta(a if z[i] == 1 else 1, 1)"
+        f"dim N; param q : probability; param a : positive; latent z[i in N] ~ Bernoulli(q);observed p[i in N] ~ {law}"
     )
     best = optimize.minimize(
         lambda v: -np.log(1 - v[0] + v[0] * v[1] * p ** (v[1] - 1)).sum(), [0.3, 0.03], bounds=[(0.01, 0.99)] * 2
